@@ -1,0 +1,35 @@
+"""The errors that a user can cause. Each message names the cause and, where it can, the fix."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class PrspecError(Exception):
+    """Base of every error that prspec raises on purpose."""
+
+
+class SpecError(PrspecError):
+    """A spec is malformed, or asks for something that its formulas cannot give."""
+
+
+class DataError(PrspecError, ValueError):
+    """The data, a model file or an argument cannot be used."""
+
+
+class ValidationError(PrspecError):
+    """Generated code, or an `expect` entry, disagrees with the spec's formulas."""
+
+
+class TrainingError(PrspecError):
+    """A run could not go on."""
+
+
+class TrainingWarning(UserWarning):
+    """A run ended with usable weights, but not as hoped."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A suggestion such as "Did you mean `sigmoid`?", or nothing if no known word is close."""
+    by_lower_case = {name.lower(): name for name in known if name != word}
+    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f"Did you mean `{by_lower_case[close[0]]}`?" if close else ""
