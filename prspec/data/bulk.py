@@ -1,0 +1,149 @@
+"""Reading through DuckDB: Parquet, and CSV files too long to read cell by cell."""
+
+import csv
+import glob
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+
+from prspec.data.cells import MISSING, DecimalMark
+from prspec.data.layout import Layout, Row
+from prspec.data.table import Column, KeepText, Table, Text, column_names
+from prspec.errors import DataError
+
+_NUMBER_TYPES = ("INT", "FLOAT", "DOUBLE")
+# The format is given in full: DuckDB's own guesses take titles and decimal commas for text.
+_CSV = """read_csv(
+    $path, auto_detect = false, header = false, hive_partitioning = false, compression = 'none',
+    delim = $separator, quote = '"', escape = '"', skip = $skip, decimal_separator = $mark,
+    columns = $columns, nullstr = $missing {keep_missing})"""
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    """A private database that fetches no extensions, prints nothing and leaves no files."""
+    connection = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "temp_directory": "",
+        }
+    )
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def read_parquet(path: Path, keep_text: KeepText) -> Table:
+    scan = "read_parquet($path, hive_partitioning = false)"
+    parameters = {"path": _literal_path(path)}
+    try:
+        with connect() as connection:
+            schema = connection.execute(f"DESCRIBE FROM {scan}", parameters).fetchall()
+            names = column_names([field[0] for field in schema], len(schema))
+            as_text = keep_text(names)
+            selected = [
+                f"#{j}::DOUBLE AS c{j}"
+                if name not in as_text and _is_number_type(field[1])
+                else f"coalesce(#{j}::VARCHAR, '') AS c{j}"
+                for j, (name, field) in enumerate(zip(names, schema, strict=True), 1)
+            ]
+            query = f"SELECT {', '.join(selected)} FROM {scan}"
+            arrays = connection.execute(query, parameters).fetchnumpy()
+    except duckdb.Error as error:
+        raise DataError(f"{path} cannot be read as Parquet: {_first_line(error)}") from error
+    return Table.of(str(path), names, [_column(array) for array in arrays.values()])
+
+
+def read_csv_columns(
+    path: Path,
+    *,
+    separator: str,
+    layout: Layout,
+    decimal_mark: DecimalMark,
+    numbers: set[int],
+    rows: Callable[[], Iterable[Row]],
+) -> list[Column]:
+    """The columns of `rows()`, read straight from the file where that is sure to be the same."""
+    if separator != " ":
+        try:
+            skip = layout.first_row - 1
+            columns = _read_csv(path, separator, skip, layout.width, decimal_mark, numbers)
+            if not _needs_tidying(columns):
+                return columns
+        except duckdb.Error:
+            pass  # The pass below mends the fault, or names its row.
+    with tempfile.TemporaryDirectory(prefix="prspec-") as folder:
+        tidy = Path(folder, "tidy.csv")
+        with tidy.open("w", encoding="utf-8", newline="") as stream:
+            writer = csv.writer(stream, delimiter=";", lineterminator="\n")
+            writer.writerows(map(str.strip, row.cells) for row in rows())
+        try:
+            return _read_csv(tidy, ";", 0, layout.width, decimal_mark, numbers)
+        except duckdb.Error as error:
+            raise DataError(f"{path} cannot be read: {_first_line(error)}") from error
+
+
+def _read_csv(
+    path: Path, separator: str, skip: int, width: int, mark: DecimalMark, numbers: set[int]
+) -> list[Column]:
+    def run(selected: str, doubles: set[int]) -> dict[str, Any]:
+        texts = [f"c{j}" for j in range(width) if j not in doubles]
+        scan = _CSV.format(keep_missing=f", force_not_null = {texts}" if texts else "")
+        parameters = {
+            "path": _literal_path(path),
+            "separator": separator,
+            "skip": skip,
+            "mark": mark,
+            "columns": {f"c{j}": "DOUBLE" if j in doubles else "VARCHAR" for j in range(width)},
+            "missing": sorted(MISSING),
+        }
+        with connect() as connection:
+            return connection.execute(f"SELECT {selected} FROM {scan}", parameters).fetchnumpy()
+
+    try:
+        arrays = run("*", numbers)
+    except duckdb.ConversionException:
+        # Some columns hold more than plain numbers further down. Only those become text.
+        missing = ", ".join(f"'{word}'" for word in sorted(MISSING))
+        cell = "c{0}" if mark == "." else "translate(c{0}, ',.', '.,')"
+        test = (
+            f"bool_and(c{{0}} IN ({missing}) OR TRY_CAST({cell} AS DOUBLE) IS NOT NULL) AS c{{0}}"
+        )
+        plain = run(", ".join(test.format(j) for j in numbers), set())
+        arrays = run("*", {j for j in numbers if plain[f"c{j}"][0]})
+    return [_column(array) for array in arrays.values()]
+
+
+def _needs_tidying(columns: Sequence[Column]) -> bool:
+    """Whether DuckDB may have kept rows of bare separators, or the quotes of padded cells."""
+    blank: Any = True
+    for column in columns:
+        if isinstance(column, Text) and any(value.startswith('"') for value in column.values):
+            return True
+        blank = blank & (column.among({""}) if isinstance(column, Text) else np.isnan(column))
+    return bool(np.any(blank))
+
+
+def _column(array: Any) -> Column:
+    if array.dtype == np.float64:
+        return np.asarray(np.ma.filled(array, np.nan), np.float64)
+    return Text.of(np.ma.filled(array, "").tolist())
+
+
+def _is_number_type(kind: str) -> bool:
+    is_scalar = not kind.endswith("]")
+    return is_scalar and (
+        kind.startswith("DECIMAL") or kind.removesuffix("EGER").endswith(_NUMBER_TYPES)
+    )
+
+
+def _literal_path(path: Path) -> str:
+    """DuckDB would expand `*` and `[1]` in a name, and treat `s3:` as an address."""
+    return glob.escape(str(path.resolve()))
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]

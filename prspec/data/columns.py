@@ -1,0 +1,142 @@
+"""Interpret a column as numbers or as categories, and refuse one that is neither."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from prspec.data.cells import (
+    MISSING,
+    DecimalMark,
+    any_number,
+    parse_number,
+    spelling_key,
+)
+from prspec.data.table import Column, Numbers, Table, Text
+from prspec.data.wording import listed, quoted
+from prspec.errors import DataError
+
+# Such as $1,200, 12.5 kg, 40%, (3.5) and 7-.
+_AMOUNT = re.compile(r"[-+(<>~]?\s?[$€£¥₹]?\s?-?[.,]?\d[\d.,\s]*(?:[^\d\s]{1,8}\d?)?")
+_NESTED = re.compile(r"\[.*\d.*\]|\{.*\}", re.DOTALL)
+_WAYS_OUT = "or name the column in --drop, or in --categorical if it holds categories"
+
+
+def interpret(table: Table, name: str, notes: list[str]) -> Column:
+    """The column as numbers if it is meant as numbers, otherwise as categories."""
+    column = table.columns[name]
+    if not isinstance(column, Text):
+        return as_numbers(table, name)
+    if column.categorical:
+        return column
+    counts = zip(column.values, column.counts().tolist(), strict=True)
+    present = {value: count for value, count in counts if value not in MISSING}
+    numbers = [value for value in present if any_number(value) is not None]
+    number_cells = sum(present[value] for value in numbers)
+    if 2 * len(numbers) > len(present) or 2 * number_cells >= sum(present.values()):
+        return as_numbers(table, name, ways_out=_WAYS_OUT)
+
+    amounts = [value for value in present if _AMOUNT.fullmatch(value)]
+    # A few values such as 1st and 2nd, or 4a and 4b, are categories.
+    measured = len(amounts) > 12 or any(
+        re.search(r"\d[.,]\d|[$€£¥₹%]|\d [^\d]", a) for a in amounts
+    )
+    nested = [value for value in present if _NESTED.fullmatch(value)]
+    if 2 * len(nested) > len(present) > 12:
+        odd, what = nested[0], "is a list or a record. Give each of its parts a column"
+    elif 2 * len(amounts) > len(present) and measured:
+        odd = next(value for value in amounts + list(present) if any_number(value) is None)
+        what = "is not a plain number. Remove the units and symbols"
+    else:
+        if numbers:
+            notes.append(
+                f"{quoted(name)} holds mostly words, so its numbers ({listed(numbers, 3)}) are "
+                "categories too."
+            )
+        return as_categories(table, name, notes)
+    where = table.locate(column.among({odd}).argmax(), name)
+    raise DataError(f"{where}: {quoted(odd)} {what}, {_WAYS_OUT}.")
+
+
+def as_numbers(table: Table, name: str, *, ways_out: str = "or empty the cell") -> Numbers:
+    """The column's finite values, with NaN where one is missing."""
+    column = table.columns[name]
+    numbers = _parse(table, name, column, ways_out) if isinstance(column, Text) else column
+    if (infinite := np.isinf(numbers)).any():
+        raise DataError(
+            f"{table.locate(infinite.argmax(), name)}: the value is infinite. "
+            "Correct it, or empty the cell to mark it as missing."
+        )
+    return numbers
+
+
+def _parse(table: Table, name: str, column: Text, ways_out: str) -> Numbers:
+    def read(mark: DecimalMark) -> list[float | None]:
+        return [np.nan if cell in MISSING else parse_number(cell, mark) for cell in column.values]
+
+    def refuse(cells: Sequence[str], why: str) -> DataError:
+        row = column.among(set(cells)).argmax()
+        cell = column.values[column.codes[row]]
+        return DataError(f"{table.locate(row, name)}: {quoted(cell)} {why}")
+
+    has_commas = any("," in cell for cell in column.values)
+    point = read(".")
+    comma = read(",") if has_commas or table.decimal_mark == "," else point
+    if None in point and None in comma:
+        words = [cell for cell in column.values if cell not in MISSING and any_number(cell) is None]
+        if words:
+            raise refuse(words, f"is not a number. Correct it, {ways_out}.")
+        usual = min(point, comma, key=lambda reading: reading.count(None))
+        odd = [cell for cell, value in zip(column.values, usual, strict=True) if value is None]
+        raise refuse(odd, "has another decimal mark than the rest of the column. Use only one.")
+    if None in point or None in comma:
+        values = comma if None in point else point
+    elif has_commas and table.decimal_mark is None:
+        raise refuse(
+            [cell for cell in column.values if "," in cell],
+            "may have a decimal comma or a thousands comma, and nothing in the file says which. "
+            "Save the numbers with a decimal point and no thousands separator.",
+        )
+    else:
+        values = comma if table.decimal_mark == "," else point
+    return np.array(values, np.float64)[column.codes]
+
+
+def blank_missing(column: Text) -> Text:
+    """With every missing value spelled as an empty cell."""
+    words = [value for value in column.values if value not in MISSING]
+    # Among codes such as EU and AS, NA is North America or Namibia.
+    is_code = len(words) > 1 and all(re.fullmatch("[A-Z]{2}", word) for word in words)
+    missing = MISSING - {"NA"} if is_code else MISSING
+    return column.respelled("" if value in missing else value for value in column.values)
+
+
+def as_typed(table: Table, name: str) -> Text:
+    """The column as categories, one for each spelling."""
+    return replace(blank_missing(table.text(name)), categorical=True)
+
+
+def as_categories(table: Table, name: str, notes: list[str]) -> Text:
+    """The column as categories, each in its most frequent spelling."""
+    column = as_typed(table, name)
+    usual: dict[str, str] = {}
+    counts = dict(zip(column.values, column.counts().tolist(), strict=True))
+    for value in sorted(counts, key=lambda value: (-counts[value], value)):
+        usual.setdefault(spelling_key(value), value)
+    spellings = {value: usual[spelling_key(value)] for value in column.values}
+    changed = {value: spelling for value, spelling in spellings.items() if value != spelling}
+    for value, spelling in changed.items():
+        # Case can be the whole difference between letters, or genotypes such as Aa and aa.
+        if len(value) <= 2 and value.isalpha() and value.lower() not in ("no", "ok"):
+            raise DataError(
+                f"{table.locate(column.among({value}).argmax(), name)}: {quoted(value)} and "
+                f"{quoted(spelling)} differ only in case. Spell them alike if they are one value, "
+                "or name the column in --categorical to keep them apart."
+            )
+    if changed:
+        notes.append(
+            f"In {quoted(name)}, read {listed(changed)} as {listed(changed.values())}; "
+            "--categorical keeps spellings apart."
+        )
+    return column.respelled(spellings.values())

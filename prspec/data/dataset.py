@@ -1,0 +1,222 @@
+"""A table split into features and a target, ready to train on or to score against."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from prspec.data import screening
+from prspec.data.cells import any_number, match_values, sorted_values
+from prspec.data.columns import as_categories, as_numbers, as_typed, blank_missing, interpret
+from prspec.data.matching import aligned, check_same_storage, find_column, match_columns
+from prspec.data.sources import read_table
+from prspec.data.table import Column, Indices, Origin, Table, Text, row_indices
+from prspec.data.wording import counted, listed, quoted
+from prspec.errors import DataError
+
+# Up to so many labels are taken for classes, whatever they look like.
+_FEW_CLASSES = 20
+_SPREADSHEET_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    features: Table
+    target_name: str
+    # Numbers for regression; otherwise an object array of the labels as they were typed.
+    y: NDArray[Any]
+    notes: list[str]
+    # Both are empty for regression. A test row whose label is no training class has code -1.
+    classes: list[str] = field(default_factory=list)
+    codes: Indices = field(default_factory=lambda: np.empty(0, np.intp))
+
+    @property
+    def regression(self) -> bool:
+        return not self.classes
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: ArrayLike) -> Dataset:
+        """Some of the rows, with the classes of the whole."""
+        chosen = row_indices(rows, len(self))
+        codes = self.codes if self.regression else self.codes[chosen]
+        return replace(self, features=self.features.take(chosen), y=self.y[chosen], codes=codes)
+
+
+def read_dataset(
+    source: str | Path,
+    *,
+    target: str | None = None,
+    drop: Sequence[str] = (),
+    regression: bool = False,
+    categorical: Sequence[str] = (),
+    keep: Sequence[str] = (),
+) -> Dataset:
+    """Read training data. Columns are given by name or by number, counting from 1.
+
+    `categorical` columns are categories exactly as typed, even if they look like numbers.
+    `keep` columns are features even if they look like row ids, dates or free text.
+    """
+
+    def find(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
+        return [find_column(str(source), name, names) for name in wanted]
+
+    def find_target(names: Sequence[str]) -> str:
+        if target is not None:
+            return find([target], names)[0]
+        # pandas stores a frame's index after its columns.
+        unwanted = {*find(drop, names), "__index_level_0__"}
+        return next((name for name in reversed(names) if name not in unwanted), names[-1])
+
+    def keep_text(names: Sequence[str]) -> list[str]:
+        return find(categorical, names) + ([] if regression else [find_target(names)])
+
+    table = read_table(source, keep_text=keep_text)
+    if table.sparse is not None and (drop or keep):
+        raise DataError(f"{source} is a LIBSVM file, whose features cannot be chosen by name.")
+    names = table.names
+    target_name, dropped, typed = find_target(names), find(drop, names), find(categorical, names)
+    if target_name in dropped:
+        raise DataError(f"{quoted(target_name)} is the target, so it cannot be dropped.")
+
+    notes = list(table.notes)
+    table = replace(table, origin=replace(table.origin, target=target_name))
+    table = _labelled(_without_totals(table, notes), target_name, notes)
+    if regression:
+        y, classes, codes = as_numbers(table, target_name), [], np.empty(0, np.intp)
+    else:
+        labels = _labels(table, target_name, target_name in typed, notes)
+        classes = sorted_values(labels.values)
+        y, codes = _coded(labels, classes)
+    features = _features(table.without({target_name, *dropped}), typed, find(keep, names), notes)
+    return Dataset(features, target_name, y, notes, classes, codes)
+
+
+def read_test_dataset(source: str | Path, training: Dataset) -> Dataset:
+    """Read labelled rows to score a model on, with the training data's columns and classes."""
+    trained, target_name = training.features.origin, training.target_name
+    wanted = [*training.features.names, target_name]
+    texts = [name for name, c in training.features.columns.items() if isinstance(c, Text)]
+    texts += [] if training.regression else [target_name]
+
+    def keep_text(names: Sequence[str]) -> list[str]:
+        found = Origin(tuple(names), has_header=names[0] != "column1" or names[-1] in trained.names)
+        try:
+            matches = match_columns(str(source), found, trained, wanted)
+        except DataError:
+            return []  # Reported below, when it is known whether the file has a header.
+        return [matches[name] for name in texts]
+
+    table = read_table(source, keep_text=keep_text)
+    check_same_storage(table, sparse=training.features.sparse is not None)
+    notes = list(table.notes)
+    table = _labelled(aligned(_without_totals(table, notes), trained, wanted), target_name, notes)
+    features = table.without({target_name})
+    if training.regression:
+        return Dataset(features, target_name, as_numbers(table, target_name), notes)
+
+    labels = table.text(target_name)
+    y, codes = _coded(labels, training.classes)
+    if unseen := sorted_values(set(y[codes < 0])):
+        if (codes < 0).all():
+            raise DataError(
+                f"{source} has the labels {listed(unseen)}, but the classes in training were "
+                f"{listed(training.classes)}. Spell the labels alike in both files."
+            )
+        notes.append(
+            f"Labels that training never saw ({listed(unseen)}) count as errors, in "
+            f"{counted(int((codes < 0).sum()), 'row')}."
+        )
+    return Dataset(features, target_name, y, notes, training.classes, codes)
+
+
+def _without_totals(table: Table, notes: list[str]) -> Table:
+    if not screening.ends_with_totals(table):
+        return table
+    notes.append("Left out the last row, which holds totals.")
+    return table.take(np.arange(len(table) - 1))
+
+
+def _labelled(table: Table, name: str, notes: list[str]) -> Table:
+    column = table.columns[name]
+    missing = blank_missing(column).among({""}) if isinstance(column, Text) else np.isnan(column)
+    if missing.all():
+        raise DataError(
+            f"{table.source} has no values in the target column, {quoted(name)}. "
+            "Fill it in, or choose another with --target."
+        )
+    if not missing.any():
+        return table
+    notes.append(f"Left out {counted(int(missing.sum()), 'row')} with no {quoted(name)}.")
+    return table.take(~missing)
+
+
+def _labels(table: Table, name: str, typed: bool, notes: list[str]) -> Text:
+    labels = as_typed(table, name) if typed else as_categories(table, name, notes)
+    if len(labels.values) == 1:
+        raise DataError(
+            f"{table.source} has only one class: {quoted(name)} is always "
+            f"{quoted(labels.values[0])}. Add rows of another, or choose the target with --target."
+        )
+    if typed:
+        return labels
+    numbers = {label: any_number(label) for label in labels.values}
+    fractions = any(number is not None and number % 1 > 0 for number in numbers.values())
+    if len(numbers) > _FEW_CLASSES and (fractions or 3 * len(numbers) > len(table)):
+        raise DataError(
+            f"{table.source}: the target, {quoted(name)}, has {len(numbers)} different values in "
+            f"{len(table)} rows, which do not look like classes. Choose another with --target, "
+            "use a regression spec, or name it in --categorical if they are classes."
+        )
+    for label, number in numbers.items():
+        if (number is not None and np.isinf(number)) or label in _SPREADSHEET_ERRORS:
+            where = table.locate(labels.among({label}).argmax(), name)
+            raise DataError(f"{where}: {quoted(label)} is no label. Correct it or empty the cell.")
+    return labels
+
+
+def _coded(labels: Text, classes: Sequence[str]) -> tuple[NDArray[Any], Indices]:
+    places = match_values(labels.values, classes)
+    spelled = [classes[p] if p >= 0 else v for p, v in zip(places, labels.values, strict=True)]
+    return np.array(spelled, object)[labels.codes], np.array(places, np.intp)[labels.codes]
+
+
+def _features(
+    table: Table, typed: Collection[str], kept: Collection[str], notes: list[str]
+) -> Table:
+    """Settle each column's kind on the whole file, so that all folds agree on it."""
+    columns: dict[str, Column] = {}
+
+    def leave_out(name: str, reason: str) -> None:
+        notes.append(f"Left out {quoted(name)}, which {reason}; --keep uses it all the same.")
+
+    for name, raw in table.columns.items():
+        screened = name not in kept
+        if name in typed:
+            columns[name] = as_typed(table, name)
+        elif screened and screening.is_empty(raw):
+            leave_out(name, "is empty")
+        elif screened and screening.is_row_id(table, name):
+            leave_out(name, "looks like a row id")
+        elif screened and screening.holds_dates(raw):
+            leave_out(name, "holds dates")
+        elif screening.is_free_text(column := interpret(table, name, notes)) and screened:
+            leave_out(name, "has different text in nearly every row, like a row id")
+        else:
+            columns[name] = column
+            if screened and screening.counts_rows(column):
+                notes.append(
+                    f"{quoted(name)} goes up by one in each row. If it is a row id, --drop it."
+                )
+    if not columns and not (table.sparse is not None and table.sparse.shape[1]):
+        raise DataError(
+            " ".join([f"{table.source} has no features besides the target.", *notes])
+            + (" Is its separator a comma, semicolon, tab or bar?" * (len(table.origin.names) == 1))
+        )
+    return replace(table, columns=columns)

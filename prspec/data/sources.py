@@ -1,0 +1,57 @@
+"""Choose the reader for a source."""
+
+from pathlib import Path
+
+from prspec.data.arrays import read_arrays
+from prspec.data.delimited import read_delimited
+from prspec.data.libsvm import looks_like_libsvm, read_libsvm
+from prspec.data.samples import SAMPLE_NAMES, read_sample
+from prspec.data.table import KeepText, Table
+from prspec.data.workbook import read_workbook
+from prspec.errors import DataError, did_you_mean
+
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+
+def read_table(source: str | Path, *, keep_text: KeepText = lambda names: ()) -> Table:
+    """Read a data file or `sample:NAME`. A column is only interpreted, or faulted, when used."""
+    if isinstance(source, str) and source.startswith("sample:"):
+        return read_sample(source.removeprefix("sample:"))
+    path = Path(source)
+    try:
+        return _read_file(path, keep_text)
+    except OSError as error:
+        raise DataError(f"{path} cannot be read: {error.strerror or error}.") from error
+
+
+def _read_file(path: Path, keep_text: KeepText) -> Table:
+    if not path.exists():
+        hint = did_you_mean(path.name, (other.name for other in path.parent.glob("*")))
+        if str(path) in SAMPLE_NAMES:
+            hint = f"Did you mean `sample:{path}`?"
+        raise DataError(f"There is no file {path}. {hint}".strip())
+    if not path.is_file():
+        raise DataError(f"{path} is a folder or a pipe. Give a file.")
+    with path.open("rb") as stream:
+        start = stream.read(6)
+    if not start:
+        raise DataError(f"{path} is empty.")
+    suffix = path.suffix.lower()
+    if suffix in (".parquet", ".pq") or start.startswith(b"PAR1\x15"):
+        from prspec.data.bulk import read_parquet
+
+        return read_parquet(path, keep_text)
+    if suffix in (".npy", ".npz") or start == b"\x93NUMPY":
+        return read_arrays(path)
+    if suffix in _WORKBOOKS:
+        return read_workbook(path)
+    if suffix in (".json", ".jsonl", ".arff", ".xml", ".html"):
+        raise DataError(
+            f"{path}: prspec does not read {suffix} files. "
+            "Save the table as CSV, Parquet, xlsx, LIBSVM or NumPy."
+        )
+    if suffix in (".libsvm", ".svm", ".svmlight") or (
+        suffix not in (".csv", ".tsv") and looks_like_libsvm(path)
+    ):
+        return read_libsvm(path)
+    return read_delimited(path, keep_text)

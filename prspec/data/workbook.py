@@ -1,0 +1,54 @@
+"""Spreadsheet workbooks."""
+
+from pathlib import Path
+
+from prspec.data.cells import number_text
+from prspec.data.layout import Row, data_rows, filled_rows, find_layout
+from prspec.data.table import Table, Text
+from prspec.data.wording import listed, quoted
+from prspec.errors import DataError
+from prspec.extras import import_extra
+
+
+def read_workbook(path: Path) -> Table:
+    """The table on the longest visible sheet: the others are usually notes or summaries."""
+    calamine = import_extra("python_calamine", extra="xlsx", purpose=f"Reading {path.name}")
+    try:
+        with calamine.CalamineWorkbook.from_path(str(path)) as book:
+            sheets = {
+                sheet.name: book.get_sheet_by_name(sheet.name).to_python(
+                    skip_empty_area=False, preserve_errors=True
+                )
+                for sheet in book.sheets_metadata
+                if sheet.visible == calamine.SheetVisibleEnum.Visible
+                and sheet.typ == calamine.SheetTypeEnum.WorkSheet
+            }
+    except calamine.CalamineError as error:
+        raise DataError(f"{path} cannot be read as a workbook: {error}") from error
+    tables = {name: rows for name, cells in sheets.items() if (rows := _rows(cells))}
+    if not tables:
+        raise DataError(f"{path} is empty.")
+    name = max(tables, key=lambda name: len(tables[name]))
+    layout = find_layout(str(path), tables[name])
+    body = list(data_rows(str(path), tables[name], layout))
+    numbers = [row.number for row in body]
+    notes = layout.notes
+    if others := [other for other in tables if other != name]:
+        notes = (f"Read the longest sheet, {quoted(name)}, and not {listed(others)}.", *notes)
+    columns = [Text.of(cells) for cells in zip(*(row.cells for row in body), strict=True)]
+    return Table.of(str(path), layout.header, columns, row_number=numbers.__getitem__, notes=notes)
+
+
+def _rows(sheet: list[list[object]]) -> list[Row]:
+    """The rows that are not empty, without the empty columns to their left."""
+    rows = list(filled_rows(Row(n, list(map(_text, cells))) for n, cells in enumerate(sheet, 1)))
+    margin = min((next(j for j, c in enumerate(row.cells) if c.strip()) for row in rows), default=0)
+    return [Row(row.number, row.cells[margin:]) for row in rows]
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, bool):
+        return "TRUE" if cell else "FALSE"
+    if isinstance(cell, float):
+        return number_text(cell)
+    return str(getattr(cell, "value", cell))  # An error cell holds its text, such as #DIV/0!.
