@@ -1,0 +1,1 @@
+"""Stable forms, gradients, Hessians and provable properties of a program."""

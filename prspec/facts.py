@@ -1,0 +1,23 @@
+"""What a derivation proves about a criterion, as plain data that a generated module carries."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Each default means "not established"."""
+
+    #: The scores are affine in the weights.
+    linear: bool = False
+    #: As a function of the weights. `quadratic`: a polynomial of degree 2 at most. `smooth`: its
+    #: gradient is continuous, as with Huber's loss, though its Hessian may jump.
+    loss: Literal["quadratic", "smooth", "kinked"] = "kinked"
+    #: `l1`: a smooth part plus the absolute values of single weights, each times a constant.
+    penalty: Literal["none", "quadratic", "smooth", "l1", "kinked"] = "kinked"
+    #: The penalty is a sum of functions of one weight each, so its Hessian is diagonal.
+    separable_penalty: bool = False
+    #: J is convex in the weights, provided that the `assumptions` hold.
+    convex: bool = False
+    #: Conditions on the constants in the spec language, such as `lambda >= 0`.
+    assumptions: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""The intermediate form: indexed statements whose bodies are SymPy scalars."""

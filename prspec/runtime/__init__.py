@@ -1,0 +1,1 @@
+"""Loading and running generated kernels: the cache, threads, training drivers and solvers."""

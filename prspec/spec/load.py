@@ -1,0 +1,60 @@
+"""From a path, a name or a mapping to a checked spec of the right family."""
+
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from prspec.errors import SpecError
+from prspec.spec import library
+from prspec.spec.document import Document, plain, read_mapping
+from prspec.spec.model import Spec
+from prspec.spec.schema import TopLevel, check_block, key_of
+from prspec.spec.source import Text
+from prspec.spec.weighted import read_weighted
+
+SpecLike = str | Path | Mapping[str, Any] | Spec
+
+#: The key under `discriminant` that marks each family, with the family's reader.
+_READERS: dict[str, Callable[[Document, dict[str, Any]], Spec]] = {
+    "weights": read_weighted,
+}
+
+
+def load_spec(spec: SpecLike) -> Spec:
+    """Read and check a spec, given its path, a shipped spec's name, or its content as a mapping."""
+    if isinstance(spec, Spec):
+        return spec
+    if isinstance(spec, Mapping):
+        return _check(library.resolve(read_mapping(spec), Path()), "spec")
+    if not isinstance(spec, str | Path):
+        raise SpecError(f"a spec is a path, a shipped spec's name or a mapping, not {spec!r}")
+    path = library.locate(spec)
+    return _check(library.resolve_file(path), re.sub(r"[^\w-]+", "-", path.stem).strip("-"))
+
+
+def load_stored(document: Mapping[str, Any]) -> Spec:
+    """Check a `Spec.document` that was stored or sent. It may not refer to files."""
+    return _check(library.resolve(read_mapping(document), None), "spec")
+
+
+def _check(document: Document, default_name: str) -> Spec:
+    top = check_block(TopLevel, document, next(iter(document), Text("")))
+    if top.name and not re.fullmatch(r"\w[\w. -]{0,99}", top.name):
+        raise document["name"].error(
+            "`name` becomes a file name, so it may hold only letters, digits, `-` and `_`"
+        )
+    if top.multiclass and top.task != "binary":
+        raise key_of(document, "multiclass").error("`multiclass` applies only to a `binary` spec")
+    name = top.name or default_name[:100] or "spec"
+    common = {
+        "name": name,
+        "description": top.description.strip(),
+        "task": top.task,
+        "constants": top.constants,
+        "multiclass": top.multiclass,
+        "document": {"name": name} | plain(document) | {"name": name},
+    }
+    block = document["discriminant"]
+    marker = next((key for key in _READERS if key in block), "weights")
+    return _READERS[marker](document, common)
