@@ -4,6 +4,8 @@ import csv
 import glob
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +14,15 @@ import numpy as np
 
 from prspec.data.cells import MISSING, DecimalMark
 from prspec.data.layout import Layout, Row
-from prspec.data.table import Column, KeepText, Table, Text, column_names
+from prspec.data.table import Column, KeepText, Origin, Table, Text, column_names
 from prspec.errors import DataError
 
 _NUMBER_TYPES = ("INT", "FLOAT", "DOUBLE")
 # The format is given in full: DuckDB's own guesses take titles and decimal commas for text.
 _CSV = """read_csv(
     $path, auto_detect = false, header = false, hive_partitioning = false, compression = 'none',
-    delim = $separator, quote = '"', escape = '"', skip = $skip, decimal_separator = $mark,
-    columns = $columns, nullstr = $missing {keep_missing})"""
+    delim = $separator, quote = '"', escape = '"', skip = $skip, columns = $columns)"""
+_MISSING = ", ".join(f"'{word}'" for word in sorted(MISSING))
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -43,7 +45,7 @@ def read_parquet(path: Path, keep_text: KeepText) -> Table:
         with connect() as connection:
             schema = connection.execute(f"DESCRIBE FROM {scan}", parameters).fetchall()
             names = column_names([field[0] for field in schema], len(schema))
-            as_text = keep_text(names)
+            as_text = keep_text(Origin(names, has_header=True))
             selected = [
                 f"#{j}::DOUBLE AS c{j}"
                 if name not in as_text and _is_number_type(field[1])
@@ -67,9 +69,12 @@ def read_csv_columns(
     rows: Callable[[], Iterable[Row]],
 ) -> list[Column]:
     """The columns of `rows()`, read straight from the file where that is sure to be the same."""
-    if separator != " ":
+    skip = layout.first_row - 1
+    with path.open(encoding="utf-8") as stream:
+        # DuckDB skips records, not lines, so a name with a line break would cost a row of data.
+        skips_whole_records = all(line.count('"') % 2 == 0 for line in islice(stream, skip))
+    if separator != " " and skips_whole_records:
         try:
-            skip = layout.first_row - 1
             columns = _read_csv(path, separator, skip, layout.width, decimal_mark, numbers)
             if not _needs_tidying(columns):
                 return columns
@@ -89,32 +94,39 @@ def read_csv_columns(
 def _read_csv(
     path: Path, separator: str, skip: int, width: int, mark: DecimalMark, numbers: set[int]
 ) -> list[Column]:
-    def run(selected: str, doubles: set[int]) -> dict[str, Any]:
-        texts = [f"c{j}" for j in range(width) if j not in doubles]
-        scan = _CSV.format(keep_missing=f", force_not_null = {texts}" if texts else "")
-        parameters = {
-            "path": _literal_path(path),
-            "separator": separator,
-            "skip": skip,
-            "mark": mark,
-            "columns": {f"c{j}": "DOUBLE" if j in doubles else "VARCHAR" for j in range(width)},
-            "missing": sorted(MISSING),
-        }
-        with connect() as connection:
-            return connection.execute(f"SELECT {selected} FROM {scan}", parameters).fetchnumpy()
+    parameters = {
+        "path": _literal_path(path),
+        "separator": separator,
+        "skip": skip,
+        "columns": {f"c{j}": "VARCHAR" for j in range(width)},
+    }
 
-    try:
-        arrays = run("*", numbers)
-    except duckdb.ConversionException:
-        # Some columns hold more than plain numbers further down. Only those become text.
-        missing = ", ".join(f"'{word}'" for word in sorted(MISSING))
-        cell = "c{0}" if mark == "." else "translate(c{0}, ',.', '.,')"
-        test = (
-            f"bool_and(c{{0}} IN ({missing}) OR TRY_CAST({cell} AS DOUBLE) IS NOT NULL) AS c{{0}}"
-        )
-        plain = run(", ".join(test.format(j) for j in numbers), set())
-        arrays = run("*", {j for j in numbers if plain[f"c{j}"][0]})
-    return [_column(array) for array in arrays.values()]
+    def run(selected: dict[int, str]) -> dict[str, Any]:
+        fields = ", ".join(f"{expression} AS r{j}" for j, expression in selected.items())
+        with connect() as connection:
+            return connection.execute(f"SELECT {fields} FROM {_CSV}", parameters).fetchnumpy()
+
+    def digits(j: int) -> str:
+        return f"c{j}" if mark == "." else f"translate(c{j}, ',.', '.,')"
+
+    def number_or_missing(j: int, cast: str) -> str:
+        # Not the reader's `nullstr`, which would also erase NA from columns of text.
+        is_missing = f"c{j} IS NULL OR trim(c{j}) IN ({_MISSING})"
+        rest = f"CASE WHEN {is_missing} THEN 'nan'::DOUBLE ELSE {cast}({digits(j)} AS DOUBLE) END"
+        return f"coalesce(TRY_CAST({digits(j)} AS DOUBLE), {rest})"
+
+    def read(doubles: dict[int, str]) -> list[Column]:
+        arrays = run({j: doubles.get(j, f"c{j}") for j in range(width)})
+        return [_column(array) for array in arrays.values()]
+
+    # The simplest query comes first, since planning the others takes seconds on wide tables.
+    with suppress(duckdb.ConversionException):
+        return read({j: f"{digits(j)}::DOUBLE" for j in numbers})
+    with suppress(duckdb.ConversionException):
+        return read({j: number_or_missing(j, "CAST") for j in numbers})
+    # Some columns hold more than plain numbers further down. Only those become text.
+    plain = run({j: f"bool_and({number_or_missing(j, 'TRY_CAST')} IS NOT NULL)" for j in numbers})
+    return read({j: number_or_missing(j, "CAST") for j in numbers if plain[f"r{j}"][0]})
 
 
 def _needs_tidying(columns: Sequence[Column]) -> bool:

@@ -38,10 +38,9 @@ def interpret(table: Table, name: str, notes: list[str]) -> Column:
         return as_numbers(table, name, ways_out=_WAYS_OUT)
 
     amounts = [value for value in present if _AMOUNT.fullmatch(value)]
-    # A few values such as 1st and 2nd, or 4a and 4b, are categories.
-    measured = len(amounts) > 12 or any(
-        re.search(r"\d[.,]\d|[$€£¥₹%]|\d [^\d]", a) for a in amounts
-    )
+    # A few values that repeat, such as 1st and 2nd or 36 months and 60 months, are categories.
+    sign = r"\d[.,]\d|[$€£¥₹%]" + r"|\d \D" * (2 * len(amounts) > sum(present.values()))
+    measured = len(amounts) > 12 or any(re.search(sign, amount) for amount in amounts)
     nested = [value for value in present if _NESTED.fullmatch(value)]
     if 2 * len(nested) > len(present) > 12:
         odd, what = nested[0], "is a list or a record. Give each of its parts a column"
@@ -80,9 +79,10 @@ def _parse(table: Table, name: str, column: Text, ways_out: str) -> Numbers:
         cell = column.values[column.codes[row]]
         return DataError(f"{table.locate(row, name)}: {quoted(cell)} {why}")
 
-    has_commas = any("," in cell for cell in column.values)
+    marks = ",." if table.points_may_group or table.decimal_mark == "," else ","
+    marked = [cell for cell in column.values if any(mark in cell for mark in marks)]
     point = read(".")
-    comma = read(",") if has_commas or table.decimal_mark == "," else point
+    comma = read(",") if marked else point
     if None in point and None in comma:
         words = [cell for cell in column.values if cell not in MISSING and any_number(cell) is None]
         if words:
@@ -92,11 +92,11 @@ def _parse(table: Table, name: str, column: Text, ways_out: str) -> Numbers:
         raise refuse(odd, "has another decimal mark than the rest of the column. Use only one.")
     if None in point or None in comma:
         values = comma if None in point else point
-    elif has_commas and table.decimal_mark is None:
+    elif marked and table.decimal_mark is None:
         raise refuse(
-            [cell for cell in column.values if "," in cell],
-            "may have a decimal comma or a thousands comma, and nothing in the file says which. "
-            "Save the numbers with a decimal point and no thousands separator.",
+            marked,
+            "may have a decimal mark or a thousands separator, and nothing in the file says which. "
+            "Save it with commas between cells, decimal points and no thousands separators.",
         )
     else:
         values = comma if table.decimal_mark == "," else point

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from prspec.data import screening
 from prspec.data.cells import any_number, match_values, sorted_values
 from prspec.data.columns import as_categories, as_numbers, as_typed, blank_missing, interpret
-from prspec.data.matching import aligned, check_same_storage, find_column, match_columns
+from prspec.data.matching import aligned, check_same_storage, find_column, text_keeper
 from prspec.data.sources import read_table
 from prspec.data.table import Column, Indices, Origin, Table, Text, row_indices
 from prspec.data.wording import counted, listed, quoted
@@ -74,8 +74,8 @@ def read_dataset(
         unwanted = {*find(drop, names), "__index_level_0__"}
         return next((name for name in reversed(names) if name not in unwanted), names[-1])
 
-    def keep_text(names: Sequence[str]) -> list[str]:
-        return find(categorical, names) + ([] if regression else [find_target(names)])
+    def keep_text(origin: Origin) -> list[str]:
+        return find(categorical, origin.names) + ([] if regression else [find_target(origin.names)])
 
     table = read_table(source, keep_text=keep_text)
     if table.sparse is not None and (drop or keep):
@@ -104,16 +104,7 @@ def read_test_dataset(source: str | Path, training: Dataset) -> Dataset:
     wanted = [*training.features.names, target_name]
     texts = [name for name, c in training.features.columns.items() if isinstance(c, Text)]
     texts += [] if training.regression else [target_name]
-
-    def keep_text(names: Sequence[str]) -> list[str]:
-        found = Origin(tuple(names), has_header=names[0] != "column1" or names[-1] in trained.names)
-        try:
-            matches = match_columns(str(source), found, trained, wanted)
-        except DataError:
-            return []  # Reported below, when it is known whether the file has a header.
-        return [matches[name] for name in texts]
-
-    table = read_table(source, keep_text=keep_text)
+    table = read_table(source, keep_text=text_keeper(trained, wanted, texts))
     check_same_storage(table, sparse=training.features.sparse is not None)
     notes = list(table.notes)
     table = _labelled(aligned(_without_totals(table, notes), trained, wanted), target_name, notes)
@@ -178,6 +169,18 @@ def _labels(table: Table, name: str, typed: bool, notes: list[str]) -> Text:
         if (number is not None and np.isinf(number)) or label in _SPREADSHEET_ERRORS:
             where = table.locate(labels.among({label}).argmax(), name)
             raise DataError(f"{where}: {quoted(label)} is no label. Correct it or empty the cell.")
+    words = labels.among({label for label, number in numbers.items() if number is None})
+    if 0 < words.sum() <= max(1, len(table) / 20) and len(table) > 4:
+        word = labels.values[labels.codes[words.argmax()]]
+        raise DataError(
+            f"{table.locate(words.argmax(), name)}: {quoted(word)} is a word among labels that "
+            "are numbers. Correct it, or name the column in --categorical if it is a class."
+        )
+    lone = [
+        label for label, count in zip(labels.values, labels.counts(), strict=True) if count == 1
+    ]
+    if lone and len(table) > _FEW_CLASSES:
+        notes.append(f"Some classes have only one row, as a typing error would: {listed(lone)}.")
     return labels
 
 

@@ -17,7 +17,7 @@ from prspec.data.cells import (
     evident_decimal_mark,
 )
 from prspec.data.layout import Layout, Row, data_rows, filled_rows, find_layout, usual_width
-from prspec.data.table import Column, KeepText, Table, Text, column_names
+from prspec.data.table import Column, KeepText, Origin, Table, Text
 from prspec.errors import DataError
 
 # The head of a file ends when it has both so many rows and so many cells.
@@ -52,8 +52,12 @@ def detect_format(path: Path) -> CsvFormat:
     mark = evident_decimal_mark(cell for column in columns for cell in column)
     if mark == separator:
         mark = None  # A quoted "1,2" may be a list, and says nothing of the other columns.
-    is_plain = PLAIN_NUMBER[mark or "."].fullmatch
-    numbers = frozenset(j for j, cells in enumerate(columns) if all(map(is_plain, cells)))
+    is_plain = PLAIN_NUMBER[_plain_mark(separator, mark)].fullmatch
+    numbers = frozenset(
+        j
+        for j, cells in enumerate(columns)
+        if all(is_plain(cell) and (mark or "," not in cell) for cell in cells)
+    )
     return CsvFormat(separator, layout, mark, numbers, is_short=next(rows, None) is None)
 
 
@@ -72,13 +76,13 @@ def read_delimited(path: Path, keep_text: KeepText) -> Table:
     else:
         from prspec.data.bulk import read_csv_columns
 
-        names = column_names(layout.header, layout.width)
-        as_text = keep_text(names)
+        origin = Origin.of(layout.header, layout.width)
+        names, as_text = origin.names, keep_text(origin)
         columns = read_csv_columns(
             path,
             separator=form.separator,
             layout=layout,
-            decimal_mark=form.decimal_mark or ".",
+            decimal_mark=_plain_mark(form.separator, form.decimal_mark),
             numbers={j for j in form.number_columns if names[j] not in as_text},
             rows=partial(csv_rows, path, form),
         )
@@ -89,7 +93,13 @@ def read_delimited(path: Path, keep_text: KeepText) -> Table:
         row_number=lambda place: next(islice(csv_rows(path, form), place, None)).number,
         notes=layout.notes + (("Read commas as decimal marks.",) * (form.decimal_mark == ",")),
         decimal_mark=form.decimal_mark,
+        points_may_group=form.separator == ";",
     )
+
+
+def _plain_mark(separator: str, evident: DecimalMark | None) -> DecimalMark:
+    """Spreadsheets write semicolons where the comma is the decimal mark."""
+    return evident or ("," if separator == ";" else ".")
 
 
 def text_lines(path: Path) -> Iterator[str]:

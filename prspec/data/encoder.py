@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from prspec.data.cells import MISSING, match_values, sorted_values
 from prspec.data.columns import as_numbers, interpret
-from prspec.data.matching import aligned, check_same_storage
+from prspec.data.matching import aligned, check_same_storage, text_keeper
 from prspec.data.rules import CategoryRule, NumberRule, Rules, SparseRule
+from prspec.data.sources import read_table
 from prspec.data.table import Indices, Numbers, Origin, Table, Text
 from prspec.data.wording import counted, listed, quoted
 from prspec.errors import DataError
@@ -69,6 +71,12 @@ class Encoder:
             return [f"x{sparse.first_index + j}" for j in range(sparse.width)]
         return [name for rule in self.rules.columns for name in rule.feature_names]
 
+    def read(self, source: str | Path) -> Table:
+        """Read rows to predict on, keeping the text of categories such as 01 and 1 apart."""
+        names = [rule.name for rule in self.rules.columns]
+        texts = [rule.name for rule in self.rules.columns if isinstance(rule, CategoryRule)]
+        return read_table(source, keep_text=text_keeper(self._origin, names, texts))
+
     def transform(self, table: Table, notes: list[str] | None = None) -> Numbers | csr_matrix:
         """One row of features for each row. What was filled in or ignored is added to `notes`."""
         notes = [] if notes is None else notes
@@ -105,9 +113,12 @@ class Encoder:
     def from_json(cls, data: object) -> Encoder:
         return cls(Rules.checked(data))
 
+    @property
+    def _origin(self) -> Origin:
+        return Origin(tuple(self.rules.file_columns), self.rules.has_header, self.rules.target)
+
     def _aligned(self, table: Table, notes: list[str]) -> Table:
-        rules = self.rules
-        trained = Origin(tuple(rules.file_columns), rules.has_header, rules.target)
+        rules, trained = self.rules, self._origin
         result = aligned(table, trained, [rule.name for rule in rules.columns])
         if table.origin.has_header and not trained.has_header:
             # A few rows of text cannot show whether the first is a header. The categories can.

@@ -131,15 +131,16 @@ def _find_start(
     def filled(row: Row) -> int:
         return sum(j < len(row.cells) and bool(row.cells[j]) for j in used)
 
-    def fits(row: Row) -> bool:
-        # pandas and R leave the first name empty, above the row ids.
-        needed = len(used) - (len(used) > 2 and not row.cells[used[0]]) if aligned(row) else None
-        return needed is not None and filled(row) >= needed
-
     def aligned(row: Row) -> bool:
         if len(row.cells) != width and _is_remark(row):
             return False
         return len(row.cells) > used[-1] and _filled_width(row.cells) <= width
+
+    def fits(row: Row) -> bool:
+        # pandas and R leave the first name empty, above the row ids.
+        return aligned(row) and filled(row) >= len(used) - (
+            len(used) > 2 and not row.cells[used[0]]
+        )
 
     # The first row without gaps is the header or a row of data; titles have gaps.
     full = next((i for i, row in enumerate(rows) if fits(row)), len(rows) - 1)
@@ -154,7 +155,7 @@ def _find_start(
     for i, row in enumerate(rows[:full]):
         if aligned(row):
             evidence = _Evidence(row.cells, rows[full:], width)
-            if evidence.words > 1:
+            if evidence.words and evidence.words + evidence.new > 1 and not evidence.numbers:
                 return i, row.cells
             if evidence.numbers or evidence.recurring or MISSING.issuperset(row.cells):
                 return i, None
@@ -187,7 +188,7 @@ def _is_header(cells: Sequence[str], below: Sequence[Row], width: int) -> bool:
 
 def _continues_header(cells: Sequence[str], below: Sequence[Row], width: int) -> bool:
     """Whether this is a row of units, or of names under a row of group names."""
-    if any(cell[:1].isdigit() for cell in cells):
+    if any(cell[:1].isdigit() for cell in cells) or not any(map(str.isalpha, "".join(cells))):
         return False
     evidence = _Evidence(cells, below, width)
     return not evidence.numbers and not evidence.recurring and evidence.words > 1
@@ -201,7 +202,13 @@ def _header_of_other_width(
     if _is_remark(above):
         # NumPy writes its header as a comment.
         return names[1:] if names[0] == "#" and len(names) == width + 1 else None
-    if sum(map(bool, names)) < 2 and not any(any_number(name) is not None for name in names):
+    if sum(map(bool, names)) < 2 and all(any_number(name) is None for name in names):
+        adjoins = len(above.cells) == 1 and above.number + 1 == body[0].number
+        if adjoins and width == 2 and all("".join(row.cells).lstrip("-").isdigit() for row in body):
+            raise DataError(
+                f"{source}: {quoted(names[0])} may name one column with decimal commas, or be a "
+                "title above two columns. Use decimal points, or name both columns."
+            )
         return None
     if all(any_number(name) is None for name in names):
         first = [row.cells[0] for row in body]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from prspec.data.table import Origin, Table
+from prspec.data.table import KeepText, Origin, Table
 from prspec.data.wording import counted, listed, quoted
 from prspec.errors import DataError, did_you_mean
 
@@ -56,6 +56,19 @@ def match_columns(
         f"{len(trained.names)}, the target included. With no header in "
         f"{'the training data' if found.has_header else 'this file'}, they must match by position."
     )
+
+
+def text_keeper(trained: Origin, wanted: Sequence[str], texts: Sequence[str]) -> KeepText:
+    """Have a reader keep as text the columns that match `texts`, so that 01 does not become 1."""
+
+    def keep_text(found: Origin) -> list[str]:
+        try:
+            matches = match_columns("", found, trained, wanted)
+        except DataError:
+            return []  # Reported when the table is aligned.
+        return [matches[name] for name in texts]
+
+    return keep_text
 
 
 def aligned(table: Table, trained: Origin, wanted: Sequence[str]) -> Table:

@@ -13,7 +13,7 @@ from prspec.errors import DataError, did_you_mean
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
-def read_table(source: str | Path, *, keep_text: KeepText = lambda names: ()) -> Table:
+def read_table(source: str | Path, *, keep_text: KeepText = lambda origin: ()) -> Table:
     """Read a data file or `sample:NAME`. A column is only interpreted, or faulted, when used."""
     if isinstance(source, str) and source.startswith("sample:"):
         return read_sample(source.removeprefix("sample:"))

@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 
 Numbers: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
-# Given a file's column names, those whose text must survive even if it looks like numbers.
-KeepText: TypeAlias = Callable[[Sequence[str]], Collection[str]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +74,14 @@ class Origin:
     has_header: bool
     target: str | None = None
 
+    @classmethod
+    def of(cls, header: Sequence[str] | None, width: int) -> Origin:
+        return cls(column_names(header, width), has_header=header is not None)
+
+
+# Given a file's columns, those whose text must survive even if it looks like numbers.
+KeepText: TypeAlias = Callable[[Origin], Collection[str]]
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -89,7 +95,9 @@ class Table:
     places: Indices
     row_number: Callable[[int], int]
     notes: tuple[str, ...] = ()
+    # The mark that the file's numbers show, if any, and whether 1.234 is in doubt without one.
     decimal_mark: DecimalMark | None = None
+    points_may_group: bool = False
     # The features of a LIBSVM file, and the index that the file gives to the first of them.
     sparse: csr_matrix | None = None
     first_index: int = 1
@@ -109,7 +117,7 @@ class Table:
             length = len(columns[0].codes if isinstance(columns[0], Text) else columns[0])
         if not length:
             raise DataError(f"{source} has no rows of data.")
-        origin = Origin(column_names(names, len(columns)), has_header=names is not None)
+        origin = Origin.of(names, len(columns))
         by_name = dict(zip(origin.names, columns, strict=True))
         return cls(source, by_name, origin, np.arange(length), row_number, **details)
 
