@@ -171,7 +171,9 @@ class Analysis:
     def _power(self, base: sp.Expr, exponent: sp.Expr) -> Shape:
         inner, power = self._of(base), self._of(exponent)
         if power.degree > 0:
-            return shapes.merge(self._function(sp.exp, exponent * sp.log(base)), inner.positive)
+            shape = shapes.merge(self._function(sp.exp, exponent * sp.log(base)), inner.positive)
+            zero = (Kink(base, sp.S.Zero),) if inner.positive is None else ()
+            return replace(shape, kinks=(*shapes.kinks_of(inner, power), *zero))
         excess, whole = self._of(exponent - 1), exponent.is_Integer and exponent > 0
         even = given(exponent.is_Integer and exponent.is_even)
         smooth = either(given(whole), inner.positive, both(inner.nonnegative, excess.positive))

@@ -1,0 +1,43 @@
+"""The loss as the kernels compute it, where that is not how the author wrote it."""
+
+from collections.abc import Iterator
+
+import sympy as sp
+
+from prspec.derive.cases import branches
+from prspec.derive.weighted import Derivation
+from prspec.ir.program import Statement, needed_for
+from prspec.render import tree
+from prspec.render.document import Block, say
+from prspec.render.tidy import tidy
+from prspec.render.weighted.gradient import Gradient, notation_of
+from prspec.spec.syntax import Name
+
+
+def stable_form(gradient: Gradient, derivation: Derivation) -> Iterator[Block]:
+    spec, program = derivation.spec, derivation.loss_of_scores or derivation.values
+    gaps = [s.name for s in program if "#gap" in s.name]
+    # The zero case of a gap only spares the kernel a subtraction of equals.
+    values = [
+        s.with_body(branches(s.body)[-1]) if s.name in gaps else s
+        for s in needed_for(program, ["loss"])
+    ]
+    notation = notation_of(spec, values)
+    calculus = notation.calculus
+    calculus.open(gaps)
+    loss = notation.definition(calculus.definitions["loss"])
+    stated = tree.functions_in(
+        *(formula.body for formula in spec.formulas.values() if formula not in spec.predict)
+    )
+    if not tree.functions_in(loss) & tree.DEFINITIONS.keys() - stated:
+        return
+    yield say(
+        "The generated code computes the same loss in a form that is safer at extreme scores:"
+    )
+    yield notation.equation(gradient.loss, loss, "loss")
+    slope: Statement | None = next((s for s in program if s.name == "∇g"), None)
+    if slope and not slope.indices and not any("∂" in array for array in slope.inputs):
+        body = sp.factor_terms(slope.body) if slope.body.is_Add else slope.body
+        if tidy(body) != gradient.slope:
+            left = tree.partial(gradient.loss, Name("g"))
+            yield notation.equation(left, notation.tree(body), "diff(loss, g)")
