@@ -1,1 +1,46 @@
-"""A compiler for classifiers."""
+"""A compiler for classifiers: formulas in YAML, derived gradients, validated Numba kernels."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from prspec.errors import (
+    DataError,
+    PrspecError,
+    SpecError,
+    TrainingError,
+    TrainingWarning,
+    ValidationError,
+)
+
+if TYPE_CHECKING:
+    from prspec.estimators import Classifier, Regressor
+    from prspec.model import load
+
+#: Imported on first use: scikit-learn alone takes longer to import than most commands take to run.
+_LAZY = {
+    "Classifier": "estimators",
+    "Regressor": "estimators",
+    "load": "model",
+}
+
+__all__ = [
+    "Classifier",
+    "DataError",
+    "PrspecError",
+    "Regressor",
+    "SpecError",
+    "TrainingError",
+    "TrainingWarning",
+    "ValidationError",
+    "load",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'prspec' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"prspec.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+# Kept between runs, and apart from the user's own cache. Subprocesses inherit it.
+os.environ.setdefault("PRSPEC_CACHE_DIR", str(Path(__file__).parent.parent / ".prspec_cache"))
+
 
 @pytest.fixture(scope="session")
 def reference_data():

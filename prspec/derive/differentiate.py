@@ -62,7 +62,7 @@ def reverse(program: Program, output: str, variables: Variables) -> Program:
 def _is_trivial(adjoint: Statement) -> bool:
     """Whether an adjoint is a number or a copy of another, and so deserves no name."""
     factor = adjoint.body.as_coeff_Mul()[1]
-    is_copy = isinstance(factor, Read) and factor.array.startswith("∂")
+    is_copy = isinstance(factor, Read) and factor.array.startswith(("∂", "#"))
     is_part = "#" in adjoint.name and not factor.has(sp.Function, Where, sp.Add, sp.Pow)
     return not adjoint.reduced and (factor == 1 or (is_copy and factor == adjoint.body) or is_part)
 

@@ -22,6 +22,7 @@ from prspec.ir.symbols import (
     reads,
     reindex,
     size_of,
+    target_cases,
 )
 
 #: Functions that saturate or overflow, and so lose digits when something is done to their value.
@@ -162,10 +163,7 @@ def _pick_label(statement: Statement) -> Statement:
 
 def _split_targets(body: sp.Expr) -> sp.Expr:
     """Treat the two values of a target as cases, so that 1 - p is seen in t - p."""
-    targets = [read for read in body.atoms(Read) if read.array == "t"]
-    cases = {
-        t: Where(equal(*t.subscripts, LABEL) if t.subscripts else Z > 0, 1, 0) for t in targets
-    }
+    cases = target_cases(body)
     outside = body.replace(lambda part: isinstance(part, sp.Function), lambda part: sp.Dummy())
     in_sums = any(total.has(Z) for total in outside.atoms(sp.Add))
     multiplies = any(

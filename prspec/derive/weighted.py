@@ -15,9 +15,9 @@ from prspec.derive.differentiate import (
 from prspec.derive.stable import stabilise
 from prspec.ir.functions import Abs, Sign
 from prspec.ir.lower import formula_indices, lower
-from prspec.ir.program import Program, Statement, dependents, inputs_of, needed_for
+from prspec.ir.program import Program, Statement, dependents, needed_for
 from prspec.ir.rule import GRAD, RuleProgram, lower_rule
-from prspec.ir.symbols import Where, arrays, reads
+from prspec.ir.symbols import SHARE, WEIGHT, Read, Where, arrays, reads
 from prspec.spec import WeightedSpec
 from prspec.spec.predictions import prediction_formulas
 from prspec.spec.syntax import Formula, Name, walk
@@ -54,6 +54,14 @@ class Derivation:
         """`output`, then `∇w` for each weight."""
         return [*needed_for(self.values, [output]), *reverse(self.values, output, self.weights)]
 
+    def gradient_of_sum(self, *, with_penalty: bool) -> Program:
+        """`#term`, which is one sample's weighted term of J, then its `∇w` for each weight."""
+        cost = WEIGHT * Read("loss")
+        if with_penalty and "penalty" in self.spec.formulas:
+            cost += SHARE * Read("penalty")
+        values = needed_for([*self.values, Statement("#term", (), cost)], ["#term"])
+        return [*values, *reverse(values, "#term", self.weights)]
+
     @cached_property
     def loss_gradient(self) -> Program:
         return self.gradient_of("loss")
@@ -84,8 +92,7 @@ class Derivation:
 
     @cached_property
     def _scores_suffice(self) -> bool:
-        program = lower((*self.spec.discriminant, *self.spec.criterion), self.spec.learned)
-        return not inputs_of(needed_for(program, ["loss"], given=["g"])) & self.weights.keys()
+        return not self.spec.needed_for("loss", given=["g"]) & self.weights.keys()
 
     @cached_property
     def linear(self) -> bool:
@@ -122,7 +129,7 @@ class Derivation:
 
     @cached_property
     def rule(self) -> RuleProgram | None:
-        return self.spec.rule and lower_rule(self.spec, self.spec.rule)
+        return lower_rule(self.spec, self.spec.rule) if self.spec.rule else None
 
     def is_zero(self, program: Program) -> bool:
         """Whether a gradient program's result is 0 everywhere."""

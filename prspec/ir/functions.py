@@ -213,6 +213,7 @@ class Trigamma(Primitive):
 
 #: The spec language's functions of one argument.
 BY_NAME: dict[str, Any] = {
-    **{name: getattr(sp, name) for name in ["exp", "log", "sqrt", "sin", "cos", "atan", "sinh", "cosh", "tanh", "erf"]},
+    **{f.__name__: f for f in (sp.exp, sp.log, sp.sqrt, sp.sin, sp.cos, sp.atan)},
+    **{f.__name__: f for f in (sp.sinh, sp.cosh, sp.tanh, sp.erf)},
     **{f.code: f for f in (Abs, Sign, Log1p, Expm1, Sigmoid, Softplus, Phi, LogGamma)},
 }

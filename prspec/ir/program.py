@@ -10,7 +10,7 @@ import sympy as sp
 from prspec.ir.symbols import Index, Read, arrays, indices, reindex
 
 #: The inputs that differ from one sample to the next.
-SAMPLE_INPUTS = frozenset({"x", "y", "z", "t", "label", "#rival"})
+SAMPLE_INPUTS = frozenset({"x", "y", "z", "t", "label", "#rival", "#weight"})
 
 
 @dataclass(frozen=True)

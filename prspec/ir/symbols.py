@@ -53,6 +53,8 @@ Z = Read("z")
 LABEL = Read("label")
 #: In Kesler's construction, the class that the sample's own is compared with.
 RIVAL = Read("#rival")
+#: What a sample's loss is multiplied by, and the share of the penalty that a step takes.
+WEIGHT, SHARE = Read("#weight"), Read("#share")
 
 
 def size_of(subscript: sp.Expr) -> str | None:
@@ -120,3 +122,10 @@ def equal(left: Any, right: Any) -> sp.Basic:
     if left == right or (left.is_number and right.is_number):
         return sp.Eq(left, right)
     return sp.Eq(left, right, evaluate=False)
+
+
+def target_cases(expression: sp.Basic) -> dict[Read, sp.Expr]:
+    """Each `t` or `t[c]` of a classification, as a choice between 1 and 0."""
+    targets = [read for read in expression.atoms(Read) if read.array == "t"]
+    tests = (equal(t.subscripts[0], LABEL) if t.subscripts else Z > 0 for t in targets)
+    return {t: Where(test, 1, 0) for t, test in zip(targets, tests, strict=True)}

@@ -80,7 +80,7 @@ def _check_events(source: Source) -> None:
     """Refuse what could blow up, before the composer recurses into it."""
     level = 0
     for event in yaml.parse(source.content, Loader=yaml.BaseLoader):
-        position = event.start_mark.index
+        position = event.start_mark.index if event.start_mark else 0
         if isinstance(event, yaml.AliasEvent):
             raise source.error(
                 position,

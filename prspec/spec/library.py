@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from prspec.errors import SpecError, did_you_mean
 from prspec.spec.document import Document, read_file
@@ -81,7 +81,7 @@ def _overlay(*layers: Document) -> Document:
     return dict(entries.values())
 
 
-def _is_reference(value: Any) -> bool:
+def _is_reference(value: Any) -> TypeGuard[Text]:
     return isinstance(value, Text) and value != "" and value not in _KEYWORDS
 
 

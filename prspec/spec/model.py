@@ -3,14 +3,15 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
 from prspec.errors import DataError, did_you_mean
 from prspec.spec.schema import Keep, Order, Protocol, Strategy, Task
-from prspec.spec.syntax import Expr, Formula, Name, names_in
+from prspec.spec.scope import CLASSES, FEATURES, TERMS
+from prspec.spec.syntax import Call, Expr, Formula, Name, Reduction, names_in
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -30,6 +31,13 @@ class Spec:
     variant: str = ""
     #: For each size that a fixed subscript bounds: its least value, and the read that needs it.
     least_sizes: Mapping[str, tuple[int, str]] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles and copies hold the text, which stays readable when these classes change."""
+        from prspec.spec.load import load_stored
+
+        assert not self.variant, "a transformed spec is made again from its original"
+        return load_stored, (self.document,)
 
     @cached_property
     def digest(self) -> str:
@@ -96,6 +104,11 @@ class Rule:
     def per_sample(self) -> bool:
         return self.protocol in ("single-sample", "online")
 
+    @property
+    def compiled(self) -> bool:
+        """Whether whole runs of steps are one kernel. Others cost a pass over the data each."""
+        return self.protocol != "batch" and "H" not in self.reads
+
     @cached_property
     def reads(self) -> set[str]:
         """The names that a step reads."""
@@ -144,6 +157,41 @@ class WeightedSpec(Spec):
             if names_in(formula.body) & names:
                 names.add(formula.name)
         return frozenset(names)
+
+    def needed_for(self, name: str, given: Collection[str] = ()) -> set[str]:
+        """The names that a formula reads, directly or not, without looking into `given`."""
+        needed = {name}
+        for formula in reversed(self.formulas.values()):
+            if formula.name in needed and formula.name not in given:
+                needed |= names_in(formula.body)
+        return needed
+
+    @cached_property
+    def loss_reads_features(self) -> bool:
+        """Whether the loss needs more of a sample than its scores and its target."""
+        return bool(self.needed_for("loss", given=["g"]) & {"x", "y"})
+
+    @cached_property
+    def plainly_linear(self) -> bool:
+        """Whether `g` is one sum of weights times features, which no NaN in x can hide from."""
+        g = self.formulas["g"]
+        terms = (
+            g.body.arguments if isinstance(g.body, Call) and g.body.function == "+" else [g.body]
+        )
+        sums = [term for term in terms if not isinstance(term, Name)]
+        weights = {weight.name for weight in self.weights}
+        match sums:
+            case [Reduction("sum", index, None, Call("*", (Name() as u, Name() as v)))]:
+                feature = {u, v} & {Name("x", (index,)), Name("y", (index,))}
+                alone = len(self.discriminant) == 1 and not self.features.formulas
+                biases = {term.name for term in terms if isinstance(term, Name)}
+                return bool(feature and {u.name, v.name} & weights) and alone and biases <= weights
+        return False
+
+    @property
+    def size_names(self) -> tuple[str, ...]:
+        """The order of the kernels' `sizes`. `block` is the number of rows handled at once."""
+        return (FEATURES, TERMS, CLASSES, *self.sizes, "block")
 
     @property
     def rule(self) -> Rule | None:

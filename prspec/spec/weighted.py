@@ -64,7 +64,8 @@ def read_weighted(document: Document, common: dict[str, Any]) -> WeightedSpec:
     _check_criterion(criterion, discriminant, scope)
 
     update = read_update(document["update"], key_of(document, "update"), scope, weights)
-    expect = tuple(_read_expectation(*entry, scope) for entry in document.get("expect", {}).items())
+    stated = document.get("expect", {})
+    expect = tuple(_read_expectation(key, text, scope) for key, text in stated.items())
     predict = _read_predict(document, task, scope)
     _check_weights_used(weights, (*discriminant, *criterion))
     return WeightedSpec(

@@ -1,0 +1,3 @@
+from prspec.cli import main
+
+main()

@@ -1,0 +1,35 @@
+"""The command line. Commands import what they need when they run, so that `--help` is instant."""
+
+import os
+import sys
+
+import typer
+
+from prspec.cli import compiling, training
+from prspec.errors import PrspecError, TrainingError, ValidationError
+
+app = typer.Typer(
+    name="prspec",
+    help="A compiler for classifiers: formulas in YAML, derived gradients, validated kernels.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (compiling.build, compiling.derive, compiling.validate, training.train):
+    app.command()(command)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(encoding="utf-8")  # equations fit no narrower encoding
+    try:
+        app(prog_name="prspec")
+    except PrspecError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, ValidationError | TrainingError) else 2)
+    except OSError as error:
+        where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        print(f"error: {where}{error.strerror or error}", file=sys.stderr)
+        sys.exit(2)

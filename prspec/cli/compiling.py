@@ -1,0 +1,118 @@
+"""The commands that take a spec alone: build, derive and validate."""
+
+import math
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from prspec.cli.common import SpecArgument, print_table
+from prspec.errors import SpecError, ValidationError
+
+if TYPE_CHECKING:
+    from prspec.runtime.kernels import Verdict
+
+_GENERATED = Path("generated")
+
+
+class Format(StrEnum):
+    text = "text"
+    latex = "latex"
+    markdown = "markdown"
+    json = "json"
+    html = "html"
+
+
+def build(
+    specs: Annotated[list[str], typer.Argument(metavar="SPEC...", help="YAML files or names.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")] = _GENERATED,
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing; fail if a file is out of date.")
+    ] = False,
+) -> None:
+    """Derive a spec's equations, generate its kernels and validate them.
+
+    \b
+    prspec build specs/perceptron.yaml
+    prspec build --check specs/*.yaml
+    """
+    from prspec import build as compiler
+    from prspec.families import stage
+    from prspec.spec import load_spec
+
+    loaded = {compiler.module_path(spec, out): spec for spec in map(load_spec, specs)}
+    if len(loaded) < len({load_spec(spec).digest for spec in specs}):
+        raise SpecError("two of these specs have the same name, and would share one file")
+    if check:
+        for spec in loaded.values():
+            compiler.check_expectations(spec)
+        stale = [p for p, s in loaded.items() if compiler.read_module(p) != compiler.source_of(s)]
+        if stale:
+            raise ValidationError(f"out of date: {', '.join(map(str, stale))}. Run `prspec build`.")
+        print(f"Up to date: {len(loaded)} generated file{'s' * (len(loaded) > 1)}.")
+        return
+    for spec in loaded.values():
+        verdicts = compiler.validate(spec)
+        print(f"{spec.name}: wrote {compiler.write_module(spec, out)}\n")
+        print("".join(f"  {line}\n" for line in stage("render", spec).update_lines(spec)))
+        _print_verdicts(verdicts)
+        print("\n" * (len(loaded) > 1), end="")
+
+
+def derive(
+    spec: SpecArgument,
+    format: Annotated[Format, typer.Option(help="How to write the equations.")] = Format.text,
+) -> None:
+    """Show the derivation: discriminant, criterion, gradient, Hessian and update.
+
+    \b
+    prspec derive specs/perceptron.yaml
+    prspec derive focal --format latex > focal.tex
+    """
+    from prspec.families import stage
+    from prspec.render import write
+    from prspec.spec import load_spec
+
+    loaded = load_spec(spec)
+    print(write(stage("render", loaded).explain(loaded), format.value).rstrip("\n"))
+
+
+def validate(
+    spec: SpecArgument,
+    module: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Default: generated/<name>.py. The file is run."),
+    ] = None,
+) -> None:
+    """Check every kernel of a generated file, as it is on disk, against the spec's formulas.
+
+    \b
+    prspec validate perceptron --module generated/perceptron.py
+    """
+    from prspec import build as compiler
+    from prspec.spec import load_spec
+
+    loaded = load_spec(spec)
+    path = module or compiler.module_path(loaded, _GENERATED)
+    source = compiler.read_module(path)
+    if source is None:
+        raise SpecError(f"there is no file {path}. Run `prspec build` first, or give --module.")
+    verdicts = compiler.validate_source(loaded, source)
+    print(f"{loaded.name}: {path}\n")
+    _print_verdicts(verdicts)
+
+
+def _print_verdicts(verdicts: "list[Verdict]") -> None:
+    rows = [["Checked against the formulas in high precision", "probes", "worst error", ""]]
+    for verdict in verdicts:
+        limited = f"accurate only within ±{verdict.limit:g}" * (verdict.limit < math.inf)
+        rows.append([verdict.subject, str(verdict.probes), f"{verdict.worst_error:.1e}", limited])
+    print_table(rows, indent="  ")
+    worst = max(verdict.worst_error for verdict in verdicts)
+    print(f"\nValidated: the worst relative error is {worst:.1e}, and the limit is 1e-9.")
+    if (limit := min(verdict.limit for verdict in verdicts)) < math.inf:
+        print(
+            f"Beyond ±{limit:g}, float64 loses digits in these formulas. Training stops with an "
+            "error if a score or an activation's input leaves the range of a kernel that it uses."
+        )

@@ -1,0 +1,161 @@
+"""The `train` command."""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from prspec.cli import common
+from prspec.progress import progress_bar
+
+if TYPE_CHECKING:
+    from prspec.data import Dataset
+    from prspec.experiment import TableModel
+
+_WEIGHTS_SHOWN = 12
+
+
+def train(
+    spec: common.SpecArgument,
+    data: common.DataArgument,
+    target: common.Target = None,
+    drop: common.Drop = None,
+    keep: common.Keep = None,
+    categorical: common.Categorical = None,
+    settings: common.Settings = None,
+    epochs: common.Epochs = None,
+    tol: Annotated[
+        float | None, typer.Option(metavar="X", help="The tolerance to stop at.")
+    ] = None,
+    seed: common.Seed = 0,
+    standardize: common.Standardize = False,
+    multiclass: Annotated[
+        str | None, typer.Option(metavar="HOW", help="one-vs-rest, one-vs-one or kesler.")
+    ] = None,
+    balanced: Annotated[
+        bool, typer.Option("--balanced", help="Weight the classes equally, whatever their sizes.")
+    ] = False,
+    holdout: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Stop early, on this share of the rows.")
+    ] = None,
+    test: Annotated[str | None, typer.Option(metavar="DATA", help="Also score on this.")] = None,
+    cv: Annotated[int | None, typer.Option(metavar="K", help="Also cross-validate.")] = None,
+    as_json: common.AsJson = False,
+) -> None:
+    """Train a spec on a table, and score it.
+
+    \b
+    prspec train specs/perceptron.yaml sample:digits --cv 5
+    prspec train focal visits.csv --target outcome --set gamma=1.5 --test later.csv
+    """
+    from dataclasses import replace
+
+    import numpy as np
+
+    from prspec import experiment
+    from prspec.data import read_dataset, read_test_dataset
+    from prspec.spec import load_spec
+    from prspec.training import Options
+
+    loaded = load_spec(spec)
+    chosen: Any = multiclass
+    options = Options(
+        constants=loaded.constants_with(common.constants(settings)),
+        epochs=epochs,
+        tol=tol,
+        multiclass=chosen,
+        class_weight="balanced" if balanced else None,
+        holdout=holdout,
+        seed=seed,
+    )
+    columns = {"drop": drop or (), "keep": keep or (), "categorical": categorical or ()}
+    dataset = read_dataset(data, target=target, regression=loaded.task == "regression", **columns)
+    common.tell("note", dataset.notes)
+    held_back = read_test_dataset(test, dataset) if test else None
+    if cv is not None:
+        experiment.folds(dataset, cv, seed)  # a bad count fails before a long run, not after
+
+    with progress_bar(loaded.name) as progress:
+        options = replace(options, progress=progress)
+        model = experiment.train(loaded, dataset, options, standardize=standardize)
+    common.tell("note", model.encoder.notes)
+    common.tell("warning", model.fitted.report.warnings)
+    result = _summary(model, dataset)
+    metric = "rmse" if dataset.regression else "accuracy"
+    result[f"train_{metric}"] = model.score(dataset)
+    if held_back:
+        notes = list(held_back.notes)
+        result[f"test_{metric}"] = model.score(held_back, notes)
+        common.tell("note (test set)", notes)
+    if cv is not None:
+        with progress_bar(f"{cv} folds") as progress:
+            options = replace(options, progress=progress)
+            runs = [
+                *experiment.cross_validate(loaded, dataset, options, cv, standardize=standardize)
+            ]
+        scores = [score for score, _ in runs]
+        result |= {f"cv_{metric}": np.mean(scores), "cv_std": np.std(scores), "cv_scores": scores}
+        if (failed := sum(not fitted.report.converged for _, fitted in runs)) and result[
+            "converged"
+        ]:
+            common.tell("warning", [f"Training did not converge in {failed} of the {cv} folds."])
+    if as_json:
+        print(json.dumps(result, default=lambda array: array.tolist(), ensure_ascii=False))
+    else:
+        _print_summary(result, metric)
+
+
+def _summary(model: "TableModel", dataset: "Dataset") -> dict[str, Any]:
+    fitted, report = model.fitted, model.fitted.report
+    return {
+        "spec": fitted.spec.name,
+        "constants": fitted.constants,
+        "target": dataset.target_name,
+        "samples": len(dataset),
+        "features": fitted.n_features,
+        "feature_names": list(model.encoder.feature_names),
+        "classes": list(model.classes),
+        "multiclass": fitted.strategy,
+        "criterion": report.criterion,
+        "epochs": len(report.history),
+        "updates": report.updates,
+        "converged": report.converged,
+        "stop_reason": report.stop_reason,
+        "warnings": report.warnings,
+        "weights": fitted.weights,
+    }
+
+
+def _print_summary(result: dict[str, Any], metric: str) -> None:
+    def score(value: float) -> str:
+        return f"{value:.2%}" if metric == "accuracy" else f"{value:.6g}"
+
+    classes = result["classes"]
+    target = result["target"]
+    if len(classes) == 2:
+        target += f": {classes[0]} (negative) and {classes[1]} (positive)"
+    elif classes:
+        target += f": {len(classes)} classes" + f", {result['multiclass']}" * bool(
+            result["multiclass"]
+        )
+    constants = ", ".join(f"{name} = {value:g}" for name, value in result["constants"].items())
+    name = "accuracy" if metric == "accuracy" else "RMSE"
+    rows = [
+        ("Spec", result["spec"] + f" ({constants})" * bool(constants)),
+        ("Data", f"{result['samples']:,} samples, {result['features']:,} features"),
+        ("Target", target),
+        ("Converged", f"{'yes' if result['converged'] else 'no'}: {result['stop_reason']}"),
+        *[("Epochs", f"{result['epochs']:,}, with {result['updates']:,} updates")]
+        * bool(result["epochs"]),
+        ("Criterion", f"{result['criterion']:.8g}"),
+    ]
+    if sum(array.size for array in result["weights"].values()) <= _WEIGHTS_SHOWN:
+        for weight, array in result["weights"].items():
+            rows.append((f"Weight {weight}", "  ".join(f"{value:.6g}" for value in array.flat)))
+    rows.append((f"Training {name}", score(result[f"train_{metric}"])))
+    if f"test_{metric}" in result:
+        rows.append((f"Test {name}", score(result[f"test_{metric}"])))
+    if "cv_scores" in result:
+        spread = f"{score(result[f'cv_{metric}'])} ± {score(result['cv_std'])}"
+        rows.append((f"{len(result['cv_scores'])}-fold {name}", spread))
+    common.print_table(rows)

@@ -1,0 +1,65 @@
+"""Training and scoring on tables, with the preprocessing learned from the training rows alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from prspec import training
+from prspec.data import Dataset, Encoder
+from prspec.errors import DataError
+from prspec.spec import Spec
+from prspec.training import Fitted, Options
+
+
+@dataclass(frozen=True)
+class TableModel:
+    """A fitted model with all that leads from a table's columns to its labels."""
+
+    encoder: Encoder
+    fitted: Fitted
+    #: As typed in the file; empty for regression.
+    classes: tuple[str, ...]
+
+    def score(self, dataset: Dataset, notes: list[str] | None = None) -> float:
+        """The accuracy, or for regression the root mean squared error."""
+        decided = training.decide(self.fitted, self.encoder.transform(dataset.features, notes))
+        if dataset.regression:
+            return float(np.sqrt(np.mean((decided - dataset.y) ** 2)))
+        return float(np.mean(decided == dataset.codes))
+
+
+def train(spec: Spec, dataset: Dataset, options: Options, *, standardize: bool) -> TableModel:
+    encoder = Encoder.fit(dataset.features, standardize=standardize)
+    classes = () if dataset.regression else tuple(dataset.classes)
+    target = dataset.y if dataset.regression else dataset.codes
+    data = training.Data(encoder.transform(dataset.features), target, classes)
+    return TableModel(encoder, training.fit(spec, data, options), classes)
+
+
+def folds(dataset: Dataset, count: int, seed: int) -> Any:
+    """Each row's fold: shuffled, and with each class spread evenly."""
+    if not 2 <= count <= len(dataset):
+        raise DataError(f"--cv must be from 2 to the number of rows ({len(dataset)}), not {count}")
+    order = np.random.default_rng(seed).permutation(len(dataset))
+    if not dataset.regression:
+        order = order[np.argsort(dataset.codes[order], kind="stable")]
+    fold = np.empty(len(dataset), np.int64)
+    fold[order] = np.arange(len(dataset)) % count
+    return fold
+
+
+def cross_validate(
+    spec: Spec, dataset: Dataset, options: Options, count: int, *, standardize: bool
+) -> Iterator[tuple[float, Fitted]]:
+    """Each fold's score on the rows that its model did not see, with that model."""
+    fold = folds(dataset, count, options.seed)
+
+    def progress(share: float) -> None:
+        options.progress((number + share) / count)
+
+    for number in range(count):
+        rest = dataset.take(fold != number)
+        model = train(spec, rest, replace(options, progress=progress), standardize=standardize)
+        yield model.score(dataset.take(fold == number)), model.fitted

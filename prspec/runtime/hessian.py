@@ -1,0 +1,111 @@
+"""The Hessian as a matrix, and as the `H` that a rule sees."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from prspec.errors import TrainingError
+from prspec.runtime import cache, threads
+from prspec.runtime.arrays import Floats, Rows
+from prspec.runtime.problem import Problem
+
+#: Such a matrix takes 2 GB.
+MAX_ORDER = 16_000
+_BLOCK_ROWS = 512
+
+
+def hessian(problem: Problem, weights: Floats) -> Floats:
+    """The Hessian of J, with the weights flattened in declared order."""
+    return loss_hessian(problem, weights) + penalty_hessian(problem, weights)
+
+
+def loss_hessian(problem: Problem, weights: Floats) -> Floats:
+    if problem.size > MAX_ORDER:
+        raise TrainingError(
+            f"the Hessian of {problem.size:,} weights would take "
+            f"{problem.size**2 / 2**27:,.0f} GB. Use `H @ v`, which never forms it, or `update: auto`."
+        )
+    if not problem.kernels.has("hessian_product"):
+        return np.zeros((problem.size, problem.size))
+    if not problem.kernels.has("design"):
+        columns = np.array([problem.loss_product(weights, unit) for unit in np.eye(problem.size)])
+        return (columns + columns.T) / 2
+
+    for name in ("scores", "design"):
+        problem.kernel(name)  # validated now, not by several threads at once
+    positions = problem.class_positions.ravel()
+    total = np.zeros((problem.size, problem.size))
+    with threads.one_blas_thread():
+        for part in problem.over_pieces(
+            lambda part: _gram(problem, weights, problem.samples.rows[part]), 1 + problem.size / 16
+        ):
+            total += part
+    order = np.argsort(positions)
+    return total if problem.score_count == 1 else total[np.ix_(order, order)]
+
+
+def _gram(problem: Problem, weights: Floats, rows: Rows) -> Floats:
+    """YᵀDY for some rows, class by class, a block at a time so that Y stays in the cache."""
+    classes, width = problem.class_positions.shape
+    piece = replace(problem, samples=problem.samples.only(rows), threads=1)
+    scores = piece.outputs("scores", weights, classes)[0]
+    factor = problem.scale * problem.samples.weights_of(rows)
+    units = (np.repeat(unit[:, None], len(rows), axis=1) for unit in np.eye(classes))
+    curvatures = [factor * problem.loss_terms(rows, scores, unit).curvature for unit in units]
+    scale_by_sign = cache.native("prspec.runtime.native").scale_by_sign
+    total = np.zeros((classes, width, classes, width))
+    buffer, scaled = np.empty((2, min(_BLOCK_ROWS, len(rows)), width))
+    for start in range(0, len(rows), _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        Y = problem.design(rows[block], buffer)
+        for c, curvature in enumerate(curvatures):
+            for other in range(c + 1):
+                # NumPy sees that AᵀA is symmetric, and does half the work.
+                top, bottom = scale_by_sign(Y, curvature[other, block], scaled)
+                if top:
+                    total[c, :, other] += scaled[:top].T @ scaled[:top]
+                if bottom < len(scaled):
+                    total[c, :, other] -= scaled[bottom:].T @ scaled[bottom:]
+    for c in range(classes):
+        total[:c, :, c] = total[c, :, :c].transpose(1, 0, 2)
+    return total.reshape(classes * width, -1)
+
+
+def penalty_hessian(problem: Problem, weights: Floats) -> Floats:
+    if problem.facts.separable_penalty or not problem.kernels.has("penalty_product"):
+        return np.diag(problem.penalty_product(weights, np.ones(problem.size)))
+    return np.array([problem.penalty_product(weights, unit) for unit in np.eye(problem.size)])
+
+
+@dataclass(frozen=True)
+class RuleHessian:
+    """`H` at a step's starting weights."""
+
+    problem: Problem
+    weights: Floats
+    #: Added to the diagonal. Validation uses it to try `solve` where H is singular.
+    shift: float = 0.0
+
+    def times(self, vector: Floats) -> Floats:
+        return self.problem.hessian_times(self.weights, np.ascontiguousarray(vector))
+
+    def solve(self, vector: Floats) -> Floats:
+        matrix = hessian(self.problem, self.weights) + self.shift * np.eye(len(vector))
+        if not np.isfinite(matrix).all():
+            return np.full_like(vector, np.nan)
+        # With a unit diagonal, the test does not depend on the features' units.
+        units = np.sqrt(np.abs(np.diag(matrix)))
+        units[units == 0] = 1
+        with threads.one_blas_thread():
+            values, vectors = np.linalg.eigh(matrix / np.outer(units, units))
+        rank = int(np.sum(np.abs(values) > 1e-14 * np.abs(values).max()))
+        if rank < len(values):
+            raise TrainingError(
+                f"`solve(H, ...)` has no answer: H is singular, with rank {rank} for {len(values)} "
+                "weights. Some change of the weights leaves J's slope as it is: a feature is "
+                "constant or repeats others, the step has too few samples, the classes are "
+                "separable, or (as in softmax) all scores can shift together. Add a penalty on "
+                "every weight, the biases too, or use `update: auto`, which copes with this."
+            )
+        solution: Floats = vectors @ (vectors.T @ (vector / units) / values) / units
+        return solution

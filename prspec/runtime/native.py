@@ -1,0 +1,75 @@
+"""Loops that are the same for every model. Load this with `cache.native`, not `import`."""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+kernel = njit(cache=True, nogil=True, error_model="numpy")
+
+
+@kernel
+def draw(rows: Any, seed: int, replace: bool, out: Any) -> None:
+    """Fill `out` with a permutation of `rows`, or with draws from them. NumPy's is 4x slower."""
+    state, half = np.uint64(seed), np.uint64(32)
+    for position in range(len(rows)):
+        state += np.uint64(0x9E3779B97F4A7C15)  # SplitMix64
+        bits = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        bound = np.uint64(len(rows) if replace else position + 1)
+        low = ((bits & np.uint64(0xFFFFFFFF)) * bound) >> half
+        chosen = ((bits >> half) * bound + low) >> half
+        if replace:
+            out[position] = rows[chosen]
+        else:
+            out[position] = out[chosen]
+            out[chosen] = rows[position]
+
+
+@kernel
+def inspect_rows(columns: Any, offsets: Any, first: int, last: int, width: int) -> int:
+    """0 if these CSR rows have rising columns, 1 if not, 2 if an index is out of range."""
+    worst = 0
+    for row in range(first, last):
+        start, stop = np.int64(offsets[row]), np.int64(offsets[row + 1])
+        if not 0 <= start <= stop <= len(columns):
+            return 2
+        stored = columns[start:stop]
+        faults = 0
+        for place in range(len(stored) - 1):
+            faults += stored[place] >= stored[place + 1]
+        for place in range(0 if faults else max(len(stored) - 1, 0), len(stored)):
+            if stored[place] >= width:
+                return 2
+        worst = max(worst, min(faults, 1))
+    return worst
+
+
+@kernel
+def repeats_a_column(columns: Any, offsets: Any, width: int) -> bool:
+    last_seen = np.full(width, -1)
+    for row in range(len(offsets) - 1):
+        for place in range(offsets[row], offsets[row + 1]):
+            if last_seen[columns[place]] == row:
+                return True
+            last_seen[columns[place]] = row
+    return False
+
+
+@kernel
+def scale_by_sign(Y: Any, curvature: Any, out: Any) -> tuple[int, int]:
+    """Rows of Y times √|curvature|: positive ones from the top, negative from the bottom."""
+    top, bottom = 0, len(out)
+    for row in range(len(curvature)):
+        if curvature[row] == 0.0:
+            continue
+        if curvature[row] < 0.0:
+            bottom -= 1
+            place = bottom
+        else:
+            place = top
+            top += 1
+        root = np.sqrt(abs(curvature[row]))
+        for column in range(Y.shape[1]):
+            out[place, column] = root * Y[row, column]
+    return top, bottom

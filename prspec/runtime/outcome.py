@@ -1,0 +1,35 @@
+"""What a run is told, and what it reports."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from prspec.runtime.arrays import Floats
+
+#: One epoch's line of `history_`: at least `epoch` and `criterion`.
+Record = dict[str, float]
+
+
+@dataclass
+class Monitor:
+    """How a run keeps in touch with its caller."""
+
+    #: Called after each epoch with its record, to which it may add, and the weights.
+    #: A string that it returns ends the run, and is the reason.
+    epoch_done: Callable[[Record, Floats], str | None] = lambda record, weights: None
+    #: Called a few times a second at least, with the epochs done so far. It may raise.
+    tick: Callable[[float], None] = lambda epochs: None
+
+
+@dataclass
+class Outcome:
+    weights: Floats
+    #: J at `weights`.
+    criterion: float
+    converged: bool
+    #: Why the run ended, as a phrase that can follow "Stopped: ".
+    reason: str
+    history: list[Record]
+    #: The steps that changed the weights.
+    updates: int
+    #: Sentences for the user, shown as warnings.
+    notes: list[str] = field(default_factory=list)

@@ -1,0 +1,198 @@
+"""Apply a spec's rule to given rows. What comes between epochs is in `epochs`."""
+
+import math
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from prspec.errors import DataError, TrainingError
+from prspec.runtime import advice
+from prspec.runtime.arrays import Floats, Rows
+from prspec.runtime.formulas import evaluate
+from prspec.runtime.hessian import RuleHessian
+from prspec.runtime.problem import Evaluation, Problem
+from prspec.spec import Rule
+
+#: Operations in one call of a kernel: a few hundredths of a second, so that Ctrl-C is heard.
+_CALL_WORK = 60_000_000
+#: A mini-batch of this many operations is spread over threads.
+_THREADED_BATCH_WORK = 30_000_000
+_PREFETCH_BYTES = 2_000_000
+
+
+@dataclass
+class RuleState:
+    """All that a rule carries from one step to the next."""
+
+    weights: Floats
+    #: A row for each vector under `state`, and under `keep: average`, one for the average.
+    vectors: Floats
+    #: The steps on which the rule ran, and all the steps.
+    k: float = 0.0
+    seen: float = 0.0
+
+    @classmethod
+    def start(cls, problem: Problem, rule: Rule, weights: Floats) -> "RuleState":
+        values = {**problem.constants, "d": problem.shapes.sizes["d"]}
+        vectors = np.zeros((len(rule.state) + (rule.keep == "average"), len(weights)))
+        for row, line in zip(vectors, rule.state, strict=False):
+            row[:] = evaluate(line.body, values, problem.shapes.sizes)
+        return cls(weights.copy(), vectors)
+
+    def copy(self) -> "RuleState":
+        return RuleState(self.weights.copy(), self.vectors.copy(), self.k, self.seen)
+
+    @property
+    def average(self) -> Floats:
+        """The mean of the weights after each step, from the sum of late changes that is kept."""
+        lag: Floats = self.vectors[-1]
+        return self.weights - lag / max(self.seen, 1)
+
+
+@dataclass
+class Tally:
+    """What a run of steps came to."""
+
+    updates: int = 0
+    #: The losses met on the way, each weighted as in J.
+    loss: float = 0.0
+
+
+class Stepper:
+    def __init__(self, problem: Problem, rule: Rule, batch_size: int) -> None:
+        self._problem = problem
+        self._rule = rule
+        samples = problem.samples
+        self._batch = {"batch": len(samples), "mini-batch": batch_size}.get(rule.protocol, 1)
+        self._mean = problem.spec.reduce == "mean"
+        self._known: tuple[Floats, Evaluation] | None = None
+        #: Added to H's diagonal under `solve`; see `RuleHessian`.
+        self.shift = 0.0
+        large_batch = self._batch * problem.row_work > _THREADED_BATCH_WORK
+        #: Whether one kernel takes many steps, or each is a threaded pass and a call of `rule`.
+        self.in_kernel = rule.compiled and (rule.per_sample or not large_batch)
+        stored = samples.X.data.nbytes if samples.sparse else samples.X.nbytes
+        #: How many rows ahead to prefetch in a shuffled order.
+        self.look_ahead = 12 if stored > _PREFETCH_BYTES else 0
+        unequal = len(samples.weight) and np.ptp(samples.weights_of(samples.rows))
+        if unequal and not {"grad", "H"} & rule.reads:
+            raise DataError(
+                f"sample and class weights act through `grad`, which the rule of "
+                f"`{problem.spec.name}` does not use; only weights of 0 can apply to it"
+            )
+
+    def whole_criterion(self, weights: Floats) -> Evaluation:
+        """J and its gradient over all samples. A batch step reuses the last one."""
+        if self._known is None or not np.array_equal(self._known[0], weights):
+            self._known = weights.copy(), self._problem.evaluate(weights)
+        return self._known[1]
+
+    def run(
+        self,
+        state: RuleState,
+        rows: Rows,
+        *,
+        in_order: bool = False,
+        tick: Callable[[float], None] = lambda share: None,
+    ) -> Tally:
+        """Take the steps for `rows`, changing `state`. `tick` hears what share is done."""
+        problem, rule, tally = self._problem, self._rule, Tally()
+        length = self._batch
+        if self.in_kernel:
+            work = problem.row_work
+            if problem.kernel("steps").dense or not rule.per_sample:
+                work += 4 * problem.size / self._batch
+            length *= max(1, int(_CALL_WORK / work / self._batch))
+        with problem.blas_limit():
+            for start in range(0, len(rows), length):
+                part = rows[start : start + length]
+                if self.in_kernel:
+                    self._run_kernel(state, part, tally, in_order)
+                else:
+                    self._step(state, part, tally)
+                tick(min(1.0, (start + length) / len(rows)))
+        return tally
+
+    def _run_kernel(self, state: RuleState, rows: Rows, tally: Tally, in_order: bool) -> None:
+        problem, samples = self._problem, self._problem.samples
+        kernel = problem.kernel("steps")
+        limit = min(kernel.limit, problem.limit())
+        scale = problem.scale * len(samples) if self._mean else 1.0
+        last = self._batch if not self._rule.per_sample else 0 if in_order else self.look_ahead
+        fixed = problem.constant_array, problem.shapes.array, scale
+
+        def call(
+            data: tuple[object, ...], on: RuleState, last: int
+        ) -> tuple[int, int, float, float]:
+            counts = on.k, on.seen, min(limit, sys.float_info.max), last
+            done, on.k, updates, cost, reach = kernel.call(
+                *data, on.weights, on.vectors, *fixed, *counts
+            )
+            on.seen += -(-done // self._batch)
+            return done, updates, cost, reach
+
+        for _, data in samples.arguments(rows, dense=kernel.dense, multiple=self._batch):
+            before = state.copy()
+            done, updates, cost, reach = call(data, state, last)
+            tally.updates += updates
+            tally.loss += cost / len(samples) if self._mean else cost
+            finite = bool(np.isfinite(state.weights).all())
+            if done == len(data[3]) and finite:
+                continue
+            problem.check_reach(reach, limit, f"at step {state.seen + 1:,.0f}")
+            # The kernel notices a step or more late, so find the guilty one by halving.
+            good, bad = 0, -(-done // self._batch) + finite
+            while bad - good > 1 and not finite:
+                middle, trial = (good + bad) // 2, before.copy()
+                call((*data[:3], data[3][: middle * self._batch]), trial, last)
+                good, bad = (middle, bad) if np.isfinite(trial.weights).all() else (good, middle)
+            trial = before.copy()
+            call((*data[:3], data[3][: (bad - 1) * self._batch]), trial, last)
+            raise TrainingError(advice.overflow(problem, before.seen + bad, trial.weights))
+
+    def _step(self, state: RuleState, rows: Rows, tally: Tally) -> None:
+        problem, rule, start = self._problem, self._rule, state.weights.copy()
+        whole = rule.protocol == "batch"
+        step = problem if whole else problem.step(rows)
+        result = self.whole_criterion(start) if whole else step.evaluate(start)
+        when = f"at step {state.seen + 1:,.0f}"
+        problem.check_reach(result.reach, problem.limit(with_hessian="H" in rule.reads), when)
+        loss = result.value - step.penalty(start).value
+        tally.loss += loss * len(rows) / len(problem.samples) if self._mean else loss
+
+        function = problem.kernels.get("rule")
+        common = state.weights, state.vectors, result.gradient, problem.constant_array
+        if rule.compiled:
+            function(*common, problem.shapes.array, state.k + 1, state.seen)
+            state.k += 1
+        else:
+            hessian, count = RuleHessian(step, start, self.shift), np.float64(state.k + 1)
+            with np.errstate(all="ignore"):
+                state.k += function(
+                    *common, problem.shapes.array, count, hessian, self._sample(step, start)
+                )
+                if rule.keep == "average":
+                    state.vectors[-1] += state.seen * (state.weights - start)
+        state.seen += 1
+        if not (np.isfinite(state.weights).all() and math.isfinite(result.reach)):
+            raise TrainingError(advice.overflow(problem, state.seen, start))
+        tally.updates += not np.array_equal(start, state.weights)
+
+    def _sample(self, step: Problem, weights: Floats) -> Floats:
+        if not step.kernels.has("sample_values"):
+            return np.empty(0)
+        return step.outputs("sample_values", weights, step.kernels.table("SAMPLE_VALUES"))[0][:, 0]
+
+    def should_stop(self, state: RuleState) -> bool:
+        """Whether the spec's `stop` holds."""
+        problem = self._problem
+        if self._rule.stop is None:
+            return False
+        gradient = self.whole_criterion(state.weights).gradient
+        fixed = problem.constant_array, problem.shapes.array, np.float64(state.k)
+        hessian = RuleHessian(problem, state.weights, self.shift)
+        with np.errstate(all="ignore"):
+            test = problem.kernels.get("should_stop")
+            return bool(test(state.weights, state.vectors, gradient, *fixed, hessian))

@@ -1,0 +1,166 @@
+"""What is the same for every family: checking the input, class weights, priors and costs."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from prspec.errors import DataError, SpecError
+from prspec.families import stage
+from prspec.runtime.arrays import Floats
+from prspec.runtime.samples import as_matrix
+from prspec.spec import Spec
+from prspec.training.records import Data, Fitted, Options
+
+
+def fit(spec: Spec, data: Data, options: Options, previous: Fitted | None = None) -> Fitted:
+    """Train from the start, or go on from `previous` with more data."""
+    data = checked(spec, data, options.class_weight)
+    mass = class_mass(data)
+    if previous is not None:
+        _check_width(previous, data.X)
+        mass = mass + previous.class_mass
+    elif data.labels and np.count_nonzero(mass) < 2 and not options.in_pieces:
+        only = data.labels[int(mass.argmax())]
+        raise DataError(f"there is only one class ({only}); training needs at least two classes")
+    priors, costs = _priors(spec, options, len(mass)), _costs(spec, options, len(mass))
+    fitted: Fitted = stage("training", spec).fit(spec, data, options, previous)
+    total = float(len(data.target) if data.weight is None else data.weight.sum())
+    total += previous.mass if previous else 0
+    return replace(fitted, mass=total, class_mass=mass, priors=priors, costs=costs)
+
+
+def class_mass(data: Data) -> Floats:
+    if not data.labels:
+        return np.empty(0)
+    if len(data.labels) == 2 and data.weight is None:  # much faster than bincount
+        positives = np.count_nonzero(data.target)
+        return np.array([len(data.target) - positives, positives], np.float64)
+    return np.bincount(data.target, data.weight, len(data.labels)).astype(np.float64)
+
+
+def checked(spec: Spec, data: Data, class_weight: Any = None) -> Data:
+    """The data in the kernels' forms, with class weights folded into the sample weights."""
+    X, weight = as_matrix(data.X), data.weight
+    target = np.asarray(data.target)
+    if not data.labels:
+        target = numbers(target, (X.shape[0],), "the target")
+    if target.shape != (X.shape[0],):
+        raise DataError(f"X has {X.shape[0]} rows, but the target has the shape {target.shape}")
+    if weight is not None:
+        weight = np.full(len(target), weight) if np.isscalar(weight) else weight
+        weight = numbers(weight, target.shape, "sample_weight", least=0)
+    data = Data(X, target, data.labels, weight)
+    if class_weight is not None:
+        if not data.labels:
+            raise DataError(f"`class_weight` needs classes, and `{spec.name}` is a regression")
+        mass = class_mass(data)
+        if isinstance(class_weight, str) and class_weight == "balanced":
+            class_weight = mass.sum() / np.count_nonzero(mass) / np.where(mass > 0, mass, np.inf)
+        factors = numbers(class_weight, mass.shape, "class_weight", least=0)[target]
+        data = replace(data, weight=factors if weight is None else factors * weight)
+    if data.weight is not None and not data.weight.any():
+        raise DataError("every sample weight is zero, so no sample is left to train on")
+    return data
+
+
+def numbers(values: Any, shape: tuple[int, ...], what: str, least: float = -np.inf) -> Floats:
+    try:
+        array = np.asarray(values, np.float64)
+    except (TypeError, ValueError):
+        raise DataError(f"{what} must hold numbers") from None
+    if array.shape != shape:
+        raise DataError(f"{what} must have the shape {shape}, not {array.shape}")
+    if not np.isfinite(array).all():
+        raise DataError(f"{what} holds NaN or infinity")
+    if least > -np.inf and (array < least).any():
+        raise DataError(f"{what} cannot be negative")
+    return array
+
+
+def has_probabilities(spec: Spec) -> bool:
+    return bool(stage("training", spec).has_probabilities(spec))
+
+
+def learns_in_pieces(spec: Spec) -> bool:
+    return bool(stage("training", spec).learns_in_pieces(spec))
+
+
+def linear_form(fitted: Fitted) -> tuple[Floats, Floats] | None:
+    """w and w0, with a row for each score, if the scores are w·x + w0."""
+    form: tuple[Floats, Floats] | None = stage("training", fitted.spec).linear_form(fitted)
+    return form
+
+
+def _need_probabilities(spec: Spec, purpose: str) -> None:
+    if not has_probabilities(spec):
+        raise SpecError(
+            f"{purpose} needs probabilities, and `{spec.name}` gives none. "
+            "State one under `predict`, as in `probability: sigmoid(g)`."
+        )
+
+
+def _priors(spec: Spec, options: Options, classes: int) -> Floats | None:
+    if options.priors is None:
+        return None
+    _need_probabilities(spec, "`priors`")
+    priors = numbers(options.priors, (classes,), "priors", least=0)
+    if abs(priors.sum() - 1) > 1e-6:
+        raise DataError(f"priors must sum to 1, not {priors.sum():g}")
+    return priors
+
+
+def _costs(spec: Spec, options: Options, classes: int) -> Floats | None:
+    if options.costs is None:
+        return None
+    _need_probabilities(spec, "`costs`")
+    return numbers(options.costs, (classes, classes), "costs")
+
+
+def _check_width(fitted: Fitted, X: Any) -> Any:
+    if X.shape[1] != fitted.n_features:
+        raise DataError(f"X has {X.shape[1]} features, but the model expects {fitted.n_features}")
+    return X
+
+
+def scores(fitted: Fitted, X: Any, n_jobs: int | None = None) -> Floats:
+    """g: one value a row for regression and two classes, else a column for each class."""
+    X = _check_width(fitted, as_matrix(X))
+    g: Floats = stage("training", fitted.spec).scores(fitted, X, n_jobs)
+    return g[:, 1] - g[:, 0] if g.ndim == 2 and fitted.n_classes == 2 else g
+
+
+def log_probabilities(fitted: Fitted, X: Any, n_jobs: int | None = None) -> Floats:
+    _need_probabilities(fitted.spec, "this")
+    X = _check_width(fitted, as_matrix(X))
+    logs: Floats = stage("training", fitted.spec).predictions(fitted, X, n_jobs)
+    if fitted.priors is None:
+        return logs
+    # Bayes' rule: training took the classes' frequencies as their priors.
+    with np.errstate(divide="ignore"):
+        seen = fitted.class_mass > 0
+        return normalised(
+            logs + np.log(fitted.priors * seen / np.where(seen, fitted.class_mass, 1))
+        )
+
+
+def normalised(logs: Floats) -> Floats:
+    """Shift each row of logarithms so that their exponentials sum to 1."""
+    top = logs.max(axis=1, keepdims=True)
+    with np.errstate(invalid="ignore"):
+        shifted = np.where(top == -np.inf, 0, logs - top)
+    result: Floats = shifted - np.logaddexp.reduce(shifted, axis=1, keepdims=True)
+    return result
+
+
+def decide(fitted: Fitted, X: Any, n_jobs: int | None = None) -> Any:
+    """Each row's class as an index, or its value for regression."""
+    if fitted.spec.task == "regression":
+        X = _check_width(fitted, as_matrix(X))
+        return stage("training", fitted.spec).predictions(fitted, X, n_jobs)
+    if fitted.costs is not None:
+        return (np.exp(log_probabilities(fitted, X, n_jobs)) @ fitted.costs).argmin(axis=1)
+    if fitted.priors is not None:
+        return log_probabilities(fitted, X, n_jobs).argmax(axis=1)
+    g = scores(fitted, X, n_jobs)
+    return (g > 0).astype(np.int64) if g.ndim == 1 else g.argmax(axis=1)

@@ -1,0 +1,45 @@
+"""Early stopping on a share of the rows that training does not see."""
+
+import math
+
+import numpy as np
+
+from prspec.errors import DataError
+from prspec.runtime.arrays import Floats
+from prspec.runtime.outcome import Record
+from prspec.runtime.problem import Problem
+from prspec.runtime.samples import Samples
+
+
+def split(samples: Samples, share: float, seed: int, *, by_class: bool) -> tuple[Samples, Samples]:
+    """The samples to train on and those held out. Every class keeps a row to train on."""
+    rows = np.random.default_rng([seed, 1]).permutation(np.unique(samples.rows_of_X(samples.rows)))
+    classes = samples.target[rows] if by_class else np.zeros(len(rows))
+    held = np.zeros(samples.X.shape[0], bool)
+    for members in (rows[classes == value] for value in np.unique(classes)):
+        held[members[: min(round(share * len(members)), len(members) - 1)]] = True
+    is_held = held[samples.rows_of_X(samples.rows)]
+    if not is_held.any():
+        raise DataError(f"a holdout of {share:g} of {len(rows)} rows is empty; raise it")
+    return samples.only(samples.rows[~is_held]), samples.only(samples.rows[is_held])
+
+
+class EarlyStopping:
+    def __init__(self, held_out: Problem, patience: int) -> None:
+        self._held_out, self._patience = held_out, patience
+        self._least, self._waited, self._best_epoch = math.inf, 0, 0.0
+        #: The weights with the least held-out loss so far.
+        self.best: Floats | None = None
+        self.stopped = False
+
+    def epoch_done(self, record: Record, weights: Floats) -> str | None:
+        loss = record["held_out"] = self._held_out.loss(weights, with_gradient=False).value
+        self._waited += 1
+        if loss < self._least:
+            self._least, self._waited, self._best_epoch = loss, 0, record["epoch"]
+            self.best = weights.copy()
+        self.stopped = self._waited >= self._patience
+        reason = (
+            f"the held-out loss was least at epoch {self._best_epoch:.0f}, whose weights are kept"
+        )
+        return reason if self.stopped else None

@@ -1,0 +1,32 @@
+"""From an array of labels to class indices."""
+
+from typing import Any
+
+import numpy as np
+
+from prspec.errors import DataError
+
+
+def encode(y: Any, classes: Any = None) -> tuple[Any, Any]:
+    """The sorted classes, unless given, and each label's index among them."""
+    y = np.asarray(y)
+    if y.ndim != 1 or not len(y):
+        raise DataError(f"y must hold one label for each sample, not have the shape {y.shape}")
+    if y.dtype.kind == "f" and not np.isfinite(y).all():
+        raise DataError("y holds NaN or infinity")
+    if classes is None and y.dtype.kind in "biuf":
+        # Two classes need no sorting, which would cost as much as an epoch.
+        low, high = y.min(), y.max()
+        is_high = y == high
+        if low != high and np.count_nonzero(is_high) + np.count_nonzero(y == low) == len(y):
+            return np.array([low, high]), is_high.view(np.uint8)
+    try:
+        classes = np.unique(y if classes is None else classes)
+        codes = np.searchsorted(classes, y).clip(max=len(classes) - 1)
+    except TypeError:
+        raise DataError(
+            "the labels cannot be sorted: some are missing, or of mixed types"
+        ) from None
+    if (unknown := classes[codes] != y).any():
+        raise DataError(f"the label `{y[unknown.argmax()]}` is not one of the classes {classes}")
+    return classes, codes

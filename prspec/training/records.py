@@ -1,0 +1,107 @@
+"""What goes into training and what comes out. All of it is plain data."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any, get_args
+
+import numpy as np
+
+from prspec.errors import DataError
+from prspec.runtime.arrays import Floats, Matrix
+from prspec.runtime.outcome import Record
+from prspec.spec import Spec
+from prspec.spec.schema import Order, Strategy
+
+
+@dataclass(frozen=True)
+class Data:
+    X: Matrix
+    #: Each row's class as an index into `labels`, or its value for regression.
+    target: Any
+    #: The classes' names in sorted order, for messages; empty for regression.
+    labels: tuple[str, ...] = ()
+    weight: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Options:
+    """None means what the spec says."""
+
+    constants: Mapping[str, float] | None = None
+    epochs: int | None = None
+    tol: float | None = None
+    order: Order | None = None
+    batch_size: int | None = None
+    multiclass: Strategy | None = None
+    #: "balanced", or a factor for each class.
+    class_weight: Any = None
+    priors: Any = None
+    costs: Any = None
+    #: The share of the rows kept aside for early stopping, and the epochs to wait for a new best.
+    holdout: float | None = None
+    patience: int = 10
+    initial_weights: Any = None
+    #: The data are one piece of a stream, which may lack classes; take one pass over them.
+    in_pieces: bool = False
+    seed: int = 0
+    n_jobs: int | None = None
+    #: Called often, perhaps from several threads, with the share of the work that is done.
+    progress: Callable[[float], None] = lambda share: None
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "batch_size", "patience"):
+            value = getattr(self, name)
+            self._require(
+                name, isinstance(value, Integral) and int(value) >= 1, "at least 1, and whole"
+            )
+        tol, holdout = self.tol, self.holdout
+        self._require("tol", isinstance(tol, Real) and 0 <= float(tol) < math.inf, "0 or more")
+        self._require("holdout", isinstance(holdout, Real) and 0 < holdout < 1, "between 0 and 1")
+        self._require("n_jobs", isinstance(self.n_jobs, Integral) and self.n_jobs != 0, "not 0")
+        self._require("seed", isinstance(self.seed, Integral) and self.seed >= 0, "0 or more")
+        self._require("constants", isinstance(self.constants, Mapping), "a dict of numbers")
+        for name, choices in (("order", get_args(Order)), ("multiclass", get_args(Strategy))):
+            self._require(name, getattr(self, name) in choices, f"one of {', '.join(choices)}")
+
+    def _require(self, name: str, holds: Any, wanted: str) -> None:
+        if getattr(self, name) is not None and not holds:
+            raise DataError(f"`{name}` must be {wanted}; got {getattr(self, name)!r}")
+
+
+@dataclass
+class Report:
+    """How training went."""
+
+    criterion: float
+    converged: bool
+    stop_reason: str
+    history: list[Record] = field(default_factory=list)
+    updates: int = 0
+    #: Sentences that the user should see.
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Fitted:
+    spec: Spec
+    constants: dict[str, float]
+    n_features: int
+    #: How a two-class spec met more classes; None if it did not have to.
+    strategy: Strategy | None
+    #: What was learned, by name.
+    weights: dict[str, Any]
+    report: Report
+    #: Any further arrays that predicting, or training on, needs.
+    memory: dict[str, Any] = field(default_factory=dict)
+    #: The summed sample weight of all rows, and of each class (empty for regression).
+    mass: float = 0.0
+    class_mass: Floats = field(default_factory=lambda: np.empty(0))
+    priors: Floats | None = None
+    #: `costs[i, j]` is that of deciding j when the truth is i.
+    costs: Floats | None = None
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.class_mass)

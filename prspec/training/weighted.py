@@ -1,0 +1,262 @@
+"""Fitting and predicting for specs with weights."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from prspec.build import kernels_of
+from prspec.errors import DataError, SpecError
+from prspec.runtime import advice
+from prspec.runtime.arrays import Floats, Matrix
+from prspec.runtime.epochs import RuleRun
+from prspec.runtime.outcome import Monitor, Outcome
+from prspec.runtime.problem import Problem
+from prspec.runtime.samples import Samples, check_finite
+from prspec.runtime.shapes import Shapes
+from prspec.runtime.stepper import RuleState
+from prspec.runtime.threads import thread_count
+from prspec.spec import Auto, Rule, WeightedSpec
+from prspec.spec.kesler import kesler
+from prspec.training import diagnosis, holdout, strategies
+from prspec.training.api import normalised
+from prspec.training.records import Data, Fitted, Options, Report
+
+#: Values of X below which several two-class runs are not worth a thread each.
+_THREADED_SIZE = 200_000
+
+
+def has_probabilities(spec: WeightedSpec) -> bool:
+    return bool(spec.predict) and spec.task != "regression"
+
+
+def learns_in_pieces(spec: WeightedSpec) -> bool:
+    return spec.rule is not None
+
+
+def strategy_for(spec: WeightedSpec, options: Options, classes: int) -> Any:
+    if options.multiclass and spec.task != "binary":
+        raise DataError(f"`multiclass` applies to two-class specs, and `{spec.name}` is not one")
+    needed = spec.task == "binary" and classes > 2
+    return (options.multiclass or spec.multiclass or "one-vs-rest") if needed else None
+
+
+def problem_for(
+    spec: WeightedSpec,
+    constants: dict[str, float],
+    samples: Samples,
+    classes: int,
+    n_jobs: int | None = None,
+) -> Problem:
+    shapes = Shapes.of(spec, constants, samples.X.shape[1], classes)
+    return Problem.of(kernels_of(spec), shapes, constants, samples, thread_count(n_jobs))
+
+
+def check_features(spec: WeightedSpec, X: Matrix) -> None:
+    """Where a NaN or an infinity must show in the scores, the first pass is the check."""
+    if not spec.plainly_linear:
+        check_finite(X)
+
+
+def kesler_of(spec: WeightedSpec) -> WeightedSpec:
+    if not kernels_of(spec).table("FACTS")["linear"]:
+        raise SpecError(
+            f"Kesler's construction needs a score that is linear in the weights, and that of "
+            f"`{spec.name}` is not. Use `one-vs-rest`, or give the spec a score for each class."
+        )
+    return kesler(spec)
+
+
+def fit(spec: WeightedSpec, data: Data, options: Options, previous: Fitted | None) -> Fitted:
+    constants, classes = spec.constants_with(options.constants), len(data.labels)
+    strategy = previous.strategy if previous else strategy_for(spec, options, classes)
+    check_features(spec, data.X)
+    trained = kesler_of(spec) if strategy == "kesler" else spec
+    shapes = Shapes.of(trained, constants, data.X.shape[1], classes)
+    contests = strategies.contests(strategy, classes) if spec.task == "binary" else []
+    contests = [] if strategy == "kesler" else contests
+    leading = (len(contests),) if len(contests) > 1 else ()
+    starts = None
+    if options.initial_weights is not None:
+        starts = shapes.join(options.initial_weights, leading).reshape(-1, shapes.count)
+    update = _with_options(spec, options)
+
+    def train(place: int, tick: Callable[[float], None]) -> _Result:
+        target, weight = contests[place].targets(data) if contests else (data.target, data.weight)
+        samples = Samples.of(data.X, target, weight, classes - 1 if strategy == "kesler" else 1)
+        memory = {name: rows[place] for name, rows in previous.memory.items()} if previous else None
+        run = _Run(trained, constants, classes, update, options, tick)
+        return run.train(samples, None if starts is None else starts[place], memory, place)
+
+    names = [contest.describe(data.labels) for contest in contests] or [""]
+    sequential = isinstance(update, Rule) and update.protocol != "batch"
+    threads = thread_count(options.n_jobs) if sequential and data.X.size > _THREADED_SIZE else 1
+    results = strategies.run_all(train, names, options.progress, threads)
+    flat = np.array([result.weights for result in results]).reshape(*leading, shapes.count)
+    memory = {name: np.array([r.memory[name] for r in results]) for name in results[0].memory}
+    report = strategies.merged([result.report for result in results], names)
+    if previous:
+        report.history[:0] = previous.report.history
+        report.updates += previous.report.updates
+    weights = {name: array.copy() for name, array in shapes.split(flat).items()}
+    return Fitted(spec, constants, data.X.shape[1], strategy, weights, report, memory)
+
+
+def _with_options(spec: WeightedSpec, options: Options) -> Rule | Auto:
+    names = ("epochs", "tol", "order", "batch_size") if spec.rule else ("epochs", "tol")
+    given = {name: value for name in names if (value := getattr(options, name)) is not None}
+    if options.in_pieces and not spec.rule:
+        raise SpecError(f"`{spec.name}` uses `update: auto`, which needs all the data at once")
+    if options.in_pieces or (spec.rule and spec.rule.protocol == "online"):
+        given["epochs"] = 1
+    return replace(spec.update, **given)
+
+
+@dataclass
+class _Result:
+    weights: Floats
+    report: Report
+    #: What a rule needs in order to go on.
+    memory: dict[str, Any]
+
+
+@dataclass
+class _Run:
+    """One vector of weights trained on one set of samples."""
+
+    spec: WeightedSpec
+    constants: dict[str, float]
+    classes: int
+    update: Rule | Auto
+    options: Options
+    tick: Callable[[float], None]
+
+    def _problem(self, samples: Samples) -> Problem:
+        return problem_for(self.spec, self.constants, samples, self.classes, self.options.n_jobs)
+
+    def train(
+        self, samples: Samples, start: Floats | None, memory: dict[str, Any] | None, place: int
+    ) -> _Result:
+        options, stopping = self.options, None
+        if not len(samples):
+            raise DataError("two of the classes have no sample between them; use `one-vs-rest`")
+        monitor = Monitor(tick=lambda epochs: self.tick(epochs / self.update.epochs))
+        if options.holdout:
+            by_class = self.spec.task != "regression"
+            samples, held = holdout.split(samples, options.holdout, options.seed, by_class=by_class)
+            stopping = holdout.EarlyStopping(self._problem(held), options.patience)
+            monitor.epoch_done = stopping.epoch_done
+        problem = self._problem(samples)
+        if start is None:
+            rng = np.random.default_rng([options.seed, 0, place])
+            start = problem.shapes.initial(problem.constants, rng)
+        twins = [] if memory else advice.twins(problem, start)
+        outcome, memory = self._optimise(problem, start, memory, monitor)
+        if stopping and stopping.best is not None:
+            outcome.weights = stopping.best
+            outcome.criterion = problem.evaluate(stopping.best, with_gradient=False).value
+        if outcome.converged and (reason := diagnosis.why_stalled(problem, outcome, bool(twins))):
+            outcome.converged, outcome.reason = False, reason
+        warnings = twins + outcome.notes
+        if not (outcome.converged or self._ended_as_asked() or (stopping and stopping.stopped)):
+            warnings += diagnosis.not_converged(problem, outcome)
+        report = Report(
+            outcome.criterion,
+            outcome.converged,
+            outcome.reason,
+            outcome.history,
+            outcome.updates,
+            warnings,
+        )
+        return _Result(outcome.weights, report, memory)
+
+    def _ended_as_asked(self) -> bool:
+        online = isinstance(self.update, Rule) and self.update.protocol == "online"
+        return online or self.options.in_pieces
+
+    def _optimise(
+        self, problem: Problem, start: Floats, memory: dict[str, Any] | None, monitor: Monitor
+    ) -> tuple[Outcome, dict[str, Any]]:
+        if isinstance(self.update, Auto):
+            from prspec.runtime.solvers import minimise
+
+            return minimise(problem, start, self.update, monitor), {}
+        state, epochs = RuleState.start(problem, self.update, start), 0
+        if memory:
+            counts = memory["counts"]
+            state = RuleState(memory["last"].copy(), memory["vectors"].copy(), *counts[:2])
+            epochs = int(counts[2])
+        outcome = RuleRun(problem, self.update, state, self.options.seed, epochs).run(monitor)
+        counts = [state.k, state.seen, epochs + len(outcome.history)]
+        return outcome, {"last": state.weights, "vectors": state.vectors, "counts": counts}
+
+
+def _prepared(fitted: Fitted, X: Matrix, n_jobs: int | None) -> tuple[Problem, Floats]:
+    """The problem for new rows, and a row of weights for each two-class model or Kesler class."""
+    spec = fitted.spec
+    assert isinstance(spec, WeightedSpec)
+    check_features(spec, X)
+    problem = problem_for(spec, fitted.constants, Samples.of(X), fitted.n_classes, n_jobs)
+    # `n` is that of training, so that a prediction does not depend on the rows beside it.
+    problem = replace(problem, constants={**problem.constants, "n": fitted.mass})
+    count = len(strategies.contests(fitted.strategy, fitted.n_classes))
+    flat = problem.shapes.join(fitted.weights, (count,) if fitted.strategy else ())
+    return problem, flat.reshape(-1, problem.size)
+
+
+def _defined(values: Floats, what: str) -> Floats:
+    undefined = np.isnan(values) | (values == math.inf)
+    if undefined.any():
+        row = int(undefined.reshape(-1, values.shape[-1]).any(axis=0).argmax())
+        raise DataError(f"the spec's formulas give no {what} for row {row} (counted from 0)")
+    return values
+
+
+def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+    problem, models = _prepared(fitted, X, n_jobs)
+    g = _defined(np.vstack([problem.scores(weights) for weights in models]), "finite score")
+    if fitted.spec.task == "multiclass":
+        return g.T
+    return strategies.combined_scores(fitted.strategy, fitted.n_classes, g)
+
+
+def predictions(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+    """Log probabilities with a column for each class, or regression's values."""
+    problem, models = _prepared(fitted, X, n_jobs)
+    if fitted.spec.task == "regression":
+        predict = problem.predictions if problem.spec.predict else problem.scores
+        values: Floats = _defined(predict(models[0]), "finite value")[0]
+        return values
+    if fitted.strategy == "kesler":
+        pairs = strategies.contests("one-vs-one", fitted.n_classes)
+        models = np.array([models[pair.positive] - models[pair.negative] for pair in pairs])
+    logs = np.array([problem.predictions(weights) for weights in models])
+    _defined(np.where(logs > 1e-9, np.nan, logs), "probability between 0 and 1")
+    if fitted.spec.task == "multiclass":
+        return normalised(logs[0].T)
+    return strategies.combined_log_probabilities(fitted.strategy, fitted.n_classes, logs)
+
+
+def linear_form(fitted: Fitted) -> tuple[Floats, Floats] | None:
+    spec = fitted.spec
+    assert isinstance(spec, WeightedSpec)
+    if not (spec.plainly_linear and spec.features.augmented):
+        return None
+    rows = len(strategies.contests(fitted.strategy, fitted.n_classes))
+    rows = fitted.n_classes if spec.task == "multiclass" else rows
+    scored = [weight for weight in spec.weights if weight.name in spec.needed_for("g")]
+    w, w0 = np.zeros((rows, fitted.n_features)), np.zeros(rows)
+    for weight in scored:
+        values = fitted.weights[weight.name]
+        if weight.shape[-1:] == ("n_terms",):
+            values = values.reshape(-1, fitted.n_features + 1)
+            w, w0 = w + values[:, 1:], w0 + values[:, 0]
+        elif weight.shape[-1:] == ("d",):
+            w = w + values.reshape(-1, fitted.n_features)
+        elif weight.shape in ((), ("n_classes",)):
+            w0 = w0 + values.reshape(-1)
+        else:
+            return None
+    return w, w0

@@ -1,0 +1,195 @@
+"""For each kernel that leaves the weights alone: what it gives, and what the formulas say."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from prspec.reference.weighted import Sample
+from prspec.runtime.problem import Problem
+from prspec.spec.predictions import prediction_outputs
+from prspec.validate.compare import Quantities
+from prspec.validate.probes import Probe
+
+
+def _loss_reach(problem: Problem, probe: Probe) -> float:
+    return problem.loss(probe.weights, with_gradient=False).reach
+
+
+def _score_reach(problem: Problem, probe: Probe) -> float:
+    return problem.outputs("scores", probe.weights, problem.score_count)[1]
+
+
+@dataclass(frozen=True)
+class Check:
+    subject: str
+    found: Callable[[Problem, Probe], Quantities]
+    expected: Callable[[Probe], Quantities]
+    #: The formula whose domain the probes must lie in.
+    output: str = "loss"
+    #: Measures a probe, so that it can be stretched to extreme inputs; None to leave those out.
+    reach: Callable[[Problem, Probe], float] | None = _loss_reach
+
+
+def _each_visit(probe: Probe, values: Callable[[Sample], list[Any]]) -> list[Any]:
+    known = {place: values(probe.samples[place]) for place in set(probe.visits)}
+    return [value for place in probe.visits for value in known[place]]
+
+
+def _elements(probe: Probe, names: list[str]) -> list[Any]:
+    reference = probe.reference
+
+    def values(sample: Sample) -> list[Any]:
+        at = reference.at([*probe.weights], sample)
+        found = (at.element(name, p) for name in names for p in reference.positions(name))
+        return [*map(reference.arithmetic.real, found)]
+
+    return _each_visit(probe, values)
+
+
+def _scores_found(problem: Problem, probe: Probe) -> Quantities:
+    scores, reach = problem.outputs("scores", probe.weights, problem.score_count)
+    largest = np.abs(scores).max()
+    return {"g": scores.T.ravel().tolist(), "the reach": [min(reach, largest)]}
+
+
+def _scores_expected(probe: Probe) -> Quantities:
+    scores = _elements(probe, ["g"])
+    return {"g": scores, "the reach": [max(map(abs, scores))]}
+
+
+def _prediction_names(probe: Probe) -> list[str]:
+    return [formula.name for formula in prediction_outputs(probe.shapes.spec)]
+
+
+def _predictions(problem: Problem, probe: Probe) -> Any:
+    height = len(_prediction_names(probe)) * problem.score_count
+    return problem.outputs("predictions", probe.weights, height)
+
+
+def _one_by_one(name: str, values: list[Any]) -> Quantities:
+    return {f"{name} ({place + 1} of {len(values)})": [value] for place, value in enumerate(values)}
+
+
+def _loss_found(problem: Problem, probe: Probe) -> Quantities:
+    value, gradient, reach = problem.loss(probe.weights)
+    return {
+        "the loss": [value, problem.loss(probe.weights, with_gradient=False).value],
+        "the loss's gradient": (probe.directions @ gradient).tolist(),
+        "the reach": [reach],
+    }
+
+
+def _near_loss(probe: Probe) -> Any:
+    reference = probe.reference
+    scale = 1 / reference.constants["n"] if reference.spec.reduce == "mean" else 1
+    return reference.near([*probe.weights], probe.merged, scale, 0)
+
+
+def _loss_expected(probe: Probe) -> Quantities:
+    near = _near_loss(probe)
+    slopes = [near.slope(direction.tolist()) for direction in probe.directions]
+    expected = {"the loss": [near.value] * 2, "the loss's gradient": slopes}
+    if probe.shapes.spec.plainly_linear:
+        expected["the reach"] = [max(map(abs, _elements(probe, ["g"])))]
+    return expected
+
+
+def _curvatures(probe: Probe, near: Any) -> list[Any]:
+    along = probe.random(probe.shapes.count).tolist()
+    return [near.curvature(direction.tolist(), along) for direction in probe.directions]
+
+
+def _product(probe: Probe, times: Callable[[Any, Any], Any]) -> list[float]:
+    return [*(probe.directions @ times(probe.weights, probe.random(probe.shapes.count)))]
+
+
+def _near_penalty(probe: Probe) -> Any:
+    return probe.reference.near([*probe.weights], [], 0, 1)
+
+
+def _partly(problem: Problem) -> Problem:
+    """The problem with a share of the penalty other than 1, which is taken back out below."""
+    return Problem(problem.kernels, problem.shapes, problem.constants, problem.samples, share=0.25)
+
+
+def _penalty_found(problem: Problem, probe: Probe) -> Quantities:
+    value, gradient, _ = _partly(problem).penalty(probe.weights)
+    slopes = 4 * probe.directions @ gradient
+    return {"the penalty": [4 * value], "the penalty's gradient": slopes.tolist()}
+
+
+def _penalty_expected(probe: Probe) -> Quantities:
+    near = _near_penalty(probe)
+    slopes = [near.slope(direction.tolist()) for direction in probe.directions]
+    return {"the penalty": [near.value], "the penalty's gradient": slopes}
+
+
+def _terms_found(problem: Problem, probe: Probe) -> Quantities:
+    scores = problem.outputs("scores", probe.weights, problem.score_count)[0]
+    along = np.repeat(probe.random(len(scores))[:, None], len(probe.visits), axis=1)
+    terms = problem.loss_terms(problem.samples.rows, scores, along)
+    return dict(zip(_TERMS, (term.T.ravel().tolist() for term in terms), strict=True))
+
+
+_TERMS = ("the loss", "the loss's slope in g", "the loss's curvature in g")
+
+
+def _terms_expected(probe: Probe) -> Quantities:
+    scores = [("g", position) for position in probe.reference.positions("g")]
+    units, along = np.eye(len(scores)).tolist(), probe.random(len(scores)).tolist()
+    near = {
+        id(sample): probe.reference.near_elements([*probe.weights], sample, ("loss", ()), scores)
+        for sample in probe.samples
+    }
+    columns = (
+        _each_visit(probe, lambda s: [near[id(s)].value]),
+        _each_visit(probe, lambda s: [near[id(s)].slope(unit) for unit in units]),
+        _each_visit(probe, lambda s: [near[id(s)].curvature(unit, along) for unit in units]),
+    )
+    return dict(zip(_TERMS, columns, strict=True))
+
+
+def _design_found(problem: Problem, probe: Probe) -> Quantities:
+    Y = problem.design(problem.samples.rows)
+    return {"Y·a": (Y @ probe.weights[problem.class_positions].T).ravel().tolist()}
+
+
+def _design_expected(probe: Probe) -> Quantities:
+    at_zero = _elements(replace(probe, weights=0 * probe.weights), ["g"])
+    return {"Y·a": [g - offset for g, offset in zip(_elements(probe, ["g"]), at_zero, strict=True)]}
+
+
+CHECKS = {
+    "scores": Check("the scores g", _scores_found, _scores_expected, "g", _score_reach),
+    "predictions": Check(
+        "the predictions",
+        lambda problem, probe: _one_by_one("prediction", [*_predictions(problem, probe)[0].T.flat]),
+        lambda probe: _one_by_one("prediction", _elements(probe, _prediction_names(probe))),
+        "g",
+        lambda problem, probe: _predictions(problem, probe)[1],
+    ),
+    "loss_gradient": Check("the loss and its gradient", _loss_found, _loss_expected),
+    "hessian_product": Check(
+        "the loss's Hessian times a vector",
+        lambda problem, probe: {"H @ v": _product(probe, problem.loss_product)},
+        lambda probe: {"H @ v": _curvatures(probe, _near_loss(probe))},
+    ),
+    "penalty_gradient": Check(
+        "the penalty and its gradient", _penalty_found, _penalty_expected, "penalty", None
+    ),
+    "penalty_product": Check(
+        "the penalty's Hessian times a vector",
+        lambda problem, probe: {
+            "H @ v": [4 * u for u in _product(probe, _partly(problem).penalty_product)]
+        },
+        lambda probe: {"H @ v": _curvatures(probe, _near_penalty(probe))},
+        "penalty",
+        None,
+    ),
+    "loss_terms": Check(
+        "the loss's slope and curvature in g", _terms_found, _terms_expected, reach=_score_reach
+    ),
+    "design": Check("Y in H = YᵀDY", _design_found, _design_expected, "g", None),
+}

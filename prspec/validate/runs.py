@@ -1,0 +1,147 @@
+"""Short runs of the update rule, in the kernels and in the reference."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from prspec.errors import TrainingError
+from prspec.reference.rule import RuleInterpreter, Step
+from prspec.runtime.kernels import DENSE, Kernels
+from prspec.runtime.problem import Problem
+from prspec.runtime.samples import layout_of
+from prspec.runtime.stepper import RuleState, Stepper
+from prspec.spec import Rule
+from prspec.spec.syntax import names_in
+from prspec.validate.checks import Check
+from prspec.validate.compare import Quantities
+from prspec.validate.probes import Probe
+
+_BATCH = 2
+#: Beyond this many weights, the reference takes each gradient from the validated kernel.
+_MANY_WEIGHTS = 48
+#: Makes `solve` testable where H is singular.
+_SHIFT = 1.5
+
+
+def _rule(probe: Probe) -> Rule:
+    assert probe.shapes.spec.rule is not None
+    return probe.shapes.spec.rule
+
+
+def _runnable(probe: Probe) -> Probe:
+    """A run that is short enough for the reference, with weights that the rule can use."""
+    rule = _rule(probe)
+    samples = probe.samples
+    if not {"grad", "H"} & rule.reads:
+        samples = [replace(sample, weight=1.0) for sample in samples]
+    return replace(probe, samples=samples, visits=probe.visits[: 2 if "H" in rule.reads else 5])
+
+
+def _epochs(probe: Probe) -> int:
+    return 2 if _rule(probe).protocol == "batch" and probe.kind == "ordinary" else 1
+
+
+def _stepper(problem: Problem, probe: Probe, *, in_kernel: bool) -> Stepper:
+    stepper = Stepper(problem, _rule(probe), _BATCH)
+    stepper.shift, stepper.look_ahead = _SHIFT, probe.seed % 2
+    stepper.in_kernel &= in_kernel
+    return stepper
+
+
+def run_check(kernels: Kernels, name: str) -> Check:
+    """The check of `steps`, of `rule` or of `sample_values`."""
+
+    def found(problem: Problem, probe: Probe) -> Quantities:
+        probe, rule = _runnable(probe), _rule(probe)
+        problem = probe.problem(kernels, layout_of(problem.samples.X))
+        stepper = _stepper(problem, probe, in_kernel=name == "steps")
+        state = RuleState.start(problem, rule, probe.weights)
+        try:
+            tallies = [stepper.run(state, problem.samples.rows) for _ in range(_epochs(probe))]
+        except TrainingError:
+            state.weights[:] = math.nan
+            tallies = []
+        return {
+            "the weights after a short run": [*state.weights],
+            **{
+                f"`{line.name}`": [*row]
+                for line, row in zip(rule.state, state.vectors, strict=False)
+            },
+            "the average": [*state.average] if rule.keep == "average" else [],
+            "k": [state.k],
+            "the steps": [state.seen],
+            "the count of updates": [sum(tally.updates for tally in tallies)],
+            "the losses met": [sum(tally.loss for tally in tallies) / problem.scale],
+        }
+
+    def expected(probe: Probe) -> Quantities:
+        probe, rule = _runnable(probe), _rule(probe)
+        run = RuleInterpreter(probe.reference, rule, [*probe.weights], shift=_SHIFT)
+        if probe.shapes.count > _MANY_WEIGHTS:
+            run.gradient = _from_kernel(kernels, probe)
+        visited = probe.visited
+        size = {"batch": len(visited), "mini-batch": _BATCH}.get(rule.protocol, 1)
+        for start in [*range(0, len(visited), size)] * _epochs(probe):
+            run.take(visited[start : start + size], len(visited))
+        quantities = {
+            "the weights after a short run": run.weights,
+            **{f"`{name}`": values for name, values in run.state.items()},
+            "k": [run.k],
+            "the steps": [len(run.path)],
+        }
+        if rule.keep == "average":
+            quantities["the average"] = [sum(at) / len(at) for at in zip(*run.path, strict=True)]
+        if not probe.extreme:  # out there, a step is near the rounding of the weights
+            quantities |= {"the count of updates": [run.updates], "the losses met": [run.loss]}
+        return quantities
+
+    return Check("short runs of the rule", found, expected)
+
+
+def _from_kernel(kernels: Kernels, probe: Probe) -> Callable[[Step], list[Any]]:
+    def gradient(step: Step) -> list[Any]:
+        alone = replace(probe, samples=step.samples, visits=range(len(step.samples)))
+        problem = replace(
+            alone.problem(kernels, DENSE),
+            constants=probe.reference.constants,
+            scale=float(step.scale),
+            share=float(step.share),
+        )
+        values = problem.evaluate(np.array([*map(float, step.weights)])).gradient
+        return [*map(probe.reference.arithmetic.mp.mpf, values.tolist())]
+
+    return gradient
+
+
+def _far_and_near(probe: Probe) -> list[Probe]:
+    """The probe at many scales of its constants, so that `stop` comes out both ways."""
+    short = replace(probe, visits=probe.visits[:2])
+    return [short] + [
+        replace(short, constants={**probe.constants, name: value})
+        for name in sorted(names_in(_rule(probe).stop) & probe.constants.keys())
+        for value in (1e-3, 0.1, 1.0, 10.0, 1e3)
+    ]
+
+
+def _stops_found(problem: Problem, probe: Probe) -> Quantities:
+    verdicts = []
+    for varied in _far_and_near(probe):
+        problem = varied.problem(problem.kernels, DENSE)
+        state = RuleState.start(problem, _rule(probe), probe.weights)
+        state.k = 3
+        verdicts.append(float(_stepper(problem, varied, in_kernel=False).should_stop(state)))
+    return {"`stop`": verdicts}
+
+
+def _stops_expected(probe: Probe) -> Quantities:
+    verdicts = []
+    for varied in _far_and_near(probe):
+        run = RuleInterpreter(varied.reference, _rule(probe), [*probe.weights], shift=_SHIFT, k=3)
+        verdicts.append(run.stops(varied.visited))
+    return {"`stop`": verdicts}
+
+
+STOP_CHECK = Check("the `stop` condition", _stops_found, _stops_expected, reach=None)

@@ -1,0 +1,137 @@
+"""Validate one kernel of a spec with weights: ordinary inputs, kinks, then ever larger ones."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from prspec.errors import ValidationError
+from prspec.reference.numbers import Undefined
+from prspec.runtime.kernels import DENSE, Kernels, Verdict
+from prspec.spec import WeightedSpec
+from prspec.validate.checks import CHECKS, Check
+from prspec.validate.compare import Mismatch, compare
+from prspec.validate.probes import Probe, Prober
+from prspec.validate.runs import STOP_CHECK, run_check
+
+_LEVELS = (10.0, 40.0, 200.0, 800.0)
+_ORDINARY_PROBES, _MOST_ATTEMPTS = 3, 30
+_SPARSE = "sparse float64 int32"
+
+
+def kernels_to_check(kernels: Kernels, *, everything: bool) -> list[tuple[str, str]]:
+    """Names and layouts: what training on a dense float64 table needs, or all that there are."""
+    spec = kernels.spec
+    assert isinstance(spec, WeightedSpec)
+    names = ["scores", "loss_gradient"]
+    names += ["penalty_gradient"] * ("penalty" in spec.formulas) + ["predictions"] * bool(
+        spec.predict
+    )
+    optional = ["hessian_product", "penalty_product"]
+    if everything or spec.rule is None or "H" in spec.rule.reads:
+        optional += ["loss_terms", "design"]
+    names += filter(kernels.has, optional)
+    if spec.rule:
+        names += ["steps" if spec.rule.compiled else "rule"] + ["should_stop"] * bool(
+            spec.rule.stop
+        )
+    sparse = [f"{name}_sparse" for name in names if everything and kernels.has(f"{name}_sparse")]
+    return [(name, DENSE) for name in names] + [(name, _SPARSE) for name in sparse]
+
+
+def check(kernels: Kernels, name: str, layout: str) -> Verdict:
+    plain = name.removesuffix("_sparse")
+    chosen = (
+        STOP_CHECK if plain == "should_stop" else CHECKS.get(plain) or run_check(kernels, plain)
+    )
+    return _Validation(kernels, name, layout, chosen).run()
+
+
+class _Validation:
+    def __init__(self, kernels: Kernels, name: str, layout: str, check: Check) -> None:
+        assert isinstance(kernels.spec, WeightedSpec)
+        self._kernels, self._name, self._layout, self._check = kernels, name, layout, check
+        self._prober = Prober(kernels.spec, check.output)
+        self._count, self._worst = 0, 0.0
+
+    def run(self) -> Verdict:
+        for attempt in range(_MOST_ATTEMPTS):
+            probe = self._prober.ordinary(attempt)
+            # A run may leave a narrow domain; a single step cannot.
+            self._insist(probe if attempt < 9 else replace(probe, visits=probe.visits[:1]))
+            if self._count == _ORDINARY_PROBES:
+                break
+        if not self._count:
+            raise ValidationError(
+                f"cannot validate {self._check.subject} of `{self._kernels.spec.name}`: the "
+                "formulas have no finite real value at any point tried. Look for a log or a root "
+                "of something negative, or a division by zero."
+            )
+        for probe in (self._prober.wide(), *self._prober.kinks()):
+            self._insist(probe)
+        limit = self._accurate_range() if self._check.reach else math.inf
+        subject = self._check.subject + (f" ({self._layout})" if self._layout != DENSE else "")
+        return Verdict(subject, self._count, self._worst, limit)
+
+    def _insist(self, probe: Probe) -> None:
+        try:
+            self._try(probe)
+        except Mismatch as mismatch:
+            raise ValidationError(
+                f"the code for `{self._kernels.spec.name}` does not match its formulas.\n"
+                f"  In `{self._name}`, {mismatch} (relative error {mismatch.error:.1e}).\n"
+                f"  At: {probe.describe()}."
+            ) from None
+
+    def _try(self, probe: Probe) -> None:
+        """Compare at one probe, unless the formulas have no value there that float64 can hold."""
+        check, noise = self._check, probe.random(len(probe.weights))
+        rounded = replace(probe, weights=probe.weights * (1 + 1e-14 * noise))
+        nearby = replace(probe, weights=probe.weights + 0.1 * noise)
+        try:
+            expected = check.expected(probe)
+            found = check.found(probe.problem(self._kernels, self._layout), probe)
+            error = compare(
+                found, expected, lambda: check.expected(rounded), lambda: check.expected(nearby)
+            )
+        except Undefined:
+            return
+        self._count, self._worst = self._count + 1, max(self._worst, error)
+
+    def _accurate_range(self) -> float:
+        passed = 0.0
+        for level in _LEVELS:
+            if self._holds_at(level):
+                passed = level
+                continue
+            if not passed:
+                for probe in self._stretched(passed := 3.0):
+                    self._insist(probe)
+            for _ in range(4):
+                middle = float(round((passed + level) / 2))
+                passed, level = (middle, level) if self._holds_at(middle) else (passed, middle)
+            return passed
+        return math.inf
+
+    def _holds_at(self, level: float) -> bool:
+        before = self._count, self._worst
+        try:
+            for probe in self._stretched(level):
+                self._try(probe)
+        except Mismatch:
+            self._count, self._worst = before
+            return False
+        return True
+
+    def _stretched(self, level: float) -> Iterator[Probe]:
+        """Probes with the weights scaled until the kernel's reach is `level`."""
+        assert self._check.reach is not None
+        for probe in self._prober.to_stretch():
+            problem = probe.problem(self._kernels, self._layout)
+            for _ in range(8):
+                reach = self._check.reach(problem, probe)
+                if not 0 < reach < math.inf or abs(reach / level - 1) < 0.01:
+                    break
+                # Where the reach grows faster than the weights, a full correction would overshoot.
+                factor = (level / reach) ** (1 if probe.shapes.spec.plainly_linear else 0.6)
+                probe = replace(probe, weights=probe.weights * factor)
+            yield replace(probe, extreme=True)

@@ -1,0 +1,1 @@
+"""Workloads for `tools/benchmark.py`. Every module here registers its own."""
