@@ -87,7 +87,7 @@ class Converter:
         if isinstance(base, Read):
             return ranks[0]
         if base.is_Add and not is_complement(base):
-            return REDUCTION if REDUCTION in ranks else BRACKET
+            return BRACKET
         return FORMULA if base.is_Add and not base.has(sp.Function) else FUNCTION
 
     def _factor_order(self, factor: sp.Expr) -> tuple[object, ...]:

@@ -15,10 +15,16 @@ h1, h2 { font-family: system-ui, sans-serif; line-height: 1.2; }
 h2 { margin-top: 2rem; padding-bottom: .3rem; border-bottom: 1px solid #8886; font-size: 1.2rem; }
 math { font-family: "Latin Modern Math", "STIX Two Math", "Cambria Math", math; font-size: 1.1em; }
 .equation { overflow: auto hidden; padding: .4rem 0; }
+mtable { math-style: inherit; }
 mtd { padding: .15em .8em .15em .2em; text-align: left; }
 img, svg { max-width: 100%; height: auto; }
 pre { overflow-x: auto; font-size: .85rem; }
 """
+_BOLD = {
+    ord(first) + offset: bold + offset
+    for first, bold, count in (("A", 0x1D400, 26), ("a", 0x1D41A, 26), ("α", 0x1D6C2, 25))
+    for offset in range(count)
+}
 _TALL = ("<mfrac", "<munder", "<mtable")
 
 
@@ -29,9 +35,9 @@ class MathMLPrinter(Printer):
         return f"<mrow>{''.join(parts)}</mrow>"
 
     def letters(self, text: str, *, bold: bool = False) -> str:
-        style = ' style="font-weight:bold"' if bold else ""
-        upright = ' mathvariant="normal"' if bold or text in "ΓΔΘΛΞΠΣΦΨΩ" else ""
-        return f"<mi{upright}{style}>{escape(text)}</mi>"
+        upright = ' mathvariant="normal"' if text in "ΓΔΘΛΞΠΣΦΨΩ" else ""
+        # Browsers ignore `mathvariant="bold"`; Unicode has the bold letters themselves.
+        return f"<mi{upright}>{escape(text.translate(_BOLD) if bold else text)}</mi>"
 
     def digits(self, text: str) -> str:
         return f"<mn>{escape(text)}</mn>"
@@ -53,6 +59,8 @@ class MathMLPrinter(Printer):
         return f"<msub>{base}{script}</msub>"
 
     def above(self, base: str, script: Piece) -> str:
+        if base.startswith("<msub>"):
+            return f"<msubsup>{base[len('<msub>') : -len('</msub>')]}{script[0]}</msubsup>"
         return f"<msup>{base}{script[0]}</msup>"
 
     def fence(self, left: str, inside: str, right: str) -> str:

@@ -40,7 +40,7 @@ _PREAMBLE = r"""\documentclass[11pt]{article}
 \usepackage{amsmath,graphicx}
 \setlength{\parindent}{0pt}
 \setlength{\parskip}{0.6ex}
-\setlength{\emergencystretch}{3em}
+\raggedright
 % A displayed equation, scaled down if it is wider than the page.
 \newcommand{\fitted}[1]{\sbox0{$\displaystyle#1$}%
   \ifdim\wd0>\linewidth\resizebox{\linewidth}{!}{\usebox0}\else\usebox0\fi}"""
@@ -100,9 +100,9 @@ class LatexPrinter(Printer):
         return f"{sign}_{{{under.strip()}}} {body}"
 
     def cases(self, rows: Sequence[tuple[str, str]]) -> str:
-        # Braces keep a row that starts with `[` from being read as the option of `\\`.
-        lines = (f"{{{value}}} & {test}" for value, test in rows)
-        return r"\begin{cases} " + r" \\ ".join(lines) + r" \end{cases}"
+        lines = (rf"\displaystyle {value} & {test}" for value, test in rows)
+        gap = r" \\[2ex] " if any(_TALL.search(value) for value, _ in rows) else r" \\ "
+        return rf"\begin{{cases}} {gap.join(lines)} \end{{cases}}"
 
 
 _printer = LatexPrinter()

@@ -42,10 +42,24 @@ def _is_negated(node: Expr) -> bool:
     return isinstance(node, Call) and node.function == "neg"
 
 
-def _starts_with_number(node: Expr) -> bool:
-    while isinstance(node, Call) and node.function in ("*", "/", "^"):
-        node = node.arguments[0]
-    return isinstance(node, Number)
+def _edge(node: Expr, side: int) -> Expr:
+    """The first (0) or last (-1) factor of a product."""
+    while isinstance(node, Call) and node.function in ("*", "^", "neg"):
+        node = node.arguments[0 if node.function == "^" else side]
+    return node
+
+
+def _run_together(left: Expr, right: Expr) -> bool:
+    """Whether two factors need a dot between them, as 2·3 and rate·scale do."""
+    edges = _edge(left, -1), _edge(right, 0)
+    stems = (split_name(edge.name)[0] for edge in edges if isinstance(edge, Name))
+    first = (
+        edges[1].arguments[0] if isinstance(edges[1], Call) and edges[1].function == "/" else None
+    )
+    numeric = isinstance(edges[1], Number) or (
+        isinstance(edges[0], Number) and isinstance(first, Number)
+    )
+    return numeric or any(len(GREEK.get(stem, stem)) > 1 for stem in stems)
 
 
 def split_name(name: str) -> tuple[str, str]:
@@ -106,8 +120,8 @@ class Printer(ABC):
     def row(self, *parts: str) -> str:
         return "".join(parts)
 
-    def times(self, *, before_number: bool) -> str:
-        return self.sign("·" if before_number else " ")
+    def times(self, *, visible: bool) -> str:
+        return self.sign("·" if visible else " ")
 
     def function(self, name: str, arguments: str) -> str:
         return self.row(self.letters(name), self.fence("(", arguments, ")"))
@@ -190,10 +204,12 @@ class Printer(ABC):
                     text, level = self.fence("(", text, ")"), ATOM
                 elif isinstance(v, Call) and v.function == "partial":
                     text = self.factor(v)
-                times = self.times(before_number=_starts_with_number(v))
+                times = self.times(visible=_run_together(u, v))
                 return self.row(self.factor(u), times, text), min(level, PRODUCT)
             case "/", (Call("neg", (u,)), v):
                 return self.piece(Call("neg", (Call("/", (u, v)),)))
+            case "/", (Call("*", (Call("/", (Number(), Number())) as share, u)), v):
+                return self.piece(Call("*", (share, Call("/", (u, v)))))
             case "/", (u, v):
                 return self.fraction(u, v)
             case "^", (u, v):
@@ -272,6 +288,11 @@ class Printer(ABC):
                 return self.row(sign, self(of, POWER)), ATOM
             case "dd", parts:
                 return self.row(*(self(Call("d", (part,))) for part in parts)), ATOM
+            case "range", (index, count):
+                signs = (self.sign(sign, between=True) for sign in "≤<")
+                return self.row(
+                    self.digits("0"), next(signs), self(index), next(signs), self(count)
+                ), RELATION
             case "change", (of,):
                 return self.row(self.letters("Δ"), self(of, ATOM)), ATOM
             case "partial", (of, *by):

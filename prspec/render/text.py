@@ -28,7 +28,7 @@ class TextPrinter(Printer):
     def sign(self, sign: str, *, between: bool = False) -> str:
         return f" {sign} " if between else f"{sign} " if sign in ",:" else sign
 
-    def times(self, *, before_number: bool) -> str:
+    def times(self, *, visible: bool) -> str:
         return "·"
 
     def name(self, name: str, subscripts: Sequence[Subscript] = (), *, bold: bool = False) -> str:

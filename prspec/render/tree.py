@@ -1,7 +1,8 @@
 """The math tree: a spec's syntax tree, plus a few calls that only the printers know.
 
-`=`, `←` and `~` join two sides, and `if` adds a condition. `tuple` is a bracketed list, and
-`argmax` one more reducer. The rest have constructors here.
+`=`, `←` and `~` join sides, and `if` adds a condition. `tuple` is a bracketed list, `indicator` is
+[u = v], `change` is Δu, `nabla2` is ∇²u, `range` is 0 ≤ i < n, `norm1` is ‖u‖₁, and `argmax` is one
+more reducer. The rest have constructors here.
 """
 
 from collections.abc import Mapping

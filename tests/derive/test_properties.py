@@ -1,4 +1,8 @@
+import random
+
+import numpy as np
 import pytest
+from scipy.special import expit
 
 from prspec.derive.properties import examine, prove
 from prspec.derive.weighted import Derivation
@@ -141,3 +145,35 @@ def test_kinks_and_slope(task, loss, kinks, bounded):
     found = examine(derivation(task, loss))
     assert [f"{kink.left} = {kink.right}" for kink in found.loss_kinks] == kinks
     assert (found.bounded_slope is not None) == bounded
+
+
+def random_loss(draw, depth):
+    """A formula that is also Python. Most are not convex or smooth, many narrowly so."""
+    if depth == 0:
+        return draw.choice(["g", "(t - g)", "(2*g + 1)", "(delta - g)", "(t - g)", "tau", "1"])
+    u, v = random_loss(draw, depth - 1), random_loss(draw, draw.randrange(depth))
+    forms = "abs(U) max(U,V) min(U,V) max(0,U) max(0,U)**2 (U)**2 (U)**3 abs(U)**q (U+V) (U-V) (-U)"
+    forms += " (U*V) (tau*U) ((tau-1)*U) softplus(U) sigmoid(U) log(sigmoid(U)) sqrt(1+(U)**2)"
+    forms += (
+        " exp(U/9) tanh(U) where(U>0,U,V) where(abs(U)<=delta,(U)**2/2,delta*abs(U)-delta**2/2)"
+    )
+    return draw.choice(forms.split()).replace("U", u).replace("V", v)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_claims_about_random_losses_are_true(seed):
+    draw, g = random.Random(seed), np.linspace(-4, 4, 80_001) + 1e-7
+    names = {name: getattr(np, name) for name in ("abs", "exp", "log", "sqrt", "tanh", "where")}
+    names |= {"max": np.maximum, "min": np.minimum, "sigmoid": expit, "t": 0.4, **CONSTANTS}
+    names |= {"softplus": lambda u: np.logaddexp(0, u)}
+    claims = 0
+    for loss in (f"g + {random_loss(draw, draw.randrange(1, 4))}" for _ in range(25)):
+        facts = prove(derivation("regression", loss))
+        slopes = np.diff(eval(loss, names | {"g": g})) / 1e-4
+        bends, scale = np.diff(slopes), 1 + np.abs(slopes[1:])
+        if facts.convex:
+            assert np.all(bends >= -1e-6 * scale), loss
+        if facts.loss != "kinked":
+            assert np.all(np.abs(bends) <= 0.06 * scale), loss
+        claims += facts.convex + (facts.loss != "kinked")
+    assert claims > 10

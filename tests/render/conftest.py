@@ -87,6 +87,21 @@ UNUSUAL = {
             "g": "sigmoid(sum(j, v[j]*h[j]) + v0)",
         },
     ),
+    "inline-relu": (
+        "regression",
+        "(t - g)^2/2",
+        {
+            "sizes": {"j": "hidden"},
+            "weights": {"w[j,i]": 1, "w0[j]": 0, "v[j]": 1},
+            "g": "sum(j, v[j]*max(0, sum(i, w[j,i]*x[i]) + w0[j]))",
+        },
+    ),
+    "long-chain": (
+        "binary",
+        {"u0": "z*g", "u1": "u0^2/9"}
+        | {f"u{k}": f"tanh(u{k - 1})*u{k - 2}/2 + u{k - 1}" for k in range(2, 12)}
+        | {"loss": "u11"},
+    ),
     "rbf": (
         "regression",
         "(t - g)^2/2",

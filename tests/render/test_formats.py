@@ -32,6 +32,7 @@ def document():
         ("a/(b*c)", "a/(b·c)", r"\frac{a}{b\,c}"),
         ("a/b*c", "(a/b)·c", r"\frac{a}{b}\,c"),
         ("(1/2)^k", "(½)^k", r"\left(\frac{1}{2}\right)^{k}"),
+        ("rate*x[i]", "rate·x_i", r"\mathrm{rate}\cdot x_{i}"),
         ("2*3", "2·3", r"2\cdot 3"),
         ("sqrt(a)^3", "(√a)³", r"(\sqrt{a})^{3}"),
         ("2.5e-7*beta1", "2.5×10⁻⁷·β₁", r"2.5\times 10^{-7}\,\beta_{1}"),

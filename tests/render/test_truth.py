@@ -178,10 +178,9 @@ def test_every_formula_is_true(any_spec):
                 point.check(key, formula, lambda bound, point=point: point.read(("loss", ())))
             elif title == "Gradient":  # a net input or a delta, which later formulas read
                 point.formulas[key.name] = key.subscripts, formula
-                layer = key.name.removeprefix("delta_").removeprefix(
-                    "net_" * (key.name[:4] == "net_")
+                point.shapes[key.name] = point.shapes.get(
+                    key.name.removeprefix("delta_"), ["size_j"] * len(key.subscripts)
                 )
-                point.shapes[key.name] = point.shapes[layer]
             elif title == "Update" and key.name in weights and any_spec.rule.per_sample:
                 check_update(any_spec, point, key, formula)
 

@@ -260,7 +260,7 @@ class Analysis:
             for target in (read for read in names if read.array in ("t", "z")):
                 values = (sp.S.One, sp.S.Zero if target.array == "t" else sp.S.NegativeOne)
                 return shapes.common(*(self._of(node.xreplace({target: v})) for v in values))
-        plain = not node.atoms(sp.Function, Where) and (node.is_Add or node.is_Symbol)
+        plain = not node.has(sp.Function, Where, sp.E) and (node.is_Add or node.is_Symbol)
         if names and not (plain and all(read.name in constants for read in names)):
             return Shape()
         value = node.xreplace({read: sp.Rational(str(constants[read.name])) for read in names})

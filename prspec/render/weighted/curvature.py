@@ -1,6 +1,7 @@
 """The Hessian, and the matrix forms that a linear discriminant has."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import sympy as sp
 
@@ -16,15 +17,19 @@ class Curvature:
         self._gradient, self._spec = gradient, gradient.spec
         self._notation, self._calculus = gradient.notation, gradient.calculus
         self._other = self._twin(gradient.g)
-        self._second = self._calculus.derivative(LOSS, gradient.g, self._other)
         opened = self._calculus.definitions.keys() - {"g"}
         self._scores_suffice = (
             not self._calculus.operands("loss", opened) & gradient.derivation.weights.keys()
         )
+        self._scores_suffice &= gradient.has_slope
         self._linear = self._scores_suffice and gradient.derivation.linear
         self._rows, self._diagonal = (
             tree.vector(self._notation.unused(*choices)) for choices in (("Y", "X"), ("D", "S"))
         )
+
+    @cached_property
+    def _second(self) -> sp.Expr:
+        return self._calculus.derivative(LOSS, self._gradient.g, self._other)
 
     def _twin(self, read: Read, beside: Read | None = None) -> Read:
         """Another element of the same array."""
@@ -53,28 +58,27 @@ class Curvature:
             parts.append(self._notation.shown(self._notation.tree(slope), letter))
         return parts[0] if len(parts) == 1 else call("tuple", *parts)
 
-    def _vanishes(self, node: sp.Expr) -> bool:
-        """Whether this is 0 when all the weights are."""
-        definitions, weights = self._calculus.definitions, self._gradient.derivation.weights
-        zeros = (
-            read
-            for read in reads(node)
-            if read.array in weights
-            or (read.array in definitions and self._vanishes(definitions[read.array].body))
-        )
-        return bool(node.xreplace(dict.fromkeys(zeros, sp.S.Zero)) == 0)
+    def _has_no_offset(self) -> bool:
+        """Whether the score is 0 when all the weights are."""
+        zeros = set(self._gradient.derivation.weights)
+        for name, statement in self._calculus.definitions.items():
+            values = {read: sp.S.Zero for read in reads(statement.body) if read.array in zeros}
+            if statement.reducer == "sum" and statement.body.xreplace(values) == 0:
+                zeros.add(name)
+        return "g" in zeros
 
     def least_squares(self) -> Iterator[Block]:
         """∇J = Yᵀ(Ya − t), if the loss is a multiple of a squared residual."""
-        gradient, scale, constants = self._gradient, self._second, self._spec.constants
-        if not self._linear or gradient.g.subscripts or scale == 0 or not self._is_constant:
+        gradient, constants = self._gradient, self._spec.constants
+        if not self._linear or gradient.g.subscripts or self._second == 0 or not self._is_constant:
             return
+        scale = self._second
         target = sp.expand(gradient.g - gradient.slope / scale)
         plain = all(
             arrays(u) & {"t", "z"} and not u.has(sp.Function, Where)
             for u in sp.Add.make_args(target)
         )
-        if not (plain and arrays(target) <= {"t", "z", *constants} and self._vanishes(gradient.g)):
+        if not (plain and arrays(target) <= {"t", "z", *constants} and self._has_no_offset()):
             return
         if any(power.has(Read("t")) for power in target.atoms(sp.Pow)):
             return
@@ -97,7 +101,9 @@ class Curvature:
         of_penalty = list(self._penalty_equations())
         penalty = call("nabla2", gradient.penalty) if gradient.penalty and of_penalty else None
         hessian = tree.vector("H")
-        yield gradient.derivative_equation(Name("loss"), (gradient.g, self._other), self._second)
+        if self._scores_suffice:
+            by = gradient.g, self._other
+            yield gradient.derivative_equation(Name("loss"), by, self._second)
         if self._linear and self._second == 0:
             yield say("Away from any kinks the loss is linear in the weights, so")
             yield Equation(tree.equals(hessian, penalty or number(0)))

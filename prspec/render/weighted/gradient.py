@@ -61,6 +61,8 @@ class Gradient:
         self.criterion = Name(self.notation.unused("J", "E"))
         self._layers = self._choose_layers()
         self.is_deep = self._layers != ["g"]
+        #: Whether the loss is a short enough formula of the scores to be differentiated whole.
+        self.has_slope = not any(formula.name in self._layers for formula in spec.criterion)
         if self.is_deep:
             self._name_deltas()
         else:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from prspec.derive.properties import Findings, Kink
 from prspec.render.document import Block, Bullets, Sentence, listing, say
-from prspec.render.weighted.gradient import Gradient
+from prspec.render.weighted.gradient import Gradient, notation_of, stated_program
 from prspec.spec.parser import parse
 from prspec.spec.syntax import Expr, call
 
@@ -17,7 +17,7 @@ _UNKNOWN = "not established"
 
 
 def _places(gradient: Gradient, kinks: tuple[Kink, ...]) -> tuple[list[str], list[Expr]]:
-    notation, templates, values = gradient.notation, [], []
+    notation, templates, values = notation_of(gradient.spec, stated_program(gradient.spec)), [], []
     for kink in kinks:
         left = notation.tree(kink.left)
         if kink.right is None:

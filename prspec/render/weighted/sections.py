@@ -16,6 +16,12 @@ from prspec.spec import WeightedSpec
 from prspec.spec.parser import parse
 from prspec.spec.syntax import RANDOM_FUNCTIONS, Call, Name, Number, call, names_in
 
+_MEANINGS = {
+    "Phi": "the standard normal distribution function",
+    "digamma": "the slope of the logarithm of the gamma function",
+    "trigamma": "the second derivative of the logarithm of the gamma function",
+}
+
 
 def explain(spec: WeightedSpec) -> Document:
     gradient, stable = Gradient(spec), Derivation(spec, stable=True)
@@ -23,6 +29,7 @@ def explain(spec: WeightedSpec) -> Document:
     parts: dict[str, Iterable[Block]] = {
         "Discriminant": _discriminant(gradient),
         "Criterion": _criterion(gradient),
+        "Prediction": map(gradient.notation.stated, spec.predict),
         "Gradient": [*_gradient(gradient), *curvature.least_squares()],
         "Hessian": curvature.blocks(),
         "Update": _update(gradient),
@@ -45,24 +52,19 @@ def _discriminant(gradient: Gradient) -> Iterator[Block]:
         else:
             terms = [*map(notation.shown, features.formulas)] or [parse("1"), tree.vector("x")]
             yield say("The features are {}.", tree.equals(y, call("tuple", *terms)))
-    for size, formula in spec.sizes.items():
-        letters = dict.fromkeys(
-            Name(letter)
-            for array in (*spec.weights, *spec.discriminant)
-            for letter, own in zip(array.indices, array.shape, strict=True)
-            if own == size
-        )
-        if letters:
-            yield say(
-                f"The number of values of {listing(len(letters))} is {{}}.", *letters, formula
-            )
+    sizes = {
+        letter: spec.sizes[size]
+        for array in (*spec.weights, *spec.discriminant)
+        for letter, size in zip(array.indices, array.shape, strict=True)
+        if size in spec.sizes
+    }
+    if sizes:
+        ranges = [call("range", Name(k), size) for k, size in sizes.items()]
+        yield say(f"Here {listing(len(ranges))}.", *ranges)
     if spec.task == "binary":
         yield say("A sample is put in the positive class if {}.", parse("g > 0"))
     elif spec.task == "multiclass":
         yield say("A sample is put in the class with the largest {}.", notation.tree(gradient.g))
-    if spec.predict:
-        yield say("The model predicts")
-        yield from map(notation.stated, spec.predict)
 
 
 def _criterion(gradient: Gradient) -> Iterator[Block]:
@@ -126,6 +128,8 @@ def _notation(gradient: Gradient, sections: list[Section]) -> Iterator[Block]:
             yield say(meaning, Name(name, ("c",) * (task == "multiclass")))
     if "indicator" in functions:
         yield say("A condition in square brackets is 1 if it holds, and otherwise 0.")
+    for name in sorted(functions & _MEANINGS.keys()):
+        yield say(f"{{}} is {_MEANINGS[name]}.", parse(f"{name}(u)"))
     functions |= {"phi"} if functions & {"mills", "mills_gap"} else set()
     for name, formula in tree.DEFINITIONS.items():
         head = gradient.notation.shown(

@@ -38,11 +38,12 @@ class Update:
         self._gradient, self._rule, self._program = gradient, rule, program
         self._notation = gradient.notation
         self._grad = tree.nabla(gradient.criterion)
+        for statement in program.statements:
+            gradient.calculus.define(statement)
         *earlier, last = program.steps
         self._substitutes = (
             rule.protocol != "mini-batch"
             and not rule.state
-            and not program.statements
             and not (program.when and program.when.setup)
             and all(step.kind == "scalar" for step in earlier)
             and last.target == A
@@ -170,5 +171,7 @@ class Update:
                 yield say(f"Arithmetic is element-wise, from {listing(len(starts))}.", *starts)
         elif gradient.is_deep:
             yield say("All deltas are computed before any weight changes.")
+        elif len(gradient.weights) > 1:
+            yield say("All the weights change at once.")
         if "k" in names_in(rule.when, rule.stop, *(line.body for line in rule.lines)):
             yield say("{} counts the steps on which the rule has run, from 1.", Name("k"))
