@@ -1,5 +1,6 @@
 import pytest
 
+from prspec.render.weighted import explain
 from prspec.spec import load_spec
 
 SOFTMAX = {"p[c]": "exp(g[c])/sum(q, exp(g[q]))"}
@@ -102,6 +103,11 @@ UNUSUAL = {
         | {f"u{k}": f"tanh(u{k - 1})*u{k - 2}/2 + u{k - 1}" for k in range(2, 12)}
         | {"loss": "u11"},
     ),
+    "sigmoid-output": (
+        "binary",
+        "-t*log(g) - (1 - t)*log(1 - g)",
+        {"weights": {"w[i]": 0, "w0": 0}, "g": "sigmoid(sum(i, w[i]*x[i]) + w0)"},
+    ),
     "rbf": (
         "regression",
         "(t - g)^2/2",
@@ -149,6 +155,11 @@ def spec_named():
     return lambda name: build(*UNUSUAL[name]) if name in UNUSUAL else load_spec(name)
 
 
-@pytest.fixture(params=[*SHIPPED, *UNUSUAL])
+@pytest.fixture(scope="session", params=[*SHIPPED, *UNUSUAL])
 def any_spec(request, spec_named):
     return spec_named(request.param)
+
+
+@pytest.fixture(scope="session")
+def any_document(any_spec):
+    return explain(any_spec)

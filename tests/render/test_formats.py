@@ -48,8 +48,8 @@ def test_brackets_and_names(formula, text, latex):
     assert (as_text(parse(formula)), as_latex(parse(formula))) == (text, latex)
 
 
-def test_markup_is_well_formed(any_spec):
-    document = explain(any_spec)
+def test_markup_is_well_formed(any_document):
+    document = any_document
     for block in (block for section in document.sections for block in section.blocks):
         if hasattr(block, "shown"):
             root = ElementTree.fromstring(mathml(block.shown).replace("&nbsp;", " "))

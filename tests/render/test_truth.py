@@ -9,7 +9,7 @@ import mpmath as mp
 import pytest
 
 from prspec.render import write
-from prspec.render.weighted import derived_formula, explain
+from prspec.render.weighted import derived_formula
 from prspec.spec import load_spec
 from prspec.spec.parser import parse
 from prspec.spec.syntax import Call, Name, Number, Reduction, walk
@@ -139,8 +139,8 @@ class Point:
         self.check(key, formula, wanted)
 
 
-def stated_equations(spec):
-    for section in json.loads(write(explain(spec), "json"))["sections"]:
+def stated_equations(document):
+    for section in json.loads(write(document, "json"))["sections"]:
         for block in (block for block in section["blocks"] if "formula" in block):
             yield section["title"], parse(block["key"]), parse(block["formula"]), block.get("name")
 
@@ -161,8 +161,8 @@ def check_update(spec, point, key, formula):
     point.check(key, formula, wanted)
 
 
-def test_every_formula_is_true(any_spec):
-    equations = list(stated_equations(any_spec))
+def test_every_formula_is_true(any_spec, any_document):
+    equations = list(stated_equations(any_document))
     weights = {weight.name for weight in any_spec.weights}
     derived = {key.arguments[1].name for _, key, _, _ in equations if isinstance(key, Call)}
     assert derived >= weights

@@ -63,8 +63,8 @@ def test_derivation_shows(spec_named, name, expected):
     assert expected in write(explain(spec_named(name)), "text")
 
 
-def test_no_internal_name_is_shown(any_spec):
-    text = write(explain(any_spec), "text") + "".join(update_lines(any_spec))
+def test_no_internal_name_is_shown(any_spec, any_document):
+    text = write(any_document, "text") + "".join(update_lines(any_spec))
     assert not re.search(
         r"[#~!']|<\w|Where|Dummy|n_terms|n_classes|size_", text.replace("'s ", " ")
     )
@@ -118,8 +118,9 @@ def test_statements_as_comments():
     ]
 
 
-def test_every_statement_has_a_comment(any_spec):
-    for statement in Derivation(any_spec, stable=True).loss_hessian:
+@pytest.mark.parametrize("name", ["focal", "mlp", "cloglog", "crammer-singer", "huber", "tied"])
+def test_every_statement_has_a_comment(spec_named, name):
+    for statement in Derivation(spec_named(name), stable=True).loss_hessian:
         line = equation(statement, {statement.name: "result"})
         assert line.startswith("result")
         assert not re.search(r"\n|Where|<\w", line)

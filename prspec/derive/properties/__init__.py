@@ -6,6 +6,7 @@ from typing import Literal
 
 from prspec.derive.properties.analysis import Analysis
 from prspec.derive.properties.shape import Kink, Proof, Shape, best, both, fixed, known
+from prspec.derive.stable import stabilise
 from prspec.derive.weighted import Derivation
 from prspec.facts import Facts
 from prspec.ir.lower import lower
@@ -33,9 +34,12 @@ def prove(derivation: Derivation) -> Facts:
 
 def examine(derivation: Derivation) -> Findings:
     spec, (loss, penalty) = derivation.spec, _shapes(derivation)
-    slope = Analysis(spec, _stated(spec), ["g"])["loss"].lipschitz
-    if slope is None and derivation.loss_of_scores is not None:
-        program = needed_for(derivation.loss_of_scores, ["loss"])
+    program: Program = [statement for statement in _stated(spec) if statement.name != "g"]
+    slope = Analysis(spec, program, ["g"])["loss"].lipschitz
+    if slope is None:
+        names = [formula.name for formula in spec.criterion]
+        program = needed_for(program, ["loss"])
+        program = stabilise(program, names, two_valued=spec.task != "regression")
         slope = Analysis(spec, program, ["g"])["loss"].lipschitz
     return Findings(_facts(derivation, loss, penalty), loss.kinks, penalty.kinks, slope)
 
@@ -49,7 +53,7 @@ def _shapes(derivation: Derivation) -> tuple[Shape, Shape]:
     spec = derivation.spec
     stated = Analysis(spec, _stated(spec), derivation.weights)
     loss = stated["loss"]
-    if loss.smooth is None or (loss.convex is None and derivation.linear):
+    if loss.smooth is None or loss.convex is None:
         program = needed_for(derivation.values, ["loss"])
         loss = best(loss, Analysis(spec, program, derivation.weights)["loss"])
     return loss, stated["penalty"] if "penalty" in spec.formulas else fixed(known("nonnegative"))

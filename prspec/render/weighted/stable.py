@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import sympy as sp
 
 from prspec.derive.cases import branches
+from prspec.derive.differentiate import reverse
 from prspec.derive.weighted import Derivation
-from prspec.ir.program import Statement, needed_for
+from prspec.ir.program import needed_for
 from prspec.render import tree
 from prspec.render.document import Block, say
 from prspec.render.tidy import tidy
@@ -15,7 +16,7 @@ from prspec.spec.syntax import Name
 
 
 def stable_form(gradient: Gradient, derivation: Derivation) -> Iterator[Block]:
-    spec, program = derivation.spec, derivation.loss_of_scores or derivation.values
+    spec, program = derivation.spec, derivation.values
     gaps = [s.name for s in program if "#gap" in s.name]
     # The zero case of a gap only spares the kernel a subtraction of equals.
     values = [
@@ -35,9 +36,11 @@ def stable_form(gradient: Gradient, derivation: Derivation) -> Iterator[Block]:
         "The generated code computes the same loss in a form that is safer at extreme scores:"
     )
     yield notation.equation(gradient.loss, loss, "loss")
-    slope: Statement | None = next((s for s in program if s.name == "∇g"), None)
-    if slope and not slope.indices and not any("∂" in array for array in slope.inputs):
-        body = sp.factor_terms(slope.body) if slope.body.is_Add else slope.body
-        if tidy(body) != gradient.slope:
+    of_score = needed_for(program, ["loss"], given=["g"])
+    is_one_formula = len(of_score) == 1 and not gradient.g.subscripts
+    if is_one_formula and derivation.linear and "g" in of_score[0].inputs:
+        slope = reverse(of_score, "loss", derivation.scores)[-1].body
+        slope = sp.factor_terms(slope) if slope.is_Add else slope
+        if tidy(slope) != gradient.slope:
             left = tree.partial(gradient.loss, Name("g"))
-            yield notation.equation(left, notation.tree(body), "diff(loss, g)")
+            yield notation.equation(left, notation.tree(slope), "diff(loss, g)")
