@@ -49,6 +49,7 @@ def test_update_reads_as_in_a_textbook(spec_named, name, lines):
         ("logistic", "H = (1/n)·YᵀDY + ∇²R"),
         ("logistic", "ℓ = softplus(−z·g)"),
         ("logistic", "The proofs assume λ ≥ 0."),
+        ("logistic", "J is minimised by a safeguarded Newton method, because J is smooth"),
         ("focal", "J convex in the weights: not established."),
         ("softmax", "∂ℓ/∂w_ci = (p_c − t_c)·x_i"),
         ("softmax", "∂²ℓ/∂g_c∂g_m = ([c = m] − p_m)·p_c"),

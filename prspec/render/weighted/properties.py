@@ -1,4 +1,4 @@
-"""What was proved of the criterion, and the solver that follows from it."""
+"""What was proved of the criterion."""
 
 from collections.abc import Iterator
 

@@ -5,6 +5,7 @@ from fractions import Fraction
 
 from prspec.derive.properties import examine
 from prspec.derive.weighted import Derivation
+from prspec.facts import Facts
 from prspec.render import tree
 from prspec.render.document import Block, Document, Equation, Section, listing, say
 from prspec.render.weighted.curvature import Curvature
@@ -12,6 +13,7 @@ from prspec.render.weighted.gradient import Gradient
 from prspec.render.weighted.properties import properties
 from prspec.render.weighted.stable import stable_form
 from prspec.render.weighted.update import Update
+from prspec.runtime.solvers.choice import choose
 from prspec.spec import WeightedSpec
 from prspec.spec.parser import parse
 from prspec.spec.syntax import RANDOM_FUNCTIONS, Call, Name, Number, call, names_in
@@ -32,7 +34,7 @@ def explain(spec: WeightedSpec) -> Document:
         "Prediction": map(gradient.notation.stated, spec.predict),
         "Gradient": [*_gradient(gradient), *curvature.least_squares()],
         "Hessian": curvature.blocks(),
-        "Update": _update(gradient),
+        "Update": _update(gradient, findings.facts),
         "Stable form": stable_form(gradient, stable),
         "Properties": properties(gradient, findings),
     }
@@ -97,11 +99,12 @@ def update_of(gradient: Gradient) -> Update | None:
     return Update(gradient, rule, program) if rule and program else None
 
 
-def _update(gradient: Gradient) -> Iterator[Block]:
+def _update(gradient: Gradient, facts: Facts) -> Iterator[Block]:
     if update := update_of(gradient):
         yield from update.blocks()
     else:
-        yield say("A solver minimises {}.", gradient.criterion)
+        _, solver, reason = choose(facts)
+        yield say("{} is minimised by {}, because {}.", gradient.criterion, solver, reason)
     starts = [
         call(
             "~" if isinstance(w.body, Call) and w.body.function in RANDOM_FUNCTIONS else "=",
