@@ -15,12 +15,15 @@ from prspec.errors import (
 if TYPE_CHECKING:
     from prspec.estimators import Classifier, Regressor
     from prspec.model import load
+    from prspec.saving import load_model, save_model
 
 #: Imported on first use: scikit-learn alone takes longer to import than most commands take to run.
 _LAZY = {
     "Classifier": "estimators",
     "Regressor": "estimators",
     "load": "model",
+    "load_model": "saving",
+    "save_model": "saving",
 }
 
 __all__ = [
@@ -33,6 +36,8 @@ __all__ = [
     "TrainingWarning",
     "ValidationError",
     "load",
+    "load_model",
+    "save_model",
 ]
 
 

@@ -85,6 +85,10 @@ class _Estimator(BaseEstimator):
         return hasattr(self, "fitted_")
 
     def _features(self, X: Any, *, reset: bool) -> Any:
+        if reset:
+            self.__dict__.pop("encoder_", None)
+        elif encoder := getattr(self, "encoder_", None):
+            return encoder.transform_any(X)
         with _as_data_error():
             # Kernels find a NaN during their first pass; a pass of its own would cost an epoch.
             checks = {"accept_sparse": "csr", "ensure_all_finite": False, "order": "C"}
@@ -212,7 +216,7 @@ class Classifier(ClassifierMixin, _Estimator):
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Take one pass over these rows, going on from the last call."""
         resume = hasattr(self, "fitted_")
-        if resume and classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+        if resume and classes is not None and set(classes) != set(self.classes_):
             raise DataError(f"`classes` must stay as in the first call: {self.classes_}")
         if self.class_weight == "balanced":
             raise DataError("class_weight='balanced' needs all the data; give a dict of weights")
@@ -225,6 +229,8 @@ class Classifier(ClassifierMixin, _Estimator):
             raise SpecError(f"`{spec.name}` is a regression spec: use prspec.Regressor")
         X = self._features(X, reset=not resume)
         classes, codes = encode(self._column(y), classes)
+        if resume:  # a file's labels may be text in numeric order
+            classes, codes = self.classes_, np.argsort(self.classes_)[codes]
         if len(classes) < 2:
             raise DataError(
                 f"there is only one class ({classes[0]}); training needs at least two classes"

@@ -9,6 +9,7 @@ import numpy as np
 from prspec import training
 from prspec.data import Dataset, Encoder
 from prspec.errors import DataError
+from prspec.modelfile import SavedModel, parameters
 from prspec.spec import Spec
 from prspec.training import Fitted, Options
 
@@ -21,6 +22,14 @@ class TableModel:
     fitted: Fitted
     #: As typed in the file; empty for regression.
     classes: tuple[str, ...]
+
+    def saved(self, options: Options) -> SavedModel:
+        """For `modelfile.write`, with the options as the parameters of an estimator."""
+        names = ["constants", "epochs", "tol", "order", "batch_size", "holdout", "patience"]
+        names += ["multiclass", "class_weight", "priors", "costs"] * bool(self.classes)
+        own = {name: getattr(options, name) for name in names} | {"random_state": options.seed}
+        labels = np.array(self.classes, object)
+        return SavedModel(self.fitted, labels, self.encoder, parameters=parameters.stored(own))
 
     def score(self, dataset: Dataset, notes: list[str] | None = None) -> float:
         """The accuracy, or for regression the root mean squared error."""

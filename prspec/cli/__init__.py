@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from prspec.cli import compiling, training
+from prspec.cli import compiling, predicting, training
 from prspec.errors import PrspecError, TrainingError, ValidationError
 
 app = typer.Typer(
@@ -16,7 +16,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (compiling.build, compiling.derive, compiling.validate, training.train):
+for command in (
+    compiling.build,
+    compiling.derive,
+    compiling.validate,
+    training.train,
+    predicting.predict,
+):
     app.command()(command)
 
 

@@ -1,11 +1,12 @@
 """The `train` command."""
 
 import json
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from prspec.cli import common
+from prspec.cli import common, destinations
 from prspec.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -40,6 +41,9 @@ def train(
     ] = None,
     test: Annotated[str | None, typer.Option(metavar="DATA", help="Also score on this.")] = None,
     cv: Annotated[int | None, typer.Option(metavar="K", help="Also cross-validate.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="Save the model, for `prspec predict`.")
+    ] = None,
     as_json: common.AsJson = False,
 ) -> None:
     """Train a spec on a table, and score it.
@@ -58,6 +62,8 @@ def train(
     from prspec.training import Options
 
     loaded = load_spec(spec)
+    if out:
+        destinations.check_for_model(out, inputs=[spec, data, test])
     chosen: Any = multiclass
     options = Options(
         constants=loaded.constants_with(common.constants(settings)),
@@ -80,6 +86,8 @@ def train(
         model = experiment.train(loaded, dataset, options, standardize=standardize)
     common.tell("note", model.encoder.notes)
     common.tell("warning", model.fitted.report.warnings)
+    if out:  # before anything else can fail
+        destinations.save(out, model.saved(options))
     result = _summary(model, dataset)
     metric = "rmse" if dataset.regression else "accuracy"
     result[f"train_{metric}"] = model.score(dataset)

@@ -10,6 +10,7 @@ import numpy as np
 
 from prspec.data.cells import MISSING, match_values, sorted_values
 from prspec.data.columns import as_numbers, interpret
+from prspec.data.frames import table_of
 from prspec.data.matching import aligned, check_same_storage, text_keeper
 from prspec.data.rules import CategoryRule, NumberRule, Rules, SparseRule
 from prspec.data.sources import read_table
@@ -105,6 +106,18 @@ class Encoder:
                 else:
                     matrix[rows, left:right] = values[rows, None] == np.arange(right - left)
         return matrix
+
+    def transform_any(self, X: Any) -> Numbers | csr_matrix:
+        """`transform` for a file's path, a data frame, an array or a sparse matrix."""
+        if isinstance(X, str | Path):
+            return self.transform(self.read(X))
+        if not (sparse := self.rules.sparse):
+            return self.transform(table_of(X))
+        from scipy.sparse import csr_matrix
+
+        if (matrix := csr_matrix(X)).shape[1] != sparse.width:
+            raise DataError(f"X has {matrix.shape[1]} features, and the model takes {sparse.width}")
+        return self.transform(table_of(matrix, sparse.first_index))
 
     def to_json(self) -> dict[str, Any]:
         return self.rules.model_dump(mode="json")

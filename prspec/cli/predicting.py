@@ -1,0 +1,47 @@
+"""The `predict` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from prspec.cli import common, destinations
+
+
+def predict(
+    model: Annotated[
+        Path,
+        typer.Argument(metavar="MODEL", help="A file from `train --out` or prspec.save_model."),
+    ],
+    data: common.DataArgument,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: standard output.")
+    ] = None,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add each class's probability.")
+    ] = False,
+    scores: Annotated[bool, typer.Option("--scores", help="Add the scores, g.")] = False,
+    drop: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL", help="Ignore a column, where they are matched by position."),
+    ] = None,
+) -> None:
+    """Predict with a saved model, and write CSV with a row for each row of the data.
+
+    \b
+    prspec predict model.prspec new.csv
+    prspec predict model.prspec new.xlsx --probabilities --out predictions.csv
+    """
+    from prspec import modelfile
+    from prspec.data import write_predictions
+    from prspec.prediction import Predictor
+
+    predictor = Predictor(modelfile.read(model), probabilities=probabilities, scores=scores)
+    if out:
+        destinations.check(out, inputs=[model, data])
+    table = predictor.read(data, drop or ())
+    notes = list(table.notes)
+    columns = predictor.columns(table, notes)
+    common.tell("note", notes)
+    with destinations.text_output(out) as stream:
+        write_predictions(stream, predictor.header, columns)

@@ -1,0 +1,85 @@
+"""Whether the parts of a file fit together. Kernels check no bounds, so this comes first."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from prspec.errors import DataError
+from prspec.runtime.shapes import Shapes
+from prspec.spec import WeightedSpec
+from prspec.training import Fitted, has_probabilities
+
+if TYPE_CHECKING:
+    from prspec.modelfile.contents import SavedModel
+
+Shape = tuple[int, ...]
+
+
+def check(model: "SavedModel") -> None:
+    fitted, spec, count = model.fitted, model.fitted.spec, model.fitted.n_classes
+    _require(list(fitted.constants) == list(spec.constants), "its constants are not its spec's")
+    _require(count == 0 if spec.task == "regression" else count > 1, "it has the wrong classes")
+    _require(
+        model.classes.shape == (count,) and len(set(model.classes.tolist())) == count,
+        "it does not have one label for each class",
+    )
+    _require(
+        (fitted.strategy is not None) == (spec.task == "binary" and count > 2),
+        "its multiclass strategy does not fit its classes",
+    )
+    for name, shape in (("priors", (count,)), ("costs", (count, count))):
+        if (array := getattr(fitted, name)) is not None:
+            _require(array.shape == shape and has_probabilities(spec), f"its {name} do not fit")
+    if model.feature_names is not None:
+        _require(len(model.feature_names) == fitted.n_features, "its feature names do not fit")
+    if model.encoder is not None:
+        sparse = model.encoder.rules.sparse
+        width = sparse.width if sparse else len(model.encoder.feature_names)
+        _require(width == fitted.n_features, "its preprocessing gives other features than it takes")
+    if spec.family in _FAMILIES:
+        _FAMILIES[spec.family](fitted)
+
+
+def _require(holds: Any, complaint: str) -> None:
+    if not holds:
+        raise DataError(f"{complaint}.")
+
+
+def _check_arrays(arrays: Mapping[str, Any], shapes: Mapping[str, Shape], folder: str) -> None:
+    _require(
+        arrays.keys() == shapes.keys(),
+        f"under `{folder}` it has {sorted(arrays)}, and its spec needs {sorted(shapes)}",
+    )
+    for name, shape in shapes.items():
+        array = arrays[name]
+        _require(array.shape == shape, f"`{name}` has the shape {array.shape}, not {shape}")
+        _require(array.dtype == np.float64, f"`{name}` holds {array.dtype}, not float64")
+        _require(np.isfinite(array).all(), f"`{name}` holds NaN or infinity")
+
+
+def _two_class_models(fitted: Fitted) -> int:
+    count = fitted.n_classes
+    return {None: 1, "one-vs-one": count * (count - 1) // 2}.get(fitted.strategy, count)
+
+
+def _weighted(fitted: Fitted) -> None:
+    spec = fitted.spec
+    assert isinstance(spec, WeightedSpec)
+    shapes = Shapes.of(spec, fitted.constants, fitted.n_features, fitted.n_classes)
+    models = _two_class_models(fitted)
+    leading = (models,) if fitted.strategy else ()
+    wanted = {weight.name: (*leading, *shapes.shape(weight)) for weight in spec.weights}
+    _check_arrays(fitted.weights, wanted, "weights")
+    runs, size = (
+        (1, models * shapes.count) if fitted.strategy == "kesler" else (models, shapes.count)
+    )
+    state: dict[str, Shape] = {}
+    if rule := spec.rule:
+        vectors = len(rule.state) + (rule.keep == "average")
+        state = {"last": (runs, size), "vectors": (runs, vectors, size), "counts": (runs, 3)}
+    _check_arrays(fitted.memory, state, "memory")
+    _require(not state or (fitted.memory["counts"] >= 0).all(), "it has a negative count of steps")
+
+
+_FAMILIES: dict[str, Callable[[Fitted], None]] = {"weighted": _weighted}
