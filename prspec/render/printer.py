@@ -157,10 +157,16 @@ class Printer(ABC):
         """`beta1` is β with the subscript 1, and `net_out[c]` is net with `out` and `c`."""
         stem, own = split_name(name)
         base = self.letters(GREEK.get(stem, stem), bold=bold)
-        scripts = [*filter(None, [own]), *map(str, subscripts)]
-        packed = not own and all(len(s) == 1 and s.isalpha() for s in scripts)
-        parts = [self.digits(s) if s.isdigit() else self.name(s) for s in scripts]
+        scripts = [*map(str, subscripts)]
+        packed = all(len(s) == 1 and s.isalpha() for s in scripts)
+        parts = [self._script(script) for script in scripts]
+        if own:
+            rest = [self.row(*parts)] if packed and parts else parts
+            return self.below(base, [self._script(own), *rest])
         return self.below(base, parts, packed=packed) if parts else base
+
+    def _script(self, text: str) -> str:
+        return self.digits(text) if text.isdigit() else self.name(text)
 
     def _list(self, nodes: Sequence[Expr]) -> str:
         return self._joined(self.sign(","), [self(node) for node in nodes])

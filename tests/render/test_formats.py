@@ -39,6 +39,7 @@ def document():
         ("sum(i, x[i])*b", "(Σ_i x_i)·b", r"\left(\sum_{i} x_{i}\right)\,b"),
         ("sum(i != 0, x[i] + 1)", "Σ_{i ≠ 0} (x_i + 1)", r"\sum_{i \ne 0} (x_{i} + 1)"),
         ("my_long_name[j,i]", "my_long_name_ji", r"\mathrm{my\_long\_name}_{ji}"),
+        ("w2[j,i]", "w₂_ji", "w_{2,ji}"),
         ("w[i,0]", "w_{i,0}", "w_{i,0}"),
         ("w[0,1]", "w_{0,1}", "w_{0,1}"),
         ("w[0,i]", "w_{0,i}", "w_{0,i}"),
