@@ -186,15 +186,14 @@ class Kernel(Loops):
 
     def _prefetch(self) -> None:
         with self.code.block("if ahead and position + 2 * ahead < len(rows)"):
-            self.code.add("# The processor cannot guess which row a shuffled order takes next.")
+            self.code.add("# Waiting for memory costs more than the arithmetic does.")
             self.code.add(f"later = {self._row('position + ahead')}", "prefetch(target, later)")
             if self.sparse:
                 self.code.add(f"prefetch(offsets, {self._row('position + 2 * ahead')})")
                 with self.code.block("for line in range(offsets[later], offsets[later + 1], 8)"):
                     self.code.add("prefetch(values, line)", "prefetch(columns, line)")
             else:
-                with self.code.block(f"for line in range(0, min({self.size('d')}, 256) + 7, 8)"):
-                    self.code.add("prefetch(X, later * d + min(line, d - 1))")
+                self.code.add("prefetch_row(X, later)")
 
     def _target_lines(self, position: str, slot: str) -> list[str]:
         used, lines = self.used_arrays, []
@@ -256,6 +255,7 @@ class Kernel(Loops):
         sizes = enumerate(self.spec.size_names)
         prologue = [
             *["values, columns, offsets = X"] * self.sparse,
+            *["X = borrowed(X)"] * bool(used & {"x", "y"} and not self.sparse),
             *(f"{self.names(c)} = constants[{place}]" for place, c in constants if c in used),
             *(f"{size} = sizes[{place}]" for place, size in sizes if size in self.used_sizes),
             *views,

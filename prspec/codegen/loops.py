@@ -16,7 +16,18 @@ from prspec.ir.program import Program, Statement
 from prspec.ir.symbols import Index, Read, indices, reads
 
 #: The identifiers that the loops themselves use.
-IDENTIFIERS = ("x", "y", "x_block", "y_block", "total", "best", "candidate", "stored", "count")
+IDENTIFIERS = (
+    "x",
+    "y",
+    "x_block",
+    "y_block",
+    "total",
+    "other",
+    "best",
+    "candidate",
+    "stored",
+    "count",
+)
 
 
 class Loops:
@@ -215,6 +226,9 @@ class Loops:
             raise NotSparse
         operator = "=" if overwrite else "+="
         with self.nest(outer, piece.content, stored):
+            if stored in inner:
+                self._sum_stored(inner, piece, stored, operator)
+                return
             # A sum that is kept in an array would not be vectorised.
             in_register = inner and (target.subscripts or target.array in self.boxed)
             if in_register:
@@ -224,6 +238,16 @@ class Loops:
                 self.code.add(f"{left} {self.print(term)}")
             if in_register:
                 self.code.add(f"{self.element(target)} {operator} total")
+
+    def _sum_stored(
+        self, loops: Sequence[Index], piece: Nest, stored: Index, operator: str
+    ) -> None:
+        """Two sums that take turns, so that each addition need not wait for the one before."""
+        target, term = piece.content
+        self.code.add("total = other = 0.0")
+        with self.nest(loops, piece.content, stored):
+            self.code.add(f"total, other = other, total + {self.print.term(term)}")
+        self.code.add(f"{self.element(target)} {operator} total + other")
 
     def operand(self, read: Read) -> tuple[str, Sequence[sp.Expr]]:
         """A matrix's variable, and its indices in the order of its axes."""

@@ -179,6 +179,7 @@ def design(context: Context, program: Program) -> str:
     program, results = _separate(program, names)
     kernel.boxed.update(names)
     kernel.used_arrays.update(names)
+    kernel.code.add("Y = borrowed(Y)")
     with kernel.samples():
         kernel.code.add(kernel.unpacking("Y[position]", names))
         kernel.compute(kernel.prepare(program))

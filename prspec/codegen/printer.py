@@ -32,6 +32,10 @@ class Printer:
     def __call__(self, node: sp.Basic) -> str:
         return self._operand(node, _CHOICE, widen=False)
 
+    def term(self, node: sp.Expr) -> str:
+        """Fit to stand after a plus sign."""
+        return self._operand(node, _PRODUCT, widen=False)
+
     def integer(self, node: sp.Expr) -> str:
         terms = sorted(sp.Add.make_args(node), key=lambda term: (term.is_Number, str(term)))
         printed = (str(term) if term.is_Integer else self._symbol(term) for term in terms)
@@ -91,6 +95,9 @@ class Printer:
     def _comparison(self, node: sp.Basic) -> str:
         if node.lhs.could_extract_minus_sign() and node.rhs.is_Number:
             node = node.func(-node.rhs, -node.lhs, evaluate=False)
+        if node.rhs == 0 and node.lhs.is_Add and node.lhs.as_coeff_Add()[0] < 0:
+            constant, rest = node.lhs.as_coeff_Add()
+            node = node.func(rest, -constant, evaluate=False)
         if node.lhs.is_Number:
             node = node.reversed
         if all(map(self._is_whole, node.args)):

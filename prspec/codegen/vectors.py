@@ -132,7 +132,7 @@ class VectorWriter:
             sp.factor_terms(new.xreplace({weight: sp.S.Zero})) / scale, set(), rates
         )
         rate = increment.as_independent(*(r for r in reads(increment) if r.subscripts))[0]
-        with code.block(f"if {kernel.print(rate)} != 0.0"):
+        with code.block(f"if {kernel.print(rate.as_coeff_Mul()[1])} != 0.0"):
             code.add("changed = True")
             with kernel.nest(piece.loops, piece.content, stored):
                 code.add(f"{kernel.element(weight)} += {kernel.print(increment)}")

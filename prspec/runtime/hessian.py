@@ -23,7 +23,8 @@ def loss_hessian(problem: Problem, weights: Floats) -> Floats:
     if problem.size > MAX_ORDER:
         raise TrainingError(
             f"the Hessian of {problem.size:,} weights would take "
-            f"{problem.size**2 / 2**27:,.0f} GB. Use `H @ v`, which never forms it, or `update: auto`."
+            f"{problem.size**2 / 2**27:,.0f} GB. "
+            "Use `H @ v`, which never forms it, or `update: auto`."
         )
     if not problem.kernels.has("hessian_product"):
         return np.zeros((problem.size, problem.size))

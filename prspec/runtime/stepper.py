@@ -74,8 +74,10 @@ class Stepper:
         #: Whether one kernel takes many steps, or each is a threaded pass and a call of `rule`.
         self.in_kernel = rule.compiled and (rule.per_sample or not large_batch)
         stored = samples.X.data.nbytes if samples.sparse else samples.X.nbytes
-        #: How many rows ahead to prefetch in a shuffled order.
+        #: How many rows ahead to prefetch.
         self.look_ahead = 12 if stored > _PREFETCH_BYTES else 0
+        # The processor's own prefetching keeps up with short rows that come in order.
+        self._short_rows = self.look_ahead > 0 and stored < 200 * samples.X.shape[0]
         unequal = len(samples.weight) and np.ptp(samples.weights_of(samples.rows))
         if unequal and not {"grad", "H"} & rule.reads:
             raise DataError(
@@ -120,7 +122,11 @@ class Stepper:
         kernel = problem.kernel("steps")
         limit = min(kernel.limit, problem.limit())
         scale = problem.scale * len(samples) if self._mean else 1.0
-        last = self._batch if not self._rule.per_sample else 0 if in_order else self.look_ahead
+        last = (
+            self._batch
+            if not self._rule.per_sample
+            else self.look_ahead * (not (in_order and self._short_rows))
+        )
         fixed = problem.constant_array, problem.shapes.array, scale
 
         def call(

@@ -4,8 +4,10 @@ Scalars stay text because YAML's own guesses are wrong for formulas: `1e-3` woul
 `010` would be 8 and `on` would be true.
 """
 
+import json
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,8 @@ from prspec.spec.source import Source, Text
 
 MAX_BYTES = 256 * 1024
 _MAX_LEVELS = 10
+#: Parsing takes longer than a small fit, and a grid search fits the same spec many times.
+_REMEMBERED = 256
 
 #: Keys and scalars are `Text`; values may also be lists and further documents.
 Document = dict[Any, Any]
@@ -36,11 +40,19 @@ def read_file(path: Path, shown_as: str) -> Document:
 
 def read_mapping(mapping: Mapping[str, Any]) -> Document:
     """Go through YAML text, so that errors in a mapping have a line to show too."""
-    text = yaml.safe_dump(plain(mapping), sort_keys=False, allow_unicode=True, width=MAX_BYTES)
+    return _read_json(json.dumps(plain(mapping)))
+
+
+@lru_cache(_REMEMBERED)
+def _read_json(content: str) -> Document:
+    _check_size(len(content), "the spec")
+    text = yaml.safe_dump(json.loads(content), sort_keys=False, allow_unicode=True, width=MAX_BYTES)
     return read_text(text, "<spec>")
 
 
+@lru_cache(_REMEMBERED)
 def read_text(text: str, shown_as: str) -> Document:
+    """The result is shared between calls, and must not be changed."""
     _check_size(len(text), shown_as)
     source = Source(shown_as, text.replace("\r\n", "\n").replace("\r", "\n"))
     try:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -20,6 +21,7 @@ _KEYWORDS = ("auto", "likelihood")
 _MAX_CHAIN = 20
 
 
+@cache
 def shipped(folder: str = "") -> dict[str, Path]:
     """The shipped models by name, or the named forms in one of the subfolders."""
     return dict(sorted((path.stem, path) for path in (SHIPPED / folder).glob("*.yaml")))
@@ -124,14 +126,14 @@ def _with_named_rule(update: Document, named: Any, name: Text) -> Document:
 
 
 def _constants_used(form: Document, block: Any) -> Document:
-    words = {word for text in _scalars(block) for word in re.findall(r"\w+", text)}
+    words = {word for text in scalars(block) for word in re.findall(r"\w+", text)}
     constants = form["constants"] if isinstance(form["constants"], dict) else {}
     return {name: value for name, value in constants.items() if name in words}
 
 
-def _scalars(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
+def scalars(value: Any) -> Iterator[Text]:
+    if isinstance(value, Text):
         yield value
     else:
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _scalars(item)
+            yield from scalars(item)

@@ -1,5 +1,6 @@
 """From a path, a name or a mapping to a checked spec of the right family."""
 
+import json
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -20,6 +21,9 @@ _READERS: dict[str, Callable[[Document, dict[str, Any]], Spec]] = {
     "weights": read_weighted,
 }
 
+#: By content, so that an edited file is always read afresh.
+_checked: dict[tuple[Any, ...], Spec] = {}
+
 
 def load_spec(spec: SpecLike) -> Spec:
     """Read and check a spec, given its path, a shipped spec's name, or its content as a mapping."""
@@ -39,6 +43,16 @@ def load_stored(document: Mapping[str, Any]) -> Spec:
 
 
 def _check(document: Document, default_name: str) -> Spec:
+    sources = frozenset(text.source for text in library.scalars(document))
+    key = default_name, json.dumps(document), sources
+    if (spec := _checked.get(key)) is None:
+        if len(_checked) > 256:
+            _checked.clear()
+        spec = _checked[key] = _read(document, default_name)
+    return spec
+
+
+def _read(document: Document, default_name: str) -> Spec:
     top = check_block(TopLevel, document, next(iter(document), Text("")))
     if top.name and not re.fullmatch(r"\w[\w. -]{0,99}", top.name):
         raise document["name"].error(

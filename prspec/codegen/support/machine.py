@@ -34,6 +34,18 @@ def magnitude(u: float) -> Any:
 
 
 @intrinsic
+def borrowed(typing_context: Any, array: Any) -> Any:
+    """An argument without its reference count, which would cost 10 ns for each view of a row."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        view = context.make_array(array)(context, builder, arguments[0])
+        view.meminfo = view.meminfo.type(None)
+        return view._getvalue()
+
+    return array(array), build
+
+
+@intrinsic
 def prefetch(typing_context: Any, array: Any, offset: Any) -> Any:
     """Start loading the element at this offset into the cache. Any offset is safe."""
 
@@ -45,6 +57,13 @@ def prefetch(typing_context: Any, array: Any, offset: Any) -> Any:
         builder.call(builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), hints)
 
     return types.void(array, types.intp), build
+
+
+@inline
+def prefetch_row(X: Any, row: int) -> None:
+    width = X.shape[1]
+    for column in range(0, min(width, 1024) + 7, 8):
+        prefetch(X, row * width + column)
 
 
 # BLAS by the route that np.dot takes, without np.dot's seconds of compilation.
