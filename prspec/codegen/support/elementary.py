@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from prspec.codegen.support.machine import from_bits, inline, to_bits
 
 
@@ -110,3 +112,16 @@ def log_cosh(u: float) -> Any:
 @inline
 def sign(u: float) -> float:
     return 1.0 if u > 0.0 else (-1.0 if u < 0.0 else 0.0 * u)
+
+
+@inline
+def raised_to(base: float, exponent: float) -> Any:
+    """base ** exponent. The test on a constant exponent is moved out of the caller's loop."""
+    if 0.0 <= exponent < 16.0 and exponent == int(exponent):
+        bits, square = int(exponent), base * base
+        fourth = square * square
+        low = (base if bits & 1 else 1.0) * (square if bits & 2 else 1.0)
+        return low * (fourth if bits & 4 else 1.0) * (fourth * fourth if bits & 8 else 1.0)
+    odd = exponent - 2.0 * np.floor(0.5 * exponent)
+    if_negative = 1.0 if odd == 0.0 else (-1.0 if odd == 1.0 else math.nan)
+    return exp(exponent * log(abs(base))) * (if_negative if base < 0.0 else 1.0)
