@@ -52,6 +52,7 @@ def steps(
     Returns the steps taken, k, the steps that changed the weights, the sum of losses
     met on the way, and the reach. It stops early if the reach passes `limit`.
     """
+    X = borrowed(X)
     eta = constants[0]
     d = sizes[0]
     a = weights
@@ -64,7 +65,7 @@ def steps(
             later = rows[position + ahead]
             prefetch(target, later)
             for line in range(0, min(d, 256) + 7, 8):
-                prefetch(X, later * d + min(line, d - 1))
+                prefetch(X, later * d + line)
         row = rows[position]
         z = target[row]
         weight = scale * sample_weight[row] if weighted else scale
@@ -109,6 +110,7 @@ def steps(
 @kernel
 def scores(X, target, rows, weights, constants, sizes, out):
     """Write g for each of `rows` to a column of `out`. Returns the reach."""
+    X = borrowed(X)
     d = sizes[0]
     block = sizes[3]
     a = weights
@@ -143,6 +145,7 @@ def loss_gradient(
 
     Returns the sum and the reach.
     """
+    X = borrowed(X)
     d = sizes[0]
     block = sizes[3]
     a = weights
@@ -243,8 +246,10 @@ def design(X, target, rows, constants, sizes, Y):
 
     Here J stands for g.
     """
+    X = borrowed(X)
     d = sizes[0]
 
+    Y = borrowed(Y)
     for position in range(len(rows)):
         row = rows[position]
         x = X[row]
@@ -409,6 +414,18 @@ def from_bits(bits):
 def magnitude(u):
     """An integer that is ordered as |u| is, with NaN above infinity."""
     return to_bits(u) & 0x7FFFFFFFFFFFFFFF
+
+
+@intrinsic
+def borrowed(typing_context, array):
+    """An argument without its reference count, which would cost 10 ns for each view of a row."""
+
+    def build(context, builder, signature, arguments):
+        view = context.make_array(array)(context, builder, arguments[0])
+        view.meminfo = view.meminfo.type(None)
+        return view._getvalue()
+
+    return array(array), build
 
 
 @intrinsic

@@ -85,6 +85,7 @@ class Kernel(Loops):
         self._views: list[tuple[str, list[str]]] = []
         self._originals: dict[str, Statement] = {}
         self._varying = set(SAMPLE_INPUTS)
+        self._prefetched = False
 
     def _comment(self, statement: Statement) -> str:
         original = self._originals.get(statement.name, statement)
@@ -140,10 +141,21 @@ class Kernel(Loops):
             return
         used, s = arrays(content), self.names.index(SAMPLE)
         if "x" in used or ("y" in used and self.augmented):
+            self.code.add(*self._prefetch_in_block())
             self.code.add(f"x = X[{self._row(f'first + {s}')}]")
         if "y" in used and not self.augmented:
             self.used_arrays.add("y_block")
             self.code.add(f"y = y_block[{s}]")
+
+    def _prefetch_in_block(self) -> list[str]:
+        """For the block's first loop over rows of X; later ones find them in the cache."""
+        if self._prefetched or "x_block" in self.used_arrays:
+            return []
+        self._prefetched = True
+        return [f"prefetch_row(X, {self._later_row()})"]
+
+    def _later_row(self) -> str:
+        return self._row(f"min(first + {self.names.index(SAMPLE)} + 12, len(rows) - 1)")
 
     def _row(self, position: str) -> str:
         if self.context.pairs:

@@ -36,7 +36,7 @@ def reverse(program: Program, output: str, variables: Variables) -> Program:
     program = needed_for(program, [output], given=variables)
     active = dependents(program, variables)
     axes = {statement.name: statement.indices for statement in program} | dict(variables)
-    builder = Builder()
+    builder = Builder(f"∂{statement.name}" for statement in program)
     #: For each array, the terms of its adjoint, each with the indices to sum it over.
     terms: dict[str, list[tuple[sp.Expr, tuple[Index, ...]]]] = defaultdict(list)
     terms[output].append((sp.S.One, ()))

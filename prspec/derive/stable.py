@@ -27,8 +27,9 @@ from prspec.ir.symbols import (
 
 #: Functions that saturate or overflow, and so lose digits when something is done to their value.
 SATURATING = (sp.exp, sp.tanh, sp.cosh, sp.erf, f.Sigmoid, f.Phi, f.Expm1, f.Tanh)
-#: Inlining stops at this many operations, or a chain of formulas could double at every link.
-_LARGEST_INLINED = 120
+#: Inlining stops at this many operations, or functions within functions: a chain of formulas could
+#: double at every link, and second derivatives grow with the cube of the nesting.
+_LARGEST_INLINED, _DEEPEST_INLINED = 120, 3
 
 
 def stabilise(program: Program, transparent: Collection[str], *, two_valued: bool) -> Program:
@@ -72,7 +73,7 @@ class _Rewrite:
             opened = statement.body
         if statement.reducer == "sum" and len(statement.reduced) == 1:
             self._sums[statement.name] = statement.with_body(opened)
-        elif not statement.reduced and sp.count_ops(opened) <= _LARGEST_INLINED:
+        elif not statement.reduced and _is_small(opened):
             if transparent and not statement.name.endswith("#net"):
                 self._helpers[statement.name] = statement.with_body(opened)
             elif opened.has(*SATURATING):
@@ -142,6 +143,13 @@ class _Rewrite:
         used = (s for read in reads(total) for s in read.subscripts if size_of(s) == index.size)
         for subscript in dict.fromkeys(used):
             yield reindex(shift.u - shift.gap, outer | {index: subscript})
+
+
+def _is_small(body: sp.Expr) -> bool:
+    def nesting(node: sp.Basic) -> int:
+        return isinstance(node, sp.Function) + max(map(nesting, node.args), default=0)
+
+    return bool(sp.count_ops(body) <= _LARGEST_INLINED) and nesting(body) <= _DEEPEST_INLINED
 
 
 def _takes_logs(body: sp.Expr) -> bool:
