@@ -9,6 +9,7 @@ import numpy as np
 from prspec import training
 from prspec.data import Dataset, Encoder
 from prspec.errors import DataError
+from prspec.metrics import METRICS, metric_name
 from prspec.modelfile import SavedModel, parameters
 from prspec.spec import Spec
 from prspec.training import Fitted, Options
@@ -31,26 +32,36 @@ class TableModel:
         labels = np.array(self.classes, object)
         return SavedModel(self.fitted, labels, self.encoder, parameters=parameters.stored(own))
 
-    def score(self, dataset: Dataset, notes: list[str] | None = None) -> float:
-        """The accuracy, or for regression the root mean squared error."""
-        decided = training.decide(self.fitted, self.encoder.transform(dataset.features, notes))
-        if dataset.regression:
-            return float(np.sqrt(np.mean((decided - dataset.y) ** 2)))
-        return float(np.mean(decided == dataset.codes))
+    def score(
+        self, dataset: Dataset, notes: list[str] | None = None, metric: str | None = None
+    ) -> float:
+        """By default the accuracy, or for regression the root mean squared error."""
+        data = training_data(self.encoder, dataset, notes)
+        return METRICS[metric_name(self.fitted.spec, metric)].of(self.fitted, data.X, data.target)
+
+
+def training_data(
+    encoder: Encoder, dataset: Dataset, notes: list[str] | None = None
+) -> training.Data:
+    target = dataset.y if dataset.regression else dataset.codes
+    return training.Data(encoder.transform(dataset.features, notes), target, tuple(dataset.classes))
 
 
 def train(spec: Spec, dataset: Dataset, options: Options, *, standardize: bool) -> TableModel:
     encoder = Encoder.fit(dataset.features, standardize=standardize)
-    classes = () if dataset.regression else tuple(dataset.classes)
-    target = dataset.y if dataset.regression else dataset.codes
-    data = training.Data(encoder.transform(dataset.features), target, classes)
-    return TableModel(encoder, training.fit(spec, data, options), classes)
+    data = training_data(encoder, dataset)
+    return TableModel(encoder, training.fit(spec, data, options), data.labels)
 
 
 def folds(dataset: Dataset, count: int, seed: int) -> Any:
     """Each row's fold: shuffled, and with each class spread evenly."""
     if not 2 <= count <= len(dataset):
         raise DataError(f"--cv must be from 2 to the number of rows ({len(dataset)}), not {count}")
+    if len(dataset.classes) == 2 and (sizes := np.bincount(dataset.codes)).min() < 2:
+        raise DataError(
+            f"cannot cross-validate: `{dataset.classes[sizes.argmin()]}` has only one row, so one "
+            "fold would train on a single class"
+        )
     order = np.random.default_rng(seed).permutation(len(dataset))
     if not dataset.regression:
         order = order[np.argsort(dataset.codes[order], kind="stable")]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from prspec import build
+from prspec.boosting import Curvature, Library, Objective
 from prspec.errors import DataError, SpecError, TrainingError
 from prspec.families import stage
 from prspec.runtime.arrays import Floats
@@ -49,6 +50,18 @@ class Model:
         from prspec.render import write
 
         return write(stage("render", self.spec).explain(self.spec), format)
+
+    def objective(
+        self,
+        library: Library,
+        constants: Mapping[str, float] | None = None,
+        curvature: Curvature = "safe",
+    ) -> Objective:
+        """The loss as a custom objective for "xgboost" or "lightgbm". The penalty has no part.
+
+        `curvature` is "safe" (exact where it is positive), "exact", or a number to use throughout.
+        """
+        return Objective(self.spec, library, constants, curvature)
 
     def criterion(
         self,

@@ -5,16 +5,23 @@ import sys
 
 import typer
 
-from prspec.cli import compiling, predicting, training
+from prspec.cli import authoring, comparing, compiling, predicting, training
 from prspec.errors import PrspecError, TrainingError, ValidationError
 
 app = typer.Typer(
     name="prspec",
-    help="A compiler for classifiers: formulas in YAML, derived gradients, validated kernels.",
+    help="""A compiler for classifiers: formulas in YAML, derived gradients, validated kernels.
+
+    \b
+    prspec new mine
+    prspec derive mine.yaml
+    prspec train mine.yaml sample:iris --cv 5 --out mine.prspec
+    prspec predict mine.prspec sample:iris
+    """,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for command in (
     compiling.build,
@@ -22,8 +29,13 @@ for command in (
     compiling.validate,
     training.train,
     predicting.predict,
+    comparing.compare,
+    comparing.search,
+    authoring.new,
+    authoring.schema,
 ):
     app.command()(command)
+app.command("list")(authoring.list_specs)
 
 
 def main() -> None:

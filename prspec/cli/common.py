@@ -1,15 +1,27 @@
 """Arguments and output that several commands share."""
 
+import json
+import math
 import sys
-from collections.abc import Iterable
-from typing import Annotated
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from prspec.cli import completion
 from prspec.errors import DataError
 
+if TYPE_CHECKING:
+    from prspec.data import Dataset
+    from prspec.spec import Spec
+
 SpecArgument = Annotated[
-    str, typer.Argument(metavar="SPEC", help="A YAML file, or a shipped spec's name.")
+    str,
+    typer.Argument(
+        metavar="SPEC",
+        help="A YAML file, or a shipped spec's name.",
+        autocompletion=completion.specs,
+    ),
 ]
 DataArgument = Annotated[
     str,
@@ -17,6 +29,7 @@ DataArgument = Annotated[
         metavar="DATA",
         help="A CSV, TSV, Parquet, xlsx, LIBSVM or NumPy file, or one of sample:iris, sample:wine, "
         "sample:breast-cancer, sample:digits and sample:diabetes.",
+        autocompletion=completion.data,
     ),
 ]
 Target = Annotated[
@@ -31,12 +44,18 @@ Categorical = Annotated[
     list[str] | None, typer.Option(metavar="COL", help="Treat a column's values as categories.")
 ]
 Settings = Annotated[
-    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Set a constant.")
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="NAME=VALUE", help="Set a constant.", autocompletion=completion.constants
+    ),
 ]
 Epochs = Annotated[int | None, typer.Option(metavar="N", help="The most epochs to run.")]
 Seed = Annotated[int, typer.Option(metavar="N", help="Seeds the start, the order and the folds.")]
 Standardize = Annotated[
     bool, typer.Option("--standardize", help="Scale each feature to mean 0 and variance 1.")
+]
+Balanced = Annotated[
+    bool, typer.Option("--balanced", help="Weight the classes equally, whatever their sizes.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
@@ -50,6 +69,38 @@ def constants(settings: Iterable[str] | None) -> dict[str, float]:
         except ValueError:
             raise DataError(f"--set takes NAME=NUMBER, as in eta=0.1, not `{setting}`") from None
     return values
+
+
+def dataset(
+    source: str,
+    spec: "Spec",
+    target: str | None,
+    drop: list[str] | None,
+    keep: list[str] | None,
+    categorical: list[str] | None,
+) -> "Dataset":
+    """Read training data as the column options say, and tell what was done to it."""
+    from prspec.data import read_dataset
+
+    columns = {"drop": drop or (), "keep": keep or (), "categorical": categorical or ()}
+    rows = read_dataset(source, target=target, regression=spec.task == "regression", **columns)
+    tell("note", rows.notes)
+    return rows
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    print(json.dumps(_as_json(result), ensure_ascii=False))
+
+
+def _as_json(value: Any) -> Any:
+    """In built-in types, with null for the NaN and infinity that JSON lacks."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def tell(kind: str, sentences: Iterable[str]) -> None:

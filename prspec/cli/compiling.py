@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from prspec.cli import completion
 from prspec.cli.common import SpecArgument, print_table
 from prspec.errors import SpecError, ValidationError
 
@@ -25,13 +26,18 @@ class Format(StrEnum):
 
 
 def build(
-    specs: Annotated[list[str], typer.Argument(metavar="SPEC...", help="YAML files or names.")],
+    specs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SPEC...", help="YAML files or names.", autocompletion=completion.specs
+        ),
+    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")] = _GENERATED,
     check: Annotated[
         bool, typer.Option("--check", help="Write nothing; fail if a file is out of date.")
     ] = False,
 ) -> None:
-    """Derive a spec's equations, generate its kernels and validate them.
+    """Derive the equations, generate the kernels and validate them.
 
     \b
     prspec build specs/perceptron.yaml
@@ -64,7 +70,7 @@ def derive(
     spec: SpecArgument,
     format: Annotated[Format, typer.Option(help="How to write the equations.")] = Format.text,
 ) -> None:
-    """Show the derivation: discriminant, criterion, gradient, Hessian and update.
+    """Show the derivation, from the discriminant to the update.
 
     \b
     prspec derive specs/perceptron.yaml
@@ -85,7 +91,9 @@ def validate(
         typer.Option(metavar="FILE", help="Default: generated/<name>.py. The file is run."),
     ] = None,
 ) -> None:
-    """Check every kernel of a generated file, as it is on disk, against the spec's formulas.
+    """Check a generated file against the spec's formulas.
+
+    Every kernel is checked, as it is on disk.
 
     \b
     prspec validate perceptron --module generated/perceptron.py

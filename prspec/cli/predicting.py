@@ -26,7 +26,9 @@ def predict(
         typer.Option(metavar="COL", help="Ignore a column, where they are matched by position."),
     ] = None,
 ) -> None:
-    """Predict with a saved model, and write CSV with a row for each row of the data.
+    """Predict with a saved model.
+
+    Writes CSV: a header, then a row for each row of the data, with the label first.
 
     \b
     prspec predict model.prspec new.csv

@@ -1,6 +1,5 @@
 """The `train` command."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -33,9 +32,7 @@ def train(
     multiclass: Annotated[
         str | None, typer.Option(metavar="HOW", help="one-vs-rest, one-vs-one or kesler.")
     ] = None,
-    balanced: Annotated[
-        bool, typer.Option("--balanced", help="Weight the classes equally, whatever their sizes.")
-    ] = False,
+    balanced: common.Balanced = False,
     holdout: Annotated[
         float | None, typer.Option(metavar="SHARE", help="Stop early, on this share of the rows.")
     ] = None,
@@ -51,13 +48,14 @@ def train(
     \b
     prspec train specs/perceptron.yaml sample:digits --cv 5
     prspec train focal visits.csv --target outcome --set gamma=1.5 --test later.csv
+    prspec train logistic visits.xlsx --standardize --out visits.prspec
     """
     from dataclasses import replace
 
     import numpy as np
 
     from prspec import experiment
-    from prspec.data import read_dataset, read_test_dataset
+    from prspec.data import read_test_dataset
     from prspec.spec import load_spec
     from prspec.training import Options
 
@@ -74,9 +72,7 @@ def train(
         holdout=holdout,
         seed=seed,
     )
-    columns = {"drop": drop or (), "keep": keep or (), "categorical": categorical or ()}
-    dataset = read_dataset(data, target=target, regression=loaded.task == "regression", **columns)
-    common.tell("note", dataset.notes)
+    dataset = common.dataset(data, loaded, target, drop, keep, categorical)
     held_back = read_test_dataset(test, dataset) if test else None
     if cv is not None:
         experiment.folds(dataset, cv, seed)  # a bad count fails before a long run, not after
@@ -103,12 +99,11 @@ def train(
             ]
         scores = [score for score, _ in runs]
         result |= {f"cv_{metric}": np.mean(scores), "cv_std": np.std(scores), "cv_scores": scores}
-        if (failed := sum(not fitted.report.converged for _, fitted in runs)) and result[
-            "converged"
-        ]:
+        failed = sum(not fitted.report.converged for _, fitted in runs)
+        if failed and result["converged"]:
             common.tell("warning", [f"Training did not converge in {failed} of the {cv} folds."])
     if as_json:
-        print(json.dumps(result, default=lambda array: array.tolist(), ensure_ascii=False))
+        common.print_json(result)
     else:
         _print_summary(result, metric)
 

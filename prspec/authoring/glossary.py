@@ -1,0 +1,43 @@
+"""What each key of a spec means: the comments in a new spec, and an editor's hover text."""
+
+#: By the key's path, with dots.
+MEANINGS = {
+    "name": "Names the generated module. Defaults to the file's stem.",
+    "description": "One line on what this is.",
+    "extends": "A shipped spec's name, or a relative path. The keys given here replace its keys.",
+    "task": "binary, multiclass or regression. A binary spec also handles more than two classes.",
+    "constants": "Numbers with defaults. `--set NAME=VALUE` changes one without recompiling.",
+    "multiclass": "How a binary spec meets more classes: one-vs-rest, one-vs-one or kesler.",
+    "discriminant": "From a sample to its score. x[i] are its d features; indices count from 0.",
+    "discriminant.sizes": "The size of an index letter, such as the number of hidden units.",
+    "discriminant.weights": "What is learned, with initial values: a formula, uniform(lo, hi) "
+    "or normal(mean, sd).",
+    "discriminant.features": "Defines y[i]: augmented is [1, x]; or polynomial(m), or a list of "
+    "formulas.",
+    "discriminant.g": "The score. For two classes, the positive one is chosen if g > 0.",
+    "criterion": "What training optimises. Never write a derivative: prspec works them out.",
+    "criterion.loss": "One sample's cost. Keys above it are helper formulas of your own.",
+    "criterion.penalty": "A cost on the weights alone, added once. Optional.",
+    "criterion.reduce": "Whether J has the mean or the sum of the samples' losses.",
+    "update": "`auto` picks a solver that reaches the optimum. A rule runs exactly as written.",
+    "update.protocol": "batch, mini-batch, single-sample or online.",
+    "update.order": "cyclic, shuffled (anew in each epoch) or random (with replacement).",
+    "update.batch_size": "The samples in one step of the mini-batch protocol.",
+    "update.rule": "Assignments, top to bottom, or a rule's name. `a` is all the weights, `grad` "
+    "the gradient, `H` the Hessian, `k` the step.",
+    "update.state": "Vectors shaped like the weights, with initial values, kept between steps.",
+    "update.when": "Run the rule only for a sample where this holds.",
+    "update.stop": "A condition that counts as convergence, tested after each epoch.",
+    "update.epochs": "The most passes over the data.",
+    "update.tol": "The relative tolerance for convergence. 0 runs all epochs.",
+    "update.keep": "The weights to keep: last, best (fewest training errors) or average.",
+    "predict": "What the scores mean: `probability`, `probability[c]`, or a regression's `value`.",
+    "expect": "Derivatives worked out by hand, which `prspec build` checks. Update or delete "
+    "them when the formulas change.",
+}
+
+TARGETS = {
+    "binary": "The target is z (+1 or -1) or t (1 or 0); the second class in sorted order is +1.",
+    "multiclass": "The target is `label`, as in g[label], or the one-hot t[c].",
+    "regression": "The target is t.",
+}

@@ -1,0 +1,290 @@
+"""The commands that cross-validate several candidates: compare and search."""
+
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from prspec.cli import common, completion, destinations
+from prspec.errors import DataError, TrainingError
+from prspec.progress import progress_bar
+
+if TYPE_CHECKING:
+    from prspec.comparison import Candidate
+    from prspec.data import Dataset
+    from prspec.metrics import Metric
+
+Folds = Annotated[int, typer.Option(metavar="K", help="The number of folds.")]
+MetricName = Annotated[
+    str | None,
+    typer.Option(
+        "--metric",
+        metavar="NAME",
+        help="accuracy (default), balanced-accuracy or log-loss; for regression, rmse (default) "
+        "or mae.",
+    ),
+]
+_MAX_CANDIDATES = 10_000
+
+
+def compare(
+    arguments: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SPEC... DATA",
+            help="YAML files or shipped specs' names, and then the data.",
+            autocompletion=completion.specs_and_data,
+        ),
+    ],
+    target: common.Target = None,
+    drop: common.Drop = None,
+    keep: common.Keep = None,
+    categorical: common.Categorical = None,
+    settings: common.Settings = None,
+    epochs: common.Epochs = None,
+    seed: common.Seed = 0,
+    standardize: common.Standardize = False,
+    balanced: common.Balanced = False,
+    cv: Folds = 5,
+    metric: MetricName = None,
+    as_json: common.AsJson = False,
+) -> None:
+    """Cross-validate several specs on the same folds.
+
+    --set applies to each spec that has the constant.
+
+    \b
+    prspec compare perceptron logistic softmax sample:wine --standardize
+    prspec compare logistic mine.yaml visits.csv --target outcome --metric log-loss
+    """
+    from prspec import comparison
+    from prspec.metrics import METRICS, metric_name
+    from prspec.spec import library, load_spec
+    from prspec.training import Options
+
+    *names, data = arguments
+    if not names or data in library.shipped() or data.endswith((".yaml", ".yml")):
+        raise DataError("compare takes specs and then the data: compare mse logistic sample:iris")
+    specs, values = [load_spec(name) for name in names], common.constants(settings)
+    if len({spec.task == "regression" for spec in specs}) > 1:
+        odd = next(spec.name for spec in specs if spec.task == "regression")
+        raise DataError(f"`{odd}` is a regression, so it cannot be compared with a classifier")
+    for name in values:
+        if not any(name in spec.constants for spec in specs):
+            raise DataError(f"none of these specs has a constant `{name}`")
+    (chosen,) = {metric_name(spec, metric) for spec in specs}
+    shared: dict[str, Any] = {"epochs": epochs, "class_weight": "balanced" if balanced else None}
+    candidates = []
+    for spec in specs:
+        own = spec.constants_with({k: v for k, v in values.items() if k in spec.constants})
+        candidates.append(comparison.Candidate(spec, Options(own, seed=seed, **shared)))
+    dataset = common.dataset(data, specs[0], target, drop, keep, categorical)
+    with progress_bar(f"{cv} folds") as progress:
+        how: dict[str, Any] = {"seed": seed, "standardize": standardize, "progress": progress}
+        comparison.evaluate(candidates, dataset, METRICS[chosen], cv, **how)
+
+    if len({spec.name for spec in specs}) == len(specs):
+        names = [spec.name for spec in specs]
+    winner = comparison.best(candidates, METRICS[chosen])
+    _tell_troubles(candidates, names)
+    if as_json:
+        results = [_record(c) | {"spec": name} for c, name in zip(candidates, names, strict=True)]
+        common.print_json(_heading(dataset, chosen, cv) | {"results": results})
+    else:
+        print(_title(dataset, cv))
+        _print_results(["Spec"], [[name] for name in names], candidates, winner, METRICS[chosen])
+    if failed := [name for c, name in zip(candidates, names, strict=True) if c.error]:
+        raise TrainingError(f"could not train {', '.join(failed)}")
+
+
+def search(
+    spec: common.SpecArgument,
+    data: common.DataArgument,
+    grid: Annotated[
+        list[str],
+        typer.Option(
+            metavar="NAME=VALUES",
+            help="A list, as in gamma=0,1,2, or a range in steps of equal ratio: lambda=1e-4..1 "
+            "goes by tens, and C=1..8:4 has four values.",
+            autocompletion=completion.constants,
+        ),
+    ],
+    target: common.Target = None,
+    drop: common.Drop = None,
+    keep: common.Keep = None,
+    categorical: common.Categorical = None,
+    settings: common.Settings = None,
+    epochs: common.Epochs = None,
+    seed: common.Seed = 0,
+    standardize: common.Standardize = False,
+    balanced: common.Balanced = False,
+    cv: Folds = 5,
+    metric: MetricName = None,
+    test: Annotated[
+        str | None, typer.Option(metavar="DATA", help="Score the best constants on this.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="Save the best, trained on all rows.")
+    ] = None,
+    as_json: common.AsJson = False,
+) -> None:
+    """Find the best constants, by cross-validating each combination.
+
+    \b
+    prspec search focal sample:wine --grid gamma=0,1,2 --grid lambda=1e-4..1
+    prspec search logistic visits.csv --grid lambda=1e-6..1 --out best.prspec
+    """
+    from dataclasses import replace
+
+    from prspec import comparison, experiment
+    from prspec.data import read_test_dataset
+    from prspec.metrics import METRICS, metric_name
+    from prspec.spec import load_spec
+    from prspec.training import Options
+
+    loaded, axes, fixed = load_spec(spec), parse_grid(grid), common.constants(settings)
+    for name in axes.keys() & fixed.keys():
+        raise DataError(f"`{name}` is given under both --grid and --set")
+    points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    shared = Options(epochs=epochs, seed=seed, class_weight="balanced" if balanced else None)
+    candidates = [
+        comparison.Candidate(
+            loaded, replace(shared, constants=loaded.constants_with(fixed | point))
+        )
+        for point in points
+    ]
+    chosen = metric_name(loaded, metric)
+    measure = METRICS[chosen]
+    if out:
+        destinations.check_for_model(out, inputs=[spec, data, test])
+    dataset = common.dataset(data, loaded, target, drop, keep, categorical)
+    held_back = read_test_dataset(test, dataset) if test else None
+    with progress_bar(f"{len(points)} × {cv} fits") as progress:
+        how: dict[str, Any] = {"seed": seed, "standardize": standardize, "progress": progress}
+        comparison.evaluate(candidates, dataset, measure, cv, **how)
+
+    winner = comparison.best(candidates, measure)
+    names = [" ".join(f"--set {k}={_exact(v)}" for k, v in point.items()) for point in points]
+    place = next(place for place, candidate in enumerate(candidates) if candidate is winner)
+    _tell_troubles(candidates, [name.replace("--set ", "") for name in names])
+    for name, values in axes.items():
+        if len(values) > 2 and (value := points[place][name]) in {min(values), max(values)} - {0}:
+            common.tell("note", [f"The best `{name}`, {value:g}, is at an end of its grid."])
+    if not as_json:
+        print(_title(dataset, cv))
+        cells = [[*map(_exact, point.values())] for point in points]
+        _print_results(list(axes), cells, candidates, winner, measure)
+        print(f"\nBest: {names[place]}")
+
+    result = _heading(dataset, chosen, cv)
+    result |= {"spec": loaded.name, "best": _record(winner)}
+    if out or held_back:
+        with progress_bar(loaded.name) as progress:
+            options = replace(winner.options, progress=progress)
+            model = experiment.train(loaded, dataset, options, standardize=standardize)
+        common.tell("note", model.encoder.notes)
+        common.tell("warning", model.fitted.report.warnings)
+        if out:
+            destinations.save(out, model.saved(options))
+        if held_back:
+            notes = list(held_back.notes)
+            result["test_score"] = model.score(held_back, notes, chosen)
+            common.tell("note (test set)", notes)
+    if as_json:
+        common.print_json(result | {"results": [*map(_record, candidates)]})
+    elif held_back:
+        print(f"Test {measure.title}: {measure.show(result['test_score'])}")
+
+
+def parse_grid(entries: Sequence[str]) -> dict[str, list[float]]:
+    axes: dict[str, list[float]] = {}
+    for entry in entries:
+        name, _, text = (part.strip() for part in entry.partition("="))
+        if name in axes:
+            raise DataError(f"--grid names `{name}` twice. List its values once: {name}=1,2,3")
+        try:
+            axes[name] = [*dict.fromkeys(v for part in text.split(",") for v in _values(part))]
+        except (ValueError, OverflowError):
+            raise DataError(
+                f"--grid takes NAME=1,2,3, or NAME=LOW..HIGH with 0 < LOW < HIGH and an optional "
+                f":COUNT from 2 to {_MAX_CANDIDATES:,}; not `{entry}`"
+            ) from None
+    if (count := math.prod(map(len, axes.values()))) > _MAX_CANDIDATES:
+        raise DataError(f"the grid has {count:,} points, and the limit is {_MAX_CANDIDATES:,}")
+    return axes
+
+
+def _values(text: str) -> list[float]:
+    if not (span := re.fullmatch(r"(.+?)\.\.([^.][^:]*)(?::(.+))?", text)):
+        return [float(text)]
+    low, high = math.log10(float(span[1])), math.log10(float(span[2]))
+    count = int(span[3]) if span[3] else max(2, round(high - low) + 1)
+    if not (low < high and 2 <= count <= _MAX_CANDIDATES):
+        raise ValueError(text)
+    # Rounded, so that the printed value is the one that was tried.
+    return [float(f"{10 ** (low + (high - low) * i / (count - 1)):.6g}") for i in range(count)]
+
+
+def _exact(value: float) -> str:
+    return repr(value).removesuffix(".0")
+
+
+def _title(dataset: "Dataset", folds: int) -> str:
+    return f"Predicting `{dataset.target_name}` in {len(dataset):,} samples, with {folds} folds\n"
+
+
+def _heading(dataset: "Dataset", metric: str, folds: int) -> dict[str, Any]:
+    return {
+        "target": dataset.target_name,
+        "samples": len(dataset),
+        "metric": metric,
+        "folds": folds,
+    }
+
+
+def _record(candidate: "Candidate") -> dict[str, Any]:
+    return {
+        "constants": candidate.options.constants,
+        "mean": candidate.mean,
+        "std": candidate.spread,
+        "scores": candidate.scores,
+        "seconds": candidate.typical_seconds,
+        "converged_folds": candidate.converged,
+        "error": candidate.error and str(candidate.error),
+    }
+
+
+def _tell_troubles(candidates: Sequence["Candidate"], names: Sequence[str]) -> None:
+    for candidate, name in zip(candidates, names, strict=True):
+        troubles = [candidate.error] if candidate.error else candidate.warnings[:1]
+        common.tell("warning", [f"{name}: {trouble}" for trouble in troubles])
+
+
+def _print_results(
+    titles: list[str],
+    names: list[list[str]],
+    candidates: Sequence["Candidate"],
+    winner: "Candidate",
+    metric: "Metric",
+) -> None:
+    rows = [[*titles, f"Mean {metric.title}", "Spread", "Converged", "Time a fit", ""]]
+    for name, candidate in zip(names, candidates, strict=True):
+        if candidate.error:
+            rows.append([*name, "failed", "", "", "", ""])
+            continue
+        seconds = candidate.typical_seconds
+        rows.append(
+            [
+                *name,
+                metric.show(candidate.mean),
+                f"± {metric.show(candidate.spread)}",
+                f"{candidate.converged} of {len(candidate.scores)}",
+                f"{seconds:,.1f} s" if seconds >= 1 else f"{1000 * seconds:.1f} ms",
+                "best" * (candidate is winner),
+            ]
+        )
+    common.print_table(rows)
