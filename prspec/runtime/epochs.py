@@ -71,6 +71,7 @@ class RuleRun:
                 rows,
                 in_order=self._order == "cyclic",
                 tick=lambda share: monitor.tick(len(history) + share),
+                step_done=monitor.step_done,
             )
             updates += tally.updates
             record = self._record(self._epochs_done + done + 1, tally)

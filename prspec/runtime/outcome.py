@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from prspec.runtime.arrays import Floats
+from prspec.runtime.arrays import Floats, Rows
 
 #: One epoch's line of `history_`: at least `epoch` and `criterion`.
 Record = dict[str, float]
@@ -18,6 +18,9 @@ class Monitor:
     epoch_done: Callable[[Record, Floats], str | None] = lambda record, weights: None
     #: Called a few times a second at least, with the epochs done so far. It may raise.
     tick: Callable[[float], None] = lambda epochs: None
+    #: Hears the rows of each step of a rule and the weights after it, for as long as it returns
+    #: True in that epoch. Until then the kernel takes one step a call.
+    step_done: Callable[[Rows, Floats], bool] | None = None
 
 
 @dataclass

@@ -98,6 +98,7 @@ class Stepper:
         *,
         in_order: bool = False,
         tick: Callable[[float], None] = lambda share: None,
+        step_done: Callable[[Rows, Floats], bool] | None = None,
     ) -> Tally:
         """Take the steps for `rows`, changing `state`. `tick` hears what share is done."""
         problem, rule, tally = self._problem, self._rule, Tally()
@@ -108,13 +109,17 @@ class Stepper:
                 work += 4 * problem.size / self._batch
             length *= max(1, int(_CALL_WORK / work / self._batch))
         with problem.blas_limit():
-            for start in range(0, len(rows), length):
-                part = rows[start : start + length]
+            done = 0
+            while done < len(rows):
+                part = rows[done : done + (self._batch if step_done else length)]
                 if self.in_kernel:
                     self._run_kernel(state, part, tally, in_order)
                 else:
                     self._step(state, part, tally)
-                tick(min(1.0, (start + length) / len(rows)))
+                if step_done and not step_done(part, state.weights):
+                    step_done = None
+                done += len(part)
+                tick(done / len(rows))
         return tally
 
     def _run_kernel(self, state: RuleState, rows: Rows, tally: Tally, in_order: bool) -> None:

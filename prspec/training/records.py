@@ -10,7 +10,7 @@ import numpy as np
 
 from prspec.errors import DataError
 from prspec.runtime.arrays import Floats, Matrix
-from prspec.runtime.outcome import Record
+from prspec.runtime.outcome import Monitor, Record
 from prspec.spec import Spec
 from prspec.spec.schema import Order, Strategy
 
@@ -49,6 +49,9 @@ class Options:
     n_jobs: int | None = None
     #: Called often, perhaps from several threads, with the share of the work that is done.
     progress: Callable[[float], None] = lambda share: None
+    #: Called as each vector of weights starts training, with its place among the two-class
+    #: problems, its `Problem`, the initial weights, and the `Monitor` to listen through.
+    observer: Callable[[int, Any, Floats, Monitor], None] | None = None
 
     def __post_init__(self) -> None:
         for name in ("epochs", "batch_size", "patience"):

@@ -153,6 +153,8 @@ class _Run:
             rng = np.random.default_rng([options.seed, 0, place])
             start = problem.shapes.initial(problem.constants, rng)
         twins = [] if memory else advice.twins(problem, start)
+        if options.observer:
+            options.observer(place, problem, start, monitor)
         outcome, memory = self._optimise(problem, start, memory, monitor)
         if stopping and stopping.best is not None:
             outcome.weights = stopping.best
