@@ -10,6 +10,8 @@ class Facts:
 
     #: The scores are affine in the weights.
     linear: bool = False
+    #: There is one such score, and the loss depends on the weights only through it.
+    one_score: bool = False
     #: As a function of the weights. `quadratic`: a polynomial of degree 2 at most. `smooth`: its
     #: gradient is continuous, as with Huber's loss, though its Hessian may jump.
     loss: Literal["quadratic", "smooth", "kinked"] = "kinked"

@@ -1,17 +1,17 @@
 """The Hessian as a matrix, and as the `H` that a rule sees."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from prspec.errors import TrainingError
-from prspec.runtime import cache, threads
-from prspec.runtime.arrays import Floats, Rows
+from prspec.runtime import threads
+from prspec.runtime.arrays import Floats
+from prspec.runtime.design import Design
 from prspec.runtime.problem import Problem
 
 #: Such a matrix takes 2 GB.
 MAX_ORDER = 16_000
-_BLOCK_ROWS = 512
 
 
 def hessian(problem: Problem, weights: Floats) -> Floats:
@@ -31,45 +31,7 @@ def loss_hessian(problem: Problem, weights: Floats) -> Floats:
     if not problem.kernels.has("design"):
         columns = np.array([problem.loss_product(weights, unit) for unit in np.eye(problem.size)])
         return (columns + columns.T) / 2
-
-    for name in ("scores", "design"):
-        problem.kernel(name)  # validated now, not by several threads at once
-    positions = problem.class_positions.ravel()
-    total = np.zeros((problem.size, problem.size))
-    with threads.one_blas_thread():
-        for part in problem.over_pieces(
-            lambda part: _gram(problem, weights, problem.samples.rows[part]), 1 + problem.size / 16
-        ):
-            total += part
-    order = np.argsort(positions)
-    return total if problem.score_count == 1 else total[np.ix_(order, order)]
-
-
-def _gram(problem: Problem, weights: Floats, rows: Rows) -> Floats:
-    """YᵀDY for some rows, class by class, a block at a time so that Y stays in the cache."""
-    classes, width = problem.class_positions.shape
-    piece = replace(problem, samples=problem.samples.only(rows), threads=1)
-    scores = piece.outputs("scores", weights, classes)[0]
-    factor = problem.scale * problem.samples.weights_of(rows)
-    units = (np.repeat(unit[:, None], len(rows), axis=1) for unit in np.eye(classes))
-    curvatures = [factor * problem.loss_terms(rows, scores, unit).curvature for unit in units]
-    scale_by_sign = cache.native("prspec.runtime.native").scale_by_sign
-    total = np.zeros((classes, width, classes, width))
-    buffer, scaled = np.empty((2, min(_BLOCK_ROWS, len(rows)), width))
-    for start in range(0, len(rows), _BLOCK_ROWS):
-        block = slice(start, start + _BLOCK_ROWS)
-        Y = problem.design(rows[block], buffer)
-        for c, curvature in enumerate(curvatures):
-            for other in range(c + 1):
-                # NumPy sees that AᵀA is symmetric, and does half the work.
-                top, bottom = scale_by_sign(Y, curvature[other, block], scaled)
-                if top:
-                    total[c, :, other] += scaled[:top].T @ scaled[:top]
-                if bottom < len(scaled):
-                    total[c, :, other] -= scaled[bottom:].T @ scaled[bottom:]
-    for c in range(classes):
-        total[:c, :, c] = total[c, :, :c].transpose(1, 0, 2)
-    return total.reshape(classes * width, -1)
+    return Design(problem).hessian(weights)
 
 
 def penalty_hessian(problem: Problem, weights: Floats) -> Floats:

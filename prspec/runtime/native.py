@@ -54,22 +54,3 @@ def repeats_a_column(columns: Any, offsets: Any, width: int) -> bool:
                 return True
             last_seen[columns[place]] = row
     return False
-
-
-@kernel
-def scale_by_sign(Y: Any, curvature: Any, out: Any) -> tuple[int, int]:
-    """Rows of Y times √|curvature|: positive ones from the top, negative from the bottom."""
-    top, bottom = 0, len(out)
-    for row in range(len(curvature)):
-        if curvature[row] == 0.0:
-            continue
-        if curvature[row] < 0.0:
-            bottom -= 1
-            place = bottom
-        else:
-            place = top
-            top += 1
-        root = np.sqrt(abs(curvature[row]))
-        for column in range(Y.shape[1]):
-            out[place, column] = root * Y[row, column]
-    return top, bottom

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 def minimise(
     problem: "Problem", start: "Floats", settings: "Auto", monitor: "Monitor"
 ) -> "Outcome":
-    from prspec.runtime.solvers.newton import solve
+    # `derive` imports this package for `choice`, and should not wait for SciPy.
+    from prspec.runtime.solvers.criterion import Criterion
+    from prspec.runtime.solvers.dispatch import solve
 
-    return solve(problem, start, settings, monitor)
+    return solve(Criterion(problem), start, settings, monitor)

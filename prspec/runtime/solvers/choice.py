@@ -15,31 +15,37 @@ class Choice(NamedTuple):
 
 
 def choose(facts: Facts) -> Choice:
-    if facts.loss == "kinked" or facts.penalty == "kinked":
+    local = "" if facts.convex else ". J is not known to be convex, so the minimum may be local"
+    if facts.loss == "kinked" and facts.penalty != "kinked" and facts.convex and facts.one_score:
+        return Choice(
+            "multipliers",
+            "the method of multipliers with Newton steps",
+            "the loss is a convex function of one linear score, so a duality gap can certify the "
+            "minimum in spite of any kinks",
+        )
+    if "kinked" in (facts.loss, facts.penalty):
         part = "loss" if facts.loss == "kinked" else "penalty"
         return Choice(
             "smoothing",
-            "Newton's method on ever sharper roundings of the kinks",
-            f"the {part} is not known to be smooth, and gradient steps stall at a kink",
-        )
-    if not facts.linear:
-        return Choice(
-            "quasi-newton",
-            "limited-memory BFGS, finished by Newton steps",
-            "J is smooth but the scores are not linear in the weights, so the minimum that it "
-            "finds may be a local one",
+            "Newton's method on ever sharper roundings of any kinks",
+            f"the {part} is not known to be smooth, and gradient steps stall at a kink{local}",
         )
     if facts.penalty == "l1":
         return Choice(
             "newton",
             "a proximal Newton method",
-            "J is smooth but for absolute values of single weights, which it sets exactly to zero",
+            "J is smooth but for absolute values of single weights, which that method can set "
+            f"exactly to zero{local}",
+        )
+    if not facts.linear:
+        return Choice(
+            "quasi-newton",
+            "limited-memory BFGS, finished by Newton steps",
+            f"J is smooth, and the scores are not linear in the weights{local}",
         )
     if facts.loss == "quadratic" and facts.penalty in ("none", "quadratic"):
         return Choice(
-            "direct",
-            "a direct solve",
-            "J is quadratic, so its minimum solves a linear system",
+            "direct", "a direct solve", "J is quadratic, so its minimum solves a linear system"
         )
-    shape = "convex" if facts.convex else "not known to be convex, so the minimum may be local"
-    return Choice("newton", "a safeguarded Newton method", f"J is smooth and {shape}")
+    shape = "smooth and convex" if facts.convex else "smooth"
+    return Choice("newton", "a safeguarded Newton method", f"J is {shape}{local}")

@@ -1,37 +1,101 @@
-"""Newton's method with a line search."""
+"""Newton's method for a smooth J, with or without absolute values of single weights."""
 
-import numpy as np
+import math
+from collections.abc import Callable
 
 from prspec.runtime.arrays import Floats
-from prspec.runtime.hessian import hessian
-from prspec.runtime.outcome import Monitor, Outcome, Record
-from prspec.runtime.problem import Problem
-from prspec.spec import Auto
+from prspec.runtime.solvers import separation
+from prspec.runtime.solvers.criterion import Criterion, Point
+from prspec.runtime.solvers.descent import Descent, Proposal
+from prspec.runtime.solvers.run import Ending, Run
+from prspec.runtime.solvers.search import ROUNDING
+
+#: Below this work for a pass (a few milliseconds), the weights are refined beyond `tol`.
+CHEAP_PASS = 1e7
+_MOST_EXTRA_STEPS = 6
+_PILOT_STRIDE, _PILOT_SAMPLES_EACH, _PILOT_STEPS = 32, 25, 12
+_MEASURE = "the Newton decrement"
 
 
-def solve(problem: Problem, start: Floats, settings: Auto, monitor: Monitor) -> Outcome:
-    weights, here = start, problem.evaluate(start)
-    problem.check_reach(here.reach, problem.limit(), "at the start")
-    history: list[Record] = []
-    converged, reason = False, f"reached the limit of {settings.epochs:,} epochs"
-    while not converged and len(history) < settings.epochs:
-        matrix = hessian(problem, weights)
-        units = np.sqrt(np.abs(np.diag(matrix)))
-        units[units == 0] = 1
-        values, vectors = np.linalg.eigh(matrix / np.outer(units, units))
-        values = np.maximum(np.abs(values), 1e-12)
-        step = -vectors @ (vectors.T @ (here.gradient / units) / values) / units
-        slope = here.gradient @ step
-        if -slope <= settings.tol * abs(here.value):
-            converged, reason = True, f"J is within tol = {settings.tol:g} of its minimum"
-        for length in 0.5 ** np.arange(60):
-            trial = problem.evaluate(weights + length * step)
-            if problem.is_sound(trial) and trial.value <= here.value + 1e-4 * length * slope:
-                weights, here = weights + length * step, trial
-                break
-        history.append({"epoch": len(history) + 1, "criterion": here.value})
-        monitor.tick(len(history))
-        if stop := monitor.epoch_done(history[-1], weights):
-            reason = stop
+def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
+    point, first_value = _head_start(criterion, start, run)
+    return finish(Descent(criterion, point, run.tick), first_value, run)
+
+
+def finish(
+    descent: Descent,
+    first_value: float,
+    run: Run,
+    epoch: Callable[[Floats, float], None] | None = None,
+    tol: float | None = None,
+) -> Ending:
+    """Descend to the minimum. With its own `epoch` and `tol`, this is a stage of a longer run."""
+    criterion, idle, steps, whole = descent.criterion, 0, 0, epoch is None
+    epoch, tol = epoch or run.epoch, tol or run.tol
+    watch = separation.Watch(criterion, first_value, run.tol)
+    while True:
+        point = descent.point
+        allowed = max(tol * abs(point.value), 1e-26 * abs(first_value))
+        if ending := watch.ending(point):
+            return ending
+        if not criterion.facts.linear and 0 <= point.value <= tol**2 * first_value:
+            return Ending(point.weights, point.value, True, "J has fallen to zero")
+        proposal = descent.propose(allowed)
+        if proposal.distance <= allowed:
+            if criterion.facts.linear and descent.leave_saddle(allowed):
+                continue
+            if whole:
+                proposal = _refine(descent, proposal, allowed)
+            if point.value - descent.point.value <= 2 * allowed:
+                run.notes += watch.notes(descent.point, proposal.step) if whole else []
+                return run.optimum(descent.point.weights, descent.point.value, _MEASURE)
+            continue
+        if steps:
+            epoch(point.weights, point.value)
+        steps, moved = steps + 1, descent.advance(proposal)
+        descent.check_range()
+        gain = point.value - descent.point.value
+        idle = 0 if gain > ROUNDING * abs(point.value) else idle + 1
+        if not moved or idle >= 8:
+            point = descent.point
+            if proposal.decrease <= max(
+                allowed, ROUNDING * max(abs(first_value), abs(point.value))
+            ):
+                return Ending(point.weights, point.value, True, "J is at its minimum, to rounding")
+            reason = "stalled: no step lowers J, though its gradient is not small"
+            return Ending(point.weights, point.value, False, reason)
+        if point.value < -1e100:
+            return Ending(point.weights, point.value, False, "J falls without limit")
+
+
+def _refine(descent: Descent, proposal: Proposal, allowed: float) -> Proposal:
+    """J is near enough, but the weights are only as near as its square root: improve them."""
+    criterion = descent.criterion
+    cheap = criterion.pass_work < CHEAP_PASS and criterion.facts.linear
+    goal = allowed * (1e-12 if cheap and criterion.forms_matrix else 1e-3 if cheap else 0.05)
+    for left in reversed(range(_MOST_EXTRA_STEPS if cheap else 1)):
+        if proposal.decrease <= goal or not descent.advance(proposal) or not left:
             break
-    return Outcome(weights, here.value, converged, reason, history, len(history))
+        proposal = descent.propose(max(goal, 1e-3 * allowed))
+    return proposal
+
+
+def _head_start(criterion: Criterion, start: Floats, run: Run) -> tuple[Point, float]:
+    """A point to begin at, and about what J is at `start`. Large sets get a pilot run."""
+    stride = min(_PILOT_STRIDE, criterion.count // max(_PILOT_SAMPLES_EACH * criterion.size, 2000))
+    if stride >= 4 and criterion.facts.linear:
+        pilot = criterion.thinned(stride)
+        first = pilot.at(start)
+        if first.value < math.inf:
+            descent = Descent(pilot, first, run.tick)
+            for _ in range(_PILOT_STEPS):
+                # The pilot's own minimum is about this far from the true one.
+                allowed = abs(descent.point.value) * criterion.size / pilot.count / 10
+                proposal = descent.propose(allowed)
+                if proposal.decrease <= allowed or not descent.advance(proposal):
+                    break
+            point = criterion.at(descent.point.weights)
+            if point.value < first.value:
+                return point, first.value
+    point = criterion.first(start)
+    return point, point.value

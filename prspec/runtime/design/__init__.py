@@ -1,0 +1,224 @@
+"""Sums over the rows of Y, for scores that are linear in the weights: H = YᵀDY and its kin.
+
+Y is never whole. Where its columns are just those of X and a constant, X is read in place.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from prspec.runtime import cache, threads
+from prspec.runtime.arrays import Floats, Integers, Rows
+from prspec.runtime.problem import Problem
+from prspec.runtime.samples import Samples, kernel_form, read_only
+
+R = TypeVar("R")
+
+#: A block of Y stays in the second-level cache, unless it would be too flat for BLAS.
+_BLOCK_VALUES, _LEAST_ROWS, _MOST_VALUES = 60_000, 256, 1 << 20
+#: How many multiply-adds BLAS does in the time that a pass over X takes for one.
+_BLAS_GAIN = 16
+#: Rows with more of their entries stored than this go faster as dense blocks.
+_SPARSE_SHARE = 0.25
+
+
+class Design:
+    """Needs the kernel `design`. Vectors and matrices come in the order of the weights."""
+
+    def __init__(self, problem: Problem, like: "Design | None" = None) -> None:
+        """`like` is a design of the same model and X, whose findings are reused."""
+        self.problem = problem
+        self._native = cache.native("prspec.runtime.design.native")
+        self._positions: Integers = like._positions if like else problem.class_positions
+        self._sources: Integers | None = like._sources if like else _sources(problem)
+        self._classes, self._width = self._positions.shape
+        X = problem.samples.X
+        self._stored = X.nnz / X.shape[0] if problem.samples.sparse else X.shape[1]
+        self._sparse = problem.samples.sparse and self._sources is not None
+        self._sparse_products = self._sparse and self._stored < _SPARSE_SHARE * X.shape[1]
+        #: The columns that the sums are taken over, the constant included.
+        self._inner = 1 + (self._width if self._sources is None else X.shape[1])
+        self._columns = np.arange(self._width) if self._sources is None else self._sources
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether a sum over the rows of Y costs about as much as a pass of the kernels."""
+        return self._sparse or self._width <= 2000 or self._width <= 4 * self._stored
+
+    @property
+    def gram_work(self) -> float:
+        """What a row adds to the cost of YᵀDY, in the units of `Problem.row_work`."""
+        pairs = self._classes * (self._classes + 1) / 2
+        if self._sparse_products:
+            return float(pairs * (20 + 2 * self._stored**2))
+        return float(pairs * self._inner * (1 + self._inner / 2 / _BLAS_GAIN))
+
+    @cached_property
+    def _X(self) -> Any:
+        return kernel_form(self.problem.samples.X)
+
+    def _blocks(self, rows: Rows, *, in_place: bool) -> Iterator[tuple[slice, Any, Rows]]:
+        """For each block of `rows`: its place, an array that holds it, and its rows in that."""
+        length = max(_LEAST_ROWS, _BLOCK_VALUES // self._inner)
+        length = max(1, min(length, _MOST_VALUES // self._inner, len(rows)))
+        samples = self.problem.samples
+        buffer = np.empty((length, self._width)) if self._sources is None else None
+        for start in range(0, len(rows), length):
+            place, some = slice(start, start + length), rows[start : start + length]
+            if in_place:
+                yield place, self._X, some
+                continue
+            Y = samples.X[some].toarray() if buffer is None else self.problem.design(some, buffer)
+            yield place, read_only(Y), np.arange(len(some), dtype=np.uint32)
+
+    def combination(self, rows: Rows, factors: Floats, *, squared: bool = False) -> Floats:
+        """Σ factor·y, or with each entry of y squared. `factors` has a row for each score."""
+        totals = np.zeros((self._classes, self._inner))
+        add = self._native.add_sparse_rows if self._sparse else self._native.add_rows
+        whole = [(slice(None), self._X, rows)]
+        blocks = self._blocks(rows, in_place=False) if self._sources is None else whole
+        for place, Y, some in blocks:
+            for line, total in zip(factors, totals, strict=True):
+                add(Y, some, line[place], squared, total)
+        result = np.empty(self.problem.size)
+        result[self._positions] = totals[:, self._columns]
+        return result
+
+    def gram(self, rows: Rows, factors: Floats) -> Floats:
+        """Σ y·D·yᵀ, where `factors[c, k]` holds each row's entry (c, k) of D."""
+
+        def piece(part: slice) -> Floats:
+            return self._products(rows[part], factors[..., part])
+
+        return self._arranged(self.over_pieces(piece, len(rows)))
+
+    def over_pieces(self, function: Callable[[slice], R], count: int) -> Iterator[R]:
+        """Call `function`, in threads, on slices long enough to be worth a matrix each."""
+        least = int(max(_LEAST_ROWS, 8 * self.problem.size**2 / self.gram_work))
+        pieces = threads.slices(count, self.gram_work, least)
+        with threads.one_blas_thread():
+            yield from threads.in_order(function, pieces, self.problem.threads)
+
+    def _products(self, rows: Rows, factors: Floats) -> Floats:
+        """The blocks on and below the diagonal, for pairs of classes."""
+        pairs = [(c, k) for c in range(self._classes) for k in range(c + 1) if factors[c, k].any()]
+        total = np.zeros((self._classes, self._classes, self._inner, self._inner))
+        if self._sparse_products:
+            for pair in pairs:
+                self._native.add_sparse_products(self._X, rows, factors[pair], total[pair])
+                total[pair] += total[pair].T.copy()
+            return total
+        in_place, scaled = self._sources is not None and not self._sparse, None
+        for place, Y, some in self._blocks(rows, in_place=in_place):
+            scaled = np.empty((len(some), self._inner)) if scaled is None else scaled
+            for pair in pairs:
+                top, bottom = self._native.scale_by_sign(Y, some, factors[pair][place], scaled)
+                # NumPy sees that AᵀA is symmetric, and does half the work.
+                if top:
+                    total[pair] += scaled[:top].T @ scaled[:top]
+                if bottom < len(scaled):
+                    total[pair] -= scaled[bottom:].T @ scaled[bottom:]
+        return total
+
+    def _arranged(self, parts: Iterator[Floats]) -> Floats:
+        total = np.zeros((self._classes, self._classes, self._inner, self._inner))
+        for part in parts:
+            total += part
+        if self._classes == 1:
+            return np.ascontiguousarray(total[0, 0][self._columns][:, self._columns])
+        for c in range(self._classes):
+            total[:c, c] = total[c, :c]
+        order = np.empty(self.problem.size, np.int64)
+        order[self._positions] = self._columns + self._inner * np.arange(self._classes)[:, None]
+        flat = total.transpose(0, 2, 1, 3).reshape(self._classes * self._inner, -1)
+        return flat[order].take(order, axis=1)
+
+    def masses(self, rows: Rows) -> Floats:
+        """What each sample's loss is multiplied by in J."""
+        return self.problem.scale * self.problem.samples.weights_of(rows)
+
+    def scores(self, rows: Rows, weights: Floats) -> Floats:
+        problem = self.problem
+        if rows is not problem.samples.rows:
+            problem = replace(problem, samples=problem.samples.only(rows))
+        return problem.outputs("scores", weights, self._classes)[0]
+
+    def curvatures(self, rows: Rows, weights: Floats | None) -> Floats:
+        """D for `gram`: each sample's weighted Hessian in its scores. The identity for None."""
+        masses, identity = self.masses(rows), np.eye(self._classes)
+        if weights is None:
+            return identity[:, :, None] * masses
+        constant = self.problem.facts.loss == "quadratic"
+        scores = np.zeros((self._classes, len(rows))) if constant else self.scores(rows, weights)
+        units = (np.repeat(unit[:, None], len(rows), axis=1) for unit in identity)
+        return np.multiply([self.problem.loss_terms(rows, scores, u)[2] for u in units], masses)
+
+    def hessian(self, weights: Floats | None) -> Floats:
+        """The Hessian of J without the penalty. For None, the weighted YᵀY."""
+        rows = self.problem.samples.rows
+
+        def piece(part: slice) -> Floats:
+            return self._products(rows[part], self.curvatures(rows[part], weights))
+
+        self.curvatures(rows[:1], weights)  # validates kernels now, not in several threads at once
+        return self._arranged(self.over_pieces(piece, len(rows)))
+
+    def diagonal(self, weights: Floats | None) -> Floats:
+        """The diagonal of `hessian`, with each sample's curvature taken as positive."""
+        rows = self.problem.samples.rows
+
+        def piece(part: slice) -> Floats:
+            own = np.einsum("ccs->cs", self.curvatures(rows[part], weights))
+            return self.combination(rows[part], np.abs(own), squared=True)
+
+        self.curvatures(rows[:1], weights)
+        return sum(self.problem.over_pieces(piece, 2), np.zeros(self.problem.size))
+
+    def triangle(self, weights: Floats) -> Floats | None:
+        """R with RᵀR = `hessian`, by QR, so that its condition is not squared.
+
+        None if some sample's curvature is negative.
+        """
+        rows, size = self.problem.samples.rows, self.problem.size
+        length = max(2 * size, _BLOCK_VALUES * 2 // size) // self._classes + 1
+
+        def piece(part: slice) -> Floats | None:
+            R = np.empty((0, size))
+            for start in range(part.start, part.stop, length):
+                some = rows[start : min(start + length, part.stop)]
+                values, vectors = np.linalg.eigh(self.curvatures(some, weights).transpose(2, 0, 1))
+                noise = 1e-14 * np.abs(values).max(axis=1, keepdims=True)
+                if (values < -noise).any():
+                    return None
+                roots = vectors * np.sqrt(np.where(values > noise, values, 0))[:, None, :]
+                block = np.empty((len(some), self._classes, size))
+                Y = self.problem.design(some)
+                block[:, :, self._positions] = np.einsum("sck,sj->skcj", roots, Y)
+                R = stacked(R, block.reshape(-1, size))
+            return R
+
+        total = np.empty((0, size))
+        for part in self.over_pieces(piece, len(rows)):
+            if part is None:
+                return None
+            total = stacked(total, part) if len(total) else part
+        return total
+
+
+def stacked(upper: Floats, lower: Floats) -> Floats:
+    """The triangle of the QR factorisation of one matrix on top of another."""
+    return np.asarray(np.linalg.qr(np.vstack([upper, lower]), mode="r"))
+
+
+def _sources(problem: Problem) -> Integers | None:
+    """For each column of Y, the column of [x, 1] that it repeats; None if Y is anything else."""
+    spec, d = problem.spec, problem.samples.X.shape[1]
+    if not (spec.plainly_linear and spec.features.augmented):
+        problem.kernel("design")
+        return None
+    marked = Samples.of(np.arange(2.0, d + 2)[None], [0.0])
+    marks = replace(problem, samples=marked).design(marked.rows)[0].astype(np.int64)
+    return np.where(marks == 1, d, marks - 2) if marks.all() else None

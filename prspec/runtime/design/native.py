@@ -1,0 +1,78 @@
+"""Sums over rows of X. Load this with `cache.native`, not `import`.
+
+The last column of each result belongs to a constant feature 1 that follows those of X.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+
+
+@kernel
+def scale_by_sign(X: Any, rows: Any, factors: Any, out: Any) -> tuple[int, int]:
+    """Rows times √|factor|: those with a positive factor from the top, others from the bottom."""
+    top, bottom = 0, len(out)
+    for position in range(len(rows)):
+        factor, row = factors[position], rows[position]
+        if factor == 0.0:
+            continue
+        if factor < 0.0:
+            bottom -= 1
+            place = np.uint64(bottom)
+        else:
+            place = np.uint64(top)
+            top += 1
+        root = np.sqrt(abs(factor))
+        for column in range(X.shape[1]):
+            out[place, column] = root * X[row, column]
+        out[place, X.shape[1]] = root
+    return top, bottom
+
+
+@kernel
+def add_rows(X: Any, rows: Any, factors: Any, squared: bool, total: Any) -> None:
+    for position in range(len(rows)):
+        factor, row = factors[position], rows[position]
+        if factor == 0.0:
+            continue
+        if squared:
+            for column in range(X.shape[1]):
+                total[column] += factor * X[row, column] * X[row, column]
+        else:
+            for column in range(X.shape[1]):
+                total[column] += factor * X[row, column]
+        total[-1] += factor
+
+
+@kernel
+def add_sparse_rows(X: Any, rows: Any, factors: Any, squared: bool, total: Any) -> None:
+    values, columns, offsets = X
+    for position in range(len(rows)):
+        factor, row = factors[position], rows[position]
+        if factor == 0.0:
+            continue
+        for place in range(offsets[row], offsets[row + 1]):
+            value = np.float64(values[place])
+            total[columns[place]] += factor * (value * value if squared else value)
+        total[-1] += factor
+
+
+@kernel
+def add_sparse_products(X: Any, rows: Any, factors: Any, half: Any) -> None:
+    """Add to `half` a matrix that, plus its transpose, is the sum of the outer products."""
+    values, columns, offsets = X
+    last = len(half) - 1
+    for position in range(len(rows)):
+        factor, row = factors[position], rows[position]
+        if factor == 0.0:
+            continue
+        for place in range(offsets[row], offsets[row + 1]):
+            column, scaled = columns[place], factor * values[place]
+            for other in range(offsets[row], place):
+                half[column, columns[other]] += scaled * values[other]
+            half[column, column] += 0.5 * scaled * values[place]
+            half[column, last] += scaled
+        half[last, last] += 0.5 * factor

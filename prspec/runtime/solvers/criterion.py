@@ -1,0 +1,166 @@
+"""J as the solvers see it: the only way in which the smooth and quadratic ones reach the data.
+
+Each method that reads samples is a sum over them, or merges like one.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from prspec.errors import TrainingError
+from prspec.facts import Facts
+from prspec.runtime import hessian
+from prspec.runtime.arrays import Floats
+from prspec.runtime.design import Design
+from prspec.runtime.problem import Evaluation, Problem
+
+#: The most weights for which a Hessian is formed: from Y, or else by a product for each column.
+_MOST_WITH_DESIGN, _MOST_BY_PRODUCTS = 1500, 300
+#: What calling into the kernels costs, in the units of `Problem.row_work`.
+_CALL_WORK = 100_000
+_GROUPS = 24
+
+
+class Point(NamedTuple):
+    weights: Floats
+    #: J, or infinity where the kernels cannot be trusted.
+    value: float
+    #: That of all of J but its absolute values of single weights.
+    gradient: Floats
+    reach: float
+
+
+class Criterion:
+    def __init__(self, problem: Problem, like: "Criterion | None" = None) -> None:
+        """`like` is a criterion of the same model and X, whose findings are reused."""
+        self.problem, self.size, self._like = problem, problem.size, like
+        #: What each weight's absolute value is multiplied by in J, if any is.
+        self.l1: Floats | None = like.l1 if like else None
+        self.facts: Facts = like.facts if like else problem.facts
+        # The penalty has this form even where the constants void another part of the proof.
+        if not like and problem.kernels.table("FACTS")["penalty"] == "l1":
+            factors = _l1_factors(problem)
+            if (factors < 0).any():
+                self.facts = replace(self.facts, penalty="kinked")
+            elif factors.any():
+                self.facts, self.l1 = replace(self.facts, penalty="l1"), factors
+            else:
+                self.facts = replace(self.facts, penalty="smooth")
+
+    # Sums over the samples.
+
+    def evaluate(self, weights: Floats) -> Evaluation:
+        return self.problem.evaluate(weights)
+
+    def loss_matrix(self, weights: Floats) -> Floats:
+        if self.design:
+            return self.design.hessian(weights)
+        return hessian.loss_hessian(self.problem, weights)
+
+    def loss_product(self, weights: Floats) -> Callable[[Floats], Floats]:
+        return lambda direction: self.problem.loss_product(weights, direction)
+
+    def loss_diagonal(self, weights: Floats) -> Floats:
+        """Something positive that is as near to the Hessian's diagonal as can be had cheaply."""
+        if self.design and self.design.is_cheap:
+            return self.design.diagonal(weights)
+        return self._spread(weights)
+
+    def loss_triangle(self, weights: Floats) -> Floats | None:
+        """R with RᵀR = `loss_matrix`, found without forming that, if there is a way."""
+        return self.design.triangle(weights) if self.design else None
+
+    def metric(self, weights: Floats, *, whole: bool) -> Floats:
+        """How far a change of the weights moves the scores: a matrix if `whole`, or a diagonal."""
+        if self.design and (whole or self.design.is_cheap):
+            return self.design.hessian(None) if whole else self.design.diagonal(None)
+        return np.diag(self._spread(weights)) if whole else self._spread(weights)
+
+    def _spread(self, weights: Floats) -> Floats:
+        """The gradient's variance among samples over the loss: a curvature, in the right units."""
+        rows = self.problem.samples.rows
+        count = min(_GROUPS, len(rows))
+        parts = [self.problem.estimate(rows[k::count]).loss(weights) for k in range(count)]
+        spread = np.var([part.gradient for part in parts], axis=0) * len(rows) / count
+        spread /= abs(np.mean([part.value for part in parts])) or 1.0
+        if self.facts.linear:
+            return np.asarray(spread)
+        # A unit that is saturated now has no spread, but must not be given steps without bound.
+        return np.asarray(spread + (1e-2 * np.median(spread) or spread.mean() or 1.0))
+
+    def thinned(self, stride: int) -> "Criterion":
+        """J as estimated from one sample, at a random place, in each run of `stride`."""
+        if stride == 1:
+            return self
+        starts = np.arange(0, self.count - stride + 1, stride)
+        places = starts + np.random.default_rng(stride).integers(stride, size=len(starts))
+        return Criterion(self.problem.estimate(self.problem.samples.rows[places]), self)
+
+    @property
+    def count(self) -> int:
+        return len(self.problem.samples)
+
+    # What follows from those.
+
+    def at(self, weights: Floats) -> Point:
+        result = self.evaluate(weights)
+        gradient = result.gradient
+        if self.l1 is not None:
+            gradient = gradient - self.l1 * np.sign(weights)
+        value = result.value if self.problem.is_sound(result) else math.inf
+        return Point(weights, value, gradient, result.reach)
+
+    def first(self, weights: Floats) -> Point:
+        """The starting point, or an error that says why J has no value there."""
+        point = self.at(weights)
+        if point.value == math.inf:
+            self.problem.check_reach(point.reach, self.problem.limit(), "at the initial weights")
+            raise TrainingError(
+                "the criterion or its gradient has no finite value at the initial weights. A "
+                "formula overflows or is outside its domain (a log or a root of a negative "
+                "number, or 0/0). Check the targets, or start from other weights."
+            )
+        return point
+
+    def penalty_matrix(self, weights: Floats) -> Floats:
+        return hessian.penalty_hessian(self.problem, weights)
+
+    def penalty_diagonal(self, weights: Floats) -> Floats:
+        """Exact for a separable penalty; otherwise a guide to its size."""
+        if self.facts.separable_penalty:
+            return self.problem.penalty_product(weights, np.ones(self.size))
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (4, self.size))
+        products = [self.problem.penalty_product(weights, row) for row in signs]
+        return np.asarray(np.sqrt(np.mean(np.square(products), axis=0)))
+
+    @cached_property
+    def design(self) -> Design | None:
+        if not self.problem.kernels.has("design"):
+            return None
+        return Design(self.problem, self._like.design if self._like else None)
+
+    @property
+    def forms_matrix(self) -> bool:
+        return self.size <= (_MOST_WITH_DESIGN if self.design else _MOST_BY_PRODUCTS)
+
+    @property
+    def pass_work(self) -> float:
+        return _CALL_WORK + self.count * self.problem.row_work
+
+    @property
+    def matrix_work(self) -> float:
+        """The cost of forming the Hessian and factorising it."""
+        if not self.design:
+            return 2 * self.size * self.pass_work
+        return 3 * _CALL_WORK + self.count * self.design.gram_work + self.size**3 / 30
+
+
+def _l1_factors(problem: Problem) -> Floats:
+    """Half the jump of the penalty's slope where each weight passes through 0."""
+    left, right = (problem.penalty(np.full(problem.size, side)) for side in (-1e-150, 1e-150))
+    factors = (right.gradient - left.gradient) / 2
+    return np.where(np.abs(factors) < 1e-100, 0.0, factors)

@@ -1,0 +1,125 @@
+"""A quadratic J: one linear system, solved and then refined against the true gradient."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg import lapack
+
+from prspec.errors import TrainingError
+from prspec.runtime.arrays import Floats
+from prspec.runtime.design import stacked
+from prspec.runtime.solvers import newton
+from prspec.runtime.solvers.criterion import Criterion, Point
+from prspec.runtime.solvers.run import Ending, Run
+
+#: The most weights for which a matrix is factorised.
+_MOST_WEIGHTS = 2500
+#: Refinement mends Cholesky's error in a step or two, if the condition number is below this.
+_WORST_CONDITION = 1e9
+_MOST_REFINEMENTS = 6
+_EPSILON = float(np.finfo(np.float64).eps)
+
+#: From a gradient to the step that cancels it.
+Inverse = Callable[[Floats], Floats]
+
+
+def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
+    if not (criterion.forms_matrix or (criterion.design and criterion.size <= _MOST_WEIGHTS)):
+        return _iteratively(criterion, run)
+    # The answer does not depend on the start; from zero, it is the one of least norm.
+    origin = criterion.first(np.zeros_like(start))
+    of_penalty = criterion.penalty_matrix(origin.weights)
+    matrix = criterion.loss_matrix(origin.weights) + of_penalty
+    if not np.isfinite(matrix).all():
+        raise TrainingError("the features are too large to square: standardise them")
+    run.tick()
+    inverse = _by_cholesky(matrix) or _by_qr(criterion, matrix, of_penalty)
+    point, last = origin, math.inf
+    for _ in range(_MOST_REFINEMENTS):
+        step = inverse(point.gradient)
+        decrease = abs(float(point.gradient @ step)) / 2
+        if decrease > last / 4:
+            break
+        if decrease <= _EPSILON * abs(point.value) and point is not origin:
+            point = point._replace(weights=point.weights + step)  # J cannot show so small a step
+            break
+        run.tick()
+        point, last = _at(criterion, point.weights + step), decrease
+    # Along a direction with no curvature, any slope is as steep at the end as at the start.
+    sizes = np.sqrt(np.abs(matrix.diagonal()))
+    scale = np.linalg.norm(origin.gradient / np.where(sizes > 0, sizes, np.inf))
+    scale += sizes @ np.abs(point.weights) + math.sqrt(abs(origin.value))
+    if (np.abs(point.gradient) > 1e-7 * scale * sizes).any():
+        raise _unbounded()
+    return Ending(point.weights, point.value, True, "solved directly, as J is quadratic")
+
+
+def _at(criterion: Criterion, weights: Floats) -> Point:
+    point, problem = criterion.at(weights), criterion.problem
+    if point.value == math.inf:
+        problem.check_reach(point.reach, problem.limit(), "at the minimum")
+        raise TrainingError("J overflows at its minimum: standardise the features and targets")
+    return point
+
+
+def _unbounded() -> TrainingError:
+    return TrainingError(
+        "J has no minimum: it is a polynomial of the weights that falls without limit in some "
+        "direction. Check the signs in the criterion, or add a penalty on every weight."
+    )
+
+
+def _by_cholesky(matrix: Floats) -> Inverse | None:
+    """None unless the matrix is positive and well conditioned, rows of zeros apart."""
+    units = np.sqrt(np.abs(matrix.diagonal()))
+    units[units == 0] = 1
+    scaled = matrix / units / units[:, None]
+    unused = np.flatnonzero(~matrix.any(axis=0))
+    scaled[unused, unused] = 1
+    factor, failed = lapack.dpotrf(scaled)
+    if failed or lapack.dpocon(factor, np.abs(scaled).sum(axis=0).max())[0] < 1 / _WORST_CONDITION:
+        return None
+    units[unused] = np.inf
+    return lambda gradient: -lapack.dpotrs(factor, gradient / units)[0] / units
+
+
+def _root(matrix: Floats) -> Floats | None:
+    """R with RᵀR = `matrix`, or None if that has negative curvature."""
+    units = np.sqrt(np.abs(matrix.diagonal()))
+    if np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal() > 0):
+        return np.diag(units)[units > 0]
+    units[units == 0] = 1
+    values, vectors = np.linalg.eigh(matrix / units / units[:, None])
+    noise = 100 * _EPSILON * np.abs(values).max()
+    kept = values > noise
+    return None if values[0] < -100 * noise else (vectors[:, kept] * values[kept] ** 0.5).T * units
+
+
+def _by_qr(criterion: Criterion, matrix: Floats, of_penalty: Floats) -> Inverse:
+    """The pseudoinverse, from a triangle whose condition number is that of Y, not its square."""
+    of_loss, below = criterion.loss_triangle(np.zeros(len(matrix))), _root(of_penalty)
+    if of_loss is None or below is None:
+        R = _root(matrix)
+    else:
+        R = stacked(of_loss, below) if len(below) else of_loss
+    if R is None:
+        raise _unbounded()
+    units = np.linalg.norm(R, axis=0)
+    units[units == 0] = 1
+    _, values, rows = np.linalg.svd(R / units)
+    rank = int(np.sum(values > _EPSILON * max(len(matrix), 100) * values.max(initial=0)))
+    values, rows, null = values[:rank], rows[:rank], rows[rank:].T
+    # Rounding must not draw a column into a dependence, or a change of its units would show.
+    null[np.linalg.norm(null, axis=1) < 1e3 * _EPSILON] = 0
+    null = np.linalg.qr(null / units[:, None])[0]
+
+    def inverse(gradient: Floats) -> Floats:
+        step = -(rows @ (gradient / units) / values**2) @ rows / units
+        return np.asarray(step - null @ (step @ null))
+
+    return inverse
+
+
+def _iteratively(criterion: Criterion, run: Run) -> Ending:
+    return newton.solve(criterion, np.zeros(criterion.size), run)

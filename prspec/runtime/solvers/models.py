@@ -1,0 +1,179 @@
+"""The curvature of a quadratic model of J, as a matrix or as products with vectors."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from prspec.runtime.arrays import Floats
+
+#: With a unit diagonal, less curvature than this cannot be told from none.
+_FLAT = 1e-14
+_MOST_PRODUCTS = 400
+
+
+class Solution(NamedTuple):
+    vector: Floats
+    #: False if an iteration was cut short, so that the true decrease may be larger.
+    complete: bool = True
+
+
+class Factors:
+    """A positive definite stand-in for a symmetric matrix, which ignores the units of its rows."""
+
+    def __init__(self, matrix: Floats, *, convex: bool) -> None:
+        self.units = np.sqrt(np.abs(matrix.diagonal()))
+        self.units[self.units == 0] = 1
+        scaled = matrix / self.units / self.units[:, None]
+        #: A direction in which the matrix is plainly negative, if there is one.
+        self.downhill: Floats | None = None
+        self._eigen: tuple[Floats, Floats] | None = None
+        factor, order, rank, _ = lapack.dpstrf(scaled.T, tol=_FLAT * len(matrix) ** 0.5, lower=1)
+        self._kept, self._rest = order[:rank] - 1, order[rank:] - 1
+        self._lower, self._below = np.asfortranarray(factor[:rank, :rank]), factor[rank:, :rank]
+        if len(self._rest) and not convex:
+            remainder = scaled[np.ix_(self._rest, self._rest)] - self._below @ self._below.T
+            if not np.abs(remainder).max() < 100 * _FLAT:
+                values, vectors = np.linalg.eigh(scaled)
+                self._eigen = np.maximum(np.abs(values), _FLAT * np.abs(values).max()), vectors
+                self.downhill = vectors[:, 0] / self.units if values[0] < -1e-6 else None
+
+    @cached_property
+    def _null(self) -> Floats:
+        """A basis of the directions with no curvature, in the scaled units."""
+        basis = np.zeros((len(self.units), len(self._rest)))
+        basis[self._rest, np.arange(len(self._rest))] = 1
+        if len(self._kept):
+            basis[self._kept] = -lapack.dtrtrs(self._lower, self._below.T, lower=1, trans=1)[0]
+        return np.where(np.abs(basis) < 1e-9, 0.0, basis)
+
+    @cached_property
+    def _orthonormal_null(self) -> Floats:
+        return np.linalg.qr(self._null / self.units[:, None])[0]
+
+    def solve(self, right: Floats, negligible: float) -> Floats:
+        """Directions with no curvature are left alone, if the gain in them is `negligible`."""
+        scaled, solution = right / self.units, np.zeros(len(right))
+        if self._eigen:
+            values, vectors = self._eigen
+            return np.asarray(vectors @ (scaled @ vectors / values) / self.units)
+        if len(self._kept):
+            solution[self._kept] = lapack.dpotrs(self._lower, scaled[self._kept], lower=1)[0]
+        solution /= self.units
+        if not len(self._rest):
+            return solution
+        slopes = scaled @ self._null
+        if slopes @ slopes > _FLAT * negligible:
+            return np.asarray(solution + self._null @ slopes / _FLAT / self.units)
+        return np.asarray(solution - self._orthonormal_null @ (solution @ self._orthonormal_null))
+
+
+class Matrix:
+    def __init__(self, matrix: Floats, *, convex: bool) -> None:
+        self.matrix, self.convex = matrix, convex
+        self.diagonal = matrix.diagonal()
+
+    @cached_property
+    def factors(self) -> Factors:
+        return Factors(self.matrix, convex=self.convex)
+
+    def times(self, vector: Floats) -> Floats:
+        return self.matrix @ vector
+
+    def damped(self, damping: float, metric: Floats) -> "Matrix":
+        return Matrix(self.matrix + damping * metric, convex=self.convex)
+
+    def positive(self) -> "Matrix":
+        """The same, with any negative curvature turned round."""
+        if self.convex or self.factors._eigen is None:
+            return self
+        values, vectors = self.factors._eigen
+        vectors = vectors * self.factors.units[:, None]
+        return Matrix(vectors * values @ vectors.T, convex=True)
+
+    def solve(
+        self, right: Floats, accuracy: float, negligible: float, free: Any = None
+    ) -> Solution:
+        """With `free`, a mask, the other entries of the solution are held at 0."""
+        if free is None or free.all():
+            return Solution(self.factors.solve(right, negligible))
+        solution = np.zeros(len(right))
+        face = Factors(self.matrix[free][:, free], convex=self.convex)
+        solution[free] = face.solve(right[free], negligible)
+        return Solution(solution)
+
+
+class Products:
+    """Solves by conjugate gradients, with `diagonal` as the preconditioner."""
+
+    def __init__(
+        self, times: Callable[[Floats], Floats], diagonal: Floats, most: int = _MOST_PRODUCTS
+    ) -> None:
+        self.times, self.diagonal, self._most = times, diagonal, most
+
+    def damped(self, damping: float, metric: Floats) -> "Products":
+        extra = damping * metric
+        return Products(lambda v: self.times(v) + extra * v, self.diagonal + extra, self._most)
+
+    def positive(self) -> "Products":
+        return self
+
+    def solve(
+        self, right: Floats, accuracy: float, negligible: float, free: Any = None
+    ) -> Solution:
+        """Stops when the residual has shrunk by `accuracy`, or the curvature is not positive."""
+        inverse = 1 / np.where(self.diagonal > 0, self.diagonal, 1.0)
+        inverse = inverse if free is None else inverse * free
+        solution, residual = np.zeros(len(right)), right.copy()
+        direction = inverse * residual
+        size = first = float(residual @ direction)
+        for _ in range(self._most):
+            if size <= accuracy**2 * first or size <= _FLAT * negligible:
+                return Solution(solution)
+            product = self.times(direction)
+            curvature = float(direction @ product)
+            least = _FLAT * float(direction**2 @ self.diagonal) or _FLAT * size
+            if not curvature > least:
+                return Solution(solution + size / max(least, -curvature) * direction, False)
+            solution += size / curvature * direction
+            residual -= size / curvature * product
+            preconditioned = inverse * residual
+            size, before = float(residual @ preconditioned), size
+            direction = preconditioned + size / before * direction
+        return Solution(solution, False)
+
+
+Model = Matrix | Products
+
+
+class Secants:
+    """Recent steps and the changes of the gradient over them: the memory of BFGS."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self.pairs: list[tuple[Floats, Floats, float]] = []
+
+    def add(self, step: Floats, change: Floats) -> None:
+        if (curvature := float(step @ change)) > 1e-10 * float(np.abs(step) @ np.abs(change)):
+            self.pairs = [*self.pairs[1 - self._most :], (step, change, curvature)]
+
+    def solve(self, right: Floats, base: Callable[[Floats], Floats]) -> Floats:
+        """Apply the inverse Hessian that `base` approximates, as corrected by the pairs."""
+        shares = []
+        for step, change, curvature in reversed(self.pairs):
+            shares.append(step @ right / curvature)
+            right = right - shares[-1] * change
+        solution = base(right)
+        for (step, change, curvature), share in zip(self.pairs, reversed(shares), strict=True):
+            solution = solution + (share - change @ solution / curvature) * step
+        return solution
+
+    def corrected(self, model: Matrix) -> Matrix:
+        matrix = model.matrix
+        for step, change, curvature in self.pairs:
+            if (expected := step @ (image := matrix @ step)) > 0:
+                matrix = matrix + np.outer(change / curvature, change)
+                matrix -= np.outer(image / expected, image)
+        return Matrix(matrix, convex=True) if self.pairs else model

@@ -1,0 +1,67 @@
+"""The step that minimises a quadratic model plus absolute values of single weights."""
+
+import numpy as np
+
+from prspec.runtime import cache
+from prspec.runtime.arrays import Floats
+from prspec.runtime.solvers.criterion import Point
+from prspec.runtime.solvers.models import Matrix, Model, Solution
+
+_SWEEPS = 50
+_ROUNDS_WITH_MATRIX, _ROUNDS_WITH_PRODUCTS = 100, 4
+
+
+def steepest(gradient: Floats, weights: Floats, l1: Floats | None) -> Floats:
+    """The shortest subgradient, which is zero just at a minimum."""
+    if l1 is None:
+        return gradient
+    at_zero = gradient - np.clip(gradient, -l1, l1)
+    return np.where(weights == 0, at_zero, gradient + l1 * np.sign(weights))
+
+
+def l1_step(model: Model, point: Point, l1: Floats, accuracy: float, negligible: float) -> Solution:
+    """Guess the signs, solve exactly for them, and repeat. Zeros of the result are exact."""
+    weights, slopes, gained = point.weights.copy(), point.gradient.copy(), 0.0
+    scales = np.where(model.diagonal > 0, model.diagonal, np.inf)
+    rounds = _ROUNDS_WITH_MATRIX if isinstance(model, Matrix) else _ROUNDS_WITH_PRODUCTS
+    for _ in range(rounds):
+        if isinstance(model, Matrix):
+            sweep = cache.native("prspec.runtime.solvers.native").sweep
+            sweep(model.matrix, l1, weights, slopes, _SWEEPS)
+        pull = steepest(slopes, weights, l1)
+        free = (weights != 0) | (l1 == 0)
+        # Only the most promising weights leave zero, so that the system stays well posed.
+        waiting = np.flatnonzero(~free & (pull != 0))
+        most = max(10, int(free.sum()) // 2)
+        free[waiting[np.argsort(-(pull[waiting] ** 2) / scales[waiting])[:most]]] = True
+        if not free.any():
+            return Solution(weights - point.weights)
+        step, complete = model.solve(-pull * free, accuracy, negligible, free)
+        signs = np.where(weights == 0, -np.sign(pull), np.sign(weights)) * (l1 > 0)
+        promised = -float(pull @ step) / 2
+        weights, slopes, gain = _along(model, weights, slopes, l1, step, signs)
+        gained += gain
+        outside = steepest(slopes, weights, l1) ** 2 / scales
+        left = promised - gain + float(outside[weights == 0].sum())
+        if left <= max(negligible, accuracy**2 * gained):
+            return Solution(weights - point.weights, complete)
+        if gain == 0:
+            break
+    return Solution(weights - point.weights, False)
+
+
+def _along(
+    model: Model, weights: Floats, slopes: Floats, l1: Floats, step: Floats, signs: Floats
+) -> tuple[Floats, Floats, float]:
+    """Go along `step`, holding at zero each weight that would lose its sign."""
+    step = np.where((weights == 0) & (step * signs < 0), 0.0, step)
+    arrivals = np.where(step * signs < 0, -weights / step, np.inf)
+    first = min(1.0, float(arrivals.min()))
+    lengths = [length for length in 0.25 ** np.arange(6) if length > first]
+    for length in [*lengths, *(first * 0.25 ** np.arange(6))]:
+        moved = np.where(arrivals <= length, 0.0, weights + length * step)
+        change = model.times(moved - weights)
+        gain = -float((slopes + l1 * signs + change / 2) @ (moved - weights))
+        if gain > 0:
+            return moved, slopes + change, gain
+    return weights, slopes, 0.0
