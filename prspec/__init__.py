@@ -15,7 +15,9 @@ from prspec.errors import (
 if TYPE_CHECKING:
     from prspec.estimators import Classifier, Regressor
     from prspec.model import load
+    from prspec.report import save_report
     from prspec.saving import load_model, save_model
+    from prspec.tracing import trace
 
 #: Imported on first use: scikit-learn alone takes longer to import than most commands take to run.
 _LAZY = {
@@ -24,6 +26,8 @@ _LAZY = {
     "load": "model",
     "load_model": "saving",
     "save_model": "saving",
+    "save_report": "report",
+    "trace": "tracing",
 }
 
 __all__ = [
@@ -38,10 +42,14 @@ __all__ = [
     "load",
     "load_model",
     "save_model",
+    "save_report",
+    "trace",
 ]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":  # not in `__all__`, since it needs an extra
+        return importlib.import_module("prspec.plot")
     if name not in _LAZY:
         raise AttributeError(f"module 'prspec' has no attribute {name!r}")
     return getattr(importlib.import_module(f"prspec.{_LAZY[name]}"), name)

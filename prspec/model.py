@@ -38,7 +38,9 @@ class Model:
         return f"prspec.load({self.spec.name!r})"
 
     def _repr_markdown_(self) -> str:
-        return self.derivation("markdown")
+        from prspec.report.notebook import as_markdown
+
+        return as_markdown(self.spec, self.verdicts)
 
     @property
     def source(self) -> str:
@@ -49,6 +51,10 @@ class Model:
         """What `prspec derive` prints."""
         from prspec.render import write
 
+        if format == "html":
+            from prspec.report import derivation_page
+
+            return derivation_page(self.spec)
         return write(stage("render", self.spec).explain(self.spec), format)
 
     def objective(

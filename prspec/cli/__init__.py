@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from prspec.cli import authoring, comparing, compiling, predicting, training
+from prspec.cli import authoring, comparing, compiling, predicting, tracing, training
 from prspec.errors import PrspecError, TrainingError, ValidationError
 
 app = typer.Typer(
@@ -31,6 +31,7 @@ for command in (
     predicting.predict,
     comparing.compare,
     comparing.search,
+    tracing.trace,
     authoring.new,
     authoring.schema,
 ):

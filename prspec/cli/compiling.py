@@ -81,7 +81,12 @@ def derive(
     from prspec.spec import load_spec
 
     loaded = load_spec(spec)
-    print(write(stage("render", loaded).explain(loaded), format.value).rstrip("\n"))
+    if format is Format.html:
+        from prspec.report import derivation_page
+
+        print(derivation_page(loaded), end="")
+    else:
+        print(write(stage("render", loaded).explain(loaded), format.value).rstrip("\n"))
 
 
 def validate(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from prspec.cli import common, destinations
+from prspec.cli import common, destinations, reporting
 from prspec.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -41,6 +41,9 @@ def train(
     out: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="Save the model, for `prspec predict`.")
     ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write a page of results and plots.")
+    ] = None,
     as_json: common.AsJson = False,
 ) -> None:
     """Train a spec on a table, and score it.
@@ -62,6 +65,8 @@ def train(
     loaded = load_spec(spec)
     if out:
         destinations.check_for_model(out, inputs=[spec, data, test])
+    if report:
+        reporting.check(report, out, inputs=[spec, data, test])
     chosen: Any = multiclass
     options = Options(
         constants=loaded.constants_with(common.constants(settings)),
@@ -105,7 +110,9 @@ def train(
     if as_json:
         common.print_json(result)
     else:
-        _print_summary(result, metric)
+        common.print_table(_summary_rows(result, metric))
+    if report:
+        reporting.write(report, model, options, dataset, held_back, _summary_rows(result, metric))
 
 
 def _summary(model: "TableModel", dataset: "Dataset") -> dict[str, Any]:
@@ -129,7 +136,7 @@ def _summary(model: "TableModel", dataset: "Dataset") -> dict[str, Any]:
     }
 
 
-def _print_summary(result: dict[str, Any], metric: str) -> None:
+def _summary_rows(result: dict[str, Any], metric: str) -> list[tuple[str, str]]:
     def score(value: float) -> str:
         return f"{value:.2%}" if metric == "accuracy" else f"{value:.6g}"
 
@@ -161,4 +168,4 @@ def _print_summary(result: dict[str, Any], metric: str) -> None:
     if "cv_scores" in result:
         spread = f"{score(result[f'cv_{metric}'])} ± {score(result['cv_std'])}"
         rows.append((f"{len(result['cv_scores'])}-fold {name}", spread))
-    common.print_table(rows)
+    return rows

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from html import escape
+from typing import NamedTuple
 
 from prspec.render.document import Block, Bullets, Document, Equation, Section, Sentence
 from prspec.render.latex import as_latex
@@ -17,8 +18,23 @@ math { font-family: "Latin Modern Math", "STIX Two Math", "Cambria Math", math; 
 .equation { overflow: auto hidden; padding: .4rem 0; }
 mtable { math-style: inherit; }
 mtd { padding: .15em .8em .15em .2em; text-align: left; }
-img, svg { max-width: 100%; height: auto; }
-pre { overflow-x: auto; font-size: .85rem; }
+nav, figcaption, summary, table, .note, .warning { font: .9rem/1.45 system-ui, sans-serif; }
+nav { display: flex; flex-wrap: wrap; gap: .1rem 1rem; }
+a { color: #2b83c4; text-decoration: none; }
+figure { margin: 1.5rem 0; text-align: center; break-inside: avoid; }
+figcaption, .note { opacity: .75; }
+img { max-width: 100%; height: auto; }
+pre { overflow-x: auto; font: .8rem/1.4 ui-monospace, monospace; }
+p, h1 { overflow-wrap: anywhere; }
+details { margin: .6rem 0; }
+summary { cursor: pointer; }
+.table { overflow-x: auto; margin: .6rem 0; }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
+th, td { padding: .25rem 1.2rem .25rem 0; border-bottom: 1px solid #8883; text-align: left; }
+th[scope=row] { font-weight: normal; }
+.numeric td, .numeric th + th { text-align: right; white-space: nowrap; }
+.warning { padding: .4rem .8rem; border-left: 4px solid #d55e00; background: #d55e0018; }
+@media print { nav { display: none; } }
 """
 _BOLD = {
     ord(first) + offset: bold + offset
@@ -106,18 +122,43 @@ def _block(block: Block) -> str:
     return f"<p>{_sentence(block)}</p>"
 
 
-def titled(title: str, markup: str) -> str:
-    """A section of the page. `title` is text; `markup` is HTML, and is not escaped."""
-    return f"<section>\n<h2>{escape(title)}</h2>\n{markup}\n</section>"
+def blocks_html(section: Section) -> str:
+    return "\n".join(map(_block, section.blocks))
 
 
-def section_html(section: Section) -> str:
-    return titled(section.title, "\n".join(map(_block, section.blocks)))
+def paragraph(text: str, kind: str = "") -> str:
+    """`kind` is "note", "warning" or nothing."""
+    return f'<p class="{kind}">{escape(text)}</p>' if kind else f"<p>{escape(text)}</p>"
 
 
-def page(title: str, description: str, sections: Iterable[str], style: str = "") -> str:
-    """The whole page. `title` and `description` are text; `sections` are HTML, and `style` CSS."""
+def table(
+    rows: Iterable[Sequence[str]], header: Sequence[str] = (), *, numeric: bool = False
+) -> str:
+    """Every cell is text. The first in a row is its heading."""
+    lines = ["".join(f'<th scope="col">{escape(cell)}</th>' for cell in header)] * bool(header)
+    for first, *others in rows:
+        cells = "".join(f"<td>{escape(cell)}</td>" for cell in others)
+        lines.append(f'<th scope="row">{escape(first)}</th>{cells}')
+    body = "\n".join(f"<tr>{line}</tr>" for line in lines)
+    return f'<div class="table{" numeric" * numeric}"><table>{body}</table></div>'
+
+
+class Part(NamedTuple):
+    """A section of a page."""
+
+    title: str
+    #: HTML, which is not escaped.
+    markup: str
+
+
+def page(title: str, description: str, parts: Sequence[Part], style: str = "") -> str:
+    """The whole page. `title` and `description` are text, and `style` is CSS."""
     policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+    links = (f'<a href="#part{n}">{escape(part.title)}</a>' for n, part in enumerate(parts))
+    sections = (
+        f'<section id="part{n}">\n<h2>{escape(part.title)}</h2>\n{part.markup}\n</section>'
+        for n, part in enumerate(parts)
+    )
     return "\n".join(
         [
             '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
@@ -125,6 +166,7 @@ def page(title: str, description: str, sections: Iterable[str], style: str = "")
             f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
             f"<title>{escape(title)}</title>\n<style>\n{_STYLE}{style}</style>\n</head>\n<body>",
             f"<h1>{escape(title)}</h1>\n<p>{escape(description)}</p>",
+            f"<nav>{' '.join(links)}</nav>",
             *sections,
             "</body>\n</html>\n",
         ]
@@ -132,4 +174,5 @@ def page(title: str, description: str, sections: Iterable[str], style: str = "")
 
 
 def write_html(document: Document) -> str:
-    return page(document.title, document.description, map(section_html, document.sections))
+    parts = [Part(section.title, blocks_html(section)) for section in document.sections]
+    return page(document.title, document.description, parts)

@@ -216,9 +216,14 @@ def _defined(values: Floats, what: str) -> Floats:
     return values
 
 
-def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+def contest_scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+    """g, with a row for each two-class model or class."""
     problem, models = _prepared(fitted, X, n_jobs)
-    g = _defined(np.vstack([problem.scores(weights) for weights in models]), "finite score")
+    return _defined(np.vstack([problem.scores(weights) for weights in models]), "finite score")
+
+
+def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+    g = contest_scores(fitted, X, n_jobs)
     if fitted.spec.task == "multiclass":
         return g.T
     return strategies.combined_scores(fitted.strategy, fitted.n_classes, g)

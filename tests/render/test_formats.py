@@ -67,7 +67,7 @@ def test_markup_is_well_formed(any_document):
 def test_html_keeps_text_as_text_and_loads_nothing(document):
     page = write(document, "html")
     assert "&lt;script&gt;alert(1)" in page
-    assert not re.search(r"<script|<link|src=|href=|url\(|https?:", page)
+    assert not re.search(r"<script|<link|src=|href=(?!.#)|url\(|https?:", page)
     assert "<mfrac>" in page
 
 

@@ -1,0 +1,69 @@
+"""`train --report`."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from prspec.cli import destinations
+from prspec.cli.common import tell
+from prspec.errors import DataError
+
+if TYPE_CHECKING:
+    from prspec.data import Dataset
+    from prspec.experiment import TableModel
+    from prspec.subject import Subject
+    from prspec.tracing import Trace
+    from prspec.training import Options
+
+#: The most samples times epochs that are worth training on again, to draw the weights' path.
+_RETRACED_WORK = 2_000_000
+
+
+def check(path: Path, model: Path | None, inputs: destinations.Inputs) -> None:
+    """A page replaces only a page: `--report test.csv` is a slip that would cost the data."""
+    destinations.check(path, inputs)
+    if model and model.resolve() == path.resolve():
+        raise DataError(f"--report and --out both name {path}. Give each a file of its own.")
+    if path.exists() and path.stat().st_size and path.suffix.lower() not in (".html", ".htm"):
+        raise DataError(
+            f"{path} exists and is not an .html file, so it is left alone. "
+            "--report names the file for the page, such as report.html."
+        )
+
+
+def write(
+    path: Path,
+    model: "TableModel",
+    options: "Options",
+    dataset: "Dataset",
+    test: "Dataset | None",
+    facts: Iterable[Sequence[str]],
+) -> None:
+    from prspec.report import figures, training_page
+    from prspec.subject import Subject
+
+    subject = Subject.of_table(model, dataset)
+    held_back = Subject.of_table(model, test) if test else None
+    page = training_page(subject, held_back, facts, _path_of(subject, options))
+    with destinations.text_output(path) as file:
+        file.write(page)
+    tell("note", filter(None, [f"Wrote the report to {path}.", figures.why_no_plots()]))
+
+
+def _path_of(subject: "Subject", options: "Options") -> "Trace | None":
+    """For two weights, the same run once more, recorded."""
+    from prspec import training
+    from prspec.spec import WeightedSpec
+    from prspec.tracing import DEFAULT_STEPS, Recorder
+
+    fitted = subject.fitted
+    two = (
+        isinstance(fitted.spec, WeightedSpec) and sum(w.size for w in fitted.weights.values()) == 2
+    )
+    if not two or len(subject.target) * len(fitted.report.history) > _RETRACED_WORK:
+        return None
+    recorder = Recorder(fitted.spec, DEFAULT_STEPS, updates_only=True)
+    data = training.Data(subject.inputs.X, subject.target, tuple(subject.labels))
+    options = replace(options, observer=recorder.observe, progress=lambda share: None)
+    return recorder.finish(training.fit(fitted.spec, data, options), subject.labels)

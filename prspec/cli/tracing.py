@@ -1,0 +1,115 @@
+"""The `trace` command."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from prspec.cli import common
+from prspec.errors import DataError, TrainingError
+from prspec.progress import progress_bar
+
+if TYPE_CHECKING:
+    from prspec.tracing import Trace
+
+
+def trace(
+    spec: common.SpecArgument,
+    data: common.DataArgument,
+    target: common.Target = None,
+    drop: common.Drop = None,
+    keep: common.Keep = None,
+    categorical: common.Categorical = None,
+    settings: common.Settings = None,
+    epochs: common.Epochs = None,
+    seed: common.Seed = 0,
+    standardize: common.Standardize = False,
+    balanced: common.Balanced = False,
+    multiclass: Annotated[
+        str | None, typer.Option(metavar="HOW", help="one-vs-rest, one-vs-one or kesler.")
+    ] = None,
+    order: Annotated[
+        str | None, typer.Option(metavar="HOW", help="cyclic, shuffled or random.")
+    ] = None,
+    start: Annotated[
+        str | None, typer.Option(metavar="A,B,...", help="The initial weights, in declared order.")
+    ] = None,
+    steps: Annotated[
+        int, typer.Option(metavar="N", min=0, help="The most steps to show; 0 for all.")
+    ] = 1000,
+    updates: Annotated[
+        bool, typer.Option("--updates", help="Show only the steps that change the weights.")
+    ] = False,
+    digits: Annotated[
+        int, typer.Option(metavar="N", min=1, max=17, help="Significant digits to show.")
+    ] = 6,
+    as_json: common.AsJson = False,
+) -> None:
+    """Show the steps of a run, one a line: sample, g, correction and weights.
+
+    g and J are from before the step, and the weights from after it. Samples count from 1.
+
+    \b
+    prspec trace perceptron points.csv
+    prspec trace relaxation points.csv --order cyclic --start 0,1,-1 --updates
+    """
+    from prspec import experiment
+    from prspec.spec import load_spec
+    from prspec.tracing import Recorder
+    from prspec.tracing.table import as_text
+    from prspec.training import Options
+
+    loaded = load_spec(spec)
+    recorder = Recorder(loaded, steps or None, updates_only=updates)
+    chosen: dict[str, Any] = {"multiclass": multiclass, "order": order}
+    dataset = common.dataset(data, loaded, target, drop, keep, categorical)
+    try:
+        with progress_bar(loaded.name) as progress:
+            options = Options(
+                constants=loaded.constants_with(common.constants(settings)),
+                epochs=epochs,
+                class_weight="balanced" if balanced else None,
+                initial_weights=None if start is None else _vector(start),
+                seed=seed,
+                progress=progress,
+                observer=recorder.observe,
+                **chosen,
+            )
+            model = experiment.train(loaded, dataset, options, standardize=standardize)
+    except TrainingError:
+        if not as_json:  # the steps that led up to it are what shows the cause
+            print(as_text(recorder.finish(None, dataset.classes), digits))
+        raise
+    common.tell("note", model.encoder.notes)
+    common.tell("warning", model.fitted.report.warnings)
+    result = recorder.finish(model.fitted, dataset.classes)
+    if not all(run.complete for run in result.runs):
+        common.tell("note", ["Not all steps are shown. --steps raises the limit."])
+    if as_json:
+        common.print_json(_plain(result))
+    else:
+        print(as_text(result, digits))
+
+
+def _vector(text: str) -> list[float]:
+    try:
+        return [float(number) for number in text.split(",")]
+    except ValueError:
+        raise DataError(f"--start takes numbers with commas, as in 0,1,-1, not `{text}`") from None
+
+
+def _plain(result: "Trace") -> dict[str, Any]:
+    fields = ("number", "epoch", "g", "criterion", "correction", "weights")
+    runs = [
+        {
+            "name": run.name,
+            "start": run.start,
+            "complete": run.complete,
+            "steps": [
+                {"sample": None if step.sample is None else step.sample + 1}
+                | {name: getattr(step, name) for name in fields}
+                for step in run.steps
+            ],
+        }
+        for run in result.runs
+    ]
+    return {"classes": result.labels, "runs": runs, "weights": result.weights}

@@ -1,0 +1,33 @@
+"""Plots of specs, fitted models and traces. Each takes `ax=`, and returns the axes it drew on.
+
+A model is a fitted `prspec.Classifier` or `Regressor`, or a pipeline that ends in one.
+"""
+
+from prspec.extras import import_extra
+
+import_extra("matplotlib", extra="plot", purpose="Plotting")
+
+from prspec.plot.losses import loss  # noqa: E402
+from prspec.plot.regions import (  # noqa: E402
+    boundaries,
+    decision_regions,
+    densities,
+    margins,
+    pairwise_boundaries,
+)
+from prspec.plot.results import confusion, learning_curve, regression, weights  # noqa: E402
+from prspec.plot.space import weight_space  # noqa: E402
+
+__all__ = [
+    "boundaries",
+    "confusion",
+    "decision_regions",
+    "densities",
+    "learning_curve",
+    "loss",
+    "margins",
+    "pairwise_boundaries",
+    "regression",
+    "weight_space",
+    "weights",
+]

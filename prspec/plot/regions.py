@@ -1,0 +1,296 @@
+"""Feature space: decision regions and boundaries, margins and densities."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+
+from prspec import training
+from prspec.errors import DataError
+from prspec.families import stage
+from prspec.plot import style
+from prspec.plot.plane import Features, Plane, plane_of
+from prspec.plot.style import INK, Entry, Look, colour, key
+from prspec.runtime.arrays import Floats
+from prspec.subject import Subject
+from prspec.training import Fitted, strategies
+
+#: Beyond these counts of classes, a legend or a set of lines is only clutter.
+_MOST_NAMED, MOST_PAIRED = 32, 5
+
+
+def decision_regions(
+    model: Any, X: Any = None, y: Any = None, *, features: Features = None, ax: Axes | None = None
+) -> Axes:
+    """The region of each class, under the samples.
+
+    Above two features it shows a labelled plane: that of the two `features`, with the others at
+    their means; or one that holds a linear model's weight vectors; or the principal components'.
+    """
+    plane, ax = plane_of(_classifier(model, X, y), features), style.axes(ax)
+    _regions(ax, plane)
+    entries = _samples(ax, plane)
+    if len(plane.names) == 2:
+        return _finish(ax, plane, entries)
+    fitted = plane.subject.fitted
+    scores = plane.over_grid(lambda inputs: training.scores(fitted, inputs))
+    for place, g in enumerate(scores):
+        ax.plot(plane.ticks[0], g, color=colour(place) if len(scores) > 1 else INK)
+    ax.axhline(0, color="#888888", linewidth=0.6)
+    return _finish(ax, plane, entries, "score g")
+
+
+def boundaries(
+    models: Any, X: Any, y: Any, *, features: Features = None, ax: Axes | None = None
+) -> Axes:
+    """The decision boundaries of several models, in a list or as a mapping from their names."""
+
+    def name_of(model: Any) -> Any:
+        fitted = Subject.of(model, need_rows=False).fitted
+        return fitted.spec.name, fitted.constants
+
+    pairs, entries = style.named([models], name_of), []
+    planes = [_flat(plane_of(_classifier(m, X, y), features, shared=True)) for _, m in pairs]
+    ax = style.axes(ax)
+    for place, ((name, _), plane) in enumerate(zip(pairs, planes, strict=True)):
+        shade = colour(len(plane.subject.labels) + place)
+        dashes = style.DASHES[place % len(style.DASHES)]
+        _outline(ax, plane, _leads(plane), colors=[shade], linestyles=dashes, linewidths=1.8)
+        entries.append((key(color=shade, linestyle=dashes, linewidth=1.8), name))
+    return _finish(ax, planes[0], _samples(ax, planes[0]) + entries, note=planes[0].what)
+
+
+def pairwise_boundaries(
+    model: Any, X: Any = None, y: Any = None, *, features: Features = None, ax: Axes | None = None
+) -> Axes:
+    """Where each two classes tie: solid where that parts their regions, and dashed beyond."""
+    plane, ax = _flat(plane_of(_classifier(model, X, y), features)), style.axes(ax)
+    fitted, labels = plane.subject.fitted, plane.subject.labels
+    pairs = list(itertools.combinations(range(len(labels)), 2))
+    if fitted.strategy == "one-vs-one":
+        gaps = plane.over_grid(lambda inputs: _contest_scores(fitted, inputs))
+    else:
+        merits = plane.over_grid(lambda inputs: _merits(fitted, inputs))
+        gaps = np.array([merits[j] - merits[i] for i, j in pairs])
+    _regions(ax, plane)
+    entries = _samples(ax, plane)
+    for place, ((i, j), gap) in enumerate(zip(pairs, gaps, strict=True)):
+        shade = colour(len(labels) + place) if len(labels) <= MOST_PAIRED else "#777777"
+        drawn = _contour(ax, plane, gap, [0], colors=[shade], linestyles="--", zorder=1.5)
+        if drawn and len(labels) <= MOST_PAIRED:
+            name = f"{style.plain(labels[i], 20)} | {style.plain(labels[j], 20)}"
+            entries.append((key(color=shade, linestyle="--"), name))
+    return _finish(ax, plane, entries)
+
+
+def margins(
+    model: Any,
+    X: Any = None,
+    y: Any = None,
+    *,
+    level: float = 1.0,
+    features: Features = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The curves g = ±`level`, with a ring around each support vector.
+
+    For a model without support vectors, the rings mark the samples with z·g ≤ `level`. With more
+    than two classes, each two-class problem's margin is drawn in the colour of its side.
+    """
+    plane, ax = _flat(plane_of(_classifier(model, X, y), features)), style.axes(ax)
+    subject, fitted = plane.subject, plane.subject.fitted
+    if fitted.spec.task != "binary" or fitted.strategy == "kesler":
+        raise DataError(f"margins need two-class scores; `{fitted.spec.name}` scores each class")
+    if not 0 < level < np.inf:
+        raise DataError(f"`level` must be positive, not {level!r}")
+    contests = strategies.contests(fitted.strategy, fitted.n_classes)
+    decided = _regions(ax, plane)
+    scores = plane.over_grid(lambda inputs: _contest_scores(fitted, inputs))
+    entries = _samples(ax, plane)
+    for contest, g in zip(contests, scores, strict=True):
+        negative = 0 if len(contests) == 1 else contest.negative
+        for side, value in ((contest.positive, level), (negative, -level)):
+            if side is not None:
+                own = np.where(decided == side, g, np.nan) if len(contests) > 1 else g
+                _contour(ax, plane, own, [value], colors=[colour(side)], linestyles="--")
+    entries += [(key(), "boundary"), (key(linestyle="--"), f"g = ±{level:g}")]
+    ringed, meaning = _support(subject, plane.rows, contests, level)
+    ring: Look = {"marker": "o", "markerfacecolor": "none", "linestyle": "", "markeredgewidth": 0.9}
+    size = 2.1 * _marker_size(plane)
+    (rings,) = ax.plot(*plane.points[ringed].T, color=INK, markersize=size, zorder=4, **ring)
+    return _finish(ax, plane, [*entries, (rings, meaning)])
+
+
+def densities(
+    model: Any, X: Any = None, y: Any = None, *, features: Features = None, ax: Axes | None = None
+) -> Axes:
+    """Each class's density p(x | class): curves over one feature, or contours over two."""
+    plane = plane_of(_classifier(model, X, y), features)
+    fitted = plane.subject.fitted
+    if not has_densities(fitted):
+        raise DataError(f"`{fitted.spec.name}` does not state a density for each class")
+    family, ax = stage("training", fitted.spec), style.axes(ax)
+    logs = plane.over_grid(lambda inputs: family.class_log_densities(fitted, inputs, None))
+    _regions(ax, plane)
+    entries = _samples(ax, plane)
+    if len(plane.names) == 1:
+        # A slice of a density in many dimensions can be smaller than any float.
+        shift = np.nanmax(logs) if plane.what else 0
+        for place, log in enumerate(logs):
+            ax.plot(plane.ticks[0], np.exp(log - shift), color=colour(place))
+        return _finish(ax, plane, entries, "p(x | class)" + ", relative" * bool(plane.what))
+    # A Gaussian falls to these shares of its peak at 3, 2 and 1 standard deviations.
+    drops = np.array([-4.5, -2.0, -0.5])
+    for place, log in enumerate(logs):
+        if np.isfinite(log).any():
+            relative = np.maximum(log - np.nanmax(log), -50)
+            lines = {"colors": [colour(place)], "linewidths": [0.6, 1.0, 1.5], "linestyles": "-"}
+            _contour(ax, plane, relative, [*drops], **lines)
+    shares = ", ".join(f"{share:.0%}" for share in np.exp(drops[::-1]))
+    return _finish(ax, plane, [*entries, (key(color="#777777"), f"{shares} of the peak")])
+
+
+def has_densities(fitted: Fitted) -> bool:
+    return hasattr(stage("training", fitted.spec), "class_log_densities")
+
+
+def _classifier(model: Any, X: Any, y: Any) -> Subject:
+    subject = Subject.of(model, X, y)
+    if not subject.labels:
+        name = subject.fitted.spec.name
+        raise DataError(f"`{name}` is a regression, with no classes: use prspec.plot.regression")
+    return subject
+
+
+def _flat(plane: Plane) -> Plane:
+    if len(plane.names) < 2:
+        raise DataError("this plot needs two features; for one, use prspec.plot.decision_regions")
+    return plane
+
+
+def _contest_scores(fitted: Fitted, X: Any) -> Floats:
+    """g, with a column for each two-class problem."""
+    if fitted.strategy != "one-vs-one":
+        return training.scores(fitted, X)
+    scores: Floats = stage("training", fitted.spec).contest_scores(fitted, X, None).T
+    return scores
+
+
+def _support(subject: Subject, rows: Any, contests: Any, level: float) -> tuple[Any, str]:
+    fitted, codes = subject.fitted, subject.target[rows]
+    if "support" in fitted.memory and _is_training_set(subject):
+        return np.isin(rows, fitted.memory["support"]), "support vectors"
+    g = _contest_scores(fitted, subject.inputs.X[rows]).reshape(len(rows), -1)
+    inside = np.zeros(len(rows), bool)
+    for contest, score in zip(contests, g.T, strict=True):
+        takes_part = contest.negative is None or np.isin(
+            codes, [contest.positive, contest.negative]
+        )
+        z = np.where(codes == contest.positive, 1, -1)
+        inside |= takes_part & (z * score <= level * (1 + 1e-6))
+    return inside, f"z·g ≤ {level:g}"
+
+
+def _is_training_set(subject: Subject) -> bool:
+    """Whether the rows that the model names as its support vectors are those vectors."""
+    fitted, X = subject.fitted, subject.inputs.X
+    support = fitted.memory["support"]
+    vectors = stage("training", fitted.spec).support_vectors(fitted)
+    return bool((support < X.shape[0]).all()) and not (X[support] != vectors).sum()
+
+
+def _merits(fitted: Fitted, X: Any) -> Floats:
+    """A column for each class, of which the decision takes the largest."""
+    if fitted.costs is not None:
+        return -np.exp(training.log_probabilities(fitted, X)) @ fitted.costs
+    if fitted.priors is not None:
+        return training.log_probabilities(fitted, X)
+    g = training.scores(fitted, X)
+    return g if g.ndim == 2 else np.column_stack([np.zeros_like(g), g])
+
+
+def _leads(plane: Plane) -> Floats:
+    """For each class, how far it leads the best other. Contours at 0 fall between grid points."""
+    merits = plane.over_grid(lambda inputs: _merits(plane.subject.fitted, inputs))
+    merits = np.clip(merits, -1e150, 1e150)
+    second, best = np.sort(merits, axis=0)[-2:]
+    wins = merits.argmax(axis=0) == np.arange(len(merits)).reshape(-1, *[1] * best.ndim)
+    least = 1e-9 * (np.median(gaps) if len(gaps := (best - second)[best > second]) else 1)
+    behind = np.minimum(merits - best, -least)
+    leads: Floats = np.where(wins, np.maximum(best - second, least), behind)
+    return leads
+
+
+def _regions(ax: Axes, plane: Plane) -> Any:
+    """Shade the regions, and return the class at each point of the grid."""
+    leads = _leads(plane)
+    for place, lead in enumerate(leads):
+        shade = style.tint(colour(place))
+        if not (lead > 0).any():
+            continue
+        if lead.ndim == 2:
+            ax.contourf(*plane.ticks, lead, [0, np.inf], colors=[shade], zorder=0)
+        else:
+            own = np.convolve(lead > 0, [1, 1])[:-1] > 0  # one step further, to leave no gap
+            where: Look = {"where": own, "transform": ax.get_xaxis_transform()}
+            ax.fill_between(plane.ticks[0], 0, 1, color=shade, linewidth=0, zorder=0, **where)
+    if leads.ndim == 3:
+        _outline(ax, plane, leads, colors=[INK], linewidths=1.2, linestyles="-")
+    if np.isnan(leads).any():
+        style.legend(ax, [(Patch(facecolor="white", edgecolor="#888888"), "no score here")])
+    return leads.argmax(axis=0)
+
+
+def _outline(ax: Axes, plane: Plane, leads: Floats, **lines: Any) -> None:
+    """Each boundary once: drawn from both sides, two dashed lines would fill each other in."""
+    decided = leads.argmax(axis=0)
+    for place, lead in enumerate(leads[:-1]):
+        _contour(ax, plane, np.where(decided >= place, lead, np.nan), [0], **lines)
+
+
+def _contour(ax: Axes, plane: Plane, values: Floats, levels: Sequence[float], **lines: Any) -> bool:
+    crossed = (values < max(levels)).any() and (values > min(levels)).any()
+    if crossed:
+        lines.setdefault("linewidths", 1.2)
+        ax.contour(*plane.ticks, np.ma.masked_invalid(values), levels, **lines)
+    return bool(crossed)
+
+
+def _marker_size(plane: Plane) -> float:
+    return float(np.clip(17 / len(plane.rows) ** 0.25, 2.8, 7))
+
+
+def _samples(ax: Axes, plane: Plane) -> list[Entry]:
+    labels, codes = plane.subject.labels, plane.subject.target[plane.rows]
+    entries: list[Entry] = []
+    for place, name in [*enumerate(labels), *[(-1, "another class")] * bool((codes < 0).any())]:
+        points = plane.points[codes == place].T
+        where: Look = {}
+        look: Look = {"marker": style.marker(place), "color": colour(place) if place >= 0 else INK}
+        look |= {"linestyle": "", "markeredgecolor": "white", "markeredgewidth": 0.4}
+        if len(points) == 1:  # a row of marks for each class, along the foot
+            points = np.array([points[0], np.full(points.shape[1], 0.03 + 0.025 * (place % 5))])
+            where = {"transform": ax.get_xaxis_transform()}
+        ax.plot(*points, markersize=_marker_size(plane), zorder=3, **look, **where)
+        entries.append((key(markersize=7, **look), name))
+    return entries if len(labels) <= _MOST_NAMED else []
+
+
+def _finish(
+    ax: Axes, plane: Plane, entries: list[Entry], height: str = "", note: str | None = None
+) -> Axes:
+    ax.set_xlim(*plane.ticks[0][[0, -1]])
+    if height:
+        low, high = ax.get_ylim()
+        rows = min(5, len(plane.subject.labels))
+        ax.set_ylim(low - (0.01 + 0.025 * rows) * (high - low), high)
+    else:
+        ax.set_ylim(*plane.ticks[1][[0, -1]])
+    style.label(
+        ax, plane.names[0], height or plane.names[1], plane.note() if note is None else note
+    )
+    style.legend(ax, entries)
+    return ax

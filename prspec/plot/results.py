@@ -1,0 +1,145 @@
+"""How training went, and what it found."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from prspec import training
+from prspec.errors import DataError, did_you_mean
+from prspec.plot import style
+from prspec.plot.plane import plane_of
+from prspec.plot.style import INK, colour
+from prspec.subject import Subject
+
+_QUANTITIES = {
+    "criterion": "criterion J",
+    "updates": "updates in the epoch",
+    "errors": "training errors",
+    "held_out": "held-out loss",
+}
+#: The most bars, and the most rows or columns whose cells have room for a number.
+_MOST_BARS, _MOST_WRITTEN = 40, 12
+
+
+def learning_curve(*models: Any, quantity: str = "criterion", ax: Axes | None = None) -> Axes:
+    """A key of `history_` by epoch. Give several models, or a mapping from names, to overlay."""
+
+    def fitted_of(model: Any) -> training.Fitted:
+        return Subject.of(model, need_rows=False).fitted
+
+    pairs = style.named(models, lambda m: (fitted_of(m).spec.name, fitted_of(m).constants))
+    histories = [fitted_of(model).report.history for _, model in pairs]
+    for (name, _), history in zip(pairs, histories, strict=True):
+        if not history:
+            raise DataError(f"`{name}` is not trained in epochs, so it has no learning curve")
+        if quantity not in history[0]:
+            raise DataError(f"the history of `{name}` has {', '.join(history[0])}; no `{quantity}`")
+    ax = style.axes(ax)
+    for (name, _), history in zip(pairs, histories, strict=True):
+        place = len(ax.lines)
+        (line,) = ax.plot(
+            [record["epoch"] for record in history],
+            [record[quantity] for record in history],
+            color=colour(place),
+            marker=style.marker(place) if len(history) <= 40 else "",
+            markersize=4,
+        )
+        if not isinstance(models[0], Subject):
+            style.legend(ax, [(line, name)])
+    values = np.concatenate([np.asarray(line.get_ydata()) for line in ax.lines])
+    ax.set_yscale("log" if values.max() > 50 * values.min() > 0 else "linear")
+    ax.xaxis.set_major_locator(
+        MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
+    )
+    ax.grid(color="#eeeeee")
+    style.label(ax, "epoch", _QUANTITIES.get(quantity, quantity.replace("_", " ")))
+    return ax
+
+
+def confusion(model: Any, X: Any = None, y: Any = None, *, ax: Axes | None = None) -> Axes:
+    """The count of samples for each true class and decision, shaded by its share of the row."""
+    subject = Subject.of(model, X, y)
+    if not subject.labels:
+        raise DataError("a regression has no confusion matrix: use prspec.plot.regression")
+    names, counts = subject.confusion()
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    ax = style.axes(ax)
+    image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
+    if len(counts) <= _MOST_WRITTEN:
+        _write_cells(ax, [[f"{count:,}" for count in row] for row in counts], shares > 0.55)
+    else:
+        ax.figure.colorbar(image, ax=ax, label="share of the true class")
+    style.name_ticks(ax.xaxis, subject.labels)
+    style.name_ticks(ax.yaxis, names)
+    style.label(ax, "decided class", "true class")
+    return ax
+
+
+def regression(model: Any, X: Any = None, y: Any = None, *, ax: Axes | None = None) -> Axes:
+    """The fitted curve over one feature; with more, each prediction against its target."""
+    subject = Subject.of(model, X, y)
+    if subject.labels:
+        raise DataError("a classifier predicts no value: use prspec.plot.decision_regions")
+    plane, ax = plane_of(subject, [0]), style.axes(ax)
+    target = subject.target[plane.rows]
+    dots: dict[str, Any] = {"color": colour(0), "markersize": 4, "alpha": 0.7, "markeredgewidth": 0}
+    if len(subject.original.names) == 1:
+        (points,) = ax.plot(plane.points[:, 0], target, "o", **dots)
+        fit = plane.over_grid(lambda inputs: training.decide(subject.fitted, inputs))[0]
+        line, meaning = ax.plot(plane.ticks[0], fit, color=colour(1), linewidth=2)[0], "prediction"
+        style.label(ax, plane.names[0], subject.target_name)
+    else:
+        (points,) = ax.plot(target, subject.decided[plane.rows], "o", **dots)
+        ends = [target.min(), target.max()]
+        line, meaning = ax.plot(ends, ends, "--", color=INK, linewidth=1)[0], "no error"
+        style.label(ax, f"true {subject.target_name}", f"predicted {subject.target_name}")
+    style.legend(ax, [(points, "samples"), (line, meaning)])
+    return ax
+
+
+def weights(model: Any, name: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """One array of `weights_`, by default the largest: bars for a vector, colours for a matrix."""
+    subject = Subject.of(model, need_rows=False)
+    arrays = subject.fitted.weights
+    name = name or max(arrays, key=lambda key: np.size(arrays[key]), default="weights")
+    if name not in arrays:
+        advice = did_you_mean(name, arrays) or f"It has: {', '.join(arrays) or 'none'}."
+        raise DataError(f"`{subject.fitted.spec.name}` learned no `{name}`. {advice}")
+    values, axes = subject.as_table(name)
+    ax = style.axes(ax)
+    if values.ndim == 1:
+        _bars(ax, values, name, *axes[0])
+        return ax
+    if values.shape[1] > max(len(values), _MOST_WRITTEN) and values.shape[1] <= 30:
+        values, axes = values.T, axes[::-1]  # names read better down the side
+    size = float(np.abs(values).max()) or 1.0
+    colours = {"cmap": "RdBu_r", "vmin": -size, "vmax": size, "interpolation": "nearest"}
+    image = ax.imshow(values, aspect="auto", **colours)  # type: ignore[arg-type]
+    ax.figure.colorbar(image, ax=ax).set_label(style.plain(name), **style.LITERAL)
+    if len(values) <= 16 and values.shape[1] <= 6:
+        _write_cells(ax, [[f"{v:.3g}" for v in row] for row in values], abs(values) > 0.6 * size)
+    style.name_ticks(ax.yaxis, axes[0][1])
+    style.name_ticks(ax.xaxis, axes[1][1])
+    style.label(ax, axes[1][0], axes[0][0])
+    return ax
+
+
+def _bars(ax: Axes, values: Any, name: str, what: str, names: list[str]) -> None:
+    shown, note = np.arange(len(values)), ""
+    if len(values) > _MOST_BARS:
+        shown = np.argsort(-np.abs(values), kind="stable")[:25]
+        note = f"The {len(shown)} largest of {len(values):,}."
+    ax.barh(range(len(shown)), values[shown], color=[colour(int(v > 0)) for v in values[shown]])
+    ax.axvline(0, color=INK, linewidth=0.8)
+    style.name_ticks(ax.yaxis, [names[place] for place in shown], _MOST_BARS)
+    ax.set_ylim(len(shown) - 0.4, -0.6)
+    style.label(ax, name, what, note)
+
+
+def _write_cells(ax: Axes, texts: list[list[str]], dark: Any) -> None:
+    size = "small" if len(texts[0]) * max(len(t) for row in texts for t in row) > 24 else "medium"
+    for (row, column), is_dark in np.ndenumerate(dark):
+        shade = "white" if is_dark else INK
+        ax.text(column, row, texts[row][column], ha="center", va="center", color=shade, size=size)

@@ -1,0 +1,54 @@
+"""One self-contained page about a spec, before or after training."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from prspec.families import stage
+from prspec.files import write_atomically
+from prspec.render import html
+from prspec.report import compiled, figures
+from prspec.spec import Spec
+
+if TYPE_CHECKING:
+    from prspec.subject import Subject
+    from prspec.tracing import Trace
+
+
+def derivation_page(spec: Spec) -> str:
+    """The equations, the loss's shape, the checks and the code. Nothing is compiled for it."""
+    return _page(spec, spec.constants, [], [spec])
+
+
+def training_page(
+    subject: "Subject",
+    test: "Subject | None" = None,
+    facts: Iterable[Sequence[str]] | None = None,
+    trace: "Trace | None" = None,
+) -> str:
+    """The derivation's page, under the results. `facts` replace the rows of the summary."""
+    from prspec.report import results
+
+    fitted = subject.fitted
+    sections = results.sections(subject, test, facts, trace)
+    return _page(fitted.spec, fitted.constants, sections, results.specs_run(fitted))
+
+
+def save_report(model: Any, X: Any, y: Any, path: str | Path, *, test: Any = None) -> None:
+    """Write the page about a fitted model and its training samples. `test` is a pair (X, y)."""
+    from prspec.subject import Subject
+
+    held_back = None if test is None else Subject.of(model, *test)
+    page = training_page(Subject.of(model, X, y), held_back)
+    write_atomically(Path(path).resolve(), page.encode())
+
+
+def _page(
+    spec: Spec, constants: Mapping[str, float], first: list[html.Part], run: list[Spec]
+) -> str:
+    parts = list(first)
+    for section in stage("render", spec).explain(spec).sections:
+        shape = figures.loss_shape(spec, constants) if section.title == "Criterion" else ""
+        parts.append(html.Part(section.title, html.blocks_html(section) + shape))
+    parts += [compiled.validation(run), compiled.code(spec)]
+    return html.page(spec.name, spec.description, parts, compiled.code_style())

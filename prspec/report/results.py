@@ -1,0 +1,160 @@
+"""The parts of a page that tell how training went."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from prspec import training
+from prspec.metrics import METRICS, metric_name
+from prspec.render.html import Part, paragraph, table
+from prspec.report.figures import figure, why_no_plots
+from prspec.spec import Spec, WeightedSpec
+from prspec.spec.kesler import kesler
+from prspec.subject import Subject
+
+if TYPE_CHECKING:
+    from prspec.tracing import Trace
+
+#: The most numbers in a table.
+_MOST_CELLS = 1000
+
+
+def specs_run(fitted: training.Fitted) -> list[Spec]:
+    spec = fitted.spec
+    if fitted.strategy == "kesler" and isinstance(spec, WeightedSpec):
+        return [spec, kesler(spec)]
+    return [spec]
+
+
+def sections(
+    subject: Subject,
+    test: Subject | None,
+    facts: Iterable[Sequence[str]] | None,
+    trace: "Trace | None",
+) -> list[Part]:
+    no_plots, report = why_no_plots(), subject.fitted.report
+    summary = [table(_facts(subject, test) if facts is None else facts)]
+    summary += [paragraph(warning, "warning") for warning in report.warnings]
+    summary += [paragraph(no_plots, "note")] if no_plots else _progress(subject, trace)
+    parts = {
+        "Training": summary,
+        "Decisions" if subject.labels else "Fit": [
+            *([] if no_plots else _feature_space(subject)),
+            *_errors(subject, "training", plots=not no_plots),
+            *(_errors(test, "test", plots=not no_plots) if test else []),
+        ],
+        "Weights": [*_weights(subject, plots=not no_plots)],
+    }
+    return [Part(title, "\n".join(markup)) for title, markup in parts.items() if markup]
+
+
+def _facts(subject: Subject, test: Subject | None) -> Iterator[Sequence[str]]:
+    fitted, report = subject.fitted, subject.fitted.report
+    if fitted.constants:
+        yield "Constants", ", ".join(f"{k} = {v:g}" for k, v in fitted.constants.items())
+    yield "Data", f"{len(subject.target):,} samples, {fitted.n_features:,} features"
+    if subject.labels:
+        yield "Classes", ", ".join(subject.labels) + f" ({fitted.strategy})" * bool(fitted.strategy)
+    yield "Converged", f"{'yes' if report.converged else 'no'}: {report.stop_reason}"
+    if report.history:
+        yield "Epochs", f"{len(report.history):,}, with {report.updates:,} updates"
+    if np.isfinite(report.criterion):
+        yield "Criterion", f"{report.criterion:.8g}"
+    metric = METRICS[metric_name(fitted.spec)]
+    for name, rows in (("Training", subject), ("Test", test)):
+        if rows:
+            yield (
+                f"{name} {metric.title}",
+                metric.show(metric.of(fitted, rows.inputs.X, rows.target)),
+            )
+
+
+def _progress(subject: Subject, trace: "Trace | None") -> list[str]:
+    from prspec import plot
+
+    spec, history, shown = subject.fitted.spec, subject.fitted.report.history, []
+    if len(history) > 1:
+        rule = spec.rule if isinstance(spec, WeightedSpec) else None
+        others: list[str] = [key for key in ("held_out", "errors") if key in history[0]]
+        if rule and len({record["updates"] for record in history}) > 1:
+            others.append("updates")
+        quantities = ["criterion", *others[:1]]
+
+        def curves(*axes: Any) -> None:
+            for quantity, ax in zip(quantities, axes, strict=True):
+                plot.learning_curve(subject, quantity=quantity, ax=ax)
+
+        caption = "The learning curve."
+        if rule and rule.protocol != "batch":
+            caption += " J is made of the losses met during the epoch, as the weights moved."
+        shown.append(figure(curves, caption, (8, 3.2), len(quantities)))
+    if trace:
+        shown.append(figure(lambda ax: plot.weight_space(trace, ax=ax), "The path of the weights."))
+    return shown
+
+
+def _feature_space(subject: Subject) -> Iterator[str]:
+    from prspec import plot
+    from prspec.plot import regions
+
+    if not subject.labels:
+        return
+    fitted, flat = subject.fitted, len(subject.original.names) > 1
+    draw, caption = plot.decision_regions, "Decision regions, with the training samples."
+    if regions.has_densities(fitted):
+        draw, caption = plot.densities, "Class densities, over the decision regions."
+    elif flat and "support" in fitted.memory:
+        draw, caption = plot.margins, "Decision regions, margins and support vectors."
+    elif flat and 2 < fitted.n_classes <= 4 and training.linear_form(fitted):
+        draw = plot.pairwise_boundaries
+        caption = "Decision regions. Each dashed line is where two classes tie."
+    yield figure(lambda ax: draw(subject, ax=ax), caption)
+
+
+def _errors(subject: Subject, which: str, *, plots: bool) -> Iterator[str]:
+    if plots:
+        from prspec import plot
+
+        draw = plot.confusion if subject.labels else plot.regression
+        what = "The confusion matrix" if subject.labels else "Predictions"
+        side = min(7, 2.6 + 0.3 * len(subject.labels))
+        size = (side + 1.5, side) if subject.labels else (7, 4.2)
+        yield figure(lambda ax: draw(subject, ax=ax), f"{what} on the {which} samples.", size)
+    if subject.labels and len(subject.labels) ** 2 <= _MOST_CELLS:
+        names, counts = subject.confusion()
+        rows = [[name, *map(str, row)] for name, row in zip(names, counts, strict=True)]
+        numbers = table(rows, ["true \\ decided", *subject.labels], numeric=True)
+        yield _folded(f"The {which} confusion matrix, in numbers", numbers, is_open=not plots)
+
+
+def _weights(subject: Subject, *, plots: bool) -> Iterator[str]:
+    for name in subject.fitted.weights:
+        values, axes = subject.as_table(name)
+        drawn = plots and values.size > 3
+        if drawn:
+            rows = len(values) if values.ndim == 1 else max(values.shape)
+            size = (7.5, 1.4 + 0.2 * min(max(rows, 5), 30 if rows <= 40 else 22))
+            yield figure(partial(_draw_weights, subject, name), f"The learned {name}.", size)
+        if values.size <= _MOST_CELLS:
+            grid = values.reshape(len(values), -1)
+            header = [axes[0][0], *(axes[1][1] if values.ndim == 2 else [name])]
+            cells = [
+                [n, *(f"{v:.6g}" for v in row)] for n, row in zip(axes[0][1], grid, strict=True)
+            ]
+            numbers = table(cells, header if axes[0][0] else (), numeric=True)
+            yield _folded(f"{name}, in numbers", numbers, is_open=False) if drawn else numbers
+        elif not drawn:
+            yield paragraph(f"{name} has {values.size:,} values, too many to list.", "note")
+
+
+def _draw_weights(subject: Subject, name: str, ax: Any) -> None:
+    from prspec import plot
+
+    plot.weights(subject, name, ax=ax)
+
+
+def _folded(summary: str, markup: str, *, is_open: bool) -> str:
+    return f"<details{' open' * is_open}><summary>{escape(summary)}</summary>{markup}</details>"
