@@ -259,15 +259,16 @@ class Kernel(Loops):
         self.store((*statement.indices, *self.sample_axis), [(target, read)])
 
     def finish(
-        self, name: str, parameters: Iterable[str], doc: str, *, compiled: bool = True
+        self, name: str, parameters: Sequence[str], doc: str, *, compiled: bool = True
     ) -> str:
         used = self.used_arrays
         views = [self.unpacking(flat, parts) for flat, parts in self._views if used & set(parts)]
+        reads_rows = bool(used & {"x", "y", "x_block", "y_block"})
         constants = enumerate((*self.spec.constants, "n"))
         sizes = enumerate(self.spec.size_names)
         prologue = [
             *["values, columns, offsets = X"] * self.sparse,
-            *["X = borrowed(X)"] * bool(used & {"x", "y"} and not self.sparse),
+            *["X = borrowed(X)"] * ("X" in parameters and not self.sparse and reads_rows),
             *(f"{self.names(c)} = constants[{place}]" for place, c in constants if c in used),
             *(f"{size} = sizes[{place}]" for place, size in sizes if size in self.used_sizes),
             *views,

@@ -8,7 +8,7 @@ from prspec.runtime.arrays import Floats
 from prspec.runtime.problem import Problem
 from prspec.runtime.samples import Samples
 
-_ROWS_LOOKED_AT = 2000
+_ROWS_LOOKED_AT = 200
 
 
 def scaling(samples: Samples) -> str:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from prspec.errors import ValidationError
 from prspec.reference.numbers import Undefined
 from prspec.runtime.kernels import DENSE, Kernels, Verdict
@@ -89,7 +91,8 @@ class _Validation:
         nearby = replace(probe, weights=probe.weights + 0.1 * noise)
         try:
             expected = check.expected(probe)
-            found = check.found(probe.problem(self._kernels, self._layout), probe)
+            with np.errstate(all="ignore"):  # an overflow is a finding, not a warning
+                found = check.found(probe.problem(self._kernels, self._layout), probe)
             error = compare(
                 found, expected, lambda: check.expected(rounded), lambda: check.expected(nearby)
             )
