@@ -1,0 +1,157 @@
+"""Objectives, against the built-in ones of the real libraries."""
+
+import pickle
+
+import lightgbm
+import numpy as np
+import pytest
+import xgboost
+from scipy.special import expit
+from sklearn.base import clone
+from sklearn.metrics import log_loss
+
+import prspec
+from prspec.boosting import Objective
+from prspec.spec import load_spec
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(400, 4))
+SIGNAL = X[:, 0] - X[:, 1] * X[:, 2] + RNG.normal(0, 0.5, 400)
+WEIGHT = RNG.uniform(0.2, 3, 400)
+LABELS = {"binary": 1 * (SIGNAL > 0), "multiclass": np.digitize(SIGNAL, [-1, 0, 1]), "value": SIGNAL}
+BUILT_IN = {
+    "binary": ("binary:logistic", "binary"),
+    "multiclass": ("multi:softprob", "multiclass"),
+    "value": ("reg:squarederror", "regression"),
+}
+XGB = {"max_depth": 3, "n_jobs": 1}
+LGB = {"num_leaves": 6, "n_jobs": 1, "verbose": -1, "boost_from_average": False}
+
+
+@pytest.fixture(params=LABELS)
+def case(request, regression_spec):
+    kind = request.param
+    spec = {"binary": "logistic", "multiclass": "softmax", "value": regression_spec}[kind]
+    classes = {"num_class": 4} if kind == "multiclass" else {}
+    return prspec.load(spec), LABELS[kind], BUILT_IN[kind], classes
+
+
+def same_scores(ours, theirs):
+    assert np.abs(theirs).max() > 0.5
+    np.testing.assert_allclose(ours, theirs, atol=2e-5)
+
+
+@pytest.mark.parametrize("weight", [None, WEIGHT], ids=["plain", "weighted"])
+def test_xgboost_gives_the_trees_of_its_built_in_objective(case, weight):
+    model, y, (built_in, _), classes = case
+    objective, start = model.objective("xgboost"), np.zeros((len(y), *classes.values()))
+    data = xgboost.DMatrix(X, y, weight=weight, base_margin=start)
+    theirs = xgboost.train(XGB | classes | {"objective": built_in}, data, 8)
+    expected = theirs.predict(data, output_margin=True)
+    native = xgboost.train(XGB | classes, data, 8, obj=objective)
+    same_scores(native.predict(data, output_margin=True), expected)
+    kind = xgboost.XGBRegressor if model.spec.task == "regression" else xgboost.XGBClassifier
+    wrapped = clone(kind(objective=objective, n_estimators=8, **XGB))
+    wrapped.fit(X, y, sample_weight=weight, base_margin=start)
+    same_scores(wrapped.predict(X, output_margin=True, base_margin=start), expected)
+
+
+@pytest.mark.parametrize("weight", [None, WEIGHT], ids=["plain", "weighted"])
+def test_lightgbm_gives_the_trees_of_its_built_in_objective(case, weight):
+    model, y, (_, built_in), classes = case
+    objective = model.objective("lightgbm")
+
+    def scores(chosen):
+        data = lightgbm.Dataset(X, y, weight=weight)
+        booster = lightgbm.train(LGB | classes | {"objective": chosen}, data, 12)
+        return booster.predict(X, raw_score=True)
+
+    same_scores(scores(objective), scores(built_in))
+    kind = lightgbm.LGBMRegressor if model.spec.task == "regression" else lightgbm.LGBMClassifier
+    wrapped = kind(objective=objective, n_estimators=12, **LGB).fit(X, y, sample_weight=weight)
+    restored = pickle.loads(pickle.dumps(wrapped))
+    same_scores(restored.booster_.predict(X, raw_score=True), scores(built_in))
+
+
+def test_the_mean_loss_serves_as_a_metric_in_all_four_interfaces():
+    model, y, rows = prspec.load("logistic"), LABELS["binary"], (X, LABELS["binary"])
+
+    def check(history, scores):
+        expected = log_loss(y, expit(scores.astype(float)), sample_weight=WEIGHT)
+        assert next(iter(history.values()))["mean_loss"][-1] == pytest.approx(expected, abs=1e-5)
+
+    f, data, history = model.objective("xgboost"), xgboost.DMatrix(*rows, weight=WEIGHT), {}
+    watch = {"evals": [(data, "own")], "evals_result": history, "verbose_eval": False}
+    booster = xgboost.train(XGB, data, 3, obj=f, custom_metric=f.mean_loss, **watch)
+    check(history, booster.predict(data, output_margin=True))
+    clf = xgboost.XGBClassifier(objective=f, eval_metric=f.mean_loss, n_estimators=3, **XGB)
+    clf.fit(*rows, eval_set=[rows], sample_weight_eval_set=[WEIGHT], verbose=False)
+    check(clf.evals_result(), clf.predict(X, output_margin=True))
+
+    f, data, history = model.objective("lightgbm"), lightgbm.Dataset(*rows, weight=WEIGHT), {}
+    watch = {"valid_sets": [data], "callbacks": [lightgbm.record_evaluation(history)]}
+    booster = lightgbm.train(LGB | {"objective": f}, data, 3, feval=f.mean_loss, **watch)
+    check(history, booster.predict(X, raw_score=True))
+    clf = lightgbm.LGBMClassifier(objective=f, n_estimators=3, **LGB)
+    clf.fit(*rows, WEIGHT, eval_set=[rows], eval_sample_weight=[WEIGHT], eval_metric=f.mean_loss)
+    check(clf.evals_result_, clf.booster_.predict(X, raw_score=True))
+
+
+def test_negative_curvature_is_replaced_and_positive_curvature_is_kept():
+    def loss(g):
+        return expit(-g) ** 3 * np.logaddexp(0, -g)
+
+    model, g, h = prspec.load("focal"), np.linspace(-9, 4, 53), 1e-4
+    y = np.ones_like(g)
+    slope, exact = model.objective("xgboost", {"gamma": 3}, "exact")(y, g)
+    np.testing.assert_allclose(slope, (loss(g + h) - loss(g - h)) / (2 * h), atol=1e-7)
+    np.testing.assert_allclose(exact, (loss(g + h) - 2 * loss(g) + loss(g - h)) / h**2, atol=2e-6)
+    concave = exact < 0
+    assert 5 < concave.sum() < 40
+    safe = model.objective("xgboost", {"gamma": 3})(y, g)[1]
+    np.testing.assert_array_equal(safe[~concave], exact[~concave])
+    np.testing.assert_allclose(safe[concave], np.maximum(-exact, slope**2 / loss(g))[concave])
+
+
+@pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
+def test_a_robust_loss_learns_from_a_start_where_it_has_no_curvature(library):
+    objective, y = prspec.load("huber").objective(library), 100 + 10 * SIGNAL
+    assert not prspec.load("huber").objective(library, curvature="exact")(y, 0 * y)[1].any()
+    if library == "xgboost":
+        trees = xgboost.XGBRegressor(objective=objective, base_score=0, **XGB)
+    else:
+        trees = lightgbm.LGBMRegressor(objective=objective, **LGB)
+    assert trees.fit(X, y).score(X, y) > 0.6
+
+
+def test_a_loss_without_curvature_needs_a_stated_one():
+    model = prspec.load("perceptron")
+    with pytest.raises(prspec.SpecError, match="curvature=1"):
+        model.objective("xgboost")
+    slope, curvature = model.objective("xgboost", curvature=1)([1, 0, -0.0], [2, 2, -2], [1, 3, 1])
+    assert (slope.tolist(), curvature.tolist()) == ([0, 3, 0], [1, 3, 1])
+
+
+@pytest.mark.parametrize(
+    ("spec", "labels", "scores", "complaint"),
+    [
+        ("logistic", [0, 2], [0, 0], "labels 0 and 1"),
+        ("logistic", [-1, 0], [0, 0], "labels 0 and 1"),
+        ("logistic", [0, 1], [[0, 0, 0]] * 2, "softmax"),
+        ("logistic", [0, 1, 1], [0, 0], "3 labels"),
+        ("softmax", [0, 3], [[0, 0, 0]] * 2, "labels 0 to 2"),
+        ("softmax", [0, 1], [0, 0], "num_class"),
+    ],
+)
+def test_labels_and_scores_must_fit_the_spec(spec, labels, scores, complaint):
+    with pytest.raises(prspec.DataError, match=complaint):
+        prspec.load(spec).objective("lightgbm")(labels, scores)
+
+
+def test_what_cannot_be_an_objective_is_refused():
+    with pytest.raises(prspec.SpecError, match="reads `y`"):
+        Objective(load_spec("relaxation"), "xgboost")
+    with pytest.raises(prspec.DataError, match="'xgboost' or 'lightgbm'"):
+        prspec.load("logistic").objective("catboost")
+    with pytest.raises(prspec.TrainingError, match="row 1"):
+        prspec.load("logistic").objective("xgboost")([0, 1], [0, np.nan])
