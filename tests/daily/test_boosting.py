@@ -93,7 +93,8 @@ def test_the_mean_loss_serves_as_a_metric_in_all_four_interfaces():
     booster = lightgbm.train(LGB | {"objective": f}, data, 3, feval=f.mean_loss, **watch)
     check(history, booster.predict(X, raw_score=True))
     clf = lightgbm.LGBMClassifier(objective=f, n_estimators=3, **LGB)
-    clf.fit(*rows, WEIGHT, eval_set=[rows], eval_sample_weight=[WEIGHT], eval_metric=f.mean_loss)
+    watch = {"eval_X": X, "eval_y": y, "eval_sample_weight": [WEIGHT], "eval_metric": f.mean_loss}
+    clf.fit(*rows, WEIGHT, **watch)
     check(clf.evals_result_, clf.booster_.predict(X, raw_score=True))
 
 

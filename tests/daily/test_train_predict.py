@@ -226,12 +226,13 @@ def test_warm_commands_import_no_more_than_they_need(cli, trained):
         imported = imported_by(*command)
         assert "numba" in imported
         assert not imported & {"sympy", "sklearn", "pandas"}
-    assert not imported_by("train", "--help") & {"numpy", "pydantic", "yaml", "rich"}
+    assert not imported_by("train", "--help") & {"numpy", "numba", "yaml", "rich"}
 
 
 def test_every_public_table_trains_and_predicts_as_it_is(cli, reference_data, regression_spec):
     Path("squares.yaml").write_text(yaml.safe_dump(regression_spec))
     files = [*(reference_data / "tables").iterdir(), *(reference_data / "libsvm").iterdir()]
+    files = [file for file in files if not file.name.startswith("COPYRIGHT")]
     assert len(files) > 5
     for file in files:
         options = ["--epochs", 2, "--standardize", "--out", "m", "--json"]
