@@ -94,6 +94,16 @@ class _Estimator(BaseEstimator):
             checks = {"accept_sparse": "csr", "ensure_all_finite": False, "order": "C"}
             return validate_data(self, X, reset=reset, dtype=[np.float64, np.float32], **checks)
 
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """A fit that fails or is interrupted must not pair the old weights with new features."""
+        before = dict(self.__dict__)
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
     def _column(self, y: Any) -> Any:
         if y is None:
             name = type(self).__name__
@@ -210,7 +220,8 @@ class Classifier(ClassifierMixin, _Estimator):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, initial_weights: Any = None) -> Self:
-        return self._fit(X, y, None, sample_weight, resume=False, initial_weights=initial_weights)
+        with self._all_or_nothing():
+            return self._fit(X, y, None, sample_weight, resume=False, initial_weights=initial_weights)
 
     @available_if(_learns_in_pieces)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -221,7 +232,8 @@ class Classifier(ClassifierMixin, _Estimator):
         if self.class_weight == "balanced":
             raise DataError("class_weight='balanced' needs all the data; give a dict of weights")
         classes = self.classes_ if resume else classes
-        return self._fit(X, y, classes, sample_weight, resume=resume, in_pieces=True)
+        with self._all_or_nothing():
+            return self._fit(X, y, classes, sample_weight, resume=resume, in_pieces=True)
 
     def _fit(self, X: Any, y: Any, classes: Any, weight: Any, *, resume: bool, **more: Any) -> Self:
         spec = self._current_spec() if resume else self._load_spec()
@@ -306,12 +318,14 @@ class Regressor(RegressorMixin, _Estimator):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, initial_weights: Any = None) -> Self:
-        return self._fit(X, y, sample_weight, resume=False, initial_weights=initial_weights)
+        with self._all_or_nothing():
+            return self._fit(X, y, sample_weight, resume=False, initial_weights=initial_weights)
 
     @available_if(_learns_in_pieces)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Take one pass over these rows, going on from the last call."""
-        return self._fit(X, y, sample_weight, resume=hasattr(self, "fitted_"), in_pieces=True)
+        with self._all_or_nothing():
+            return self._fit(X, y, sample_weight, resume=hasattr(self, "fitted_"), in_pieces=True)
 
     def _fit(self, X: Any, y: Any, weight: Any, *, resume: bool, **more: Any) -> Self:
         spec = self._current_spec() if resume else self._load_spec()

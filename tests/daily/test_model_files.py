@@ -73,7 +73,7 @@ def test_classes_keep_their_type(path, classes):
 @pytest.mark.parametrize(
     ("spec", "options"),
     [
-        ("mlp", {"random_state": np.random.RandomState(3)}),
+        ({"extends": "logistic", "update": {"rule": "adam"}}, {"random_state": np.random.RandomState(3)}),
         ("perceptron", {"multiclass": "kesler", "order": "shuffled"}),
         ("logistic", {}),
     ],

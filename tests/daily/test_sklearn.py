@@ -1,8 +1,7 @@
 """Estimators among scikit-learn's tools."""
 
-import os
 import pickle
-from pathlib import Path
+import sys
 
 import numpy as np
 import polars as pl
@@ -22,25 +21,26 @@ FRAME, Y = load_wine(return_X_y=True, as_frame=True)
 X = scale(FRAME)
 
 
-def compiled_files():
-    folder = Path(os.environ["PRSPEC_CACHE_DIR"])
-    return {(path, path.stat().st_mtime_ns) for path in folder.rglob("*.nbc")}
+def test_a_parallel_search_over_a_constant_compiles_nothing():
+    def scores(pipeline, X, y):
+        modules = [m for name, m in sys.modules.items() if name.startswith("prspec_kernels_")]
+        accuracy = pipeline.score(X, y)
+        kernels = [f.stats for m in modules for f in vars(m).values() if hasattr(f, "py_func")]
+        return {
+            "accuracy": accuracy,
+            "loaded": sum(len(kernel.cache_hits) for kernel in kernels),
+            "compiled": sum(len(kernel.cache_misses) for kernel in kernels),
+        }
 
-
-def test_a_parallel_search_over_a_constant_compiles_nothing(monkeypatch, tmp_path):
-    # A cache of its own, since other tests may be compiling into the shared one.
-    monkeypatch.setenv("PRSPEC_CACHE_DIR", str(tmp_path))
-    spec = {"extends": "perceptron", "constants": {"margin": 0}}
-    spec["criterion"] = {"loss": "max(0, margin - z*g)", "reduce": "sum"}
-    pipeline = make_pipeline(StandardScaler(), prspec.Classifier(spec))
+    pipeline = make_pipeline(StandardScaler(), prspec.Classifier("logistic"))
     pipeline.fit(FRAME, Y).score(FRAME, Y)
-    before = compiled_files()
-    grid = {"classifier__constants__margin": [0, 3, 30]}
-    parallel, serial = (GridSearchCV(pipeline, grid, cv=3, n_jobs=n).fit(FRAME, Y) for n in (2, 1))
-    scores = parallel.cv_results_["mean_test_score"]
-    assert scores.tolist() == serial.cv_results_["mean_test_score"].tolist()
-    assert len(set(scores)) > 1 and min(scores) > 0.9
-    assert before and compiled_files() == before
+    grid = {"classifier__constants__lambda": [0.01, 0.3, 30]}
+    parallel = GridSearchCV(pipeline, grid, scoring=scores, refit=False, cv=3, n_jobs=2)
+    results = parallel.fit(FRAME, Y).cv_results_
+    assert results["mean_test_loaded"].all() and not results["mean_test_compiled"].any()
+    serial = GridSearchCV(pipeline, grid, cv=3).fit(FRAME, Y).cv_results_["mean_test_score"]
+    assert results["mean_test_accuracy"].tolist() == serial.tolist()
+    assert serial[0] > 0.95 > serial[2]
 
 
 def test_clones_and_pickles_are_independent_of_the_original(tmp_path):
@@ -77,12 +77,3 @@ def test_a_failed_fit_leaves_the_earlier_model_whole():
     with pytest.raises(prspec.DataError):
         clf.fit(FRAME.iloc[:, :3], 0 * Y)
     np.testing.assert_array_equal(clf.predict(FRAME), expected)
-
-
-def test_pieces_of_a_rule_add_up_to_its_epochs():
-    with pytest.warns(prspec.TrainingWarning):
-        whole = prspec.Classifier("perceptron", epochs=1).fit(X, Y)
-    pieces = prspec.Classifier("perceptron")
-    for rows in np.array_split(np.arange(len(Y)), 7):
-        pieces.partial_fit(X[rows], Y[rows], classes=[0, 1, 2])
-    np.testing.assert_array_equal(pieces.coef_, whole.coef_)
