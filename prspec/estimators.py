@@ -43,7 +43,12 @@ def _as_data_error() -> Iterator[None]:
 
 
 def _learns_in_pieces(estimator: "_Estimator") -> bool:
-    return training.learns_in_pieces(estimator._current_spec())
+    if not training.learns_in_pieces(spec := estimator._current_spec()):
+        raise AttributeError(
+            f"`{spec.name}` needs all its data at once. Use `fit`; or, for a spec with weights, "
+            "state a rule, such as `update: {rule: adam}`, which can learn in pieces."
+        )
+    return True
 
 
 class _Estimator(BaseEstimator):
@@ -221,11 +226,13 @@ class Classifier(ClassifierMixin, _Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, initial_weights: Any = None) -> Self:
         with self._all_or_nothing():
-            return self._fit(X, y, None, sample_weight, resume=False, initial_weights=initial_weights)
+            return self._fit(
+                X, y, None, sample_weight, resume=False, initial_weights=initial_weights
+            )
 
     @available_if(_learns_in_pieces)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Take one pass over these rows, going on from the last call."""
+        """Go on from the last call with these rows. A rule takes one pass over them."""
         resume = hasattr(self, "fitted_")
         if resume and classes is not None and set(classes) != set(self.classes_):
             raise DataError(f"`classes` must stay as in the first call: {self.classes_}")
@@ -323,7 +330,7 @@ class Regressor(RegressorMixin, _Estimator):
 
     @available_if(_learns_in_pieces)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Take one pass over these rows, going on from the last call."""
+        """Go on from the last call with these rows. A rule takes one pass over them."""
         with self._all_or_nothing():
             return self._fit(X, y, sample_weight, resume=hasattr(self, "fitted_"), in_pieces=True)
 

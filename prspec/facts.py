@@ -23,3 +23,8 @@ class Facts:
     convex: bool = False
     #: Conditions on the constants in the spec language, such as `lambda >= 0`.
     assumptions: tuple[str, ...] = ()
+
+    @property
+    def smooth_and_linear(self) -> bool:
+        """Whether a quadratic can stand for the loss of some rows, near given weights."""
+        return self.linear and "kinked" not in (self.loss, self.penalty)

@@ -78,8 +78,12 @@ def _weighted(fitted: Fitted) -> None:
     if rule := spec.rule:
         vectors = len(rule.state) + (rule.keep == "average")
         state = {"last": (runs, size), "vectors": (runs, vectors, size), "counts": (runs, 3)}
+    elif fitted.memory:
+        state = {"mass": (runs,), "value": (runs,), "hessian": (runs, size, size)}
+        state |= {"centre": (runs, size), "gradient": (runs, size)}
     _check_arrays(fitted.memory, state, "memory")
-    _require(not state or (fitted.memory["counts"] >= 0).all(), "it has a negative count of steps")
+    counts = [fitted.memory[name] for name in state.keys() & {"counts", "mass"}]
+    _require(all((count >= 0).all() for count in counts), "it has a negative count")
 
 
 _FAMILIES: dict[str, Callable[[Fitted], None]] = {"weighted": _weighted}

@@ -9,6 +9,7 @@ import numpy as np
 
 from prspec.build import kernels_of
 from prspec.errors import DataError, SpecError
+from prspec.facts import Facts
 from prspec.runtime import advice
 from prspec.runtime.arrays import Floats, Matrix
 from prspec.runtime.epochs import RuleRun
@@ -33,7 +34,7 @@ def has_probabilities(spec: WeightedSpec) -> bool:
 
 
 def learns_in_pieces(spec: WeightedSpec) -> bool:
-    return spec.rule is not None
+    return spec.rule is not None or Facts(**kernels_of(spec).table("FACTS")).smooth_and_linear
 
 
 def strategy_for(spec: WeightedSpec, options: Options, classes: int) -> Any:
@@ -107,9 +108,7 @@ def fit(spec: WeightedSpec, data: Data, options: Options, previous: Fitted | Non
 def _with_options(spec: WeightedSpec, options: Options) -> Rule | Auto:
     names = ("epochs", "tol", "order", "batch_size") if spec.rule else ("epochs", "tol")
     given = {name: value for name in names if (value := getattr(options, name)) is not None}
-    if options.in_pieces and not spec.rule:
-        raise SpecError(f"`{spec.name}` uses `update: auto`, which needs all the data at once")
-    if options.in_pieces or (spec.rule and spec.rule.protocol == "online"):
+    if spec.rule and (options.in_pieces or spec.rule.protocol == "online"):
         given["epochs"] = 1
     return replace(spec.update, **given)
 
@@ -161,7 +160,8 @@ class _Run:
             outcome.criterion = problem.evaluate(stopping.best, with_gradient=False).value
         if outcome.converged and (reason := diagnosis.why_stalled(problem, outcome, bool(twins))):
             outcome.converged, outcome.reason = False, reason
-        warnings = twins + outcome.notes
+        # One piece says little: its classes may be separable, and a sound rule may raise its J.
+        warnings = twins + outcome.notes * (not options.in_pieces)
         if not (outcome.converged or self._ended_as_asked() or (stopping and stopping.stopped)):
             warnings += diagnosis.not_converged(problem, outcome)
         report = Report(
@@ -182,9 +182,12 @@ class _Run:
         self, problem: Problem, start: Floats, memory: dict[str, Any] | None, monitor: Monitor
     ) -> tuple[Outcome, dict[str, Any]]:
         if isinstance(self.update, Auto):
-            from prspec.runtime.solvers import minimise
+            from prspec.runtime.solvers import continuing, minimise
 
-            return minimise(problem, start, self.update, monitor), {}
+            if self.options.in_pieces:
+                return continuing.minimise_with_piece(problem, start, memory, self.update, monitor)
+            outcome = minimise(problem, start, self.update, monitor)
+            return outcome, continuing.after_fit(problem, outcome.weights)
         state, epochs = RuleState.start(problem, self.update, start), 0
         if memory:
             counts = memory["counts"]

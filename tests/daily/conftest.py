@@ -73,10 +73,4 @@ def visits():
 
 @pytest.fixture(scope="session")
 def regression_spec():
-    return {
-        "name": "squares",
-        "task": "regression",
-        "discriminant": "linear",
-        "criterion": {"loss": "(g - t)^2 / 2"},
-        "update": "auto",
-    }
+    return {"extends": "least-squares"}

@@ -127,7 +127,9 @@ def test_compare_uses_the_folds_and_the_scores_of_train(cli):
 
 
 def test_one_failing_candidate_does_not_end_a_search(cli):
-    ran = cli("search", "perceptron", "sample:iris", "--epochs", 3, "--grid", "eta=1e308,1", "--json")
+    ran = cli(
+        "search", "perceptron", "sample:iris", "--epochs", 3, "--grid", "eta=1e308,1", "--json"
+    )
     assert ran.json["results"][0]["error"] and ran.json["results"][0]["mean"] is None
     assert ran.json["best"]["constants"] == {"eta": 1}
     cli("search", "perceptron", "sample:iris", "--grid", "eta=1e308", status=1)

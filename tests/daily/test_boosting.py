@@ -18,7 +18,11 @@ RNG = np.random.default_rng(0)
 X = RNG.normal(size=(400, 4))
 SIGNAL = X[:, 0] - X[:, 1] * X[:, 2] + RNG.normal(0, 0.5, 400)
 WEIGHT = RNG.uniform(0.2, 3, 400)
-LABELS = {"binary": 1 * (SIGNAL > 0), "multiclass": np.digitize(SIGNAL, [-1, 0, 1]), "value": SIGNAL}
+LABELS = {
+    "binary": 1 * (SIGNAL > 0),
+    "multiclass": np.digitize(SIGNAL, [-1, 0, 1]),
+    "value": SIGNAL,
+}
 BUILT_IN = {
     "binary": ("binary:logistic", "binary"),
     "multiclass": ("multi:softprob", "multiclass"),

@@ -46,7 +46,9 @@ def test_all_that_was_fitted_comes_back(path):
     assert loaded.feature_names_in_.tolist() == list(FRAME)
     for field in dataclasses.fields(clf.fitted_):
         ours, theirs = (getattr(model.fitted_, field.name) for model in (loaded, clf))
-        np.testing.assert_equal(*((ours.digest, theirs.digest) if field.name == "spec" else (ours, theirs)))
+        np.testing.assert_equal(
+            *((ours.digest, theirs.digest) if field.name == "spec" else (ours, theirs))
+        )
     np.testing.assert_array_equal(loaded.predict_proba(FRAME), clf.predict_proba(FRAME))
     first = path.read_bytes()
     prspec.save_model(loaded, path)
@@ -73,7 +75,10 @@ def test_classes_keep_their_type(path, classes):
 @pytest.mark.parametrize(
     ("spec", "options"),
     [
-        ({"extends": "logistic", "update": {"rule": "adam"}}, {"random_state": np.random.RandomState(3)}),
+        (
+            {"extends": "logistic", "update": {"rule": "adam"}},
+            {"random_state": np.random.RandomState(3)},
+        ),
         ("perceptron", {"multiclass": "kesler", "order": "shuffled"}),
         ("logistic", {}),
     ],

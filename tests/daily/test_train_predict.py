@@ -110,12 +110,16 @@ def test_labels_come_out_as_typed_but_never_as_formulas(cli, write, labels, writ
 @pytest.mark.parametrize(
     ("cell", "complaint"), [("high", r"row 6, column .dose.*high"), ("inf", "row 6.*infinite")]
 )
-def test_a_bad_cell_is_named_in_training_and_in_prediction(cli, trained, write, visits, cell, complaint):
+def test_a_bad_cell_is_named_in_training_and_in_prediction(
+    cli, trained, write, visits, cell, complaint
+):
     visits[5][2] = cell
     write("bad.csv", visits)
     Path("old.csv").write_text("earlier predictions")
     assert re.search(complaint, cli("train", "logistic", "bad.csv", status=2).err)
-    assert re.search(complaint, cli("predict", "m.prspec", "bad.csv", "--out", "old.csv", status=2).err)
+    assert re.search(
+        complaint, cli("predict", "m.prspec", "bad.csv", "--out", "old.csv", status=2).err
+    )
     assert Path("old.csv").read_text() == "earlier predictions"
 
 
@@ -129,7 +133,9 @@ def test_regression_from_a_spec_file_that_is_then_deleted(cli, regression_spec):
     np.testing.assert_allclose(found, expected, rtol=1e-7)
     assert result["train_rmse"] == pytest.approx(np.sqrt(np.mean((expected - y) ** 2)))
     np.testing.assert_allclose(prspec.load_model("m.prspec").fit(X, y).predict(X), expected)
-    assert "--scores" in cli("predict", "m.prspec", "sample:diabetes", "--probabilities", status=2).err
+    assert (
+        "--scores" in cli("predict", "m.prspec", "sample:diabetes", "--probabilities", status=2).err
+    )
 
 
 def test_a_model_from_python_serves_the_command_line(cli):
@@ -190,7 +196,9 @@ def test_a_bad_destination_fails_before_training(cli, write, visits, monkeypatch
 
 def test_predict_overwrites_neither_its_model_nor_its_data(cli, trained):
     for name in ("m.prspec", "visits.csv"):
-        assert "is an input" in cli("predict", "m.prspec", "visits.csv", "--out", name, status=2).err
+        assert (
+            "is an input" in cli("predict", "m.prspec", "visits.csv", "--out", name, status=2).err
+        )
 
 
 def test_a_run_is_kept_if_its_folder_vanishes_meanwhile(cli, monkeypatch, tmp_path):
@@ -206,7 +214,16 @@ def test_a_run_is_kept_if_its_folder_vanishes_meanwhile(cli, monkeypatch, tmp_pa
 def test_a_run_is_kept_if_its_test_set_cannot_be_scored(cli, write, visits):
     write("visits.csv", visits)
     visits[5][2] = "high"
-    cli("train", "logistic", "visits.csv", "--test", write("bad.csv", visits), "--out", "m", status=2)
+    cli(
+        "train",
+        "logistic",
+        "visits.csv",
+        "--test",
+        write("bad.csv", visits),
+        "--out",
+        "m",
+        status=2,
+    )
     assert len(cli("predict", "m", "visits.csv").labels) == 90
 
 
