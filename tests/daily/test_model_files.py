@@ -5,7 +5,6 @@ import io
 import json
 import pickle
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -122,7 +121,7 @@ def test_a_private_file_stays_private(path, saved):
 def test_only_a_fitted_estimator_is_saved(path):
     with pytest.raises(prspec.DataError, match="not fitted"):
         prspec.save_model(prspec.Classifier(), path)
-    with pytest.raises(prspec.DataError, match="not a PosixPath|not a WindowsPath"):
+    with pytest.raises(prspec.DataError, match=r"not a PosixPath|not a WindowsPath"):
         prspec.save_model(path, prspec.Classifier())
 
 
@@ -212,7 +211,7 @@ def test_a_file_that_would_inflate_is_refused(path, saved):
 
 def test_a_newer_file_asks_for_an_upgrade(path, saved):
     rewrite(path, {"model.json": json.dumps({"format": "prspec-model", "version": 2, "new": 1})})
-    with pytest.raises(prspec.DataError, match="newer prspec.*version 2"):
+    with pytest.raises(prspec.DataError, match=r"newer prspec.*version 2"):
         prspec.load_model(path)
 
 

@@ -71,7 +71,7 @@ def test_where_it_is_impossible_the_error_names_the_way():
         prspec.Classifier("hinge").partial_fit  # noqa: B018
     assert "rule: adam" in str(caught.value.__cause__)
     X, y = make_classification(200, 2000, random_state=0)
-    with pytest.raises(prspec.TrainingError, match="2,001 weights.*rule: adam"):
+    with pytest.raises(prspec.TrainingError, match=r"2,001 weights.*rule: adam"):
         prspec.Classifier().partial_fit(X, y)
     with pytest.raises(prspec.TrainingError, match="`partial_fit` instead of `fit`"):
         prspec.Classifier().fit(X[:, :200], y).partial_fit(X[:, :200], y)

@@ -67,7 +67,7 @@ def _curving_up(matrix: Floats) -> Floats:
     units[units == 0] = 1
     values, vectors = np.linalg.eigh(matrix / units / units[:, None])
     root = vectors * np.sqrt(np.abs(values)) * units[:, None]
-    return root @ root.T
+    return np.asarray(root @ root.T)
 
 
 class _Continued(Criterion):
