@@ -17,7 +17,8 @@ from prspec.spec.syntax import (
     number,
 )
 
-RADIUS = "#radius"
+#: Proofs quote it in the spec language, so it must be a name that an author could write.
+RADIUS = "ρ_of_rounded_kinks"
 _RADIUS, _ONE, _TWO = Name(RADIUS), number(1), number(2)
 
 

@@ -53,8 +53,8 @@ class Criterion:
 
     # Sums over the samples.
 
-    def evaluate(self, weights: Floats) -> Evaluation:
-        return self.problem.evaluate(weights)
+    def evaluate(self, weights: Floats, *, with_gradient: bool) -> Evaluation:
+        return self.problem.evaluate(weights, with_gradient=with_gradient)
 
     def loss_matrix(self, weights: Floats) -> Floats:
         if self.design:
@@ -106,17 +106,17 @@ class Criterion:
 
     # What follows from those.
 
-    def at(self, weights: Floats) -> Point:
-        result = self.evaluate(weights)
+    def at(self, weights: Floats, *, with_gradient: bool = True) -> Point:
+        result = self.evaluate(weights, with_gradient=with_gradient)
         gradient = result.gradient
         if self.l1 is not None:
             gradient = gradient - self.l1 * np.sign(weights)
         value = result.value if self.problem.is_sound(result) else math.inf
         return Point(weights, value, gradient, result.reach)
 
-    def first(self, weights: Floats) -> Point:
+    def first(self, weights: Floats, *, with_gradient: bool = True) -> Point:
         """The starting point, or an error that says why J has no value there."""
-        point = self.at(weights)
+        point = self.at(weights, with_gradient=with_gradient)
         if point.value == math.inf:
             self.problem.check_reach(point.reach, self.problem.limit(), "at the initial weights")
             raise TrainingError(

@@ -24,15 +24,16 @@ def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
     smooth = replace(
         problem, kernels=problem.kernels.build(spec), shapes=replace(problem.shapes, spec=spec)
     )
-    first = best = criterion.first(start)
+    # The true J may have no gradient at a kink, as with a norm at zero.
+    first = best = criterion.first(start, with_gradient=False)
 
     def epoch(weights: Floats, _: float) -> None:
         nonlocal best
-        best = min(criterion.at(weights), best, key=lambda point: point.value)
+        best = min(criterion.at(weights, with_gradient=False), best, key=lambda point: point.value)
         run.epoch(best.weights, best.value)
 
     # A wide rounding would make a network's units linear, and alike.
-    radius = 1.0 if facts.linear else 0.1
+    radius = 1.0 if facts.linear else 0.01
     path, last_value, distance = [start], first.value, abs(first.value)
     while True:
         stage = Criterion(replace(smooth, constants={**problem.constants, RADIUS: radius}))
@@ -46,12 +47,12 @@ def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
         descent = Descent(stage, point, run.tick, steady=stage.matrix_work > 20 * stage.pass_work)
         ending = newton.finish(descent, first.value, run, epoch, tol)
         path.append(ending.weights)
-        here = criterion.at(ending.weights)
+        here = criterion.at(ending.weights, with_gradient=False)
         best = min(here, best, key=lambda point: point.value)
         distance = max(abs(ending.value - here.value), abs(last_value - here.value) / 2)
         allowed = max(run.tol * abs(here.value), ROUNDING * abs(first.value))
         if distance <= allowed and ending.converged and tol <= run.tol:
-            best = _with_exact_zeros(criterion, best, path)
+            best = _with_exact_zeros(criterion, best, path, radius)
             return run.optimum(best.weights, best.value, "the change as the kinks sharpen")
         if radius < _LEAST_RADIUS or "separable" in ending.reason:
             reason = ending.reason if not ending.converged else "stalled: J jumps at a kink"
@@ -60,10 +61,13 @@ def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
         radius, last_value = radius / _SHRINK, here.value
 
 
-def _with_exact_zeros(criterion: Criterion, best: Point, path: list[Floats]) -> Point:
+def _with_exact_zeros(criterion: Criterion, best: Point, path: list[Floats], radius: float) -> Point:
     """Weights that shrink with the radius sit on a kink at zero."""
     if criterion.facts.penalty != "kinked":
         return best
-    vanishing = np.abs(path[-1]) < np.abs(path[-2]) * 2 / _SHRINK
-    zeroed = criterion.at(np.where(vanishing, 0.0, best.weights))
-    return zeroed if zeroed.value <= best.value + ROUNDING * abs(best.value) else best
+    shrinking = np.abs(path[-1]) < np.abs(path[-2]) * 2 / _SHRINK
+    for vanishing in (shrinking | (np.abs(path[-1]) < 10 * radius), shrinking):
+        zeroed = criterion.at(np.where(vanishing, 0.0, best.weights), with_gradient=False)
+        if zeroed.value <= best.value + ROUNDING * abs(best.value):
+            return zeroed
+    return best
