@@ -77,10 +77,8 @@ class Plane:
         if self.what and subject.labels:
             here = self.at(self.points, lambda X: training.decide(subject.fitted, X))[:, 0]
             same = here == training.decide(subject.fitted, subject.inputs.X[self.rows])
-            share = (
-                "Every sample lies" if same.all() else f"{int(100 * same.mean())}% of samples lie"
-            )
-            lines.append(f"{share} in the region of the class that the model decides.")
+            share = "every sample" if same.all() else f"{int(100 * same.mean())}% of the samples"
+            lines.append(f"The shading matches the model's decision for {share}.")
         if len(self.rows) < (count := self.space.X.shape[0]):
             lines.append(f"{len(self.rows):,} of the {count:,} samples are drawn.")
         return "\n".join(lines)
@@ -101,7 +99,7 @@ def plane_of(subject: Subject, features: Features = None, *, shared: bool = Fals
         units = np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1)
         scaled = (X - mean) / units
         basis, names = _projection(scaled, None if shared else _normals(subject, units))
-        what = f"A plane through the mean of {width:,} standardised features."
+        what = f"A projection of {width:,} features, each scaled to variance 1."
         return Plane(subject, space, mean, basis * units, rows, scaled @ basis.T, names, what)
     chosen = list(range(width)) if features is None else _columns(features, space.names)
     directions = (np.arange(width) == np.array(chosen)[:, None]).astype(np.float64)
@@ -127,7 +125,7 @@ def _columns(features: Any, names: list[str]) -> list[int]:
 
 
 def _normals(subject: Subject, units: Floats) -> Floats | None:
-    """Orthonormal rows that span all that a linear model looks at, if two are enough."""
+    """Orthonormal rows that span all that a linear model looks at."""
     form = training.linear_form(subject.fitted)
     if form is None:
         return None
@@ -138,7 +136,7 @@ def _normals(subject: Subject, units: Floats) -> Floats | None:
     rows = rows[sizes > 1e-9 * sizes[0]]
     if len(rows) == 1:
         rows = rows * (np.sign(rows[0] @ w[0]) or 1)
-    return rows if len(rows) in (1, 2) else None
+    return rows if len(rows) else None
 
 
 def _projection(scaled: Floats, normals: Floats | None) -> tuple[Floats, list[str]]:

@@ -19,7 +19,7 @@ from prspec.subject import Subject
 from prspec.training import Fitted, strategies
 
 #: Beyond these counts of classes, a legend or a set of lines is only clutter.
-_MOST_NAMED, MOST_PAIRED = 32, 5
+_MOST_NAMED, _MOST_PAIRED = 32, 5
 
 
 def decision_regions(
@@ -75,14 +75,17 @@ def pairwise_boundaries(
     else:
         merits = plane.over_grid(lambda inputs: _merits(fitted, inputs))
         gaps = np.array([merits[j] - merits[i] for i, j in pairs])
-    _regions(ax, plane)
+    decided = _regions(ax, plane)
     entries = _samples(ax, plane)
     for place, ((i, j), gap) in enumerate(zip(pairs, gaps, strict=True)):
-        shade = colour(len(labels) + place) if len(labels) <= MOST_PAIRED else "#777777"
-        drawn = _contour(ax, plane, gap, [0], colors=[shade], linestyles="--", zorder=1.5)
-        if drawn and len(labels) <= MOST_PAIRED:
+        shade = colour(len(labels) + place) if len(labels) <= _MOST_PAIRED else "#777777"
+        drawn = _contour(ax, plane, gap, [0], colors=[shade], linestyles="--")
+        if len(labels) <= _MOST_PAIRED and fitted.strategy != "one-vs-one":
+            active = np.where(np.isin(decided, [i, j]), gap, np.nan)
+            _contour(ax, plane, active, [0], colors=[shade], linestyles="-", linewidths=2.4)
+        if drawn and len(labels) <= _MOST_PAIRED:
             name = f"{style.plain(labels[i], 20)} | {style.plain(labels[j], 20)}"
-            entries.append((key(color=shade, linestyle="--"), name))
+            entries.append((key(color=shade, linewidth=2), name))
     return _finish(ax, plane, entries)
 
 

@@ -45,6 +45,7 @@ def learning_curve(*models: Any, quantity: str = "criterion", ax: Axes | None = 
             color=colour(place),
             marker=style.marker(place) if len(history) <= 40 else "",
             markersize=4,
+            linewidth=1.5 if len(history) <= 300 else 0.8,
         )
         if not isinstance(models[0], Subject):
             style.legend(ax, [(line, name)])
@@ -112,14 +113,16 @@ def weights(model: Any, name: str | None = None, *, ax: Axes | None = None) -> A
     if values.ndim == 1:
         _bars(ax, values, name, *axes[0])
         return ax
-    if values.shape[1] > max(len(values), _MOST_WRITTEN) and values.shape[1] <= 30:
+    if len(values) < values.shape[1] <= 30:
         values, axes = values.T, axes[::-1]  # names read better down the side
     size = float(np.abs(values).max()) or 1.0
     colours = {"cmap": "RdBu_r", "vmin": -size, "vmax": size, "interpolation": "nearest"}
     image = ax.imshow(values, aspect="auto", **colours)  # type: ignore[arg-type]
-    ax.figure.colorbar(image, ax=ax).set_label(style.plain(name), **style.LITERAL)
+    scale = ax.figure.colorbar(image, ax=ax, pad=0.02)
+    scale.set_label(style.plain(name), rotation=90 * (len(name) > 2), ha="center", **style.LITERAL)
     if len(values) <= 16 and values.shape[1] <= 6:
-        _write_cells(ax, [[f"{v:.3g}" for v in row] for row in values], abs(values) > 0.6 * size)
+        texts = [[f"{v:.3g}".replace("-", "−") for v in row] for row in values]
+        _write_cells(ax, texts, abs(values) > 0.6 * size)
     style.name_ticks(ax.yaxis, axes[0][1])
     style.name_ticks(ax.xaxis, axes[1][1])
     style.label(ax, axes[1][0], axes[0][0])

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.contour import ContourSet
 from matplotlib.patches import Patch, Polygon
+from matplotlib.patheffects import withStroke
 
 from prspec.errors import DataError
 from prspec.plot import style
-from prspec.plot.style import INK, Entry, colour, key
+from prspec.plot.style import INK, Entry, Look, colour, key
 from prspec.runtime.arrays import Floats
 from prspec.runtime.problem import Problem
 from prspec.tracing import Run, Trace
@@ -37,7 +39,9 @@ def weight_space(
     ticks = [np.linspace(low, high, side) for low, high in frame]
     grid = np.stack(np.meshgrid(*ticks), axis=-1).reshape(-1, 2)
     entries = _solution_region(ax, problem, ticks, grid) if problem.spec.task == "binary" else []
-    if _contours(ax, problem, ticks, grid):
+    ax.set(xlim=frame[0], ylim=frame[1])
+    if lines := _contours(ax, problem, ticks, grid):
+        _label_contours(ax, lines, runs, frame)
         whose = f" of {pairs[0][0]}" * (len(runs) > 1)
         entries.append((key(color="#999999", linewidth=0.8), f"J{whose}"))
     for place, ((name, _), run) in enumerate(zip(pairs, runs, strict=True)):
@@ -47,7 +51,6 @@ def weight_space(
     entries.append((key(marker="*", markersize=10, linestyle=""), "end"))
     if not all(run.complete for run in runs):
         entries.append((key(linestyle=":"), "steps not recorded"))
-    ax.set(xlim=frame[0], ylim=frame[1])
     style.label(ax, *(f"weight {name}" for name in weight_names(problem.shapes, 2)))
     style.legend(ax, entries)
     return ax
@@ -73,23 +76,46 @@ def _frame(runs: list[Run]) -> Floats:
     return np.column_stack([low - pad, high + pad])
 
 
-def _contours(ax: Axes, problem: Problem, ticks: list[Floats], grid: Floats) -> bool:
+def _contours(ax: Axes, problem: Problem, ticks: list[Floats], grid: Floats) -> ContourSet | None:
     results = (problem.evaluate(point, with_gradient=False) for point in grid)
     limit = problem.limit()
     J = np.array([result.value if result.reach <= limit else np.nan for result in results])
     finite = J[np.isfinite(J)]
     if not len(finite) or finite.min() == finite.max():
-        return False
+        return None
     # Evenly spaced in area, and closer near the floor, where even steps in J would draw nothing.
-    above = np.quantile(finite[finite > finite.min()], np.linspace(0.12, 0.97, 8) ** 2)
+    above = np.quantile(finite[finite > finite.min()], np.linspace(0.16, 0.96, 7) ** 2)
     digits = 2 + max(0, int(np.log10(max(abs(above).max() / (np.ptp(above) or 1), 1))))
     levels = np.unique([float(f"{level:.{digits}g}") for level in above])
     J = np.ma.masked_invalid(J.reshape(len(ticks[1]), -1))
-    lines = ax.contour(
-        *ticks, J, levels, colors="#999999", linewidths=0.8, linestyles="-", zorder=1
-    )
-    ax.clabel(lines, fmt="%g", fontsize="x-small", colors="#666666")
-    return True
+    return ax.contour(*ticks, J, levels, colors="#999999", linewidths=0.8, linestyles="-", zorder=1)
+
+
+def _label_contours(ax: Axes, lines: ContourSet, runs: list[Run], frame: Floats) -> None:
+    """Write each level where it is farthest from the paths, the edges and the other labels."""
+    low, size = frame[:, 0], np.ptp(frame, axis=1)
+    moves = [pair for run in runs for pair in itertools.pairwise(_corners(run)[:200])]
+    along = [np.linspace(before, after, 12) for before, after in moves]
+    taken = (np.vstack([runs[0].start, *along]) - low) / size
+    for level, path in zip(lines.levels, lines.get_paths(), strict=True):
+        spots = (np.asarray(path.vertices) - low) / size
+        if not len(spots):
+            continue
+        room = np.linalg.norm(spots[:, None] - taken, axis=2).min(axis=1)
+        room = np.minimum(room, np.minimum(spots, 1 - spots).min(axis=1))
+        if room.max() > 0.04:
+            taken = np.vstack([taken, spots[room.argmax()]])
+            x, y = low + size * taken[-1]
+            halo = [withStroke(linewidth=3, foreground="white")]
+            look: Look = {"ha": "center", "va": "center", "size": "small", "color": "#666666"}
+            ax.text(x, y, f"{level:g}", path_effects=halo, **look)
+
+
+def _corners(run: Run) -> Floats:
+    """The path, without the steps that stayed put."""
+    path = run.path
+    moved: Floats = path[np.r_[True, np.diff(path, axis=0).any(axis=1)]]
+    return moved
 
 
 def _solution_region(ax: Axes, problem: Problem, ticks: list[Floats], grid: Floats) -> list[Entry]:
@@ -116,7 +142,7 @@ def _solution_region(ax: Axes, problem: Problem, ticks: list[Floats], grid: Floa
         corners = _cut(corners, corners @ normal + offset)
         if len(z) <= _MOST_LINES and normal.any():
             foot, slope = -offset * normal / (normal @ normal), normal[::-1] * [1, -1]
-            look: dict[str, Any] = {"color": "#4d8f5f", "linewidth": 0.7, "linestyle": "--"}
+            look: Look = {"color": "#4d8f5f", "linewidth": 0.7, "linestyle": "--"}
             ax.axline(tuple(foot), tuple(foot + slope), zorder=0.5, **look)
             entries = [(key(**look), "g = 0 for one sample")]
     if len(corners) < 3 or (normals @ corners.mean(axis=0) + offsets).min() <= 0:
@@ -140,8 +166,7 @@ def _cut(corners: Floats, heights: Floats) -> Floats:
 
 
 def _path(ax: Axes, run: Run, shade: Any, frame: Floats) -> None:
-    path = run.path
-    path = path[np.r_[True, np.diff(path, axis=0).any(axis=1)]]
+    path = _corners(run)
     few = len(path) <= _MOST_ARROWS
     ax.plot(*path.T, color=shade, linewidth=1.5 if few else 1, marker="." * few, markersize=4)
     for before, after in itertools.pairwise(path if few else []):

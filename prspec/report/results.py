@@ -110,7 +110,7 @@ def _feature_space(subject: Subject) -> Iterator[str]:
         draw, caption = plot.margins, "Decision regions, margins and support vectors."
     elif flat and 2 < fitted.n_classes <= 4 and training.linear_form(fitted):
         draw = plot.pairwise_boundaries
-        caption = "Decision regions. Each dashed line is where two classes tie."
+        caption = "Decision regions, with a line where each two classes tie."
     yield figure(lambda ax: draw(subject, ax=ax), caption)
 
 
