@@ -82,6 +82,8 @@ def fit(spec: WeightedSpec, data: Data, options: Options, previous: Fitted | Non
     starts = None
     if options.initial_weights is not None:
         starts = shapes.join(options.initial_weights, leading).reshape(-1, shapes.count)
+    elif previous:
+        starts = shapes.join(previous.weights, leading).reshape(-1, shapes.count)
     update = _with_options(spec, options)
 
     def train(place: int, tick: Callable[[float], None]) -> _Result:
@@ -139,6 +141,8 @@ class _Run:
         self, samples: Samples, start: Floats | None, memory: dict[str, Any] | None, place: int
     ) -> _Result:
         options, stopping = self.options, None
+        if not len(samples) and options.in_pieces:
+            return self._sit_out(samples, start, memory, place)
         if not len(samples):
             raise DataError("two of the classes have no sample between them; use `one-vs-rest`")
         monitor = Monitor(tick=lambda epochs: self.tick(epochs / self.update.epochs))
@@ -148,9 +152,7 @@ class _Run:
             stopping = holdout.EarlyStopping(self._problem(held), options.patience)
             monitor.epoch_done = stopping.epoch_done
         problem = self._problem(samples)
-        if start is None:
-            rng = np.random.default_rng([options.seed, 0, place])
-            start = problem.shapes.initial(problem.constants, rng)
+        start = self._initial(problem, place) if start is None else start
         twins = [] if memory else advice.twins(problem, start)
         if options.observer:
             options.observer(place, problem, start, monitor)
@@ -174,6 +176,24 @@ class _Run:
         )
         return _Result(outcome.weights, report, memory)
 
+    def _initial(self, problem: Problem, place: int) -> Floats:
+        rng = np.random.default_rng([self.options.seed, 0, place])
+        return problem.shapes.initial(problem.constants, rng)
+
+    def _sit_out(
+        self, samples: Samples, start: Floats | None, memory: dict[str, Any] | None, place: int
+    ) -> _Result:
+        """For a pair of classes of which a piece has no row."""
+        problem = self._problem(Samples.of(samples.X))
+        start = self._initial(problem, place) if start is None else start
+        if memory is None and isinstance(self.update, Rule):
+            memory = _rule_memory(RuleState.start(problem, self.update, start), 0)
+        elif memory is None:
+            from prspec.runtime.solvers.continuing import Expansion
+
+            memory = vars(Expansion.empty(start))
+        return _Result(start, Report(0.0, False, "no rows in this piece"), memory)
+
     def _ended_as_asked(self) -> bool:
         online = isinstance(self.update, Rule) and self.update.protocol == "online"
         return online or self.options.in_pieces
@@ -194,8 +214,12 @@ class _Run:
             state = RuleState(memory["last"].copy(), memory["vectors"].copy(), *counts[:2])
             epochs = int(counts[2])
         outcome = RuleRun(problem, self.update, state, self.options.seed, epochs).run(monitor)
-        counts = [state.k, state.seen, epochs + len(outcome.history)]
-        return outcome, {"last": state.weights, "vectors": state.vectors, "counts": counts}
+        return outcome, _rule_memory(state, epochs + len(outcome.history))
+
+
+def _rule_memory(state: RuleState, epochs: int) -> dict[str, Any]:
+    counts = np.array([state.k, state.seen, epochs], np.float64)
+    return {"last": state.weights, "vectors": state.vectors, "counts": counts}
 
 
 def _prepared(fitted: Fitted, X: Matrix, n_jobs: int | None) -> tuple[Problem, Floats]:

@@ -21,11 +21,14 @@ def in_pieces(estimator, X, y, size, weight=None, **how):
     return estimator
 
 
-def test_the_pieces_of_a_rule_add_up_to_an_epoch():
+@pytest.mark.parametrize("strategy", ["one-vs-rest", "one-vs-one"])
+def test_the_pieces_of_a_rule_add_up_to_an_epoch(strategy):
+    # The rows are sorted by class, so most pieces have nothing for one of the pairs.
     X, y = load_wine(return_X_y=True)
     with pytest.warns(prspec.TrainingWarning):
-        whole = prspec.Classifier("perceptron", epochs=1).fit(scale(X), y)
-    pieces = in_pieces(prspec.Classifier("perceptron"), scale(X), y, 25, classes=[0, 1, 2])
+        whole = prspec.Classifier("perceptron", epochs=1, multiclass=strategy).fit(scale(X), y)
+    pieces = prspec.Classifier("perceptron", multiclass=strategy)
+    in_pieces(pieces, scale(X), y, 25, classes=[0, 1, 2])
     np.testing.assert_array_equal(pieces.coef_, whole.coef_)
 
 
@@ -58,6 +61,14 @@ def test_a_smooth_loss_ends_near_the_optimum_of_all_rows(spec, classes, size):
     ours = in_pieces(prspec.Classifier(spec), X, y, size, classes=range(classes))
     least = prspec.Classifier(spec).fit(X, y).criterion_
     assert prspec.load(spec).criterion(X, y).value(ours.weights_) < 1.01 * least
+
+
+def test_a_pair_of_classes_waits_for_its_first_rows():
+    X, y = load_wine(return_X_y=True)
+    X, clf = scale(X), prspec.Classifier(multiclass="one-vs-one")
+    clf.partial_fit(X[:5], y[:5], classes=[0, 1, 2]).partial_fit(X, y)
+    whole = prspec.Classifier(multiclass="one-vs-one").fit(X, y)
+    np.testing.assert_array_equal(clf.coef_[2], whole.coef_[2])
 
 
 def test_the_first_piece_is_a_plain_fit():

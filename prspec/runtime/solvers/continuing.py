@@ -48,8 +48,8 @@ class Expansion:
         problem, earlier = piece.problem, self.about(weights)
         with threads.one_blas_thread(), np.errstate(all="ignore"):
             loss, hessian = problem.loss(weights), piece.loss_matrix(weights)
-            if not np.isfinite(hessian).all():
-                return Expansion.empty(weights)
+            if not np.isfinite(hessian).all():  # as for |r|^1.5 at r = 0
+                hessian = piece.metric(weights, whole=True)
             if not piece.facts.convex and piece.facts.loss != "quadratic":
                 hessian = _curving_up(hessian)
         return Expansion(
@@ -77,9 +77,9 @@ class _Continued(Criterion):
         super().__init__(problem, like)
         self._earlier, self._matrix = earlier, problem.scale * earlier.hessian
 
-    def evaluate(self, weights: Floats) -> Evaluation:
-        own, earlier = super().evaluate(weights), self._earlier.about(weights)
-        scale = self.problem.scale
+    def evaluate(self, weights: Floats, *, with_gradient: bool) -> Evaluation:
+        own = super().evaluate(weights, with_gradient=with_gradient)
+        earlier, scale = self._earlier.about(weights), self.problem.scale
         return own._replace(
             value=own.value + scale * earlier.value,
             gradient=own.gradient + scale * earlier.gradient,
@@ -129,13 +129,13 @@ def minimise_with_piece(
             f"in pieces, `update: auto` carries a Hessian forward, and {problem.size:,} weights "
             f"are too many for that. Use `fit`, or {_A_RULE}."
         )
-    if memory is not None and not memory.get("mass"):
+    if memory is not None and not memory:
         raise TrainingError(
             "this model has kept nothing of its earlier rows to go on from. Give those rows to "
             "`partial_fit` instead of `fit`: the weights are the same, and later pieces can follow."
         )
     earlier, criterion = Expansion.empty(start), piece
-    if memory:
+    if memory and memory["mass"]:
         earlier = Expansion(**memory)
         mass = earlier.mass + problem.samples.mass
         scale = problem.scale * (
