@@ -25,7 +25,7 @@ _IDENTIFIERS = """
     slope curvature scores_in loss_out n_weights FACTS SAMPLE_VALUES unpack features scores
     predictions
     loss_gradient hessian_product penalty_gradient penalty_product design loss_terms sample_values
-    rule steps should_stop done sample
+    rule steps should_stop done sample span slot overlaps products waiting decay
 """
 
 

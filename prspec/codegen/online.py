@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import sympy as sp
 
+from prspec.codegen.deferred import Deferred
 from prspec.codegen.kernel import Context, Kernel
 from prspec.codegen.nests import Nest, NotSparse, feature_reads
 from prspec.codegen.rules import STEP_PARAMETERS, rule_comments, stored_vectors
@@ -85,12 +86,19 @@ class _Steps:
         before = needed_for(self._program, {"loss", *arrays(*tested)})
         after = [statement for statement in self._needed_by_rule() if statement not in before]
         scaled = self._scale_lazily(writer, spaces, [*before, *after]) if kernel.sparse else []
+        if deferred := self._defer([*before, *after]):
+            writer.spaces = [self._space(w) for w in kernel.weights if w != deferred.weight]
+            deferred.begin(kernel)
         if self._settings.keep == "average":
             kernel.allocations["@seen"] = "seen -= 1.0"
 
         code.add("done, updates, cost, reach = len(rows), 0, 0.0, 0")
         with kernel.samples(prefetch=True):
-            kernel.compute(kernel.prepare(before))
+            if deferred:
+                deferred.multiply(kernel)
+            kernel.compute(
+                kernel.prepare([s for s in before if not deferred or s != deferred.product])
+            )
             code.add("")
             kernel.watch(before)
             with code.block("if reach > magnitude(limit)"):
@@ -98,7 +106,9 @@ class _Steps:
             code.add(f"cost += {kernel.print(WEIGHT * Read('loss'))}")
             if self._settings.keep == "average":
                 code.add("seen += 1.0")
-            self._write_step(writer, spaces, after)
+            self._write_step(writer, after, deferred)
+        if deferred:
+            deferred.finish(kernel)
         for piece in scaled:
             writer.unscale(piece)
         code.add(f"return done, {kernel.print(K)}, updates, cost, from_bits(reach)")
@@ -129,7 +139,7 @@ class _Steps:
             wanted.update(*(statement.inputs for statement in self._gradients.values()))
         return needed_for(self._program, wanted)
 
-    def _write_step(self, writer: VectorWriter, spaces: list[Space], after: Program) -> None:
+    def _write_step(self, writer: VectorWriter, after: Program, deferred: Deferred | None) -> None:
         kernel, code, when = self._kernel, self._kernel.code, self._rule.when
         code.comment(*rule_comments(self._settings))
         code.add(f"{kernel.print(K)} += 1.0")
@@ -142,7 +152,7 @@ class _Steps:
         if any(SHARE.array in statement.inputs for statement in (*after, *gradients)):
             share = WEIGHT / Read("n") if kernel.spec.reduce == "sum" else sp.S.One
             kernel.write([(SHARE, share)])
-        idle = next((s for s in after if self._is_idle_without(s, spaces)), None)
+        idle = next((s for s in after if self._is_idle_without(s)), None)
         split = after.index(idle) + 1 if idle else 0
         kernel.compute(kernel.prepare(after[:split]))
         if idle:
@@ -157,21 +167,39 @@ class _Steps:
             code.comment(*map(kernel.describe, gradients))
         code.add("changed = False")
         writer.write(self._steps)
+        if deferred:
+            deferred.step(kernel)
         code.add("updates += changed")
 
-    def _is_idle_without(self, statement: Statement, spaces: list[Space]) -> bool:
+    def _is_idle_without(self, statement: Statement) -> bool:
         """Whether the step changes nothing when this derivative is 0, and so can be skipped."""
         if statement.indices or not statement.name.startswith("∂") or self._stores_gradient:
             return False
         if not statement.body.has(Where) or any(step.kind == "total" for step in self._steps):
             return False
-        for space in spaces:
+        for space in map(self._space, self._kernel.weights):
             vectors = {v: space.element(v) for v in (A, GRAD, Y, *self._rule.state)}
             lines = sp.Tuple(*((step.target, step.body) for step in self._steps)).xreplace(vectors)
             lasting = [vectors[vector] for vector in (A, *self._rule.state)]
             if not leaves_unchanged(lines, {statement.target: sp.S.Zero}, lasting):
                 return False
         return True
+
+    def _defer(self, program: Program) -> Deferred | None:
+        """The matrix whose steps can wait, under a rule that only assigns the weights."""
+        kernel, when = self._kernel, self._rule.when
+        lines = [step for step in self._steps if step.kind != "scalar"]
+        sees_weights = self._stores_gradient or (when and when.setup)
+        if kernel.sparse or sees_weights or len(lines) > 1 or self._settings.keep == "average":
+            return None
+        for weight in kernel.weights:
+            element = self._space(weight).element
+            new = lines[0].body.xreplace({v: element(v) for v in (A, GRAD) if lines[0].body.has(v)})
+            if new.atoms(Read) & self._rule.vectors:
+                continue
+            if found := Deferred.find(element(A), new, program, [*kernel.weights]):
+                return found
+        return None
 
     def _scale_lazily(
         self, writer: VectorWriter, spaces: list[Space], program: Program

@@ -71,7 +71,7 @@ def mini_batch_steps(context: Context, sparse: bool) -> str:
         code.add(
             f"total, far = loss_gradient{suffix}(",
             "    X, target, sample_weight, batch, weights, constants, sizes,",
-            f"    {per_row}, True, gradient,",
+            f"    {per_row}, np.bool_(True), gradient,  # a literal would compile it again",
             ")",
         )
         with code.block("if not far <= limit"):

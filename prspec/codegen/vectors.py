@@ -54,7 +54,7 @@ class VectorWriter:
     ) -> None:
         """`stored` are the vectors that the spaces know; any other lives within one iteration."""
         self._kernel = kernel
-        self._spaces = spaces
+        self.spaces = spaces
         self._stored = stored
         self._averaged = averaged
         self._rates = 0
@@ -65,7 +65,7 @@ class VectorWriter:
             kernel.write([(step.target, step.body) for step in run if step.kind == "scalar"])
             kernel.write([(step.target, sp.S.Zero) for step in run if step.kind == "total"])
             rates: dict[sp.Expr, Read] = {}
-            for space in self._spaces:
+            for space in self.spaces:
                 for piece, is_weight in self.pieces(run, space):
                     self._write_piece(piece, is_weight, rates)
 

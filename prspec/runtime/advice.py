@@ -31,6 +31,7 @@ def overflow(problem: Problem, step: float, last_finite: Floats) -> str:
     """Why the weights, or the scores that they give, stopped being numbers."""
     size = float(np.abs(last_finite).max())
     before = problem.evaluate(last_finite)
+    largest = f" (the largest weight was {size:.3g})" if math.isfinite(size) else ""
     undefined = math.isfinite(before.reach) and (
         math.isnan(before.value) or np.isnan(before.gradient).any()
     )
@@ -44,8 +45,7 @@ def overflow(problem: Problem, step: float, last_finite: Floats) -> str:
     if size < 1e6 and math.isfinite(before.value) and before.reach < 100:
         cause = "The rule divides by zero, or its learning rate is far too large."
     return (
-        f"training overflowed at step {step:,.0f} (the largest weight was {size:.3g}). {cause} "
-        + scaling(problem.samples)
+        f"training overflowed at step {step:,.0f}{largest}. {cause} " + scaling(problem.samples)
     ).rstrip()
 
 

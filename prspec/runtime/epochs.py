@@ -135,7 +135,9 @@ class RuleRun:
         slope, size = np.linalg.norm(result.gradient), np.linalg.norm(self._state.weights)
         small = math.sqrt(max(self._rule.tol, 1e-16))
         # The second test serves a run that began at the optimum.
-        return bool(slope <= small * first_slope or slope * (size or 1) < small**2 * abs(result.value))
+        return bool(
+            slope <= small * first_slope or slope * (size or 1) < small**2 * abs(result.value)
+        )
 
     def _outcome(
         self, weights: Floats, ending: _Ending | None, history: list[Record], updates: int

@@ -83,10 +83,14 @@ class Problem:
 
     def step(self, rows: Rows) -> "Problem":
         """The criterion whose gradient a rule sees on a step over `rows`."""
-        samples = self.samples.only(rows)
+        scale, share = self.step_factors(rows)
+        return replace(self, samples=self.samples.only(rows), scale=scale, share=share)
+
+    def step_factors(self, rows: Rows) -> tuple[float, float]:
+        """The `scale` and the `share` of a step over `rows`."""
         if self.spec.reduce == "sum":
-            return replace(self, samples=samples, share=samples.mass / self.constants["n"])
-        return replace(self, samples=samples, scale=self.scale * len(self.samples) / len(rows))
+            return self.scale, float(self.samples.weights_of(rows).sum()) / self.constants["n"]
+        return self.scale * len(self.samples) / len(rows), self.share
 
     @property
     def spec(self) -> WeightedSpec:

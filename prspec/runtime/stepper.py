@@ -4,22 +4,32 @@ import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from prspec.errors import DataError, TrainingError
 from prspec.runtime import advice
 from prspec.runtime.arrays import Floats, Rows
+from prspec.runtime.batches import SplitBatches
 from prspec.runtime.formulas import evaluate
 from prspec.runtime.hessian import RuleHessian
 from prspec.runtime.problem import Evaluation, Problem
 from prspec.spec import Rule
 
 #: Operations in one call of a kernel: a few hundredths of a second, so that Ctrl-C is heard.
-_CALL_WORK = 60_000_000
+_CALL_WORK = 100_000_000
 #: A mini-batch of this many operations is spread over threads.
-_THREADED_BATCH_WORK = 30_000_000
+_THREADED_BATCH_WORK = 6_000_000
 _PREFETCH_BYTES = 2_000_000
+
+
+def _aligned(values: Floats) -> Floats:
+    """A copy that starts on a cache line: vector loads that straddle two cost a fifth more."""
+    room = np.empty(len(values) + 8)
+    copy = room[-room.ctypes.data % 64 // 8 :][: len(values)]
+    copy[:] = values
+    return copy
 
 
 @dataclass
@@ -39,7 +49,7 @@ class RuleState:
         vectors = np.zeros((len(rule.state) + (rule.keep == "average"), len(weights)))
         for row, line in zip(vectors, rule.state, strict=False):
             row[:] = evaluate(line.body, values, problem.shapes.sizes)
-        return cls(weights.copy(), vectors)
+        return cls(_aligned(weights), vectors)
 
     def copy(self) -> "RuleState":
         return RuleState(self.weights.copy(), self.vectors.copy(), self.k, self.seen)
@@ -70,7 +80,7 @@ class Stepper:
         self._known: tuple[Floats, Evaluation] | None = None
         #: Added to H's diagonal under `solve`; see `RuleHessian`.
         self.shift = 0.0
-        large_batch = self._batch * problem.row_work > _THREADED_BATCH_WORK
+        large_batch = min(self._batch, len(samples)) * problem.row_work > _THREADED_BATCH_WORK
         #: Whether one kernel takes many steps, or each is a threaded pass and a call of `rule`.
         self.in_kernel = rule.compiled and (rule.per_sample or not large_batch)
         stored = samples.X.data.nbytes if samples.sparse else samples.X.nbytes
@@ -114,6 +124,8 @@ class Stepper:
                 part = rows[done : done + (self._batch if step_done else length)]
                 if self.in_kernel:
                     self._run_kernel(state, part, tally, in_order)
+                elif rule.compiled:
+                    self._step_in_threads(state, part, tally)
                 else:
                     self._step(state, part, tally)
                 if step_done and not step_done(part, state.weights):
@@ -163,6 +175,21 @@ class Stepper:
             call((*data[:3], data[3][: (bad - 1) * self._batch]), trial, last)
             raise TrainingError(advice.overflow(problem, before.seen + bad, trial.weights))
 
+    @cached_property
+    def _batches(self) -> SplitBatches:
+        return SplitBatches(self._problem, self._batch)
+
+    def _step_in_threads(self, state: RuleState, rows: Rows, tally: Tally) -> None:
+        problem = self._problem
+        loss, gradient, reach = self._batches.evaluate(state.weights, rows)
+        problem.check_reach(reach, problem.limit(), f"at step {state.seen + 1:,.0f}")
+        if not math.isfinite(reach):  # the step before overflowed
+            raise TrainingError(advice.overflow(problem, max(state.seen, 1), state.weights))
+        tally.loss += loss * len(rows) / len(problem.samples) if self._mean else loss
+        fixed = problem.constant_array, problem.shapes.array, state.k + 1, state.seen
+        tally.updates += problem.kernels.get("rule")(state.weights, state.vectors, gradient, *fixed)
+        state.k, state.seen = state.k + 1, state.seen + 1
+
     def _step(self, state: RuleState, rows: Rows, tally: Tally) -> None:
         problem, rule, start = self._problem, self._rule, state.weights.copy()
         whole = rule.protocol == "batch"
@@ -173,19 +200,13 @@ class Stepper:
         loss = result.value - step.penalty(start).value
         tally.loss += loss * len(rows) / len(problem.samples) if self._mean else loss
 
-        function = problem.kernels.get("rule")
-        common = state.weights, state.vectors, result.gradient, problem.constant_array
-        if rule.compiled:
-            function(*common, problem.shapes.array, state.k + 1, state.seen)
-            state.k += 1
-        else:
-            hessian, count = RuleHessian(step, start, self.shift), np.float64(state.k + 1)
-            with np.errstate(all="ignore"):
-                state.k += function(
-                    *common, problem.shapes.array, count, hessian, self._sample(step, start)
-                )
-                if rule.keep == "average":
-                    state.vectors[-1] += state.seen * (state.weights - start)
+        fixed = problem.constant_array, problem.shapes.array, np.float64(state.k + 1)
+        own = RuleHessian(step, start, self.shift), self._sample(step, start)
+        with np.errstate(all="ignore"):
+            function = problem.kernels.get("rule")
+            state.k += function(state.weights, state.vectors, result.gradient, *fixed, *own)
+            if rule.keep == "average":
+                state.vectors[-1] += state.seen * (state.weights - start)
         state.seen += 1
         if not (np.isfinite(state.weights).all() and math.isfinite(result.reach)):
             raise TrainingError(advice.overflow(problem, state.seen, start))

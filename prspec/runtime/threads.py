@@ -57,6 +57,18 @@ def in_order(function: Callable[[T], R], items: Iterable[T], threads: int) -> It
             future.cancel()
 
 
+def together(function: Callable[[int], R], count: int, threads: int) -> list[R]:
+    """`function` of 0 to `count` - 1, for calls so short that this thread had better take part."""
+    threads = 1 if getattr(_state, "in_pool", False) else min(threads, count)
+
+    def share(first: int) -> list[R]:
+        return [function(number) for number in range(first, count, threads)]
+
+    others = [_pool(os.getpid(), threads).submit(share, first) for first in range(1, threads)]
+    shares = [share(0), *(other.result() for other in others)]
+    return [shares[number % threads][number // threads] for number in range(count)]
+
+
 @cache
 def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     """Keyed by process, because a forked child has none of its parent's threads."""

@@ -36,6 +36,9 @@ def kernels_to_check(kernels: Kernels, *, everything: bool) -> list[tuple[str, s
         names += ["steps" if spec.rule.compiled else "rule"] + ["should_stop"] * bool(
             spec.rule.stop
         )
+    names += ["rule"] * bool(
+        everything and spec.rule and "rule" not in names and kernels.has("rule")
+    )
     sparse = [f"{name}_sparse" for name in names if everything and kernels.has(f"{name}_sparse")]
     return [(name, DENSE) for name in names] + [(name, _SPARSE) for name in sparse]
 

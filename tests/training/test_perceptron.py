@@ -70,7 +70,9 @@ def test_averaging_equals_scikit_learns():
 def test_widrow_hoff_nears_least_squares():
     X, z = (IRIS[50:] - IRIS[50:].mean(0)) / IRIS[50:].std(0), np.repeat([-1, 1], 50)
     least = np.linalg.lstsq(np.c_[np.ones(100), X], z)[1][0] / 2
-    assert least < prspec.Classifier("widrow-hoff", {"eta": 0.05}).fit(X, z).criterion_ < 1.01 * least
+    assert (
+        least < prspec.Classifier("widrow-hoff", {"eta": 0.05}).fit(X, z).criterion_ < 1.01 * least
+    )
 
 
 def test_an_overflow_names_the_step_and_the_cause():

@@ -94,3 +94,26 @@ def matrix_product(
         double, flip_b, flip_a, width, height, depth, numbers.ctypes,
         B.ctypes, B.shape[1], A.ctypes, A.shape[1], numbers[1:].ctypes, out.ctypes, out.shape[1],
     )  # fmt: skip
+
+
+@kernel
+def look_ahead(
+    W: Any, X: Any, rows: Any, first: int, count: int, block: Any, WX: Any, XX: Any, waiting: Any
+) -> None:
+    """Copy the next rows to `block`, multiply them by W and by each other, and clear `waiting`."""
+    units, width = W.shape
+    for slot in range(count):
+        row = rows[first + slot]
+        for i in range(width):
+            block[slot, i] = X[row, i]
+        for j in range(units):
+            waiting[slot, j] = 0.0
+    matrix_product(WX, 0.0, 1.0, block, W, (False, True), (count, units, width))
+    matrix_product(XX, 0.0, 1.0, block, block, (False, True), (count, count, width))
+
+
+@kernel
+def catch_up(W: Any, decay: float, waiting: Any, block: Any, count: int) -> None:
+    """W = decay·W + the outer products of the rows of `waiting` and `block`."""
+    if count:
+        matrix_product(W, decay, 1.0, waiting, block, (True, False), (*W.shape, count))

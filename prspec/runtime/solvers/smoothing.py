@@ -61,7 +61,9 @@ def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
         radius, last_value = radius / _SHRINK, here.value
 
 
-def _with_exact_zeros(criterion: Criterion, best: Point, path: list[Floats], radius: float) -> Point:
+def _with_exact_zeros(
+    criterion: Criterion, best: Point, path: list[Floats], radius: float
+) -> Point:
     """Weights that shrink with the radius sit on a kink at zero."""
     if criterion.facts.penalty != "kinked":
         return best

@@ -1,0 +1,97 @@
+"""Single-sample steps on a matrix of weights, without a pass over the matrix for each sample.
+
+Where a step is W ← decay·W + u·xᵀ and W is used only in W·x, the steps of a few samples can wait:
+
+    W·x = decay·(W₀·x) + Σ over the waiting steps of (their x · this x)·u
+
+Both W₀·x for the next few samples, and bringing W up to date after them, are matrix products. The
+result is the same, and large networks train three times as fast.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import sympy as sp
+
+from prspec.codegen.kernel import Kernel
+from prspec.ir.program import Program, Statement
+from prspec.ir.symbols import Index, Read, arrays, indices
+
+_SLOT, _EARLIER = Read("@slot"), Index("#earlier", "slot")
+
+
+@dataclass(frozen=True)
+class Deferred:
+    weight: str
+    #: The one statement that reads the weight.
+    product: Statement
+    unit: Index
+    decay: sp.Expr
+    #: u, for one unit.
+    change: sp.Expr
+
+    @classmethod
+    def find(
+        cls, weight: Read, new: sp.Expr, program: Program, weights: Sequence[str]
+    ) -> "Deferred | None":
+        """`new` is what a step assigns to the element `weight`."""
+        readers = [statement for statement in program if weight.array in statement.inputs]
+        if [index.size == "d" for index in weight.subscripts] != [False, True] or len(readers) != 1:
+            return None
+        (unit, feature), (product,) = weight.subscripts, readers
+        if len(product.indices) != 1 or len(product.reduced) != 1 or product.reducer != "sum":
+            return None
+        x = Read("x", feature)
+        plain = Read(weight.array, *product.indices, *product.reduced) * Read("x", *product.reduced)
+        decay, change = new.diff(weight), new.diff(x)
+        if product.body != plain or sp.expand(new - decay * weight - change * x) != 0:
+            return None
+        if indices(decay) or feature in indices(change) or arrays(decay, change) & set(weights):
+            return None
+        return cls(weight.array, product, unit, decay, change)
+
+    def begin(self, kernel: Kernel) -> None:
+        units = kernel.size(self.unit.size)
+        kernel.code.add(
+            f"span = min({kernel.size('block')}, 32, max(8, {units} // 4))",
+            f"x_block, overlaps = np.empty((span, {kernel.size('d')})), np.empty((span, span))",
+            f"products, waiting = np.empty((span, {units})), np.empty((span, {units}))",
+            "count, decay = 0, 1.0",
+        )
+
+    def multiply(self, kernel: Kernel) -> None:
+        """In place of the product's own loops."""
+        code, product, weight = kernel.code, self.product, self._matrix(kernel)
+        code.comment(f"The steps of up to `span` samples wait, and reach {weight} all at once.")
+        code.add("slot = position % span")
+        buffers = "x_block, products, overlaps, waiting"
+        with code.block("if slot == 0"):
+            self.finish(kernel)
+            code.add(
+                "count, decay = min(span, len(rows) - position), 1.0",
+                f"look_ahead({weight}, X, rows, position, count, {buffers})",
+            )
+        kernel.allocate(product.name, product.indices)
+        code.comment(kernel.describe(product))
+        (unit,) = product.indices
+        kernel.store([unit], [(product.target, Read("@decay") * Read("@products", _SLOT, unit))])
+        term = Read("@overlaps", _SLOT, _EARLIER) * Read("@waiting", _EARLIER, unit)
+        kernel.add_up(product.target, [unit], [_EARLIER], term)
+
+    def step(self, kernel: Kernel) -> None:
+        """In place of the update's loops over the matrix."""
+        if self.decay != 1:
+            kernel.code.add(f"new = {kernel.print(self.decay)}", "changed |= new != 1.0")
+            earlier = Read("@waiting", _EARLIER, self.unit)
+            kernel.code.add("decay *= new")
+            kernel.store([_EARLIER, self.unit], [(earlier, Read("@new") * earlier)])
+        waiting = Read("@waiting", _SLOT, self.unit)
+        with kernel.nest([self.unit], waiting):
+            kernel.write([(waiting, self.change)])
+            kernel.code.add(f"changed |= {kernel.print(waiting)} * overlaps[slot, slot] != 0.0")
+
+    def finish(self, kernel: Kernel) -> None:
+        kernel.code.add(f"catch_up({self._matrix(kernel)}, decay, waiting, x_block, count)")
+
+    def _matrix(self, kernel: Kernel) -> str:
+        return kernel.operand(Read(self.weight))[0]
