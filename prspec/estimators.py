@@ -287,6 +287,11 @@ class Classifier(ClassifierMixin, _Estimator):
     def predict_proba(self, X: Any) -> Any:
         return np.exp(self.predict_log_proba(X))
 
+    @available_if(lambda self: training.has_densities(self._current_spec()))
+    def score_samples(self, X: Any) -> Any:
+        """log p(x), for a spec that estimates the classes' densities."""
+        return self._apply(training.log_density, X)
+
     @property
     def coef_(self) -> Floats:
         return self._linear_form()[0]

@@ -6,7 +6,8 @@ training from a warm cache loads neither SymPy nor the reference interpreter.
     codegen     generate(spec) -> source
     render      explain(spec) -> document; update_lines(spec)
     validate    kernels_to_check(kernels, everything); check(kernels, name, layout) -> verdict
-    training    fit, scores, predictions, has_probabilities, learns_in_pieces, linear_form
+    training    fit, scores, predictions, has_probabilities, learns_in_pieces, linear_form;
+                class_log_densities, if it estimates them
 """
 
 import importlib

@@ -15,6 +15,18 @@ MEANINGS = {
     "discriminant.features": "Defines y[i]: augmented is [1, x]; or polynomial(m), or a list of "
     "formulas.",
     "discriminant.g": "The score. For two classes, the positive one is chosen if g > 0.",
+    "discriminant.parameters": "What is learned for each class, with its domain: real, positive, "
+    "unit or positive-definite. After `shared`, all classes have one value.",
+    "discriminant.log_density": "log p(x | class). A matrix M also gives inverse(M)[i,j] and "
+    "logdet(M).",
+    "discriminant.window": "The density at x that the training sample u contributes.",
+    "discriminant.distance": "How far x is from the training sample u.",
+    "discriminant.neighbours": "How many of the nearest samples vote.",
+    "discriminant.vote": "A neighbour's vote: a formula in `distance`.",
+    "criterion.hyperparameters": "The prior's own parameters, with their values before any sample.",
+    "criterion.log_prior": "The logarithm of the parameters' normalised density.",
+    "update.posterior": "The hyperparameters after n samples, from mean(...) and cov(..., ...).",
+    "predict.log_predictive": "log p(x | class), with the parameters integrated out.",
     "criterion": "What training optimises. Never write a derivative: prspec works them out.",
     "criterion.loss": "One sample's cost. Keys above it are helper formulas of your own.",
     "criterion.penalty": "A cost on the weights alone, added once. Optional.",

@@ -3,7 +3,7 @@
 from typing import Any
 
 from prspec.authoring.glossary import MEANINGS
-from prspec.spec import library, schema
+from prspec.spec import density, library, neighbours, schema
 
 Schema = dict[str, Any]
 
@@ -37,11 +37,24 @@ def _discriminant() -> Schema:
         {"type": "string", "pattern": r"^polynomial\s*\("},
         {"type": "array", "items": _FORMULA, "minItems": 1},
     ]
-    return weighted
+    families = {
+        "window": neighbours.Windows,
+        "neighbours": neighbours.Neighbours,
+        "parameters": density.Density,
+    }
+    others = weighted
+    for key, model in families.items():
+        others = _if_it_has(key, _block(model, "discriminant"), others)
+    return _if_it_has("weights", weighted, others)
+
+
+def _if_it_has(key: str, block: Schema, otherwise: Schema) -> Schema:
+    return {"if": {"required": [key]}, "then": block, "else": otherwise}
 
 
 def _criterion() -> Schema:
-    return _block(schema.Criterion, "criterion")
+    prior = _block(density.Prior, "criterion")
+    return _if_it_has("hyperparameters", prior, _block(schema.Criterion, "criterion"))
 
 
 def _update() -> Schema:
@@ -54,7 +67,8 @@ def _update() -> Schema:
     stated["if"] = {"properties": {"rule": {"type": "object"}}}
     stated["then"] = {"required": ["protocol"]}
     is_auto = {"properties": {"rule": {"const": "auto"}}, "required": ["rule"]}
-    return {"if": is_auto, "then": _block(schema.AutoUpdate, "update"), "else": stated}
+    rules = {"if": is_auto, "then": _block(schema.AutoUpdate, "update"), "else": stated}
+    return _if_it_has("posterior", _block(density.Posterior, "update"), rules)
 
 
 def _name_or(name: Schema, block: Schema) -> Schema:

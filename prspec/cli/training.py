@@ -1,11 +1,12 @@
 """The `train` command."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from prspec.cli import common, destinations, reporting
+from prspec.cli import common, decisions, destinations, reporting
 from prspec.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ def train(
         str | None, typer.Option(metavar="HOW", help="one-vs-rest, one-vs-one or kesler.")
     ] = None,
     balanced: common.Balanced = False,
+    priors: decisions.Priors = None,
+    costs: decisions.Costs = None,
     holdout: Annotated[
         float | None, typer.Option(metavar="SHARE", help="Stop early, on this share of the rows.")
     ] = None,
@@ -78,6 +81,10 @@ def train(
         seed=seed,
     )
     dataset = common.dataset(data, loaded, target, drop, keep, categorical)
+    classes = () if dataset.regression else dataset.classes
+    options = replace(
+        options, priors=decisions.priors(priors, classes), costs=decisions.costs(costs, classes)
+    )
     held_back = read_test_dataset(test, dataset) if test else None
     if cv is not None:
         experiment.folds(dataset, cv, seed)  # a bad count fails before a long run, not after
@@ -157,7 +164,7 @@ def _summary_rows(result: dict[str, Any], metric: str) -> list[tuple[str, str]]:
         ("Converged", f"{'yes' if result['converged'] else 'no'}: {result['stop_reason']}"),
         *[("Epochs", f"{result['epochs']:,}, with {result['updates']:,} updates")]
         * bool(result["epochs"]),
-        ("Criterion", f"{result['criterion']:.8g}"),
+        *[("Criterion", f"{result['criterion']:.8g}")] * (not math.isnan(result["criterion"])),
     ]
     if sum(array.size for array in result["weights"].values()) <= _WEIGHTS_SHOWN:
         for weight, array in result["weights"].items():

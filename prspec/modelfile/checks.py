@@ -9,6 +9,7 @@ from prspec.errors import DataError
 from prspec.runtime.shapes import Shapes
 from prspec.spec import WeightedSpec
 from prspec.training import Fitted, has_probabilities
+from prspec.training.remembered import check_stored
 
 if TYPE_CHECKING:
     from prspec.modelfile.contents import SavedModel
@@ -86,4 +87,17 @@ def _weighted(fitted: Fitted) -> None:
     _require(all((count >= 0).all() for count in counts), "it has a negative count")
 
 
-_FAMILIES: dict[str, Callable[[Fitted], None]] = {"weighted": _weighted}
+def _density(fitted: Fitted) -> None:
+    from prspec.training.density import stored_shapes
+
+    weights, memory = stored_shapes(fitted)
+    _check_arrays(fitted.weights, weights, "weights")
+    _check_arrays(fitted.memory, memory, "memory")
+
+
+_FAMILIES: dict[str, Callable[[Fitted], None]] = {
+    "density": _density,
+    "windows": check_stored,
+    "neighbours": check_stored,
+    "weighted": _weighted,
+}

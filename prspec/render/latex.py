@@ -21,6 +21,7 @@ _SYMBOLS = {letter: rf"\{name} " for name, letter in GREEK.items()} | {
     "≠": r"\ne ",
     "←": r"\leftarrow ",
     "∼": r"\sim ",
+    "∣": r"\mid ",
     "∂": r"\partial ",
     "∇": r"\nabla ",
     "⊤": r"\top ",

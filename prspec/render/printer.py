@@ -269,6 +269,12 @@ class Printer(ABC):
                 return self.words(text), ATOM
             case "tagged", (name, Name(tag)):
                 return self.above(self(name), (self.fence("(", self.name(tag), ")"), ATOM)), POWER
+            case "given", (u, v):
+                return self.row(self(u), self.sign("∣", between=True), self(v)), RELATION
+            case "element", (matrix, Name(_, subscripts)):
+                scripts = [self.name(str(s)) for s in subscripts]
+                packed = all(len(str(s)) == 1 and str(s).isalpha() for s in subscripts)
+                return self.below(self(matrix, ATOM), scripts, packed=packed), ATOM
             case "abs", (u,):
                 return self.fence("|", self(u), "|"), ATOM
             case "norm", (u,):

@@ -8,8 +8,10 @@ from typing import Any
 
 from prspec.errors import SpecError
 from prspec.spec import library
+from prspec.spec.density import read_density
 from prspec.spec.document import Document, plain, read_mapping
 from prspec.spec.model import Spec
+from prspec.spec.neighbours import read_neighbours, read_windows
 from prspec.spec.schema import TopLevel, check_block, key_of
 from prspec.spec.source import Text
 from prspec.spec.weighted import read_weighted
@@ -19,6 +21,11 @@ SpecLike = str | Path | Mapping[str, Any] | Spec
 #: The key under `discriminant` that marks each family, with the family's reader.
 _READERS: dict[str, Callable[[Document, dict[str, Any]], Spec]] = {
     "weights": read_weighted,
+    "parameters": read_density,
+    "log_density": read_density,
+    "neighbours": read_neighbours,
+    "window": read_windows,
+    "distance": read_neighbours,
 }
 
 #: By content, so that an edited file is always read afresh.

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from prspec.spec.source import Place, Text
 from prspec.spec.syntax import (
     COMPARISONS,
+    MATRIX_FUNCTIONS,
     PRECEDENCE,
     REDUCERS,
     Call,
@@ -184,6 +185,14 @@ class _Parser:
         self.expect(")")
         if name.text in REDUCERS:
             return _reduction(name, arguments)
+        if name.text in MATRIX_FUNCTIONS:
+            match arguments:
+                case [Name(matrix, ())]:
+                    return Name(f"{name.text}({matrix})", self._subscripts(), at=name.at)
+            raise name.at.error(
+                f"`{name.text}` takes the name of a matrix",
+                "Write `inverse(Sigma)[i,j]` or `logdet(Sigma)`.",
+            )
         while name.text in ("max", "min") and len(arguments) > 2:
             arguments[:2] = [Call(name.text, tuple(arguments[:2]), at=name.at)]
         if name.text == "neg":

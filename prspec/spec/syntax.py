@@ -12,6 +12,8 @@ _ONE_ARGUMENT = (
 #: Each function's number of arguments. The parser folds a longer `max` or `min` into pairs.
 FUNCTIONS = dict.fromkeys(_ONE_ARGUMENT.split(), 1) | {"max": 2, "min": 2, "where": 3}
 VECTOR_FUNCTIONS = {"dot": 2, "norm": 1, "solve": 2}
+#: Of a whole matrix. The parser makes one name of the call, as in `inverse(Sigma)[i,j]`.
+MATRIX_FUNCTIONS = ("inverse", "logdet")
 RANDOM_FUNCTIONS = {"uniform": 2, "normal": 2}
 REDUCERS = ("sum", "max_over", "min_over", "logsumexp")
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")

@@ -3,9 +3,11 @@
 from prspec.training.api import (
     decide,
     fit,
+    has_densities,
     has_probabilities,
     learns_in_pieces,
     linear_form,
+    log_density,
     log_probabilities,
     scores,
 )
@@ -18,9 +20,11 @@ __all__ = [
     "Report",
     "decide",
     "fit",
+    "has_densities",
     "has_probabilities",
     "learns_in_pieces",
     "linear_form",
+    "log_density",
     "log_probabilities",
     "scores",
 ]

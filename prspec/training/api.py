@@ -78,6 +78,17 @@ def numbers(values: Any, shape: tuple[int, ...], what: str, least: float = -np.i
     return array
 
 
+def refuse_options(spec: Spec, options: Options) -> None:
+    """For a spec without weights: the options that would otherwise be ignored in silence."""
+    for name in ("multiclass", "holdout", "initial_weights"):
+        if getattr(options, name) is not None:
+            raise DataError(f"`{name}` does not apply to `{spec.name}`, which has no weights")
+
+
+def has_densities(spec: Spec) -> bool:
+    return hasattr(stage("training", spec), "class_log_densities")
+
+
 def has_probabilities(spec: Spec) -> bool:
     return bool(stage("training", spec).has_probabilities(spec))
 
@@ -142,6 +153,16 @@ def log_probabilities(fitted: Fitted, X: Any, n_jobs: int | None = None) -> Floa
         return normalised(
             logs + np.log(fitted.priors * seen / np.where(seen, fitted.class_mass, 1))
         )
+
+
+def log_density(fitted: Fitted, X: Any, n_jobs: int | None = None) -> Floats:
+    """log p(x): the class densities, mixed by the priors."""
+    X = _check_width(fitted, as_matrix(X))
+    logs = stage("training", fitted.spec).class_log_densities(fitted, X, n_jobs)
+    shares = fitted.class_mass if fitted.priors is None else fitted.priors * (fitted.class_mass > 0)
+    with np.errstate(divide="ignore"):
+        result: Floats = np.logaddexp.reduce(logs + np.log(shares / shares.sum()), axis=1)
+    return result
 
 
 def normalised(logs: Floats) -> Floats:

@@ -1,0 +1,1 @@
+"""Estimate class densities with a generated module's kernels."""

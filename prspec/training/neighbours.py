@@ -1,0 +1,108 @@
+"""Nearest neighbours: keep the samples, and let the nearest vote."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from prspec.build import kernels_of
+from prspec.errors import DataError
+from prspec.runtime import cache, threads
+from prspec.runtime.arrays import Floats, Matrix
+from prspec.runtime.formulas import evaluate
+from prspec.runtime.neighbours import FUNCTION, Search
+from prspec.runtime.pairwise import Pairwise
+from prspec.runtime.samples import check_finite
+from prspec.spec import Spec
+from prspec.spec.neighbours import NeighbourSpec
+from prspec.spec.syntax import names_in, unparse
+from prspec.training.api import refuse_options
+from prspec.training.records import Data, Fitted, Options, Report
+from prspec.training.remembered import Remembered
+
+_ROUNDING = 1e-12
+
+
+def has_probabilities(spec: Spec) -> bool:
+    return True
+
+
+def learns_in_pieces(spec: Spec) -> bool:
+    return True
+
+
+def linear_form(fitted: Fitted) -> None:
+    return None
+
+
+def _voters(spec: Spec, constants: Mapping[str, float], n: float, width: int) -> int:
+    """k. A formula of the data's size, such as sqrt(n), is rounded up."""
+    assert isinstance(spec, NeighbourSpec)
+    k = float(evaluate(spec.neighbours, {**constants, "n": n, "d": width}))
+    if names_in(spec.neighbours) & {"n", "d"} and math.isfinite(k):
+        k = math.ceil(k * (1 - _ROUNDING))
+    if not (1 <= k < math.inf and k == int(k)):
+        raise DataError(
+            f"the number of neighbours, `{unparse(spec.neighbours)}`, must be whole and at "
+            f"least 1, not {k:g}"
+        )
+    return int(k)
+
+
+def _check_enough(k: int, kept: Remembered) -> None:
+    if (n := kept.weight.sum()) < k * (1 - _ROUNDING):
+        have = f"there are only {n:g} samples (n_samples = {n:g})"
+        if (kept.weight != 1).any():
+            have = f"the sample weights, which count as repeats, add up to only {n:g}"
+        raise DataError(f"{k} neighbours are to vote, but {have}")
+
+
+def fit(spec: Spec, data: Data, options: Options, previous: Fitted | None) -> Fitted:
+    refuse_options(spec, options)
+    constants, width = spec.constants_with(options.constants), data.X.shape[1]
+    kept = Remembered.after(data, options, previous)
+    n = float(kept.weight.sum())
+    k = _voters(spec, constants, n, width)
+    if not options.in_pieces:
+        _check_enough(k, kept)
+    Pairwise(kernels_of(spec), FUNCTION, constants, n, kept.X)  # validates, and checks the width
+    report = Report(math.nan, converged=True, stop_reason="the samples are the model")
+    return Fitted(spec, constants, width, None, {}, report, kept.arrays())
+
+
+def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+    """Each class's share of the votes."""
+    check_finite(X)
+    kernels, kept = kernels_of(fitted.spec), Remembered.of(fitted)
+    k = _voters(fitted.spec, fitted.constants, fitted.mass, fitted.n_features)
+    _check_enough(k, kept)
+    # Even the lightest samples reach the weight k with this many.
+    count = k
+    if (kept.weight != 1).any():
+        count = int(np.searchsorted(np.sort(kept.weight).cumsum(), k * (1 - _ROUNDING / 2))) + 1
+    search = Search(kernels, fitted.constants, fitted.mass, kept.X, count)
+    log_votes, native = kernels.get("log_votes"), cache.native("prspec.runtime.neighbours.native")
+    shares, workers = np.zeros((X.shape[0], fitted.n_classes)), threads.thread_count(n_jobs)
+
+    def fill(piece: slice) -> None:
+        distances, rows = search.nearest(X, piece)
+        votes, weights = np.empty(distances.shape), kept.weight[rows]
+        log_votes(distances.ravel(), search.pairs.constants, votes.reshape(-1))
+        voting = weights.cumsum(axis=1) - weights < k * (1 - _ROUNDING)
+        for fault, what in (
+            (~(distances < np.inf), f"fewer than {k} samples at a finite distance from"),
+            (np.isnan(votes), "a vote that is negative or has no value, for"),
+        ):
+            if (faulty := (fault & voting).any(axis=1)).any():
+                row = piece.start + int(faulty.argmax())
+                raise DataError(f"the spec's formulas give {what} row {row} (counted from 0)")
+        native.tally(votes, kept.target[rows], weights, float(k), shares[piece])
+
+    with threads.one_blas_thread():
+        list(threads.in_order(fill, search.pieces(X.shape[0], workers), workers))
+    return shares
+
+
+def predictions(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.log(scores(fitted, X, n_jobs))

@@ -1,0 +1,79 @@
+"""The samples that a window or a neighbour spec keeps, as a model's `memory`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from prspec.errors import DataError
+from prspec.runtime.arrays import Floats, Integers, Matrix
+from prspec.runtime.samples import as_matrix, check_finite, is_sparse
+from prspec.training.records import Data, Fitted, Options
+
+
+@dataclass(frozen=True)
+class Remembered:
+    X: Matrix
+    target: Integers
+    #: None of them is 0.
+    weight: Floats
+
+    @classmethod
+    def after(cls, data: Data, options: Options, previous: Fitted | None) -> "Remembered":
+        """X is not copied, unless rows are dropped or it is a piece: its buffer may be reused."""
+        check_finite(data.X)
+        X, target = data.X, data.target.astype(np.int64)
+        weight = np.ones(len(target)) if data.weight is None else np.array(data.weight)
+        if options.in_pieces or not weight.all():
+            kept = np.flatnonzero(weight)
+            X, target, weight = X[kept], target[kept], weight[kept]
+        if previous is None:
+            return cls(X, target, weight)
+        old = cls.of(previous)
+        if is_sparse(X) or is_sparse(old.X):
+            from scipy.sparse import csr_array, vstack
+
+            X = vstack([csr_array(old.X), csr_array(X)], "csr")
+        else:
+            X = np.vstack([old.X, X])
+        return cls(X, np.append(old.target, target), np.append(old.weight, weight))
+
+    @classmethod
+    def of(cls, fitted: Fitted) -> "Remembered":
+        memory = fitted.memory
+        if (X := memory.get("samples")) is None:
+            from scipy.sparse import csr_array
+
+            shape = len(memory["target"]), fitted.n_features
+            X = csr_array((memory["values"], memory["columns"], memory["offsets"]), shape)
+        return cls(X, memory["target"], memory["weight"])
+
+    def arrays(self) -> dict[str, Any]:
+        X, common = self.X, {"target": self.target, "weight": self.weight}
+        if is_sparse(X):
+            return common | {"values": X.data, "columns": X.indices, "offsets": X.indptr}
+        return common | {"samples": X}
+
+
+def check_stored(fitted: Fitted) -> None:
+    """Whether samples from a file are safe to hand to kernels, which check no bounds."""
+    try:
+        kept = Remembered.of(fitted)
+        X, count = kept.X, len(kept.target)
+        sound = (
+            not fitted.weights
+            and (X.shape, kept.target.shape) == ((count, fitted.n_features), (count,))
+            and kept.target.dtype == np.int64
+            and kept.weight.dtype == np.float64
+            and X.dtype in (np.float32, np.float64)
+            and 0 <= kept.target.min() <= kept.target.max() < fitted.n_classes
+            and (kept.weight > 0).all()
+            and np.allclose(
+                np.bincount(kept.target, kept.weight, fitted.n_classes), fitted.class_mass
+            )
+        )
+    except (KeyError, TypeError, ValueError):
+        sound = False
+    if not sound:
+        raise DataError("its samples do not fit its features and classes.")
+    check_finite(as_matrix(X))

@@ -1,0 +1,65 @@
+"""Parzen windows: keep the samples, and classify by Bayes' rule."""
+
+import math
+
+import numpy as np
+
+from prspec.build import kernels_of
+from prspec.runtime import threads, windows
+from prspec.runtime.arrays import Floats, Matrix
+from prspec.runtime.pairwise import Pairwise
+from prspec.runtime.samples import check_finite
+from prspec.spec import Spec
+from prspec.training.api import normalised, refuse_options
+from prspec.training.bayes_rule import defined, log_joint
+from prspec.training.records import Data, Fitted, Options, Report
+from prspec.training.remembered import Remembered
+
+_ADVICE = "A window must be finite, and cannot be negative."
+
+
+def has_probabilities(spec: Spec) -> bool:
+    return True
+
+
+def learns_in_pieces(spec: Spec) -> bool:
+    return True
+
+
+def linear_form(fitted: Fitted) -> None:
+    return None
+
+
+def fit(spec: Spec, data: Data, options: Options, previous: Fitted | None) -> Fitted:
+    refuse_options(spec, options)
+    constants, width = spec.constants_with(options.constants), data.X.shape[1]
+    kernels, kept = kernels_of(spec), Remembered.after(data, options, previous)
+    n = float(kept.weight.sum())
+    pairs = Pairwise(kernels, windows.FUNCTION, constants, n, kept.X)
+    defined(pairs.matrix(kept.X, np.arange(1), pairs.rows[:1]), "window", _ADVICE)
+    report = Report(math.nan, converged=True, stop_reason="the samples are the model")
+    integral = windows.integral(kernels, constants, n, width)
+    if integral and (fault := windows.integral_in_words(*integral)):
+        report.warnings.append(
+            f"The window {fault}, so the estimates are not densities. Posteriors do not depend "
+            "on a constant factor."
+        )
+    return Fitted(spec, constants, width, None, {}, report, kept.arrays())
+
+
+def class_log_densities(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+    check_finite(X)
+    kernels, kept = kernels_of(fitted.spec), Remembered.of(fitted)
+    pairs = Pairwise(kernels, windows.FUNCTION, fitted.constants, fitted.mass, kept.X)
+    groups = [pairs.rows[kept.target == c] for c in range(fitted.n_classes)]
+    shares = kept.weight / fitted.class_mass[kept.target]
+    logs = windows.log_window_sums(kernels, pairs, X, groups, shares, threads.thread_count(n_jobs))
+    return defined(logs, "density", _ADVICE)
+
+
+def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+    return log_joint(fitted, class_log_densities(fitted, X, n_jobs))
+
+
+def predictions(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+    return normalised(scores(fitted, X, n_jobs))

@@ -1,0 +1,137 @@
+"""The shipped Gaussian specs, against published answers and SciPy."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.naive_bayes import GaussianNB
+
+from prspec import Classifier
+
+GAUSSIANS = ["gaussian-ml", "gaussian-shared", "gaussian-bayes", "naive-gaussian"]
+
+
+def test_the_textbooks_boundary(reference_data):
+    table = np.loadtxt(reference_data / "textbook/ch2_example1.csv", delimiter=",", skiprows=1)
+    model = Classifier("gaussian-ml").fit(table[:, :2], table[:, 2])
+    x1 = np.linspace(-3, 9, 7)
+    boundary = np.column_stack([x1, 3.514 - 1.125 * x1 + 0.1875 * x1**2])
+    assert (model.predict(boundary + np.array([0, 0.001])) == 1).all()
+    assert (model.predict(boundary - np.array([0, 0.001])) == 2).all()
+
+
+@pytest.mark.parametrize(("spec", "errors"), [("gaussian-shared", 257), ("gaussian-ml", 244)])
+def test_the_published_vowel_errors(reference_data, spec, errors):
+    table = np.loadtxt(reference_data / "tables/vowel.csv", delimiter=",", skiprows=1)
+    X, y, train = table[:, 2:-1], table[:, 1], table[:, -1] == 1
+    model = Classifier(spec).fit(X[train], y[train])
+    assert (model.predict(X[~train]) != y[~train]).sum() == errors
+
+
+def test_well_conditioned_data_get_the_plain_estimates(wine):
+    X, y = wine
+    model = Classifier("gaussian-ml").fit(X, y)
+    joint = []
+    for c in range(3):
+        mean, covariance = X[y == c].mean(axis=0), np.cov(X[y == c].T, bias=True)
+        np.testing.assert_allclose(model.weights_["mu"][c], mean, rtol=1e-14)
+        np.testing.assert_allclose(model.weights_["Sigma"][c], covariance, rtol=1e-11)
+        joint.append(
+            stats.multivariate_normal(mean, covariance).logpdf(X) + np.log(np.mean(y == c))
+        )
+    np.testing.assert_allclose(model.decision_function(X), np.transpose(joint), rtol=1e-9)
+    np.testing.assert_allclose(model.score_samples(X), special.logsumexp(joint, 0), rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("spec", "peer"),
+    [
+        ("gaussian-shared", LinearDiscriminantAnalysis(solver="lsqr")),
+        ("naive-gaussian", GaussianNB(var_smoothing=0)),
+    ],
+)
+def test_posteriors_equal_scikit_learns(wine, spec, peer):
+    X, y = wine
+    ours = Classifier(spec).fit(X, y).predict_proba(X)
+    np.testing.assert_allclose(ours, peer.fit(X, y).predict_proba(X), atol=1e-9)
+
+
+@pytest.mark.parametrize("spec", GAUSSIANS)
+@pytest.mark.parametrize("units", [0.01, [1e-9, 1, 1e9, 3]])
+def test_units_do_not_matter(iris, spec, units):
+    X, y = iris
+    plain, scaled = Classifier(spec).fit(X, y), Classifier(spec).fit(X * units, y)
+    assert (scaled.predict(X * units) == plain.predict(X)).all()
+    np.testing.assert_allclose(scaled.predict_proba(X * units), plain.predict_proba(X), atol=1e-10)
+
+
+@pytest.mark.parametrize("spec", GAUSSIANS)
+def test_singular_ionosphere_trains_in_any_units(labelled_table, rng, spec):
+    X, y = labelled_table("ionosphere.csv")
+    units = 10 ** rng.uniform(-6, 6, X.shape[1])
+    plain, scaled = (Classifier(spec).fit(M[:200], y[:200]) for M in (X, X * units))
+    assert plain.score(X[200:], y[200:]) > 0.75
+    np.testing.assert_allclose(scaled.predict_proba(X * units), plain.predict_proba(X), atol=1e-8)
+
+
+@pytest.mark.parametrize("spec", ["gaussian-ml", "gaussian-shared"])
+def test_constant_and_repeated_columns_change_nothing(iris, spec):
+    X, y = iris
+    wider = np.column_stack([X, np.full(len(X), 0.1), 2 * X[:, 0] - X[:, 1]])
+    model, expected = Classifier(spec).fit(wider, y), Classifier(spec).fit(X, y).predict_proba(X)
+    assert "edge" in model.stop_reason_
+    np.testing.assert_allclose(model.predict_proba(wider), expected, atol=1e-7)
+    wider[:, 4] = 7  # a value that training never saw
+    np.testing.assert_allclose(model.predict_proba(wider), expected, atol=1e-7)
+
+
+def test_a_singular_class_leaves_the_others_alone(iris):
+    X, y = iris[0][:102], iris[1][:102]
+    model = Classifier("gaussian-ml").fit(X, y)
+    np.testing.assert_allclose(model.weights_["Sigma"][0], np.cov(X[:50].T, bias=True), rtol=1e-13)
+    assert (model.predict(X[100:]) == 2).all()
+
+
+@pytest.mark.parametrize("spec", GAUSSIANS)
+def test_more_features_than_samples(rng, spec):
+    y = np.arange(12) % 3
+    X = rng.normal(size=(12, 40)) + 3 * np.eye(3, 40)[y]
+    model = Classifier(spec).fit(X, y)
+    assert np.isfinite(model.predict_proba(rng.normal(size=(5, 40)))).all()
+    assert model.score(X, y) == 1
+
+
+def test_moments_keep_their_digits_far_from_the_origin(rng):
+    X, y = rng.integers(-999, 999, (40_000, 3)) / 1024, rng.integers(2, size=40_000)
+    near, far = (Classifier("gaussian-ml").fit(M, y).weights_["Sigma"] for M in (X, X + 2**30))
+    np.testing.assert_allclose(far, near, atol=1e-9)
+
+
+def test_the_predictive_density_is_students_t(iris):
+    X, y = iris[0][::5], iris[1][::5]
+    kappa0, nu0, d = 2.0, 3.0, 4
+    model = Classifier("gaussian-bayes", {"kappa0": kappa0, "nu0": nu0}).fit(X, y)
+    within = np.mean([X[y == c].var(axis=0) for c in range(3)], axis=0)
+    for c in range(3):
+        own = X[y == c]
+        n, gap = len(own), own.mean(axis=0) - X.mean(axis=0)
+        kappa, freedom = kappa0 + n, nu0 + n + 2
+        scatter = nu0 * np.diag(within) + (n - 1) * np.cov(own.T)
+        scatter += kappa0 * n / kappa * np.outer(gap, gap)
+        shape = scatter * (kappa + 1) / (kappa * freedom)
+        student = stats.multivariate_t(X.mean(axis=0) + n / kappa * gap, shape, freedom)
+        assert model.weights_["nu"][c] == d + 1 + nu0 + n
+        found = model.decision_function(X)[:, c] + np.log(3)
+        np.testing.assert_allclose(found, student.logpdf(X), rtol=1e-10)
+
+
+def test_the_bayesian_answer_tends_to_maximum_likelihood(rng):
+    queries, gaps = rng.normal(size=(200, 3)), []
+    for n in (30, 3000, 300_000):
+        y = np.arange(n) % 2
+        X = rng.normal(size=(n, 3)) * (1 + y[:, None]) + y[:, None]
+        bayes, ml = (Classifier(spec).fit(X, y) for spec in ("gaussian-bayes", "gaussian-ml"))
+        gaps.append(abs(bayes.predict_proba(queries) - ml.predict_proba(queries)).max())
+    assert gaps[0] > 0.01
+    assert gaps[1] < gaps[0] / 20
+    assert gaps[2] < gaps[1] / 50
