@@ -37,7 +37,7 @@ def _discriminant() -> Schema:
         {"type": "string", "pattern": r"^polynomial\s*\("},
         {"type": "array", "items": _FORMULA, "minItems": 1},
     ]
-    families = {
+    families: dict[str, type[schema.Block]] = {
         "window": neighbours.Windows,
         "neighbours": neighbours.Neighbours,
         "parameters": density.Density,
