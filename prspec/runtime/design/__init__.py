@@ -23,6 +23,8 @@ _BLOCK_VALUES, _LEAST_ROWS, _MOST_VALUES = 60_000, 256, 1 << 20
 _BLAS_GAIN = 16
 #: Rows with more of their entries stored than this go faster as dense blocks.
 _SPARSE_SHARE = 0.25
+#: Beyond this width, BLAS is faster than `tiles`.
+_WIDEST_TILED = 200
 
 
 class Design:
@@ -31,7 +33,6 @@ class Design:
     def __init__(self, problem: Problem, like: "Design | None" = None) -> None:
         """`like` is a design of the same model and X, whose findings are reused."""
         self.problem = problem
-        self._native = cache.native("prspec.runtime.design.native")
         self._positions: Integers = like._positions if like else problem.class_positions
         self._sources: Integers | None = like._sources if like else _sources(problem)
         self._classes, self._width = self._positions.shape
@@ -55,6 +56,14 @@ class Design:
         if self._sparse_products:
             return float(pairs * (20 + 2 * self._stored**2))
         return float(pairs * self._inner * (1 + self._inner / 2 / _BLAS_GAIN))
+
+    @property
+    def _native(self) -> Any:
+        return cache.native("prspec.runtime.design.native")
+
+    @property
+    def _tiles(self) -> Any:
+        return cache.native("prspec.runtime.design.tiles")
 
     @cached_property
     def _X(self) -> Any:
@@ -112,6 +121,15 @@ class Design:
                 total[pair] += total[pair].T.copy()
             return total
         in_place, scaled = self._sources is not None and not self._sparse, None
+        if self._inner <= _WIDEST_TILED and pairs:
+            tiles, chosen = self._tiles, tuple(np.transpose(pairs))
+            lines, space = factors[chosen], tiles.workspace(len(pairs), self._inner)
+            whole = [(slice(None), self._X, rows)]
+            for place, Y, some in whole if in_place else self._blocks(rows, in_place=False):
+                tiles.add_products(Y, some, np.ascontiguousarray(lines[:, place]), *space)
+            lower = space[0][:, : self._inner, : self._inner]
+            total[chosen] = np.where(np.tri(self._inner, dtype=bool), lower, lower.swapaxes(1, 2))
+            return total
         for place, Y, some in self._blocks(rows, in_place=in_place):
             scaled = np.empty((len(some), self._inner)) if scaled is None else scaled
             for pair in pairs:
@@ -156,14 +174,21 @@ class Design:
         units = (np.repeat(unit[:, None], len(rows), axis=1) for unit in identity)
         return np.multiply([self.problem.loss_terms(rows, scores, u)[2] for u in units], masses)
 
+    def _validate(self, weights: Floats | None) -> None:
+        """Have the kernels validated now, not by several threads at once."""
+        if weights is not None:
+            self.problem.kernel("scores")
+            self.problem.kernels.get("loss_terms")
+
     def hessian(self, weights: Floats | None) -> Floats:
         """The Hessian of J without the penalty. For None, the weighted YᵀY."""
         rows = self.problem.samples.rows
 
         def piece(part: slice) -> Floats:
-            return self._products(rows[part], self.curvatures(rows[part], weights))
+            some = rows if part == slice(0, len(rows)) else rows[part]
+            return self._products(some, self.curvatures(some, weights))
 
-        self.curvatures(rows[:1], weights)  # validates kernels now, not in several threads at once
+        self._validate(weights)
         return self._arranged(self.over_pieces(piece, len(rows)))
 
     def diagonal(self, weights: Floats | None) -> Floats:
@@ -174,7 +199,7 @@ class Design:
             own = np.einsum("ccs->cs", self.curvatures(rows[part], weights))
             return self.combination(rows[part], np.abs(own), squared=True)
 
-        self.curvatures(rows[:1], weights)
+        self._validate(weights)
         return sum(self.problem.over_pieces(piece, 2), np.zeros(self.problem.size))
 
     def triangle(self, weights: Floats) -> Floats | None:

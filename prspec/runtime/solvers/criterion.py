@@ -53,8 +53,8 @@ class Criterion:
 
     # Sums over the samples.
 
-    def evaluate(self, weights: Floats, *, with_gradient: bool) -> Evaluation:
-        return self.problem.evaluate(weights, with_gradient=with_gradient)
+    def evaluate(self, weights: Floats) -> Evaluation:
+        return self.problem.evaluate(weights)
 
     def loss_matrix(self, weights: Floats) -> Floats:
         if self.design:
@@ -107,7 +107,10 @@ class Criterion:
     # What follows from those.
 
     def at(self, weights: Floats, *, with_gradient: bool = True) -> Point:
-        result = self.evaluate(weights, with_gradient=with_gradient)
+        if with_gradient:
+            result = self.evaluate(weights)
+        else:
+            result = self.problem.evaluate(weights, with_gradient=False)
         gradient = result.gradient
         if self.l1 is not None:
             gradient = gradient - self.l1 * np.sign(weights)

@@ -164,7 +164,7 @@ class Descent:
         decrease = abs(decrease) if math.isfinite(decrease) else math.inf
         self._solved = model
         # The samples left out can only add curvature, so 1 in k overstates it k times at most.
-        doubt = 2 * self._stride * (1 if complete and isinstance(model, Matrix) else 10)
+        doubt = max(2, self._stride) * (1 if complete and isinstance(model, Matrix) else 10)
         trusted = not self.damping and (not self._age or decrease <= _FAST * self._decrease)
         return Proposal(step, decrease, doubt * decrease if trusted else math.inf)
 

@@ -17,7 +17,10 @@ from prspec.runtime.solvers.run import Ending, Run
 _MOST_WEIGHTS = 2500
 #: Refinement mends Cholesky's error in a step or two, if the condition number is below this.
 _WORST_CONDITION = 1e9
-_MOST_REFINEMENTS = 6
+#: Below this, a short step needs no refinement.
+_MILD_CONDITION = 1e4
+_MOST_REFINEMENTS, _PILOT_STRIDE = 6, 32
+_REASON = "solved directly, as J is quadratic"
 _EPSILON = float(np.finfo(np.float64).eps)
 
 #: From a gradient to the step that cancels it.
@@ -28,13 +31,43 @@ def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
     if not (criterion.forms_matrix or (criterion.design and criterion.size <= _MOST_WEIGHTS)):
         return _iteratively(criterion, run)
     # The answer does not depend on the start; from zero, it is the one of least norm.
-    origin = criterion.first(np.zeros_like(start))
-    of_penalty = criterion.penalty_matrix(origin.weights)
-    matrix = criterion.loss_matrix(origin.weights) + of_penalty
+    zeros = np.zeros_like(start)
+    of_penalty = criterion.penalty_matrix(zeros)
+    matrix = criterion.loss_matrix(zeros) + of_penalty
+    run.tick()
+    inverse, condition = _by_cholesky(matrix)
+    if inverse and condition < _MILD_CONDITION and (ending := _in_one_pass(criterion, inverse)):
+        return ending
+    origin = criterion.first(zeros)
     if not np.isfinite(matrix).all():
         raise TrainingError("the features are too large to square: standardise them")
-    run.tick()
-    inverse = _by_cholesky(matrix) or _by_qr(criterion, matrix, of_penalty)
+    point = _refined(criterion, origin, inverse or _by_qr(criterion, matrix, of_penalty), run)
+    # Along a direction with no curvature, any slope is as steep at the end as at the start.
+    sizes = np.sqrt(np.abs(matrix.diagonal()))
+    scale = np.linalg.norm(origin.gradient / np.where(sizes > 0, sizes, np.inf))
+    scale += sizes @ np.abs(point.weights) + math.sqrt(abs(origin.value))
+    if (np.abs(point.gradient) > 1e-7 * scale * sizes).any():
+        raise _unbounded()
+    return Ending(point.weights, point.value, True, _REASON)
+
+
+def _in_one_pass(criterion: Criterion, inverse: Inverse) -> Ending | None:
+    """From a sample's minimum, the step is so short that its rounding errors do not show."""
+    if criterion.count < _PILOT_STRIDE * 30 * criterion.size or criterion.pass_work < newton.CHEAP_PASS:
+        return None
+    pilot, zeros = criterion.thinned(_PILOT_STRIDE), np.zeros(criterion.size)
+    of_pilot = _by_cholesky(pilot.loss_matrix(zeros) + pilot.penalty_matrix(zeros))[0]
+    if of_pilot is None:
+        return None
+    near = criterion.at(of_pilot(pilot.at(zeros).gradient))
+    step = inverse(near.gradient)
+    decrease = -float(near.gradient @ step) / 2
+    if not (decrease <= abs(near.value) / 10 < math.inf) or near.gradient[step == 0].any():
+        return None
+    return Ending(near.weights + step, near.value - decrease, True, _REASON)
+
+
+def _refined(criterion: Criterion, origin: Point, inverse: Inverse, run: Run) -> Point:
     point, last = origin, math.inf
     for _ in range(_MOST_REFINEMENTS):
         step = inverse(point.gradient)
@@ -42,17 +75,10 @@ def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
         if decrease > last / 4:
             break
         if decrease <= _EPSILON * abs(point.value) and point is not origin:
-            point = point._replace(weights=point.weights + step)  # J cannot show so small a step
-            break
+            return point._replace(weights=point.weights + step)  # J cannot show so small a step
         run.tick()
         point, last = _at(criterion, point.weights + step), decrease
-    # Along a direction with no curvature, any slope is as steep at the end as at the start.
-    sizes = np.sqrt(np.abs(matrix.diagonal()))
-    scale = np.linalg.norm(origin.gradient / np.where(sizes > 0, sizes, np.inf))
-    scale += sizes @ np.abs(point.weights) + math.sqrt(abs(origin.value))
-    if (np.abs(point.gradient) > 1e-7 * scale * sizes).any():
-        raise _unbounded()
-    return Ending(point.weights, point.value, True, "solved directly, as J is quadratic")
+    return point
 
 
 def _at(criterion: Criterion, weights: Floats) -> Point:
@@ -70,18 +96,23 @@ def _unbounded() -> TrainingError:
     )
 
 
-def _by_cholesky(matrix: Floats) -> Inverse | None:
-    """None unless the matrix is positive and well conditioned, rows of zeros apart."""
+def _by_cholesky(matrix: Floats) -> tuple[Inverse | None, float]:
+    """The inverse, if the matrix is positive and well conditioned, and the condition number.
+
+    Rows of zeros are left out.
+    """
     units = np.sqrt(np.abs(matrix.diagonal()))
     units[units == 0] = 1
     scaled = matrix / units / units[:, None]
     unused = np.flatnonzero(~matrix.any(axis=0))
     scaled[unused, unused] = 1
     factor, failed = lapack.dpotrf(scaled)
-    if failed or lapack.dpocon(factor, np.abs(scaled).sum(axis=0).max())[0] < 1 / _WORST_CONDITION:
-        return None
+    norm = np.abs(scaled).sum(axis=0).max()
+    reciprocal = 0.0 if failed or not math.isfinite(norm) else lapack.dpocon(factor, norm)[0]
+    if not reciprocal > 1 / _WORST_CONDITION:
+        return None, math.inf
     units[unused] = np.inf
-    return lambda gradient: -lapack.dpotrs(factor, gradient / units)[0] / units
+    return lambda gradient: -lapack.dpotrs(factor, gradient / units)[0] / units, 1 / reciprocal
 
 
 def _root(matrix: Floats) -> Floats | None:

@@ -72,7 +72,7 @@ def _refine(descent: Descent, proposal: Proposal, allowed: float) -> Proposal:
     """J is near enough, but the weights are only as near as its square root: improve them."""
     criterion = descent.criterion
     cheap = criterion.pass_work < CHEAP_PASS and criterion.facts.linear
-    goal = allowed * (1e-12 if cheap and criterion.forms_matrix else 1e-3 if cheap else 0.05)
+    goal = allowed * (1e-9 if cheap and criterion.forms_matrix else 1e-3 if cheap else 0.125)
     for left in reversed(range(_MOST_EXTRA_STEPS if cheap else 1)):
         if proposal.decrease <= goal or not descent.advance(proposal) or not left:
             break
