@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from prspec.model import load
     from prspec.report import save_report
     from prspec.saving import load_model, save_model
+    from prspec.separable import separability
     from prspec.tracing import trace
 
 #: Imported on first use: scikit-learn alone takes longer to import than most commands take to run.
@@ -27,6 +28,7 @@ _LAZY = {
     "load_model": "saving",
     "save_model": "saving",
     "save_report": "report",
+    "separability": "separable",
     "trace": "tracing",
 }
 
@@ -43,6 +45,7 @@ __all__ = [
     "load_model",
     "save_model",
     "save_report",
+    "separability",
     "trace",
 ]
 

@@ -2,13 +2,20 @@
 
 import numpy as np
 
+from prspec.errors import TrainingError
 from prspec.runtime import advice
 from prspec.runtime.epochs import mistakes
 from prspec.runtime.outcome import Outcome
 from prspec.runtime.problem import Problem
+from prspec.runtime.separability import Answer, decide
 
 #: A sigmoid's slope is below 1e-13 out here.
 _SATURATED = 30
+#: The values of Y, and its columns, up to which a linear program takes a fraction of a second;
+#: and a size that does not delay a run whose `tol` of 0 asks for a fixed number of epochs.
+_CHEAP_PROGRAM, _WIDEST_PROGRAM, _FREE_PROGRAM = 250_000, 200, 2000
+#: An error-correcting loss is exactly 0 this far on the right side; a logistic one is not.
+_WIDE_MARGIN = 30
 
 
 def why_stalled(problem: Problem, outcome: Outcome, has_twins: bool) -> str | None:
@@ -31,9 +38,50 @@ def why_stalled(problem: Problem, outcome: Outcome, has_twins: bool) -> str | No
     return None
 
 
-def not_converged(problem: Problem, outcome: Outcome) -> list[str]:
+def not_converged(problem: Problem, outcome: Outcome, tol: float) -> list[str]:
     """Sentences for a run that ended before it converged."""
     sentences = [f"Training did not converge: {outcome.reason}."]
-    if problem.spec.rule or "saturation" in outcome.reason:
+    answer = _separability(problem, outcome, _CHEAP_PROGRAM if tol else _FREE_PROGRAM)
+    if answer and answer.vector is None:
+        sentences.append(_never(problem))
+    elif problem.spec.rule or "saturation" in outcome.reason:
+        if answer:
+            sentences.append("The classes are separable, so the rule needs more epochs.")
         sentences.append(advice.scaling(problem.samples))
     return [" ".join(filter(None, sentences))]
+
+
+def _separability(problem: Problem, outcome: Outcome, most_values: int) -> Answer | None:
+    """For a rule that corrects errors, and so can rest only when there are none."""
+    spec, samples = problem.spec, problem.samples
+    affordable = len(samples) * problem.size <= most_values and problem.size <= _WIDEST_PROGRAM
+    if not (spec.rule and spec.task == "binary" and problem.facts.one_score and affordable):
+        return None
+    if problem.penalty(outcome.weights).value or not (
+        spec.rule.per_sample or problem.facts.loss == "kinked"
+    ):
+        return None
+    z = samples.target[samples.rows] if samples.rivals == 1 else np.ones(len(samples))
+    if problem.scores(np.zeros(problem.size)).any():
+        return None  # a fixed offset in the score makes it another question
+    Y = problem.design(samples.rows) * z[:, None]
+    longest = int(np.abs(Y).sum(axis=1).argmax())
+    if not Y[longest].any():
+        return None
+    well_inside = _WIDE_MARGIN * Y[longest] / (Y[longest] @ Y[longest])
+    if problem.estimate(samples.rows[[longest]]).loss(well_inside, with_gradient=False).value:
+        return None
+    try:
+        return decide(Y)
+    except TrainingError:  # the weights are worth more than the explanation
+        return None
+
+
+def _never(problem: Problem) -> str:
+    rule = problem.spec.rule
+    how = "linearly separable" if problem.spec.features.augmented else "separable in these features"
+    pocket = "`keep: best` (as `perceptron-pocket` does), " * bool(rule and rule.keep == "last")
+    return (
+        f"The classes are not {how}, so more epochs will never get every sample right. Try "
+        f"{pocket}richer features, or a criterion that allows errors, such as `logistic`."
+    )

@@ -165,7 +165,7 @@ class _Run:
         # One piece says little: its classes may be separable, and a sound rule may raise its J.
         warnings = twins + outcome.notes * (not options.in_pieces)
         if not (outcome.converged or self._ended_as_asked() or (stopping and stopping.stopped)):
-            warnings += diagnosis.not_converged(problem, outcome)
+            warnings += diagnosis.not_converged(problem, outcome, self.update.tol)
         report = Report(
             outcome.criterion,
             outcome.converged,

@@ -53,8 +53,8 @@ class Criterion:
 
     # Sums over the samples.
 
-    def evaluate(self, weights: Floats) -> Evaluation:
-        return self.problem.evaluate(weights)
+    def evaluate(self, weights: Floats, *, with_gradient: bool) -> Evaluation:
+        return self.problem.evaluate(weights, with_gradient=with_gradient)
 
     def loss_matrix(self, weights: Floats) -> Floats:
         if self.design:
@@ -107,10 +107,7 @@ class Criterion:
     # What follows from those.
 
     def at(self, weights: Floats, *, with_gradient: bool = True) -> Point:
-        if with_gradient:
-            result = self.evaluate(weights)
-        else:
-            result = self.problem.evaluate(weights, with_gradient=False)
+        result = self.evaluate(weights, with_gradient=with_gradient)
         gradient = result.gradient
         if self.l1 is not None:
             gradient = gradient - self.l1 * np.sign(weights)

@@ -89,7 +89,7 @@ class Envelope(Criterion):
         self._multipliers, self._width = multipliers, width
         self._seen: tuple[Floats, Floats] | None = None
 
-    def evaluate(self, weights: Floats) -> Evaluation:
+    def evaluate(self, weights: Floats, *, with_gradient: bool = True) -> Evaluation:
         #: Each sample's score, then the rows of its `Nearest`.
         table = np.empty((5, self.count))
 
