@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from prspec.training import Options
 
 #: The most samples times epochs that are worth training on again, to draw the weights' path.
-_RETRACED_WORK = 2_000_000
+_RETRACED_WORK = 500_000
 
 
 def check(path: Path, model: Path | None, inputs: destinations.Inputs) -> None:

@@ -171,7 +171,7 @@ def _path(ax: Axes, run: Run, shade: Any, frame: Floats) -> None:
     ax.plot(*path.T, color=shade, linewidth=1.5 if few else 1, marker="." * few, markersize=4)
     for before, after in itertools.pairwise(path if few else []):
         if np.linalg.norm((after - before) / np.ptp(frame, axis=1)) > 0.05:
-            head = {"arrowstyle": "-|>", "color": shade, "linewidth": 0, "mutation_scale": 13}
+            head = {"arrowstyle": "-|>", "color": shade, "linewidth": 0, "mutation_scale": 17}
             ax.annotate("", tuple(before + 0.65 * (after - before)), tuple(before), arrowprops=head)
     ax.plot(*run.start, "o", color=INK, markerfacecolor="white", zorder=5)
     if run.end is not None:

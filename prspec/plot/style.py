@@ -1,6 +1,6 @@
 """Colours, legends, and users' text, which Matplotlib must not read as markup."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,14 @@ def plain(text: object, longest: int = 32) -> str:
     return line if len(line) <= longest else f"{line[: half - 1]}…{line[-half:]}"
 
 
+def shortened(names: Sequence[str], longest: int) -> list[str]:
+    """Each name as `plain` gives it, but no shorter than it takes to tell them apart."""
+    whole = {plain(name, 1 << 30) for name in names}
+    while len({plain(name, longest) for name in whole}) < len(whole):
+        longest += 8
+    return [plain(name, longest) for name in names]
+
+
 def label(ax: Axes, x: str, y: str, note: str = "") -> None:
     ax.set_xlabel(plain(x, 64), **LITERAL)
     ax.set_ylabel(plain(y, 52), **LITERAL)
@@ -65,7 +73,7 @@ def label(ax: Axes, x: str, y: str, note: str = "") -> None:
 
 def name_ticks(axis: Any, names: Sequence[str], most: int = 30) -> None:
     places = range(0, len(names), -(-len(names) // most))
-    shown = [plain(names[place], 26) for place in places]
+    shown = shortened([names[place] for place in places], 26 if axis.axis_name == "x" else 40)
     style: Look = {"fontsize": "small"} if len(shown) > 12 else {}
     if axis.axis_name == "x" and len(shown) * max(map(len, shown)) > 36:
         slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
@@ -78,12 +86,13 @@ def key(**style: Any) -> Line2D:
     return Line2D([], [], **{"color": INK, **style})
 
 
-def legend(ax: Axes, entries: Iterable[Entry]) -> None:
+def legend(ax: Axes, entries: Sequence[Entry]) -> None:
     """Add to the axes' legend, so that plots can be overlaid."""
-    known: dict[str, Any] = {}
+    texts = shortened([text for _, text in entries], 44)
+    known: list[tuple[Any, str]] = [(e[0], text) for e, text in zip(entries, texts, strict=True)]
     if old := ax.get_legend():
-        known = {t.get_text(): h for t, h in zip(old.texts, old.legend_handles, strict=True)}
-    known |= {plain(text, 44): handle for handle, text in entries}
+        earlier = zip(old.legend_handles, (text.get_text() for text in old.texts), strict=True)
+        known[:0] = [(handle, text) for handle, text in earlier if text not in texts]
     if not known:
         return
     # Beside the axes it covers nothing, but only a layout engine makes room there.
@@ -96,13 +105,13 @@ def legend(ax: Axes, entries: Iterable[Entry]) -> None:
     }
     # Matplotlib drops a label that starts with an underscore, so the text goes in afterwards.
     box = ax.legend(
-        list(known.values()),
+        [handle for handle, _ in known],
         ["-"] * len(known),
         fontsize="small",
         ncols=-(-len(known) // _LEGEND_ROWS),
         **(place if beside else {}),
     )
-    for text, words in zip(box.texts, known, strict=True):
+    for text, (_, words) in zip(box.texts, known, strict=True):
         text.set(text=words, **LITERAL)
 
 

@@ -31,7 +31,7 @@ summary { cursor: pointer; }
 .table { overflow-x: auto; margin: .6rem 0; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: .25rem 1.2rem .25rem 0; border-bottom: 1px solid #8883; text-align: left; }
-th[scope=row] { font-weight: normal; }
+th[scope=row] { font-weight: normal; white-space: nowrap; vertical-align: top; }
 .numeric td, .numeric th + th { text-align: right; white-space: nowrap; }
 .warning { padding: .4rem .8rem; border-left: 4px solid #d55e00; background: #d55e0018; }
 @media print { nav { display: none; } }

@@ -131,6 +131,8 @@ def _errors(subject: Subject, which: str, *, plots: bool) -> Iterator[str]:
 
 
 def _weights(subject: Subject, *, plots: bool) -> Iterator[str]:
+    if subject.fitted.weights and subject.original is not subject.inputs:
+        yield paragraph("These apply to the features after scaling or other preprocessing.", "note")
     for name in subject.fitted.weights:
         values, axes = subject.as_table(name)
         drawn = plots and values.size > 3

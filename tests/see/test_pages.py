@@ -134,7 +134,8 @@ _MEASURE = """<!DOCTYPE html><iframe src="r.html" width="900" height="900" onloa
     title: page.title,
     text: page.body.innerText,
     scripts: all('script').length,
-    links: all('[src], [href]').map(e => (e.getAttribute('src') ?? e.getAttribute('href')).slice(0, 5)),
+    links: all('[src], [href]')
+      .map(e => (e.getAttribute('src') ?? e.getAttribute('href')).slice(0, 5)),
     stacked: all('mfrac').map(f => box(f.children[0]).bottom <= box(f.children[1]).top),
     images: all('img').map(image => image.naturalWidth),
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
