@@ -14,6 +14,7 @@ from prspec.ir.symbols import Index, Read, indices
 from prspec.render import algebra, stated, tree
 from prspec.render.calculus import Calculus
 from prspec.render.document import Block, Document, Equation, listing, say
+from prspec.render.matrices import MatrixForm
 from prspec.render.notation import Notation
 from prspec.render.text import as_text
 from prspec.render.tidy import size
@@ -43,7 +44,7 @@ def explain(spec: DensitySpec) -> Document:
     else:
         parts |= {"Score equations": writer.score_equations(), "Estimator": writer.estimator()}
     parts |= {"Discriminant": writer.discriminant(), "Notation": writer.notation()}
-    return stated.document(spec, parts)
+    return stated.document(spec, {title: _whole(spec, blocks) for title, blocks in parts.items()})
 
 
 def update_lines(spec: DensitySpec) -> list[str]:
@@ -52,7 +53,14 @@ def update_lines(spec: DensitySpec) -> list[str]:
     lead, blocks = [], writer.posterior() if spec.bayes else writer.estimator()
     if writer.derivation.estimator is None:
         lead, blocks = ["maximise the likelihood numerically, with"], writer.score_equations()
-    return lead + [as_text(block.shown) for block in blocks if isinstance(block, Equation)]
+    return lead + [as_text(b.shown) for b in _whole(spec, blocks) if isinstance(b, Equation)]
+
+
+def _whole(spec: DensitySpec, blocks: Iterable[Block]) -> list[Block]:
+    """A density with a matrix in it reads best in vectors and matrices throughout."""
+    matrices = {p.name for p in (*spec.parameters, *spec.learned) if p.domain == MATRIX}
+    form = MatrixForm(matrices, numbers=("g", "n"))
+    return [form.of_block(block) if matrices else block for block in blocks]
 
 
 def _shown(node: Expr) -> Expr:

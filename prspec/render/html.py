@@ -38,7 +38,12 @@ th[scope=row] { font-weight: normal; white-space: nowrap; vertical-align: top; }
 """
 _BOLD = {
     ord(first) + offset: bold + offset
-    for first, bold, count in (("A", 0x1D400, 26), ("a", 0x1D41A, 26), ("α", 0x1D6C2, 25))
+    for first, bold, count in (
+        ("A", 0x1D400, 26),
+        ("a", 0x1D41A, 26),
+        ("Α", 0x1D6A8, 25),
+        ("α", 0x1D6C2, 25),
+    )
     for offset in range(count)
 }
 _TALL = ("<mfrac", "<munder", "<mtable")

@@ -137,7 +137,10 @@ def with_vectors(node: Expr) -> Expr:
                 return call("^", call("norm", whole), two)
             case Call("abs", (u,)) if whole := _as_vector(u, node.index):
                 return call("norm1", whole)
-    return map_children(node, with_vectors)
+    match node := map_children(node, with_vectors):
+        case Call("sqrt", (Call("^", (Call("norm") as length, two)),)) if two == parse("2"):
+            return length
+    return node
 
 
 def _as_vector(node: Expr, index: str) -> Expr | None:
