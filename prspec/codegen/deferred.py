@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import sympy as sp
 
 from prspec.codegen.kernel import Kernel
+from prspec.codegen.vectors import DECAY_CHANGES, note_nonzero
 from prspec.ir.program import Program, Statement
 from prspec.ir.symbols import Index, Read, arrays, indices
 
@@ -52,6 +53,9 @@ class Deferred:
 
     def begin(self, kernel: Kernel) -> None:
         units = kernel.size(self.unit.size)
+        if self.decay != 1:
+            axes = kernel.weights[self.weight]
+            note_nonzero(kernel, axes, Read(self.weight, *axes))
         kernel.code.add(
             f"span = min({kernel.size('block')}, 32, max(8, {units} // 4))",
             f"x_block, overlaps = np.empty((span, {kernel.size('d')})), np.empty((span, span))",
@@ -81,7 +85,7 @@ class Deferred:
     def step(self, kernel: Kernel) -> None:
         """In place of the update's loops over the matrix."""
         if self.decay != 1:
-            kernel.code.add(f"new = {kernel.print(self.decay)}", "changed |= new != 1.0")
+            kernel.code.add(f"new = {kernel.print(self.decay)}", DECAY_CHANGES)
             earlier = Read("@waiting", _EARLIER, self.unit)
             kernel.code.add("decay *= new")
             kernel.store([_EARLIER, self.unit], [(earlier, Read("@new") * earlier)])

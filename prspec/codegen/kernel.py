@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import sympy as sp
@@ -22,10 +22,10 @@ _IDENTIFIERS = """
     X values columns offsets start stop target sample_weight weighted rows row pair first position
     weights gradient direction product state constants sizes scale with_gradient out Y flat
     cost reach limit ahead line later seen updates changed new batch batch_size hessian mass far
-    slope curvature scores_in loss_out n_weights FACTS SAMPLE_VALUES unpack features scores
+    slope curvature scores_in loss_out n_weights FACTS REACH SAMPLE_VALUES unpack features scores
     predictions
     loss_gradient hessian_product penalty_gradient penalty_product design loss_terms sample_values
-    rule steps should_stop done sample span slot overlaps products waiting decay
+    rule steps should_stop done sample span slot overlaps products waiting decay nonzero
 """
 
 
@@ -34,6 +34,8 @@ class Context:
     """What all the functions of one module share."""
 
     derivation: Derivation
+    #: For each kernel written so far, the formulas whose size its reach measures.
+    reaches: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @cached_property
     def names(self) -> Names:
@@ -86,6 +88,7 @@ class Kernel(Loops):
         self._originals: dict[str, Statement] = {}
         self._varying = set(SAMPLE_INPUTS)
         self._prefetched = False
+        self._watched: list[str] = []
 
     def _comment(self, statement: Statement) -> str:
         original = self._originals.get(statement.name, statement)
@@ -247,6 +250,7 @@ class Kernel(Loops):
     def watch(self, program: Program) -> None:
         """Raise `reach` to the largest size among the watched values of the program."""
         for statement in self.context.watched(program):
+            self._watched.append(statement.name)
             read = self.per_sample(statement.target)
             with self.nest(read.subscripts, read):
                 self.code.add(f"reach = max(reach, magnitude({self.print(read)}))")
@@ -263,6 +267,8 @@ class Kernel(Loops):
     ) -> str:
         used = self.used_arrays
         views = [self.unpacking(flat, parts) for flat, parts in self._views if used & set(parts)]
+        if self._watched:
+            self.context.reaches[name] = tuple(self._watched)
         reads_rows = bool(used & {"x", "y", "x_block", "y_block"})
         constants = enumerate((*self.spec.constants, "n"))
         sizes = enumerate(self.spec.size_names)

@@ -8,7 +8,15 @@ from prspec.codegen.deferred import Deferred
 from prspec.codegen.kernel import Context, Kernel
 from prspec.codegen.nests import Nest, NotSparse, feature_reads
 from prspec.codegen.rules import STEP_PARAMETERS, rule_comments, stored_vectors
-from prspec.codegen.vectors import LAG, Space, VectorWriter, leaves_unchanged, outliving, segments
+from prspec.codegen.vectors import (
+    LAG,
+    Space,
+    VectorWriter,
+    leaves_unchanged,
+    note_nonzero,
+    outliving,
+    segments,
+)
 from prspec.derive.differentiate import gradient_name
 from prspec.ir.program import Program, Statement, needed_for
 from prspec.ir.rule import GRAD, A, Assignment, K, RuleProgram, Y, own
@@ -213,6 +221,7 @@ class _Steps:
                     weight = piece.content[0][0].array
                     kernel.scales[weight] = Read(f"{weight}#scale")
                     kernel.code.add(f"{kernel.print(kernel.scales[weight])} = 1.0")
+                    note_nonzero(kernel, piece.loops, piece.content[0][0])
                     scaled.append(piece)
         for statement in program:
             scaled_reads = [read for read in reads(statement.body) if read.array in kernel.scales]

@@ -14,6 +14,8 @@ from prspec.ir.symbols import Index, Read, Where, arrays, indices, reads
 #: Under `keep: average`, the sum of each change times the number of steps before it. The mean of
 #: the weights follows from this, and a step that changes nothing need not touch it.
 LAG = own("#lag")
+#: Shrinking by the factor `new` changes weights unless they are all still 0.
+DECAY_CHANGES = "changed |= new != 1.0 and (nonzero or updates > 0)"
 _NEW, _SEEN = Read("@new"), Read("@seen")
 
 
@@ -124,7 +126,7 @@ class VectorWriter:
         kernel, code = self._kernel, self._kernel.code
         ((weight, new),) = piece.content
         scale, factor = kernel.scales[weight.array], self.decay(piece)
-        code.add(f"new = {kernel.print(factor)}", "changed |= new != 1.0")
+        code.add(f"new = {kernel.print(factor)}", DECAY_CHANGES)
         code.add(f"{kernel.print(scale)} *= new")
         with code.block(f"if not 1e-9 < abs({kernel.print(scale)}) < 1e9"):
             self.unscale(piece)
@@ -168,6 +170,13 @@ class VectorWriter:
                 self._kernel.write([(rates[rate], rate)])
             rate = rates[rate]
         return sp.Mul(sign, rate, *rest)
+
+
+def note_nonzero(kernel: Kernel, loops: Sequence[Index], weight: Read) -> None:
+    """Before the steps, find out what DECAY_CHANGES needs to know."""
+    kernel.allocations["@nonzero"] = "nonzero = False"
+    with kernel.nest(loops, weight):
+        kernel.code.add(f"nonzero |= {kernel.element(weight)} != 0.0")
 
 
 def _idle_at_zero(lines: Sequence[tuple[Read, sp.Expr]]) -> bool:

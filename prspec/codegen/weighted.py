@@ -21,7 +21,8 @@ def generate(spec: WeightedSpec) -> str:
     tables: dict[str, object] = {"FACTS": asdict(prove(derivation))}
     if spec.rule and not spec.rule.compiled and (observed := rules.sample_reads(context)):
         tables["SAMPLE_VALUES"] = len(observed)
-    return text.module(spec, _header(spec), tables, _functions(context))
+    functions = list(_functions(context))
+    return text.module(spec, _header(spec), tables | {"REACH": context.reaches}, functions)
 
 
 def _header(spec: WeightedSpec) -> Iterator[str]:
@@ -47,7 +48,7 @@ def _header(spec: WeightedSpec) -> Iterator[str]:
         f"    constants: {', '.join([*constants, 'n'])}.",
         f"    sizes: {', '.join(spec.size_names)}. block is the rows taken at once.",
         "",
-        "The reach is the largest size that a score, or an activation's input, took.",
+        "A kernel's reach is the largest size that one of the values listed in REACH took.",
     )
 
 

@@ -28,7 +28,7 @@ def split_cases(expression: sp.Expr) -> sp.Expr:
                 yes, no = (assume(expression, condition, truth) for truth in (True, False))
             except TypeError:  # a comparison with a value that is not real
                 continue
-            if not any(branch.has(sp.zoo, sp.nan, sp.I, sp.AccumBounds) for branch in (yes, no)):
+            if not sp.Tuple(yes, no).has(sp.zoo, sp.nan, sp.oo, -sp.oo, sp.I, sp.AccumBounds):
                 return Where(condition, split_cases(yes), split_cases(no))
     if isinstance(expression, Where):
         return Where(expression.args[0], *map(split_cases, expression.args[1:]))

@@ -52,6 +52,8 @@ class _Rewriter:
                 return sp.exp(f.LogPhi(u))
             case sp.cosh():
                 return sp.exp(f.LogCosh(u))
+            case sp.Abs():  # SymPy's own reading of sqrt(u^2)
+                return f.Abs(u)
             case sp.tanh():
                 return f.Tanh(u)
             case sp.log():
@@ -244,7 +246,7 @@ def _leave_log_domain(node: sp.Expr) -> sp.Expr:
                 kept.append(term)
         return sp.Mul(*factors) * sp.exp(sp.Add(*kept))
 
-    return node.replace(sp.exp, cheapest)
+    return node.replace(sp.exp, cheapest).replace(sp.Abs, f.Abs)
 
 
 def merge_exponentials(node: sp.Expr) -> sp.Expr:

@@ -7,7 +7,7 @@ from typing import Any
 
 import sympy as sp
 
-from prspec.ir.functions import BY_NAME, Abs
+from prspec.ir.functions import BY_NAME, Abs, Log1p
 from prspec.ir.program import Builder, Program, Statement
 from prspec.ir.symbols import Index, Read, Where, equal
 from prspec.spec.syntax import Call, Expr, Formula, Name, Number, Reduction, names_in, walk
@@ -28,7 +28,6 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "and": sp.And,
     "or": sp.Or,
     "not": sp.Not,
-    "where": Where,
     **BY_NAME,
 }
 _ACTIVATIONS = BY_NAME.keys() - {"log", "log1p", "sqrt"}
@@ -53,6 +52,8 @@ class Lowering:
         self.builder = builder or Builder()
         self.owner = ""
         self._learned = learned
+        #: What the `where`s around the current formula say of it.
+        self._guard: Any = sp.true
 
     def formula(self, formula: Formula) -> None:
         self.owner, free, body = formula.name, formula_indices(formula), formula.body
@@ -82,6 +83,8 @@ class Lowering:
         return Read(node.name, *subscripts)
 
     def call(self, node: Call, bound: Bound) -> Any:
+        if node.function == "where":
+            return self._where(node, bound)
         arguments = [self.expression(argument, bound) for argument in node.arguments]
         if node.function in ("max", "min"):
             first, second = arguments
@@ -98,6 +101,14 @@ class Lowering:
             # Named, so that the weights and the bias in it share one derivative.
             arguments = [self.builder.lift(self.owner, "net", [*bound.values()], arguments[0])]
         return _OPERATORS[node.function](*arguments)
+
+    def _where(self, node: Call, bound: Bound) -> Any:
+        test, outer, branches = self.expression(node.arguments[0], bound), self._guard, []
+        for branch, holds in zip(node.arguments[1:], (test, ~test), strict=True):
+            self._guard = outer & holds
+            branches.append(self.expression(branch, bound))
+        self._guard = outer
+        return Where(test, *branches)
 
     def _is_learned(self, node: Expr) -> bool:
         return any(name in self._learned for name in names_in(node))
@@ -118,7 +129,14 @@ class Lowering:
         index = Index(node.index, node.axis.size)
         inner = {**bound, node.index: index}
         condition = self.expression(node.condition, inner) if node.condition else sp.true
-        return index, condition, self.expression(node.body, inner)
+        guard = self._guard
+        self._guard = guard & condition
+        term = self.expression(node.body, inner)
+        self._guard = guard
+        # A sum is computed before the `where` around it. Outside its domain it would be NaN, and
+        # so would the zero times its slope that the gradient takes from it.
+        guarded = guard != sp.true and _can_be_undefined(term)
+        return index, condition, Where(guard, term, 0) if guarded else term
 
     def _reduction(self, node: Reduction, bound: Bound) -> Any:
         index, condition, term = self._term(node, bound)
@@ -129,6 +147,11 @@ class Lowering:
             return total if node.reducer == "sum" else sp.log(total)
         sign = 1 if node.reducer == "max_over" else -1
         return sign * largest(self.builder, self.owner, scope, index, condition, sign * term)[1]
+
+
+def _can_be_undefined(term: sp.Expr) -> bool:
+    roots = (power for power in term.atoms(sp.Pow) if not (power.exp.is_Integer and power.exp > 0))
+    return bool(term.has(sp.log, Log1p)) or any(not power.base.is_positive for power in roots)
 
 
 def largest(

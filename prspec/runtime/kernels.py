@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from prspec.runtime import cache
@@ -40,8 +41,12 @@ class Kernels:
         #: Gives the kernels of another spec, such as a transformed copy of this one.
         self.build = build
         self._check = check
-        self._module = cache.load_code(code_of(source))
+        self._module = self.load(code_of(source))
         self._verdicts: dict[tuple[str, str], Verdict] = {}
+
+    @staticmethod
+    def load(code: str) -> ModuleType:
+        return cache.load_code(code)
 
     def has(self, name: str) -> bool:
         return hasattr(self._module, name)
@@ -69,7 +74,7 @@ class Kernels:
 
     def check_afresh(self, name: str, layout: str = DENSE) -> Verdict:
         assert self._check is not None
-        return self._check(Kernels(self.spec, self.source, self.build), name, layout)
+        return self._check(type(self)(self.spec, self.source, self.build), name, layout)
 
 
 def _environment() -> tuple[str, ...]:

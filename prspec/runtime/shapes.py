@@ -13,7 +13,7 @@ from prspec.runtime.arrays import Floats, Integers
 from prspec.runtime.formulas import evaluate
 from prspec.spec import Spec, WeightedSpec
 from prspec.spec.scope import CLASSES, FEATURES, TERMS
-from prspec.spec.syntax import Expr, Formula, Reduction, unparse, walk
+from prspec.spec.syntax import Expr, Formula, Reduction, children, unparse
 
 #: The most values in one array. Training holds several vectors as long as the weights.
 MAX_VALUES = 100_000_000
@@ -62,13 +62,15 @@ class Shapes:
     @cached_property
     def work(self) -> float:
         """Roughly the operations that one dense sample costs."""
+        return max(self.count, sum(self.work_of(f) for f in self.spec.formulas if f != "penalty"))
 
-        def cost(node: Expr) -> int:
-            sums = [part for part in walk(node) if isinstance(part, Reduction)]
-            return 4 + max((self.sizes[s.axis.size] * cost(s.body) // 4 for s in sums), default=0)
+    def work_of(self, name: str) -> int:
+        def terms(node: Expr) -> int:
+            inner = max(map(terms, children(node)), default=1)
+            return inner * self.sizes[node.axis.size] if isinstance(node, Reduction) else inner
 
-        formulas = (f for f in self.spec.formulas.values() if f.name != "penalty")
-        return max(self.count, sum(math.prod(self.shape(f)) * cost(f.body) for f in formulas))
+        formula = self.spec.formulas.get(name)
+        return math.prod(self.shape(formula)) * (4 + terms(formula.body)) if formula else 0
 
     def split(self, flat: Any) -> dict[str, Any]:
         """Views of each array of weights. Axes before the last are kept in front."""

@@ -68,6 +68,7 @@ class Tally:
     updates: int = 0
     #: The losses met on the way, each weighted as in J.
     loss: float = 0.0
+    reach: float = 0.0
 
 
 class Stepper:
@@ -80,6 +81,8 @@ class Stepper:
         self._known: tuple[Floats, Evaluation] | None = None
         #: Added to H's diagonal under `solve`; see `RuleHessian`.
         self.shift = 0.0
+        #: A bound on the reach besides the kernels' own. Validation tries that it is obeyed.
+        self.limit = math.inf
         large_batch = min(self._batch, len(samples)) * problem.row_work > _THREADED_BATCH_WORK
         #: Whether one kernel takes many steps, or each is a threaded pass and a call of `rule`.
         self.in_kernel = rule.compiled and (rule.per_sample or not large_batch)
@@ -137,7 +140,7 @@ class Stepper:
     def _run_kernel(self, state: RuleState, rows: Rows, tally: Tally, in_order: bool) -> None:
         problem, samples = self._problem, self._problem.samples
         kernel = problem.kernel("steps")
-        limit = min(kernel.limit, problem.limit())
+        limit = min(kernel.limit, problem.limit(), self.limit)
         scale = problem.scale * len(samples) if self._mean else 1.0
         last = (
             self._batch
@@ -159,7 +162,7 @@ class Stepper:
         for _, data in samples.arguments(rows, dense=kernel.dense, multiple=self._batch):
             before = state.copy()
             done, updates, cost, reach = call(data, state, last)
-            tally.updates += updates
+            tally.updates, tally.reach = tally.updates + updates, max(tally.reach, reach)
             tally.loss += cost / len(samples) if self._mean else cost
             finite = bool(np.isfinite(state.weights).all())
             if done == len(data[3]) and finite:

@@ -1,6 +1,6 @@
 """For each kernel that leaves the weights alone: what it gives, and what the formulas say."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,6 +30,8 @@ class Check:
     output: str = "loss"
     #: Measures a probe, so that it can be stretched to extreme inputs; None to leave those out.
     reach: Callable[[Problem, Probe], float] | None = _loss_reach
+    #: How many of a probe's visits `reach` measures; None for all.
+    reach_visits: int | None = None
 
 
 def _each_visit(probe: Probe, values: Callable[[Sample], list[Any]]) -> list[Any]:
@@ -48,15 +50,36 @@ def _elements(probe: Probe, names: list[str]) -> list[Any]:
     return _each_visit(probe, values)
 
 
+def with_reach(check: Check, watched: Sequence[str]) -> Check:
+    """Also check that the reach covers the `watched` values, since limits are enforced by it."""
+
+    def largest(probe: Probe) -> Any:
+        named = [name for name in watched if name in probe.shapes.spec.formulas]
+        first = replace(probe, visits=probe.visits[: check.reach_visits])
+        return max(map(abs, _elements(first, named)), default=0)
+
+    def found(problem: Problem, probe: Probe) -> Quantities:
+        assert check.reach is not None
+        reach = check.reach(problem, probe)
+        # A part of a formula has no name that the reference knows, and may be larger.
+        complete = all(name in probe.shapes.spec.formulas for name in watched)
+        reach = reach if complete else min(reach, float(largest(probe)))
+        return {**check.found(problem, probe), "the reach": [reach]}
+
+    return replace(
+        check,
+        found=found,
+        expected=lambda probe: {**check.expected(probe), "the reach": [largest(probe)]},
+    )
+
+
 def _scores_found(problem: Problem, probe: Probe) -> Quantities:
-    scores, reach = problem.outputs("scores", probe.weights, problem.score_count)
-    largest = np.abs(scores).max()
-    return {"g": scores.T.ravel().tolist(), "the reach": [min(reach, largest)]}
+    scores = problem.outputs("scores", probe.weights, problem.score_count)[0]
+    return {"g": scores.T.ravel().tolist()}
 
 
 def _scores_expected(probe: Probe) -> Quantities:
-    scores = _elements(probe, ["g"])
-    return {"g": scores, "the reach": [max(map(abs, scores))]}
+    return {"g": _elements(probe, ["g"])}
 
 
 def _prediction_names(probe: Probe) -> list[str]:
@@ -73,11 +96,10 @@ def _one_by_one(name: str, values: list[Any]) -> Quantities:
 
 
 def _loss_found(problem: Problem, probe: Probe) -> Quantities:
-    value, gradient, reach = problem.loss(probe.weights)
+    value, gradient, _ = problem.loss(probe.weights)
     return {
         "the loss": [value, problem.loss(probe.weights, with_gradient=False).value],
         "the loss's gradient": (probe.directions @ gradient).tolist(),
-        "the reach": [reach],
     }
 
 
@@ -90,10 +112,7 @@ def _near_loss(probe: Probe) -> Any:
 def _loss_expected(probe: Probe) -> Quantities:
     near = _near_loss(probe)
     slopes = [near.slope(direction.tolist()) for direction in probe.directions]
-    expected = {"the loss": [near.value] * 2, "the loss's gradient": slopes}
-    if probe.shapes.spec.plainly_linear:
-        expected["the reach"] = [max(map(abs, _elements(probe, ["g"])))]
-    return expected
+    return {"the loss": [near.value] * 2, "the loss's gradient": slopes}
 
 
 def _curvatures(probe: Probe, near: Any) -> list[Any]:

@@ -37,16 +37,17 @@ def compare(
     expected: Quantities,
     rounded: Callable[[], Quantities],
     nearby: Callable[[], Quantities],
+    floor: float = 0.0,
 ) -> float:
     """The worst relative error; raises Mismatch if it is too large.
 
     Two more evaluations of the reference can excuse an error. `rounded`, with the inputs changed
     in their last few digits, shows the formula's own conditioning. `nearby`, a short way off,
     gives the scale at a root, where the value itself is no yardstick. In a tail, where the value
-    is small all around, it excuses nothing.
+    is small all around, it excuses nothing. No scale is taken to be below `floor`.
     """
     wanted = _floats(expected)
-    scales = {name: float(np.abs(values).max(initial=0)) for name, values in wanted.items()}
+    scales = {name: float(np.abs(values).max(initial=floor)) for name, values in wanted.items()}
     try:
         return _worst(found, wanted, scales)
     except Mismatch:

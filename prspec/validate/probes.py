@@ -18,9 +18,13 @@ from prspec.runtime.samples import Samples, in_layout
 from prspec.runtime.shapes import Shapes
 from prspec.spec import WeightedSpec
 from prspec.spec.scope import CLASSES, FEATURES, TERMS
+from prspec.spec.syntax import Call, Reduction, names_in, walk
 
 #: Up to this many weights, derivatives are compared one by one; beyond, along random directions.
-_FEW_WEIGHTS = 12
+FEW_WEIGHTS = 12
+#: Operations for one sample, each of which takes the reference some microseconds many times over.
+_MOST_WORK = 20_000
+_SWITCHES = {"max", "min", "abs", "sign", "where", "max_over", "min_over"}
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,12 @@ class Probe:
         pairs = zip(self.samples, counts.tolist(), strict=True)
         return [replace(sample, weight=sample.weight * count) for sample, count in pairs if count]
 
+    @property
+    def identity(self) -> str:
+        spec, sizes = self.shapes.spec, self.shapes.sizes
+        inputs = self.constants, self.weights.tolist(), self.samples, self.visits
+        return repr((spec.digest, sizes, self.kind, self.seed, *inputs))
+
     @cached_property
     def reference(self) -> Reference:
         constants = {**self.constants, "n": sum(sample.weight for sample in self.visited)}
@@ -69,7 +79,7 @@ class Probe:
     @cached_property
     def directions(self) -> Floats:
         count = self.shapes.count
-        if count <= _FEW_WEIGHTS:
+        if count <= FEW_WEIGHTS:
             return np.eye(count)
         if self.kind != "ordinary" or self.seed % 100:
             return self.random(2, count)
@@ -135,33 +145,64 @@ class Prober:
         """Large enough to enter the vectorised loops, and to leave a remainder."""
         return self._draw("wide", 7, self._shapes(35, wide=True), 2, [0, 1, 1] * 13, 1)
 
-    def kinks(self) -> Iterator[Probe]:
-        """Zero weights, and round numbers that put scores exactly on 0, ±1 and the like."""
+    def degenerate(self) -> Iterator[Probe]:
+        """Zero weights; a row of zeros; and a rule whose constants are 0, so that nothing moves."""
         probe = self._draw("kink", 11, self._shapes(2), 2, [0, 1], 0)
         yield from self._each_target(replace(probe, weights=np.zeros_like(probe.weights)))
-        for seed, score in enumerate((1.0, -1.0, 0.5, 2.0)):
+        blank = [replace(sample, x=[0.0] * len(sample.x)) for sample in probe.samples]
+        yield replace(probe, samples=blank)
+        if rule := self._spec.rule:
+            rates = names_in(*(line.body for line in rule.lines)) & probe.constants.keys()
+            yield replace(probe, constants={**probe.constants, **dict.fromkeys(rates, 0.0)})
+
+    def kinks(self) -> Iterator[Probe]:
+        """Round numbers that put scores exactly on 0, ±1 and the like, and just to either side."""
+        rule = self._spec.rule
+        bodies = [formula.body for formula in self._spec.formulas.values()]
+        bodies += [line.body for line in rule.lines] if rule else []
+        calls = {node.function for body in bodies for node in walk(body) if isinstance(node, Call)}
+        sums = {
+            node.reducer for body in bodies for node in walk(body) if isinstance(node, Reduction)
+        }
+        if not ((calls | sums) & _SWITCHES or (rule and rule.when)):
+            return
+        probe = self._draw("kink", 11, self._shapes(2), 2, [0, 1], 0)
+        ones = [replace(sample, x=[1.0] * len(sample.x)) for sample in probe.samples]
+        beside = [score + side * 2.0**-20 for score in (0, 1) for side in (1, -1)]
+        for place, score in enumerate((1.0, -1.0, 0.5, 2.0, *beside)):
             weights = np.zeros_like(probe.weights)
-            parts = probe.shapes.split(weights).values()
-            next(iter(parts)).flat[seed % next(iter(parts)).size] = score
-            ones = [replace(sample, x=[1.0] * len(sample.x)) for sample in probe.samples]
+            first = next(iter(probe.shapes.split(weights).values()))
+            first.flat[place % first.size] = score
             yield from self._each_target(replace(probe, weights=weights, samples=ones))
 
     def to_stretch(self) -> Iterator[Probe]:
         """One sample at a time, so that a large term cannot hide a small one's error."""
         probe = replace(self._draw("extreme", 13, self._shapes(2), 1, [0], 0), extreme=True)
+        probe = replace(probe, samples=[replace(probe.samples[0], weight=1.5)])
         for sign in (1, -1):
             yield from self._each_target(replace(probe, weights=sign * probe.weights))
 
     def _each_target(self, probe: Probe) -> Iterator[Probe]:
         sample = probe.samples[0]
         if self._spec.task == "multiclass" or sample.pair is not None:
-            targets = [*map(float, range(probe.shapes.sizes[CLASSES]))]
+            targets = self._leader_and_last(probe) if probe.extreme else [0.0, 1.0]
         elif self._spec.task == "binary":
             targets = [1.0, -1.0]
         else:
             targets = [0.0, 1.0] if probe.kind == "kink" else [sample.target]
         for target in targets if self._output == "loss" else targets[:1]:
             yield replace(probe, samples=[replace(sample, target=target)], visits=[0])
+
+    def _leader_and_last(self, probe: Probe) -> list[float]:
+        """The labels that give a large margin of each sign."""
+        reference, sample = probe.reference, probe.samples[0]
+        at = reference.at([*probe.weights], sample)
+        try:
+            scores = [at.arithmetic.real(at.element("g", p)) for p in reference.positions("g")]
+        except Undefined:
+            scores = []
+        ranked = sorted(range(len(scores)), key=scores.__getitem__)
+        return [float(ranked[-1]), float(ranked[0])] if len(ranked) > 1 else [0.0, 1.0]
 
     def _shapes(self, block: int, *, wide: bool = False) -> Shapes:
         spec = self._spec
@@ -180,7 +221,16 @@ class Prober:
             raise SpecError(
                 f"the spec reads `{spec.least_sizes[TERMS][1]}`, but y has {terms} terms"
             )
-        return Shapes(spec, {**sizes, TERMS: terms, "block": block})
+        shapes = Shapes(spec, {**sizes, TERMS: terms, "block": block})
+        work = max(shapes.work, *sizes.values(), shapes.work_of("penalty"))
+        if work > _MOST_WORK and wide:
+            return self._shapes(block)
+        if work > 10 * _MOST_WORK:
+            raise SpecError(
+                f"`{spec.name}` is too large to validate: even at the smallest sizes, one sample "
+                "takes too many operations. Nest fewer sums, or use smaller fixed subscripts."
+            )
+        return shapes
 
     def _constants(self, variation: int, rng: np.random.Generator) -> dict[str, float]:
         defaults = self._spec.constants

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,14 +11,15 @@ from prspec.errors import ValidationError
 from prspec.reference.numbers import Undefined
 from prspec.runtime.kernels import DENSE, Kernels, Verdict
 from prspec.spec import WeightedSpec
-from prspec.validate.checks import CHECKS, Check
-from prspec.validate.compare import Mismatch, compare
+from prspec.validate.checks import CHECKS, Check, with_reach
+from prspec.validate.compare import Mismatch, Quantities, compare
 from prspec.validate.probes import Probe, Prober
 from prspec.validate.runs import STOP_CHECK, run_check
 
 _LEVELS = (10.0, 40.0, 200.0, 800.0)
 _ORDINARY_PROBES, _MOST_ATTEMPTS = 3, 30
 _SPARSE = "sparse float64 int32"
+_known: dict[tuple[str, str], Quantities] = {}
 
 
 def kernels_to_check(kernels: Kernels, *, everything: bool) -> list[tuple[str, str]]:
@@ -48,7 +50,21 @@ def check(kernels: Kernels, name: str, layout: str) -> Verdict:
     chosen = (
         STOP_CHECK if plain == "should_stop" else CHECKS.get(plain) or run_check(kernels, plain)
     )
+    reaches = kernels.table("REACH")
+    watched = reaches.get(plain, reaches.get("loss_gradient") if plain == "steps" else None)
+    if watched and plain != "sample_values":
+        chosen = with_reach(chosen, watched)
     return _Validation(kernels, name, layout, chosen).run()
+
+
+def _expected(name: str, check: Check, probe: Probe) -> Quantities:
+    """The reference is slow, and says the same for every layout of the same probe."""
+    key = name.removesuffix("_sparse"), probe.identity
+    if (known := _known.get(key)) is None:
+        if len(_known) > 2000:
+            _known.clear()
+        known = _known[key] = check.expected(probe)
+    return known
 
 
 class _Validation:
@@ -71,7 +87,7 @@ class _Validation:
                 "formulas have no finite real value at any point tried. Look for a log or a root "
                 "of something negative, or a division by zero."
             )
-        for probe in (self._prober.wide(), *self._prober.kinks()):
+        for probe in (self._prober.wide(), *self._prober.degenerate(), *self._prober.kinks()):
             self._insist(probe)
         limit = self._accurate_range() if self._check.reach else math.inf
         subject = self._check.subject + (f" ({self._layout})" if self._layout != DENSE else "")
@@ -93,12 +109,12 @@ class _Validation:
         rounded = replace(probe, weights=probe.weights * (1 + 1e-14 * noise))
         nearby = replace(probe, weights=probe.weights + 0.1 * noise)
         try:
-            expected = check.expected(probe)
+            expected = _expected(self._name, check, probe)
             with np.errstate(all="ignore"):  # an overflow is a finding, not a warning
                 found = check.found(probe.problem(self._kernels, self._layout), probe)
-            error = compare(
-                found, expected, lambda: check.expected(rounded), lambda: check.expected(nearby)
-            )
+            excuses = partial(check.expected, rounded), partial(check.expected, nearby)
+            # At a kink, a derivative may be exactly 0, and the reference's differences 1e-38.
+            error = compare(found, expected, *excuses, floor=1e-20 * (probe.kind == "kink"))
         except Undefined:
             return
         self._count, self._worst = self._count + 1, max(self._worst, error)
@@ -139,5 +155,5 @@ class _Validation:
                     break
                 # Where the reach grows faster than the weights, a full correction would overshoot.
                 factor = (level / reach) ** (1 if probe.shapes.spec.plainly_linear else 0.6)
-                probe = replace(probe, weights=probe.weights * factor)
+                probe = replace(probe, weights=probe.weights * float(f"{factor:.4g}"))
             yield replace(probe, extreme=True)

@@ -53,7 +53,10 @@ def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
 
 def _in_one_pass(criterion: Criterion, inverse: Inverse) -> Ending | None:
     """From a sample's minimum, the step is so short that its rounding errors do not show."""
-    if criterion.count < _PILOT_STRIDE * 30 * criterion.size or criterion.pass_work < newton.CHEAP_PASS:
+    if (
+        criterion.count < _PILOT_STRIDE * 30 * criterion.size
+        or criterion.pass_work < newton.CHEAP_PASS
+    ):
         return None
     pilot, zeros = criterion.thinned(_PILOT_STRIDE), np.zeros(criterion.size)
     of_pilot = _by_cholesky(pilot.loss_matrix(zeros) + pilot.penalty_matrix(zeros))[0]
