@@ -44,7 +44,7 @@ def not_converged(problem: Problem, outcome: Outcome, tol: float) -> list[str]:
     answer = _separability(problem, outcome, _CHEAP_PROGRAM if tol else _FREE_PROGRAM)
     if answer and answer.vector is None:
         sentences.append(_never(problem))
-    elif problem.spec.rule or "saturation" in outcome.reason:
+    elif problem.spec.rule or any(word in outcome.reason for word in ("saturation", "conditioned")):
         if answer:
             sentences.append("The classes are separable, so the rule needs more epochs.")
         sentences.append(advice.scaling(problem.samples))

@@ -25,6 +25,8 @@ class Proposal(NamedTuple):
     decrease: float
     #: How far J can be from its minimum, or infinity if this model cannot tell.
     distance: float
+    #: Whether conjugate gradients ran out of iterations.
+    exhausted: bool
 
 
 class Descent:
@@ -145,13 +147,13 @@ class Descent:
         if damping:
             model = model.damped(damping, self._metric())
 
-        negligible, complete = 1e-6 * allowed, True
+        negligible, complete, exhausted = 1e-6 * allowed, True, False
         progress = min(self._decrease / (abs(point.value) or 1.0), 1.0)
-        accuracy = min(0.2, max(progress**0.25, 0.01))
+        accuracy = min(0.2, max(progress**0.25, 0.01 if self._steady else 0.1))
         if l1 is not None:
             model = model.positive()
             model = self._secants.corrected(model) if isinstance(model, Matrix) else model
-            step, complete = l1_step(model, point, l1, accuracy, negligible)
+            step, complete, exhausted = l1_step(model, point, l1, accuracy, negligible)
             moved = np.abs(point.weights + step) - np.abs(point.weights)
             decrease = -float(point.gradient @ step + l1 @ moved + step @ model.times(step) / 2)
         else:
@@ -159,14 +161,14 @@ class Descent:
                 factors = model.factors
                 step = self._secants.solve(-point.gradient, lambda v: factors.solve(v, negligible))
             else:
-                step, complete = model.solve(-point.gradient, accuracy, negligible)
+                step, complete, exhausted = model.solve(-point.gradient, accuracy, negligible)
             decrease = -float(point.gradient @ step) / 2
         decrease = abs(decrease) if math.isfinite(decrease) else math.inf
         self._solved = model
         # The samples left out can only add curvature, so 1 in k overstates it k times at most.
         doubt = max(2, self._stride) * (1 if complete and isinstance(model, Matrix) else 10)
         trusted = not self.damping and (not self._age or decrease <= _FAST * self._decrease)
-        return Proposal(step, decrease, doubt * decrease if trusted else math.inf)
+        return Proposal(step, decrease, doubt * decrease if trusted else math.inf, exhausted)
 
     def advance(self, proposal: Proposal) -> bool:
         """Take the step, as far as is good. False if no Hessian of this J gives a way down."""

@@ -11,6 +11,7 @@ from prspec.runtime.arrays import Floats
 from prspec.runtime.design import stacked
 from prspec.runtime.solvers import newton
 from prspec.runtime.solvers.criterion import Criterion, Point
+from prspec.runtime.solvers.models import Products
 from prspec.runtime.solvers.run import Ending, Run
 
 #: The most weights for which a matrix is factorised.
@@ -156,4 +157,25 @@ def _by_qr(criterion: Criterion, matrix: Floats, of_penalty: Floats) -> Inverse:
 
 
 def _iteratively(criterion: Criterion, run: Run) -> Ending:
-    return newton.solve(criterion, np.zeros(criterion.size), run)
+    """Newton's method by conjugate gradients, then the shortest weights that score alike."""
+    ending = newton.solve(criterion, np.zeros(criterion.size), run)
+    if not ending.converged or criterion.problem.penalty(ending.weights).value:
+        return ending
+    of_loss = criterion.loss_product(ending.weights)
+
+    def times(direction: Floats) -> Floats:
+        run.tick()
+        return of_loss(direction)
+
+    # Without a preconditioner, conjugate gradients never leave the span of the samples.
+    plain = Products(times, np.full(criterion.size, criterion.loss_diagonal(ending.weights).mean()))
+    shortest = criterion.at(plain.solve(times(ending.weights), 1e-12, 0.0).vector)
+    at_zero = criterion.at(np.zeros(criterion.size), with_gradient=False).value
+    if shortest.value <= ending.value + max(run.tol * abs(ending.value), 1e-18 * abs(at_zero)):
+        return ending._replace(weights=shortest.weights, value=shortest.value)
+    if criterion.count < criterion.size:
+        run.notes.append(
+            "Many weights minimise J, and these may not be the shortest of them: the features "
+            "are too ill-conditioned to tell. Standardise them, or add a penalty."
+        )
+    return ending

@@ -18,6 +18,8 @@ class Solution(NamedTuple):
     vector: Floats
     #: False if an iteration was cut short, so that the true decrease may be larger.
     complete: bool = True
+    #: Whether it was cut short for taking too long.
+    exhausted: bool = False
 
 
 class Factors:
@@ -129,7 +131,7 @@ class Products:
         solution, residual = np.zeros(len(right)), right.copy()
         direction = inverse * residual
         size = first = float(residual @ direction)
-        for _ in range(self._most):
+        for _ in range(self._most if free is None else min(self._most, int(free.sum()) + 10)):
             if size <= accuracy**2 * first or size <= _FLAT * negligible:
                 return Solution(solution)
             product = self.times(direction)
@@ -142,7 +144,7 @@ class Products:
             preconditioned = inverse * residual
             size, before = float(residual @ preconditioned), size
             direction = preconditioned + size / before * direction
-        return Solution(solution, False)
+        return Solution(solution, False, exhausted=True)
 
 
 Model = Matrix | Products

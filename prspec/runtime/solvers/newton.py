@@ -13,6 +13,8 @@ from prspec.runtime.solvers.search import ROUNDING
 #: Below this work for a pass (a few milliseconds), the weights are refined beyond `tol`.
 CHEAP_PASS = 1e7
 _MOST_EXTRA_STEPS = 6
+#: Steps in a row for which conjugate gradients may fail before the run is given up.
+_MOST_EXHAUSTED = 25
 _PILOT_STRIDE, _PILOT_SAMPLES_EACH, _PILOT_STEPS = 32, 25, 12
 _MEASURE = "the Newton decrement"
 
@@ -31,7 +33,7 @@ def finish(
 ) -> Ending:
     """Descend to the minimum. With its own `epoch` and `tol`, this is a stage of a longer run."""
     criterion, idle, steps, whole = descent.criterion, 0, 0, epoch is None
-    epoch, tol = epoch or run.epoch, tol or run.tol
+    epoch, tol, exhausted = epoch or run.epoch, tol or run.tol, 0
     watch = separation.Watch(criterion, first_value, run.tol)
     while True:
         point = descent.point
@@ -64,6 +66,10 @@ def finish(
                 return Ending(point.weights, point.value, True, "J is at its minimum, to rounding")
             reason = "stalled: no step lowers J, though its gradient is not small"
             return Ending(point.weights, point.value, False, reason)
+        exhausted = exhausted + 1 if proposal.exhausted and criterion.facts.linear else 0
+        if exhausted >= _MOST_EXHAUSTED:
+            reason = f"stalled: J is too ill-conditioned to be solved for {criterion.size:,} weights"
+            return Ending(descent.point.weights, descent.point.value, False, reason)
         if point.value < -1e100:
             return Ending(point.weights, point.value, False, "J falls without limit")
 

@@ -7,7 +7,7 @@ from prspec.runtime.arrays import Floats
 from prspec.runtime.solvers.criterion import Point
 from prspec.runtime.solvers.models import Matrix, Model, Solution
 
-_SWEEPS = 50
+_SWEEPS, _WORKING_SET = 50, 500
 _ROUNDS_WITH_MATRIX, _ROUNDS_WITH_PRODUCTS = 100, 4
 
 
@@ -36,7 +36,7 @@ def l1_step(model: Model, point: Point, l1: Floats, accuracy: float, negligible:
         free[waiting[np.argsort(-(pull[waiting] ** 2) / scales[waiting])[:most]]] = True
         if not free.any():
             return Solution(weights - point.weights)
-        step, complete = model.solve(-pull * free, accuracy, negligible, free)
+        step, complete, _ = model.solve(-pull * free, accuracy, negligible, free)
         signs = np.where(weights == 0, -np.sign(pull), np.sign(weights)) * (l1 > 0)
         promised = -float(pull @ step) / 2
         weights, slopes, gain = _along(model, weights, slopes, l1, step, signs)
@@ -47,7 +47,36 @@ def l1_step(model: Model, point: Point, l1: Floats, accuracy: float, negligible:
             return Solution(weights - point.weights, complete)
         if gain == 0:
             break
+    few = np.count_nonzero(weights) <= 0.8 * _WORKING_SET
+    if few and not (complete or isinstance(model, Matrix)):
+        return _on_working_set(model, point, l1, weights, slopes, negligible)
     return Solution(weights - point.weights, False)
+
+
+def _on_working_set(
+    model: Model, point: Point, l1: Floats, weights: Floats, slopes: Floats, negligible: float
+) -> Solution:
+    """Conjugate gradients fail where the non-zero weights rival the samples in number.
+
+    If those weights are few, form the columns of the matrix for them and their likely successors.
+    """
+    scales = np.where(model.diagonal > 0, model.diagonal, np.inf)
+    columns: dict[int, Floats] = {}
+    while True:
+        promise = steepest(slopes, weights, l1) ** 2 / scales
+        promise[np.flatnonzero(weights)] = np.inf
+        promise[list(columns)] = 0
+        if promise.sum() <= negligible or len(columns) >= _WORKING_SET:
+            return Solution(weights - point.weights, bool(promise.sum() <= negligible))
+        most = 20 + (0 if columns else np.count_nonzero(weights))
+        for place in np.argsort(-promise)[: min(most, np.count_nonzero(promise))]:
+            columns[place] = model.times(1.0 * (np.arange(len(weights)) == place))
+        chosen, tall = list(columns), np.array(list(columns.values()))
+        square = Matrix((tall[:, chosen] + tall[:, chosen].T) / 2, convex=False).positive()
+        part = point._replace(weights=weights[chosen], gradient=slopes[chosen])
+        step = l1_step(square, part, l1[chosen], 1e-6, negligible).vector
+        weights[chosen] += step
+        slopes = slopes + step @ tall
 
 
 def _along(
