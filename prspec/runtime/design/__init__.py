@@ -202,6 +202,24 @@ class Design:
         self._validate(weights)
         return sum(self.problem.over_pieces(piece, 2), np.zeros(self.problem.size))
 
+    def precise_gradient(self, weights: Floats) -> Floats:
+        """The loss's gradient, free of the cancellation that nearly dependent columns cause."""
+        rows, gradient = self.problem.samples.rows, np.zeros(self.problem.size)
+        length = max(1, _MOST_VALUES // self._width)
+
+        def product(A: Floats, vector: Floats) -> Floats:
+            out = np.empty(len(A))
+            self._native.precise_product(np.ascontiguousarray(A), vector, out)
+            return out
+
+        for start in range(0, len(rows), length):
+            some = rows[start : start + length]
+            Y, scores = self.problem.design(some), self.scores(some, np.zeros_like(weights))
+            scores += [product(Y, own) for own in weights[self._positions]]
+            slopes = self.masses(some) * self.problem.loss_terms(some, scores).slope
+            gradient[self._positions] += [product(Y.T, own) for own in slopes]
+        return gradient
+
     def triangle(self, weights: Floats) -> Floats | None:
         """R with RᵀR = `hessian`, by QR, so that its condition is not squared.
 

@@ -76,3 +76,21 @@ def add_sparse_products(X: Any, rows: Any, factors: Any, half: Any) -> None:
             half[column, column] += 0.5 * scaled * values[place]
             half[column, last] += scaled
         half[last, last] += 0.5 * factor
+
+
+@njit(cache=True, nogil=True)
+def precise_product(A: Any, vector: Any, out: Any) -> None:
+    """A·vector as if in twice the precision: Dekker's exact products, Knuth's exact sums."""
+    for row in range(A.shape[0]):
+        total, error = 0.0, 0.0
+        for column in range(A.shape[1]):
+            u, v = A[row, column], vector[column]
+            big_u, big_v = 134217729.0 * u, 134217729.0 * v
+            u1, v1 = big_u - (big_u - u), big_v - (big_v - v)
+            u2, v2, term = u - u1, v - v1, u * v
+            error += u1 * v1 - term + u1 * v2 + u2 * v1 + u2 * v2
+            after = total + term
+            taken = after - total
+            error += (total - (after - taken)) + (term - taken)
+            total = after
+        out[row] = total + error

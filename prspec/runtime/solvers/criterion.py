@@ -74,6 +74,11 @@ class Criterion:
         """R with RᵀR = `loss_matrix`, found without forming that, if there is a way."""
         return self.design.triangle(weights) if self.design else None
 
+    def precise_loss_gradient(self, weights: Floats) -> Floats:
+        """Needed only where `loss_triangle` gave a result."""
+        assert self.design is not None
+        return self.design.precise_gradient(weights)
+
     def metric(self, weights: Floats, *, whole: bool) -> Floats:
         """How far a change of the weights moves the scores: a matrix if `whole`, or a diagonal."""
         if self.design and (whole or self.design.is_cheap):

@@ -101,7 +101,10 @@ class Descent:
         if criterion.forms_matrix:
             if self._loss_matrix is None or not self._constant:
                 self._loss_matrix = criterion.loss_matrix(weights)
-            matrix = self._loss_matrix + criterion.penalty_matrix(weights)
+            of_penalty = criterion.penalty_matrix(weights)
+            matrix = self._loss_matrix + of_penalty
+            if criterion.design and criterion.problem.score_count > 1:
+                self._hold_common_shifts(matrix, of_penalty.diagonal())
             self._model = Matrix(matrix, convex=criterion.facts.convex)
             finite = np.isfinite(matrix).all()
         else:
@@ -121,6 +124,21 @@ class Descent:
             self._model = (
                 Matrix(blank, convex=True) if blank.ndim > 1 else Products(np.zeros_like, blank)
             )
+
+    def _hold_common_shifts(self, matrix: Floats, of_penalty: Floats) -> None:
+        """Where J ignores a shift of one weight in all classes alike, give that shift curvature.
+
+        Otherwise rounding errors would let it drift far enough to cost the scores their digits.
+        """
+        l1, point = self.criterion.l1, self.point
+        penalised = (of_penalty != 0) | (False if l1 is None else l1 != 0)
+        groups = self.criterion.problem.class_positions.T
+        for group in groups[~penalised[groups].any(axis=1)]:
+            block = np.ix_(group, group)
+            size = matrix[block].trace() / len(group)
+            level = point.gradient[group].sum() ** 2 <= 1e-16 * size * abs(point.value)
+            if level and abs(matrix[block].sum()) <= 1e-9 * size:
+                matrix[block] += size / len(group)
 
     def _metric(self) -> Floats:
         if self.metric is None or not self.criterion.facts.linear:

@@ -12,7 +12,7 @@ from prspec.runtime.design import stacked
 from prspec.runtime.solvers import newton
 from prspec.runtime.solvers.criterion import Criterion, Point
 from prspec.runtime.solvers.models import Products
-from prspec.runtime.solvers.run import Ending, Run
+from prspec.runtime.solvers.run import Ending, Run, unbounded
 
 #: The most weights for which a matrix is factorised.
 _MOST_WEIGHTS = 2500
@@ -20,6 +20,7 @@ _MOST_WEIGHTS = 2500
 _WORST_CONDITION = 1e9
 #: Below this, a short step needs no refinement.
 _MILD_CONDITION = 1e4
+_DELICATE = 1e4
 _MOST_REFINEMENTS, _PILOT_STRIDE = 6, 32
 _REASON = "solved directly, as J is quadratic"
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -42,13 +43,21 @@ def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
     origin = criterion.first(zeros)
     if not np.isfinite(matrix).all():
         raise TrainingError("the features are too large to square: standardise them")
-    point = _refined(criterion, origin, inverse or _by_qr(criterion, matrix, of_penalty), run)
+    delicate = False
+    if inverse is None:
+        inverse, delicate = _by_qr(criterion, matrix, of_penalty)
+    point = _refined(criterion, origin, inverse, run)
+    for _ in range(2 * delicate):
+        run.tick()
+        gradient = criterion.precise_loss_gradient(point.weights)
+        gradient += criterion.problem.penalty(point.weights).gradient
+        point = _at(criterion, point.weights + inverse(gradient))
     # Along a direction with no curvature, any slope is as steep at the end as at the start.
     sizes = np.sqrt(np.abs(matrix.diagonal()))
     scale = np.linalg.norm(origin.gradient / np.where(sizes > 0, sizes, np.inf))
     scale += sizes @ np.abs(point.weights) + math.sqrt(abs(origin.value))
     if (np.abs(point.gradient) > 1e-7 * scale * sizes).any():
-        raise _unbounded()
+        raise unbounded()
     return Ending(point.weights, point.value, True, _REASON)
 
 
@@ -93,13 +102,6 @@ def _at(criterion: Criterion, weights: Floats) -> Point:
     return point
 
 
-def _unbounded() -> TrainingError:
-    return TrainingError(
-        "J has no minimum: it is a polynomial of the weights that falls without limit in some "
-        "direction. Check the signs in the criterion, or add a penalty on every weight."
-    )
-
-
 def _by_cholesky(matrix: Floats) -> tuple[Inverse | None, float]:
     """The inverse, if the matrix is positive and well conditioned, and the condition number.
 
@@ -131,15 +133,18 @@ def _root(matrix: Floats) -> Floats | None:
     return None if values[0] < -100 * noise else (vectors[:, kept] * values[kept] ** 0.5).T * units
 
 
-def _by_qr(criterion: Criterion, matrix: Floats, of_penalty: Floats) -> Inverse:
-    """The pseudoinverse, from a triangle whose condition number is that of Y, not its square."""
+def _by_qr(criterion: Criterion, matrix: Floats, of_penalty: Floats) -> tuple[Inverse, bool]:
+    """The pseudoinverse, from a triangle whose condition number is that of Y, not its square.
+
+    Also whether that number is so large that the rounding of the gradient will show.
+    """
     of_loss, below = criterion.loss_triangle(np.zeros(len(matrix))), _root(of_penalty)
     if of_loss is None or below is None:
         R = _root(matrix)
     else:
         R = stacked(of_loss, below) if len(below) else of_loss
     if R is None:
-        raise _unbounded()
+        raise unbounded()
     units = np.linalg.norm(R, axis=0)
     units[units == 0] = 1
     _, values, rows = np.linalg.svd(R / units)
@@ -153,7 +158,7 @@ def _by_qr(criterion: Criterion, matrix: Floats, of_penalty: Floats) -> Inverse:
         step = -(rows @ (gradient / units) / values**2) @ rows / units
         return np.asarray(step - null @ (step @ null))
 
-    return inverse
+    return inverse, of_loss is not None and rank > 0 and values[0] > _DELICATE * values[-1]
 
 
 def _iteratively(criterion: Criterion, run: Run) -> Ending:

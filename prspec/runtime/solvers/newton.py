@@ -7,7 +7,7 @@ from prspec.runtime.arrays import Floats
 from prspec.runtime.solvers import separation
 from prspec.runtime.solvers.criterion import Criterion, Point
 from prspec.runtime.solvers.descent import Descent, Proposal
-from prspec.runtime.solvers.run import Ending, Run
+from prspec.runtime.solvers.run import Ending, Run, unbounded
 from prspec.runtime.solvers.search import ROUNDING
 
 #: Below this work for a pass (a few milliseconds), the weights are refined beyond `tol`.
@@ -68,10 +68,12 @@ def finish(
             return Ending(point.weights, point.value, False, reason)
         exhausted = exhausted + 1 if proposal.exhausted and criterion.facts.linear else 0
         if exhausted >= _MOST_EXHAUSTED:
-            reason = f"stalled: J is too ill-conditioned to be solved for {criterion.size:,} weights"
+            reason = (
+                f"stalled: J is too ill-conditioned to be solved for {criterion.size:,} weights"
+            )
             return Ending(descent.point.weights, descent.point.value, False, reason)
-        if point.value < -1e100:
-            return Ending(point.weights, point.value, False, "J falls without limit")
+        if descent.point.value < -1e100:
+            raise unbounded()
 
 
 def _refine(descent: Descent, proposal: Proposal, allowed: float) -> Proposal:

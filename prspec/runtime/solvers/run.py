@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from prspec.errors import TrainingError
 from prspec.runtime.arrays import Floats
 from prspec.runtime.outcome import Monitor, Outcome, Record
 from prspec.spec import Auto
@@ -25,6 +26,13 @@ class StoppedError(Exception):
 
     def __init__(self, ending: Ending) -> None:
         self.ending = ending
+
+
+def unbounded() -> TrainingError:
+    return TrainingError(
+        "J has no minimum: it falls without limit in some direction. Check the signs in the "
+        "criterion and the range of the targets, or add a penalty on every weight."
+    )
 
 
 @dataclass
