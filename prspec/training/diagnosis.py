@@ -16,6 +16,8 @@ _SATURATED = 30
 _CHEAP_PROGRAM, _WIDEST_PROGRAM, _FREE_PROGRAM = 250_000, 200, 2000
 #: An error-correcting loss is exactly 0 this far on the right side; a logistic one is not.
 _WIDE_MARGIN = 30
+#: `update: auto` needs so many only if the features are badly scaled.
+_MANY_EPOCHS = 200
 
 
 def why_stalled(problem: Problem, outcome: Outcome, has_twins: bool) -> str | None:
@@ -44,7 +46,7 @@ def not_converged(problem: Problem, outcome: Outcome, tol: float) -> list[str]:
     answer = _separability(problem, outcome, _CHEAP_PROGRAM if tol else _FREE_PROGRAM)
     if answer and answer.vector is None:
         sentences.append(_never(problem))
-    elif problem.spec.rule or any(word in outcome.reason for word in ("saturation", "conditioned")):
+    elif problem.spec.rule or "stalled" in outcome.reason or len(outcome.history) >= _MANY_EPOCHS:
         if answer:
             sentences.append("The classes are separable, so the rule needs more epochs.")
         sentences.append(advice.scaling(problem.samples))

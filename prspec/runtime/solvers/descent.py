@@ -131,14 +131,17 @@ class Descent:
         Otherwise rounding errors would let it drift far enough to cost the scores their digits.
         """
         l1, point = self.criterion.l1, self.point
-        penalised = (of_penalty != 0) | (False if l1 is None else l1 != 0)
-        groups = self.criterion.problem.class_positions.T
-        for group in groups[~penalised[groups].any(axis=1)]:
-            block = np.ix_(group, group)
-            size = matrix[block].trace() / len(group)
-            level = point.gradient[group].sum() ** 2 <= 1e-16 * size * abs(point.value)
-            if level and abs(matrix[block].sum()) <= 1e-9 * size:
-                matrix[block] += size / len(group)
+        groups, value = self.criterion.problem.class_positions.T, abs(point.value)
+        blocks = groups[:, :, None], groups[:, None, :]
+        sizes = matrix.diagonal()[groups].mean(axis=1)
+        held = np.abs(matrix[blocks].sum(axis=(1, 2))) <= 1e-6 * sizes
+        held &= point.gradient[groups].sum(axis=1) ** 2 <= 1e-16 * sizes * value
+        # A penalty, however slight, must have nothing to gain by the shift.
+        pull = self.criterion.problem.penalty(point.weights).gradient[groups].sum(axis=1)
+        held &= pull**2 <= 1e-12 * value * of_penalty[groups].sum(axis=1)
+        if l1 is not None:
+            held &= ~l1[groups].any(axis=1)
+        matrix[blocks] += (held * sizes / groups.shape[1])[:, None, None]
 
     def _metric(self) -> Floats:
         if self.metric is None or not self.criterion.facts.linear:
@@ -148,15 +151,15 @@ class Descent:
     def _proposal(self, allowed: float) -> Proposal:
         model, point, l1 = self._model, self.point, self.criterion.l1
         assert model is not None
-        flat = (model.diagonal == 0) & (steepest(point.gradient, point.weights, l1) != 0)
-        if flat.any() and not self.damping:
+        slopes = steepest(point.gradient, point.weights, l1)
+        if slopes[model.diagonal == 0].any() and not self.damping:
             if self._stride > 1:
                 self._widen()
                 self._renew()
                 return self._proposal(allowed)
             metric = self._metric()
-            sizes = (metric.diagonal() if metric.ndim > 1 else metric)[flat]
-            pull = np.sum(point.gradient[flat] ** 2 / np.where(sizes > 0, sizes, np.inf))
+            sizes = metric.diagonal() if metric.ndim > 1 else metric
+            pull = np.sum(slopes**2 / np.where(sizes > 0, sizes, np.inf))
             # Just enough that a step where there is no curvature could use up all of J.
             damping = float(pull) / (abs(point.value) or 1.0)
         else:

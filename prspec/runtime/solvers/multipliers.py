@@ -17,6 +17,7 @@ from prspec.runtime.problem import Evaluation, Problem
 from prspec.runtime.solvers import smoothing
 from prspec.runtime.solvers.criterion import Criterion, Point
 from prspec.runtime.solvers.descent import Descent
+from prspec.runtime.solvers.models import Factors
 from prspec.runtime.solvers.newton import CHEAP_PASS
 from prspec.runtime.solvers.proximal import steepest
 from prspec.runtime.solvers.run import Ending, Run
@@ -162,25 +163,23 @@ def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
     width = width if 0 < width < math.inf else 1.0
     narrowest, multipliers = 1e-7 * width, np.zeros(len(rows))
     best, weights, gap, strictness = first, start, abs(first.value) or 1.0, 0.01
-    metric, certified, idle = None, 0, 0
+    metric = criterion.metric(start, whole=criterion.forms_matrix)
+    least_gap, certified, idle = math.inf, 0, 0
     while True:
         envelope = Envelope(criterion, multipliers, width)
         descent = Descent(envelope, envelope.first(weights), run.tick, steady=False)
         descent.metric = metric
         steps = _descend(descent, strictness * gap)
-        metric, moved, weights = (
-            descent.metric,
-            descent.point.weights - weights,
-            descent.point.weights,
-        )
+        moved, weights = descent.point.weights - weights, descent.point.weights
         scores, found = envelope.state(weights)
         multipliers = found.slope
         losses = problem.loss_terms(rows, scores[None]).loss
         value = float(masses @ losses) + problem.penalty(weights).value
         slack = abs(float(masses @ (losses - found.loss - multipliers * (scores - found.score))))
-        residual = _residual(criterion, descent.point, moved)
-        improved = slack + residual < 0.9 * gap or value < best.value - run.tol * abs(value)
+        residual = _residual(criterion, descent.point, moved, metric)
+        improved = slack + residual < 0.9 * least_gap or value < best.value - 1e-9 * abs(value)
         idle, gap = 0 if improved else idle + 1, slack + residual
+        least_gap = min(gap, least_gap)
         if value <= best.value:
             best = descent.point._replace(value=value)
         floor = ROUNDING * abs(first.value)
@@ -190,13 +189,15 @@ def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
             cheap = criterion.pass_work < CHEAP_PASS and criterion.forms_matrix
             if not cheap or certified > _EXTRA_ROUNDS or gap <= max(1e-6 * allowed, floor):
                 return _ending(best, run)
+        elif idle >= 15 and least_gap <= 1e-10 * abs(first.value):
+            return Ending(best.weights, best.value, True, "J is at its minimum, to rounding")
         elif idle >= 15:
-            reason = f"stalled: the duality gap stays at {gap:.2g}"
+            reason = f"stalled: the duality gap stays at {least_gap:.2g}"
             return Ending(best.weights, best.value, False, reason)
         else:
             run.epoch(best.weights, best.value)
         strictness = max(strictness / 30, 1e-14) if residual > slack else strictness
-        if residual < 10 * slack or steps <= 2:
+        if residual < 10 * slack or (steps <= 2 and slack > allowed / 10):
             width = max(width / (8 if steps <= 4 else 4 if steps <= 12 else 1.5), narrowest)
 
 
@@ -215,15 +216,20 @@ def _descend(descent: Descent, allowed: float) -> int:
     return _MOST_STEPS
 
 
-def _residual(criterion: Criterion, point: Point, moved: Floats) -> float:
+def _residual(criterion: Criterion, point: Point, moved: Floats, metric: Floats) -> float:
     """The part of the gap that comes from a round's gradient not being quite zero."""
-    slopes = np.abs(steepest(point.gradient, point.weights, criterion.l1))
-    shares = slopes * (np.abs(point.weights) + np.abs(moved))
+    slopes = steepest(point.gradient, point.weights, criterion.l1)
+    shares = np.abs(slopes) * (np.abs(point.weights) + np.abs(moved))
     if criterion.facts.separable_penalty:
         shares = np.fmin(
             shares, slopes**2 / (2 * np.abs(criterion.penalty_diagonal(point.weights)))
         )
-    return float(shares.sum())
+    if metric.ndim == 1:
+        return float(shares.sum())
+    # Weight by weight is too gloomy where columns are nearly dependent; measure in scores too.
+    pull = abs(slopes @ Factors(metric, convex=True).solve(slopes, 0.0))
+    extent = sum(math.sqrt(abs(vector @ metric @ vector)) for vector in (point.weights, moved))
+    return min(float(shares.sum()), math.sqrt(pull) * extent)
 
 
 def _ending(best: Point, run: Run) -> Ending:
