@@ -185,6 +185,7 @@ class Classifier(ClassifierMixin, _Estimator):
     costs : `costs[i][j]` is that of deciding class j when it is i; `predict` minimises the risk.
     holdout, patience : keep this share of the rows aside, and stop when their loss has not fallen
         for this many epochs.
+    cache_size : the megabytes of kernel values that a kernel machine may keep. None is 200.
     random_state : seeds the initial weights and the order. None is the seed 0.
     n_jobs : threads. None is all cores; results do not depend on it.
     """
@@ -206,6 +207,7 @@ class Classifier(ClassifierMixin, _Estimator):
         costs: Any = None,
         holdout: float | None = None,
         patience: int = 10,
+        cache_size: float | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -221,6 +223,7 @@ class Classifier(ClassifierMixin, _Estimator):
         self.costs = costs
         self.holdout = holdout
         self.patience = patience
+        self.cache_size = cache_size
         self.random_state = random_state
         self.n_jobs = n_jobs
 
@@ -299,6 +302,39 @@ class Classifier(ClassifierMixin, _Estimator):
     @property
     def intercept_(self) -> Floats:
         return self._linear_form()[1]
+
+    def _kernel_machine(self) -> training.Fitted:
+        fitted = self._result()
+        if fitted.spec.family != "dual":
+            raise AttributeError(f"`{fitted.spec.name}` is not a kernel machine")
+        return fitted
+
+    @property
+    def support_(self) -> Any:
+        """The training rows that are support vectors, in the order of `weights_["alpha"]`."""
+        return self._kernel_machine().memory["support"]
+
+    @property
+    def support_vectors_(self) -> Any:
+        from prspec.training.dual import support_vectors
+
+        return support_vectors(self._kernel_machine())
+
+    @property
+    def dual_coef_(self) -> Floats:
+        """alpha times z, with a row for each two-class model."""
+        fitted = self._kernel_machine()
+        return np.atleast_2d(fitted.weights["alpha"] * fitted.memory["z"])
+
+    @property
+    def margin_(self) -> Any:
+        """The distance from the boundary to either margin, in the kernel's feature space."""
+        return self._kernel_machine().memory["margin"][()]
+
+    @property
+    def kkt_residual_(self) -> Any:
+        """The most by which a training sample's z·g misses its KKT condition."""
+        return self._kernel_machine().memory["kkt_residual"][()]
 
 
 class Regressor(RegressorMixin, _Estimator):

@@ -27,7 +27,9 @@ class TableModel:
     def saved(self, options: Options) -> SavedModel:
         """For `modelfile.write`, with the options as the parameters of an estimator."""
         names = ["constants", "epochs", "tol", "order", "batch_size", "holdout", "patience"]
-        names += ["multiclass", "class_weight", "priors", "costs"] * bool(self.classes)
+        names += ["multiclass", "class_weight", "priors", "costs", "cache_size"] * bool(
+            self.classes
+        )
         own = {name: getattr(options, name) for name in names} | {"random_state": options.seed}
         labels = np.array(self.classes, object)
         return SavedModel(self.fitted, labels, self.encoder, parameters=parameters.stored(own))

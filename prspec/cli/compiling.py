@@ -124,6 +124,8 @@ def _print_verdicts(verdicts: "list[Verdict]") -> None:
     print_table(rows, indent="  ")
     worst = max(verdict.worst_error for verdict in verdicts)
     print(f"\nValidated: the worst relative error is {worst:.1e}, and the limit is 1e-9.")
+    for note in filter(None, (verdict.note for verdict in verdicts)):
+        print(note)
     if (limit := min(verdict.limit for verdict in verdicts)) < math.inf:
         print(
             f"Beyond ±{limit:g}, float64 loses digits in these formulas. Training stops with an "

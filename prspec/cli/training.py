@@ -39,6 +39,9 @@ def train(
     holdout: Annotated[
         float | None, typer.Option(metavar="SHARE", help="Stop early, on this share of the rows.")
     ] = None,
+    cache_size: Annotated[
+        float | None, typer.Option(metavar="MB", help="A kernel machine's cache. Default: 200.")
+    ] = None,
     test: Annotated[str | None, typer.Option(metavar="DATA", help="Also score on this.")] = None,
     cv: Annotated[int | None, typer.Option(metavar="K", help="Also cross-validate.")] = None,
     out: Annotated[
@@ -78,6 +81,7 @@ def train(
         multiclass=chosen,
         class_weight="balanced" if balanced else None,
         holdout=holdout,
+        cache_size=cache_size,
         seed=seed,
     )
     dataset = common.dataset(data, loaded, target, drop, keep, categorical)
@@ -97,6 +101,10 @@ def train(
     if out:  # before anything else can fail
         destinations.save(out, model.saved(options))
     result = _summary(model, dataset)
+    if loaded.family == "dual":
+        from prspec.training.dual import summary
+
+        result |= summary(model.fitted)
     metric = "rmse" if dataset.regression else "accuracy"
     result[f"train_{metric}"] = model.score(dataset)
     if held_back:
@@ -166,7 +174,13 @@ def _summary_rows(result: dict[str, Any], metric: str) -> list[tuple[str, str]]:
         * bool(result["epochs"]),
         *[("Criterion", f"{result['criterion']:.8g}")] * (not math.isnan(result["criterion"])),
     ]
-    if sum(array.size for array in result["weights"].values()) <= _WEIGHTS_SHOWN:
+    if "support_vectors" in result:
+        many = len(classes) > 2
+        rows.append(("Support vectors", f"{result['support_vectors']:,}"))
+        rows.append(("Least margin" if many else "Margin", f"{result['margin']:.6g}"))
+        rows.append(("KKT residual", f"{result['kkt_residual']:.1e}"))
+        rows += [] if many else [("Bias", f"{result['weights']['bias']:.6g}")]
+    elif sum(array.size for array in result["weights"].values()) <= _WEIGHTS_SHOWN:
         for weight, array in result["weights"].items():
             rows.append((f"Weight {weight}", "  ".join(f"{value:.6g}" for value in array.flat)))
     rows.append((f"Training {name}", score(result[f"train_{metric}"])))

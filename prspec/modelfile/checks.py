@@ -87,6 +87,31 @@ def _weighted(fitted: Fitted) -> None:
     _require(all((count >= 0).all() for count in counts), "it has a negative count")
 
 
+def _dual(fitted: Fitted) -> None:
+    from prspec.runtime.samples import as_matrix, check_finite
+    from prspec.training.dual import support_vectors
+
+    memory, width = fitted.memory, fitted.n_features
+    stored = {"vectors"} if "vectors" in memory else {"values", "columns", "offsets"}
+    _require(
+        memory.keys() == {"support", "z", "margin", "kkt_residual", *stored},
+        f"under `memory` it has {sorted(memory)}, which is not what a kernel machine keeps",
+    )
+    leading, count = (_two_class_models(fitted),) * bool(fitted.strategy), memory["support"].size
+    wanted = {"alpha": (*leading, count), "bias": leading}
+    wanted |= {"w": (*leading, width), "w0": leading} if "w" in fitted.weights else {}
+    _check_arrays(fitted.weights, wanted, "weights")
+    signs = memory["z"]
+    _require(signs.shape == wanted["alpha"] and signs.dtype == np.int8, "its `z` does not fit")
+    try:
+        vectors = support_vectors(fitted)
+    except (ValueError, TypeError):
+        raise DataError("its support vectors are malformed.") from None
+    _require(vectors.shape == (count, width), "its support vectors do not fit")
+    if count:
+        check_finite(as_matrix(vectors))
+
+
 def _density(fitted: Fitted) -> None:
     from prspec.training.density import stored_shapes
 
@@ -97,6 +122,7 @@ def _density(fitted: Fitted) -> None:
 
 _FAMILIES: dict[str, Callable[[Fitted], None]] = {
     "density": _density,
+    "dual": _dual,
     "windows": check_stored,
     "neighbours": check_stored,
     "weighted": _weighted,

@@ -24,6 +24,8 @@ class Verdict:
     worst_error: float
     #: The reach up to which the kernel is accurate.
     limit: float = math.inf
+    #: What else the check found out, for the user to read.
+    note: str = ""
 
 
 class Kernels:

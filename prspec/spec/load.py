@@ -10,6 +10,7 @@ from prspec.errors import SpecError
 from prspec.spec import library
 from prspec.spec.density import read_density
 from prspec.spec.document import Document, plain, read_mapping
+from prspec.spec.dual import read_dual
 from prspec.spec.model import Spec
 from prspec.spec.neighbours import read_neighbours, read_windows
 from prspec.spec.schema import TopLevel, check_block, key_of
@@ -25,6 +26,7 @@ _READERS: dict[str, Callable[[Document, dict[str, Any]], Spec]] = {
     "log_density": read_density,
     "neighbours": read_neighbours,
     "window": read_windows,
+    "kernel": read_dual,
     "distance": read_neighbours,
 }
 

@@ -43,6 +43,8 @@ class Options:
     holdout: float | None = None
     patience: int = 10
     initial_weights: Any = None
+    #: The megabytes of kernel values that a kernel machine may keep while it trains.
+    cache_size: float | None = None
     #: The data are one piece of a stream, which may lack classes; take one pass over them.
     in_pieces: bool = False
     seed: int = 0
@@ -62,6 +64,8 @@ class Options:
         tol, holdout = self.tol, self.holdout
         self._require("tol", isinstance(tol, Real) and 0 <= float(tol) < math.inf, "0 or more")
         self._require("holdout", isinstance(holdout, Real) and 0 < holdout < 1, "between 0 and 1")
+        size = self.cache_size
+        self._require("cache_size", isinstance(size, Real) and 0 <= float(size) < 1e12, "0 or more")
         self._require("n_jobs", isinstance(self.n_jobs, Integral) and self.n_jobs != 0, "not 0")
         self._require("seed", isinstance(self.seed, Integral) and self.seed >= 0, "0 or more")
         self._require("constants", isinstance(self.constants, Mapping), "a dict of numbers")

@@ -1,0 +1,298 @@
+"""Fitting and predicting for kernel machines."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from prspec.build import kernels_of
+from prspec.errors import DataError, SpecError, TrainingError
+from prspec.runtime import threads
+from prspec.runtime.arrays import Floats, Matrix, Rows
+from prspec.runtime.dual import linear, mercer, working_sets
+from prspec.runtime.dual.features import Features
+from prspec.runtime.dual.gram import Gram
+from prspec.runtime.dual.programme import Unbounded
+from prspec.runtime.dual.run import Point, Run
+from prspec.runtime.dual.stated import StatedDual
+from prspec.runtime.pairwise import Pairwise
+from prspec.runtime.samples import Samples, as_matrix, check_finite, is_sparse
+from prspec.spec.dual import DualSpec
+from prspec.training import strategies
+from prspec.training.records import Data, Fitted, Options, Report
+
+#: Megabytes of kernel values kept while training, unless `cache_size` says otherwise.
+_CACHE_SIZE = 200
+#: The training samples on which Mercer's condition is tested.
+_MERCER_ROWS = 64
+_SCALE_ADVICE = "Standardise the features, or lower the upper bound on alpha."
+
+
+def has_probabilities(spec: DualSpec) -> bool:
+    return False
+
+
+def learns_in_pieces(spec: DualSpec) -> bool:
+    return False
+
+
+def fit(spec: DualSpec, data: Data, options: Options, previous: Fitted | None) -> Fitted:
+    _check_options(spec, options, previous)
+    check_finite(data.X)
+    constants, classes = spec.constants_with(options.constants), len(data.labels)
+    strategy = (options.multiclass or spec.multiclass or "one-vs-one") if classes > 2 else None
+    contests = strategies.contests(strategy, classes)
+    names = [contest.describe(data.labels) for contest in contests]
+    with threads.one_blas_thread():
+        trainer = _Trainer(spec, constants, data, options)
+        # A large problem has the threads and the whole cache to itself.
+        sizes = np.sort(np.bincount(data.target))[-2 if strategy == "one-vs-one" else 0 :]
+        machines = strategies.run_all(
+            lambda place, tick: trainer.train(*contests[place].targets(data), tick),
+            names,
+            options.progress,
+            trainer.threads if sizes.sum() <= working_sets.WHOLE else 1,
+        )
+    report = strategies.merged([machine.report for machine in machines], names)
+    report.warnings[:0] = [trainer.indefinite] * bool(trainer.indefinite)
+    weights, memory = _arrays(machines, data.X, several=strategy is not None)
+    return Fitted(spec, constants, data.X.shape[1], strategy, weights, report, memory)
+
+
+def _check_options(spec: DualSpec, options: Options, previous: Fitted | None) -> None:
+    if previous or options.in_pieces:
+        raise SpecError(f"`{spec.name}` is a kernel machine, which needs all the data at once")
+    if options.multiclass == "kesler":
+        raise DataError(f"Kesler's construction needs weights, and `{spec.name}` has a kernel")
+    for name in ("holdout", "initial_weights"):
+        if getattr(options, name) is not None:
+            raise DataError(f"`{name}` does not apply to `{spec.name}`, which is a kernel machine")
+
+
+@dataclass
+class _Machine:
+    """One two-class model."""
+
+    #: The rows of X that are support vectors, with each one's alpha and z.
+    support: Rows
+    alpha: Floats
+    z: Floats
+    #: `bias`, and for a linear kernel, `w` and `w0`.
+    weights: dict[str, Any]
+    margin: float
+    kkt_residual: float
+    report: Report
+
+
+class _Trainer:
+    def __init__(
+        self, spec: DualSpec, constants: dict[str, float], data: Data, options: Options
+    ) -> None:
+        self._spec, self._X, self._options = spec, data.X, options
+        self._kernels, samples = kernels_of(spec), Samples.of(data.X, (), data.weight)
+        function = spec.kernel.function
+        self._pairs = Pairwise(
+            self._kernels, function, constants, samples.mass, data.X, samples.rows
+        )
+        self._line = _line_of(spec, self._pairs.constants)
+        self.threads = threads.thread_count(options.n_jobs)
+        self.indefinite = self._test_mercer(samples.rows)
+
+    def _test_mercer(self, rows: Rows) -> str:
+        """`build` could test only the default constants, and no real data."""
+        rows = rows[:: -(-len(rows) // _MERCER_ROWS)]
+        Gram(self._pairs, rows, 1, lambda: None).block(np.arange(len(rows)))  # refuses NaN
+        gram = self._pairs.matrix(self._X, rows, rows)
+        if pair := mercer.asymmetric_pair(gram):
+            raise DataError(
+                f"the kernel of `{self._spec.name}` is not symmetric: for rows {rows[pair[0]]} and "
+                f"{rows[pair[1]]} (counted from 0) it is {gram[pair]:.6g} one way and "
+                f"{gram[pair[::-1]]:.6g} the other"
+            )
+        if not (found := mercer.negative_eigenvalue(gram)):
+            return ""
+        return (
+            f"The kernel is indefinite on these data: the Gram matrix of {len(rows)} samples has "
+            f"the negative eigenvalue {found[0]:.3g} (the largest is {found[1]:.3g}). The solution "
+            "may be only a local maximum."
+        )
+
+    def train(self, z: Floats, weight: Floats | None, tick: Callable[[float], None]) -> _Machine:
+        samples, options, update = Samples.of(self._X, z, weight), self._options, self._spec.update
+        rows, z = samples.rows, z[samples.rows]
+        constants = self._pairs.constants.copy()
+        constants[-2] = samples.mass
+        dual = StatedDual(self._kernels, constants, z, samples.weights_of(rows))
+        tol = update.tol if options.tol is None else options.tol
+        run = Run(options.epochs or update.epochs, tol, tick)
+        if not len(rows) or z.min() == z.max():
+            return self._walkover(z)
+        try:
+            point, weights = self._solve(dual, rows, run)
+        except Unbounded:
+            raise TrainingError(self._why_unbounded()) from None
+        beta, squared_norm = point.beta, float(point.beta @ point.f)
+        half_width = float(np.ptp(dual.programme.target)) / 2
+        support = np.flatnonzero(beta)
+        residual = dual.kkt_residual(beta, point.f, point.standing.bias)
+        return _Machine(
+            rows[support],
+            (z * beta)[support],
+            z[support],
+            weights,
+            half_width / math.sqrt(squared_norm) if squared_norm > 0 else math.inf,
+            residual,
+            self._report(dual, point, run, residual),
+        )
+
+    def _walkover(self, z: Floats) -> _Machine:
+        """A class with no sample of positive weight loses to any other."""
+        weights: dict[str, Any] = {"bias": float(z[0]) if len(z) else 0.0}
+        if self._line:
+            weights |= {"w": np.zeros(self._X.shape[1]), "w0": weights["bias"]}
+        report = Report(0.0, True, "a class has no samples")
+        return _Machine(np.empty(0, np.uint32), z[:0], z[:0], weights, math.inf, 0.0, report)
+
+    def _solve(self, dual: StatedDual, rows: Rows, run: Run) -> tuple[Point, dict[str, Any]]:
+        programme = dual.programme
+        if not self._line:
+            size = _CACHE_SIZE if self._options.cache_size is None else self._options.cache_size
+            gram = Gram(self._pairs, rows, self.threads, run.pulse)
+            point = working_sets.solve(programme, gram, run, int(size * 1e6))
+            return point, {"bias": point.standing.bias}
+        features = Features(self._X, rows, self.threads, *self._line, centred=programme.total == 0)
+        point = linear.solve(programme, features, run)
+        support = np.flatnonzero(point.beta)
+        w = features.slope * features.combine(support, point.beta[support])
+        bias = point.standing.bias - float(w @ features.centre)
+        return point, {"bias": bias, "w": w, "w0": bias + features.intercept * point.beta.sum()}
+
+    def _why_unbounded(self) -> str:
+        cause = (
+            "the kernel is indefinite"
+            if self.indefinite
+            else "the classes are not separable with this kernel, or only by a margin too thin "
+            "for float64 (standardising the features may widen it)"
+        )
+        return (
+            f"the dual has no maximum, and alpha grows without limit: {cause}. "
+            "Use a soft margin, with an upper bound such as `0 <= alpha[p] <= C`."
+        )
+
+    def _report(self, dual: StatedDual, point: Point, run: Run, residual: float) -> Report:
+        value = dual.evaluate(dual.z * point.beta, point.f)[0]
+        for record in run.history:
+            record["criterion"] = dual.at_origin[0] + dual.coupling * record["criterion"]
+        warnings = []
+        if run.converged(point):
+            reason = f"the duality gap is within {max(run.tol, run.FINEST):g} of the dual"
+            reason = "the KKT conditions hold" if self.indefinite else reason
+        else:
+            limit = f"reached the limit of {run.epochs} epoch{'s' * (run.epochs > 1)}"
+            reason = limit if run.exhausted else "rounding errors hide any further gain"
+            advice = "Allow more epochs." if run.exhausted and run.epochs < 1000 else _SCALE_ADVICE
+            if dual.programme.largest(1.0) < math.inf:
+                advice += " With no upper bound on alpha, the classes must be separable."
+            left = f"The KKT residual is {residual:.1e}."
+            warnings = [f"Training did not converge: {reason}. {left} {advice}"]
+        updates = int(sum(record["updates"] for record in run.history))
+        return Report(value, not warnings, reason, run.history, updates, warnings)
+
+
+def _line_of(spec: DualSpec, constants: Floats) -> tuple[float, float] | None:
+    """The slope and intercept, if at these constants the kernel is an inner product of [x, 1]."""
+    kernels = kernels_of(spec)
+    if not kernels.has("linear_kernel"):
+        return None
+    slope, intercept = kernels.get("linear_kernel")(constants)
+    return (slope, intercept) if 0 < slope < math.inf and 0 <= intercept < math.inf else None
+
+
+def _arrays(
+    machines: list[_Machine], X: Matrix, *, several: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The weights and the memory. All the machines share one list of support vectors."""
+    support = np.unique(np.concatenate([machine.support for machine in machines])).astype(np.int64)
+    alpha = np.zeros((len(machines), len(support)))
+    z = np.zeros(alpha.shape, np.int8)
+    for place, machine in enumerate(machines):
+        columns = np.searchsorted(support, machine.support)
+        alpha[place, columns], z[place, columns] = machine.alpha, machine.z
+
+    def stacked(values: Any) -> Any:
+        return np.asarray(values if several else values[0])
+
+    weights = {"alpha": stacked(alpha)}
+    weights |= {name: stacked([m.weights[name] for m in machines]) for name in machines[0].weights}
+    memory = {"support": support, "z": stacked(z)}
+    for name in ("margin", "kkt_residual"):
+        memory[name] = stacked([getattr(machine, name) for machine in machines])
+    vectors = X[support]
+    if is_sparse(X):
+        memory |= {"values": vectors.data, "columns": vectors.indices, "offsets": vectors.indptr}
+    else:
+        memory["vectors"] = vectors
+    return weights, memory
+
+
+def support_vectors(fitted: Fitted) -> Matrix:
+    memory = fitted.memory
+    if "vectors" in memory:
+        return memory["vectors"]
+    from scipy.sparse import csr_array
+
+    parts = memory["values"], memory["columns"], memory["offsets"]
+    return csr_array(parts, shape=(len(memory["support"]), fitted.n_features))
+
+
+def summary(fitted: Fitted) -> dict[str, Any]:
+    """For many classes: the thinnest margin, and the largest residual."""
+    return {
+        "support_vectors": len(fitted.memory["support"]),
+        "support": fitted.memory["support"],
+        "margin": float(fitted.memory["margin"].min()),
+        "kkt_residual": float(fitted.memory["kkt_residual"].max()),
+    }
+
+
+def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+    check_finite(X)
+    with threads.one_blas_thread(), np.errstate(all="ignore"):
+        if form := linear_form(fitted):
+            everyone = np.arange(X.shape[0], dtype=np.uint32)
+            features = Features(X, everyone, threads.thread_count(n_jobs))
+            g = np.array([features.dots(w) + w0 for w, w0 in zip(*form, strict=True)])
+        else:
+            g = _expansion(fitted, X, n_jobs) + fitted.weights["bias"].reshape(-1, 1)
+    if not (finite := np.isfinite(g).all(axis=0)).all():
+        raise DataError(
+            f"the kernel has no finite value for row {finite.argmin()} (counted from 0)"
+        )
+    return strategies.combined_scores(fitted.strategy, fitted.n_classes, g)
+
+
+def _expansion(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+    """Σ alpha·z·K(support vector, x), with a row for each two-class model."""
+    spec, factors = fitted.spec, np.atleast_2d(fitted.weights["alpha"] * fitted.memory["z"])
+    assert isinstance(spec, DualSpec)
+    g = np.zeros((len(factors), X.shape[0]))
+    if not factors.size:
+        return g
+    vectors = as_matrix(support_vectors(fitted))
+    pairs = Pairwise(kernels_of(spec), spec.kernel.function, fitted.constants, fitted.mass, vectors)
+
+    def add(rows: slice) -> None:
+        for part, block in pairs.tiles(pairs.panel(X, rows)):
+            with np.errstate(all="ignore"):
+                g[:, rows] += factors[:, part] @ block.T
+
+    list(threads.in_order(add, pairs.pieces(X.shape[0]), threads.thread_count(n_jobs)))
+    return g
+
+
+def linear_form(fitted: Fitted) -> tuple[Floats, Floats] | None:
+    if "w" not in fitted.weights:
+        return None
+    return np.array(fitted.weights["w"], ndmin=2), np.array(fitted.weights["w0"], ndmin=1)
