@@ -40,7 +40,9 @@ class Gram:
 
     def block(self, places: Integers) -> Floats:
         """The square matrix for a few samples."""
-        pieces, out = self._pairs.pieces(len(places)), np.empty((len(places), len(places)))
+        # Small tiles, so that little is computed twice about the diagonal and threads end together.
+        pieces = _even_parts(len(places), min(self._pairs.side, max(128, len(places) // 4)))
+        out = np.empty((len(places), len(places)))
         panels = [self._panel(places[piece]) for piece in pieces]
 
         def fill(corner: tuple[int, int]) -> bool:
