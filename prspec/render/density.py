@@ -225,7 +225,8 @@ class _Writer:
 
     def prior(self) -> Iterator[Block]:
         assert self.spec.bayes is not None
-        yield from map(_stated, self.spec.bayes.prior)
+        for formula in self.spec.bayes.prior:
+            yield _stated(formula, parse("log(prior)") if formula.name == "log_prior" else None)
         yield say("Before any sample, the hyperparameters are:")
         yield from map(_stated, self.spec.bayes.hyperparameters)
 

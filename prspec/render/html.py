@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from prspec.render.document import Block, Bullets, Document, Equation, Section, Sentence
 from prspec.render.latex import as_latex
-from prspec.render.printer import POWER, PRODUCT, Piece, Printer
-from prspec.spec.syntax import Expr
+from prspec.render.printer import POWER, PRODUCT, SUM, Piece, Printer
+from prspec.render.text import as_text
+from prspec.spec.syntax import Call, Expr, Name
 
 _STYLE = """\
 :root { color-scheme: light dark; }
@@ -16,6 +17,8 @@ h1, h2 { font-family: system-ui, sans-serif; line-height: 1.2; }
 h2 { margin-top: 2rem; padding-bottom: .3rem; border-bottom: 1px solid #8886; font-size: 1.2rem; }
 math { font-family: "Latin Modern Math", "STIX Two Math", "Cambria Math", math; font-size: 1.1em; }
 .equation { overflow: auto hidden; padding: .4rem 0; }
+.long { display: flex; flex-wrap: wrap; justify-content: safe center; align-items: baseline; }
+.long math { margin: .15rem 0; }
 mtable { math-style: inherit; }
 mtd { padding: .15em .8em .15em .2em; text-align: left; }
 nav, figcaption, summary, table, .note, .warning { font: .9rem/1.45 system-ui, sans-serif; }
@@ -46,6 +49,8 @@ _BOLD = {
     )
     for offset in range(count)
 }
+#: Characters of plain text beyond which an equation may not fit on a line.
+_LONG = 60
 _TALL = ("<mfrac", "<munder", "<mtable")
 
 
@@ -108,20 +113,42 @@ class MathMLPrinter(Printer):
 _printer = MathMLPrinter()
 
 
+def _annotated(markup: str, node: Expr) -> str:
+    source = f'<annotation encoding="application/x-tex">{escape(as_latex(node))}</annotation>'
+    return f"<semantics>{markup}{source}</semantics>"
+
+
 def mathml(node: Expr, *, block: bool = False) -> str:
     """A `<math>` element, with its LaTeX attached for copying."""
-    source = f'<annotation encoding="application/x-tex">{escape(as_latex(node))}</annotation>'
     display = ' display="block"' if block else ""
-    return f"<math{display}><semantics>{_printer(node)}{source}</semantics></math>"
+    return f"<math{display}>{_annotated(_printer(node), node)}</math>"
 
 
 def _sentence(sentence: Sentence) -> str:
     return "".join(escape(p) if isinstance(p, str) else mathml(p) for p in sentence.parts)
 
 
+def _equation(node: Expr) -> str:
+    """Browsers break no line inside `<math>`, so each term of a long sum gets its own."""
+    terms: list[str] = []
+    if isinstance(node, Call) and node.function in ("=", "←") and len(as_text(node)) > _LONG:
+        *sides, rest = node.arguments
+        while isinstance(rest, Call) and rest.function in ("+", "-"):
+            first, last = rest.arguments
+            terms.insert(0, _printer(Call(rest.function, (Name(""), last))))
+            rest = first
+        lead = _printer(Call(node.function, (*sides, Name(""))))
+        terms.insert(0, _printer.row(lead, _printer(rest, SUM)))
+    if len(terms) < 2:
+        return f'<div class="equation">{mathml(node, block=True)}</div>'
+    terms[0] = _annotated(terms[0], node)
+    pieces = "".join(f'<math displaystyle="true">{term}</math>' for term in terms)
+    return f'<div class="equation long">{pieces}</div>'
+
+
 def _block(block: Block) -> str:
     if isinstance(block, Equation):
-        return f'<div class="equation">{mathml(block.shown, block=True)}</div>'
+        return _equation(block.shown)
     if isinstance(block, Bullets):
         return f"<ul>{''.join(f'<li>{_sentence(item)}</li>' for item in block.items)}</ul>"
     return f"<p>{_sentence(block)}</p>"

@@ -46,7 +46,7 @@ def sections(
             *_errors(subject, "training", plots=not no_plots),
             *(_errors(test, "test", plots=not no_plots) if test else []),
         ],
-        "Weights": [*_weights(subject, plots=not no_plots)],
+        "Learned values": [*_weights(subject, plots=not no_plots)],
     }
     return [Part(title, "\n".join(markup)) for title, markup in parts.items() if markup]
 
@@ -135,7 +135,7 @@ def _weights(subject: Subject, *, plots: bool) -> Iterator[str]:
         yield paragraph("These apply to the features after scaling or other preprocessing.", "note")
     for name in subject.fitted.weights:
         values, axes = subject.as_table(name)
-        drawn = plots and values.size > 3
+        drawn = plots and values.size > 8
         if drawn:
             rows = len(values) if values.ndim == 1 else max(values.shape)
             size = (7.5, 1.4 + 0.2 * min(max(rows, 5), 30 if rows <= 40 else 22))
