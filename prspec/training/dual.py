@@ -257,7 +257,8 @@ def summary(fitted: Fitted) -> dict[str, Any]:
     }
 
 
-def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+def contest_scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+    """g, with a row for each two-class model."""
     check_finite(X)
     with threads.one_blas_thread(), np.errstate(all="ignore"):
         if form := linear_form(fitted):
@@ -270,6 +271,11 @@ def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
         raise DataError(
             f"the kernel has no finite value for row {finite.argmin()} (counted from 0)"
         )
+    return g
+
+
+def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+    g = contest_scores(fitted, X, n_jobs)
     return strategies.combined_scores(fitted.strategy, fitted.n_classes, g)
 
 
