@@ -13,7 +13,7 @@ from prspec.runtime import threads
 from prspec.runtime.arrays import Floats, Matrix, Rows
 from prspec.runtime.dual import linear, mercer, working_sets
 from prspec.runtime.dual.features import Features
-from prspec.runtime.dual.gram import Gram
+from prspec.runtime.dual.gram import Gram, HeldGram
 from prspec.runtime.dual.programme import Unbounded
 from prspec.runtime.dual.run import Point, Run
 from prspec.runtime.dual.stated import StatedDual
@@ -159,7 +159,8 @@ class _Trainer:
         programme = dual.programme
         if not self._line:
             size = _CACHE_SIZE if self._options.cache_size is None else self._options.cache_size
-            gram = Gram(self._pairs, rows, self.threads, run.pulse)
+            kind = HeldGram if len(rows) <= working_sets.WHOLE else Gram
+            gram = kind(self._pairs, rows, self.threads, run.pulse)
             point = working_sets.solve(programme, gram, run, int(size * 1e6))
             return point, {"bias": point.standing.bias}
         features = Features(self._X, rows, self.threads, *self._line, centred=programme.total == 0)

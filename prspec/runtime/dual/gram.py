@@ -1,6 +1,7 @@
-"""Products with the kernel matrix, which is never held whole."""
+"""Products with the kernel matrix, which is held whole only if it is small."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,8 @@ class Gram:
     def block(self, places: Integers) -> Floats:
         """The square matrix for a few samples."""
         # Small tiles, so that little is computed twice about the diagonal and threads end together.
-        pieces = _even_parts(len(places), min(self._pairs.side, max(128, len(places) // 4)))
+        side = self._pairs.side
+        pieces = _even_parts(len(places), min(side, 128) if 400 < len(places) <= 512 else side)
         out = np.empty((len(places), len(places)))
         panels = [self._panel(places[piece]) for piece in pieces]
 
@@ -129,6 +131,22 @@ class Gram:
             total += across
             self._pulse()
         return f, total
+
+
+class HeldGram(Gram):
+    """K for so few rows that it is computed once and kept."""
+
+    @cached_property
+    def _values(self) -> Floats:
+        return super().block(np.arange(len(self._rows)))
+
+    def block(self, places: Integers) -> Floats:
+        if np.array_equal(places, np.arange(len(self._rows))):
+            return self._values
+        return self._values.take(places, axis=0).take(places, axis=1)
+
+    def times(self, places: Integers, factors: Floats) -> Floats:
+        return np.bincount(places, factors, len(self._rows)) @ self._values
 
 
 class RowCache:

@@ -13,7 +13,7 @@ WHOLE = 1024
 _FIRST_SIZE, _LARGEST_SIZE = 512, 2048
 #: With more active samples than this, a larger working set costs less than the extra passes.
 _WIDE = 8000
-#: A working set is left once its violation has fallen by this factor.
+#: A working set is left once its violation falls by this factor; by its cube, if it is everything.
 _REDUCTION = 0.1
 #: Samples are set aside when that leaves no more than this share of the active ones.
 _WORTH_SHRINKING = 0.8
@@ -104,7 +104,8 @@ class _Solver:
             own_size = float(np.abs(self._block[1][:: len(chosen) // 16 + 1]).max())
             self._kernel_size = max(self._kernel_size, own_size, self._block[1].diagonal().max())
         K, few, before = self._block[1], part.only(chosen), G[chosen]
-        goal, largest = _REDUCTION * standing.violation, self._largest / (self._kernel_size or 1)
+        goal = standing.violation * _REDUCTION ** (3 if len(self._programme) <= WHOLE else 1)
+        largest = self._largest / (self._kernel_size or 1)
         new, steps = subproblem.improve(few, K, beta[chosen], before, goal, largest)
         change = new - beta[chosen]
         self._visited += max(len(chosen), self._size)
