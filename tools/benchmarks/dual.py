@@ -84,7 +84,7 @@ def _table_row() -> Workload:
     return gaussian("20,000 x 50", *_data(20_000, 50), 1 / 50, (5, 2))
 
 
-@workload("svm-gaussian-10k")
+@workload("svm-10k")
 def _beside_own_kernels() -> Workload:
     return gaussian("10,000 x 50", *_data(10_000, 50), 1 / 50)
 
