@@ -15,6 +15,7 @@ MEANINGS = {
     "discriminant.features": "Defines y[i]: augmented is [1, x]; or polynomial(m), or a list of "
     "formulas.",
     "discriminant.g": "The score. For two classes, the positive one is chosen if g > 0.",
+    "discriminant.kernel": "The kernel of two samples, x and u.",
     "discriminant.parameters": "What is learned for each class, with its domain: real, positive, "
     "unit or positive-definite. After `shared`, all classes have one value.",
     "discriminant.log_density": "log p(x | class). A matrix M also gives inverse(M)[i,j] and "
@@ -28,6 +29,8 @@ MEANINGS = {
     "update.posterior": "The hyperparameters after n samples, from mean(...) and cov(..., ...).",
     "predict.log_predictive": "log p(x | class), with the parameters integrated out.",
     "criterion": "What training optimises. Never write a derivative: prspec works them out.",
+    "criterion.maximize": "The dual: a formula of alpha[p], the classes z[p] and the kernel K[p,q].",
+    "criterion.subject_to": "A list of bounds on alpha[p], and at most one linear equality.",
     "criterion.loss": "One sample's cost. Keys above it are helper formulas of your own.",
     "criterion.penalty": "A cost on the weights alone, added once. Optional.",
     "criterion.reduce": "Whether J has the mean or the sum of the samples' losses.",

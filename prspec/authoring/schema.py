@@ -3,7 +3,7 @@
 from typing import Any
 
 from prspec.authoring.glossary import MEANINGS
-from prspec.spec import density, library, neighbours, schema
+from prspec.spec import density, dual, library, neighbours, schema
 
 Schema = dict[str, Any]
 
@@ -42,10 +42,18 @@ def _discriminant() -> Schema:
         "neighbours": neighbours.Neighbours,
         "parameters": density.Density,
     }
-    others = weighted
+    others = _if_it_has("kernel", _formulas("discriminant", "kernel"), weighted)
     for key, model in families.items():
         others = _if_it_has(key, _block(model, "discriminant"), others)
-    return _if_it_has("weights", weighted, others)
+    markers = _formulas("discriminant", "weights", "kernel", *families)["properties"]
+    # So that an empty block offers the keys of every family.
+    offered = {key: {"description": entry["description"]} for key, entry in markers.items()}
+    return {"properties": offered} | _if_it_has("weights", weighted, others)
+
+
+def _formulas(owner: str, *keys: str) -> Schema:
+    known = {key: _FORMULA | {"description": MEANINGS[f"{owner}.{key}"]} for key in keys}
+    return {"type": "object", "properties": known, "additionalProperties": _FORMULA}
 
 
 def _if_it_has(key: str, block: Schema, otherwise: Schema) -> Schema:
@@ -54,7 +62,9 @@ def _if_it_has(key: str, block: Schema, otherwise: Schema) -> Schema:
 
 def _criterion() -> Schema:
     prior = _block(density.Prior, "criterion")
-    return _if_it_has("hyperparameters", prior, _block(schema.Criterion, "criterion"))
+    of_dual = _block(dual.DualCriterion, "criterion")
+    others = _if_it_has("maximize", of_dual, _block(schema.Criterion, "criterion"))
+    return _if_it_has("hyperparameters", prior, others)
 
 
 def _update() -> Schema:

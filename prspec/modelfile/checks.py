@@ -22,7 +22,8 @@ def check(model: "SavedModel") -> None:
     _require(list(fitted.constants) == list(spec.constants), "its constants are not its spec's")
     _require(count == 0 if spec.task == "regression" else count > 1, "it has the wrong classes")
     _require(
-        model.classes.shape == (count,) and len(set(model.classes.tolist())) == count,
+        model.classes.shape == (count,)
+        and len({label for label in model.classes.tolist() if label == label}) == count,
         "it does not have one label for each class",
     )
     _require(
@@ -38,8 +39,11 @@ def check(model: "SavedModel") -> None:
         sparse = model.encoder.rules.sparse
         width = sparse.width if sparse else len(model.encoder.feature_names)
         _require(width == fitted.n_features, "its preprocessing gives other features than it takes")
-    if spec.family in _FAMILIES:
-        _FAMILIES[spec.family](fitted)
+    for name, array in (fitted.weights | fitted.memory).items():
+        _require(array.dtype.kind in "if" and not np.isnan(array).any(), f"`{name}` is not numbers")
+    if "offsets" in fitted.memory:
+        _check_sparse(fitted.memory, fitted.n_features)
+    _FAMILIES[spec.family](fitted)
 
 
 def _require(holds: Any, complaint: str) -> None:
@@ -57,6 +61,22 @@ def _check_arrays(arrays: Mapping[str, Any], shapes: Mapping[str, Shape], folder
         _require(array.shape == shape, f"`{name}` has the shape {array.shape}, not {shape}")
         _require(array.dtype == np.float64, f"`{name}` holds {array.dtype}, not float64")
         _require(np.isfinite(array).all(), f"`{name}` holds NaN or infinity")
+
+
+def _check_sparse(memory: Mapping[str, Any], width: int) -> None:
+    """SciPy would cast or cut these arrays without a word."""
+    values, columns, offsets = (
+        memory.get(n, np.empty(())) for n in ("values", "columns", "offsets")
+    )
+    _require(
+        (values.dtype.kind, columns.dtype.kind, offsets.dtype.kind) == ("f", "i", "i")
+        and values.ndim == offsets.ndim == 1
+        and offsets[:1].tolist() == [0]
+        and values.shape == columns.shape == (offsets[-1],)
+        and (offsets[1:] >= offsets[:-1]).all()
+        and ((columns >= 0) & (columns < width)).all(),
+        "its sparse rows are malformed",
+    )
 
 
 def _two_class_models(fitted: Fitted) -> int:
@@ -101,8 +121,13 @@ def _dual(fitted: Fitted) -> None:
     wanted = {"alpha": (*leading, count), "bias": leading}
     wanted |= {"w": (*leading, width), "w0": leading} if "w" in fitted.weights else {}
     _check_arrays(fitted.weights, wanted, "weights")
-    signs = memory["z"]
-    _require(signs.shape == wanted["alpha"] and signs.dtype == np.int8, "its `z` does not fit")
+    support, signs = memory["support"], memory["z"]
+    _require(
+        signs.shape == wanted["alpha"] and np.isin(signs, (-1, 0, 1)).all(), "`z` does not fit"
+    )
+    _require(support.ndim == 1 and (support >= 0).all(), "`support` is not a list of rows")
+    for name in ("margin", "kkt_residual"):
+        _require(memory[name].shape == leading, f"`{name}` does not fit")
     try:
         vectors = support_vectors(fitted)
     except (ValueError, TypeError):

@@ -181,7 +181,8 @@ def header_only(shape):
     [
         ("weights/a", npy(np.zeros((3, 4))), "shape"),
         ("weights/a", npy(np.zeros((3, 5), int)), "not float64"),
-        ("weights/a", npy(np.full((3, 5), np.nan)), "NaN"),
+        ("weights/a", npy(np.full((3, 5), np.nan)), "not numbers"),
+        ("weights/a", npy(np.full((3, 5), np.inf)), "infinity"),
         ("weights/a", npy(np.array([{}])), "neither numbers nor text"),
         ("weights/a", header_only((10**6, 10**6)), "size that its header states"),
         ("weights/a", b"\x93NUMPY\x01\x00\x02\x00{(", "not a NumPy array"),
