@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from prspec.errors import PrspecError, SpecError, ValidationError
-from prspec.families import stage
+from prspec.families import generate, stage
 from prspec.files import write_atomically
 from prspec.runtime import cache
 from prspec.runtime.kernels import Kernels, Verdict
@@ -23,18 +23,7 @@ def source_of(spec: Spec) -> str:
     """The text of the spec's module."""
     compiler = cache.fingerprint("spec", "ir", "derive", "render", "codegen")
     key = cache.digest(spec.digest, compiler, importlib.metadata.version("sympy"))
-    source: str = cache.remembered(cache.folder("sources", key), key, lambda: _generate(spec))
-    return source
-
-
-def _generate(spec: Spec) -> str:
-    try:
-        source: str = stage("codegen", spec).generate(spec)
-    except RecursionError:
-        raise SpecError(
-            f"the formulas of `{spec.name}` are nested too deeply to differentiate. "
-            "Give some of their parts names of their own."
-        ) from None
+    source: str = cache.remembered(cache.folder("sources", key), key, lambda: generate(spec))
     return source
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from prspec import build
 from prspec.boosting import Curvature, Library, Objective
 from prspec.errors import DataError, SpecError, TrainingError
-from prspec.families import stage
+from prspec.families import explain
 from prspec.runtime.arrays import Floats
 from prspec.runtime.hessian import hessian
 from prspec.runtime.problem import Evaluation, Problem
@@ -55,7 +55,7 @@ class Model:
             from prspec.report import derivation_page
 
             return derivation_page(self.spec)
-        return write(stage("render", self.spec).explain(self.spec), format)
+        return write(explain(self.spec), format)
 
     def objective(
         self,

@@ -76,7 +76,7 @@ def derive(
     prspec derive specs/perceptron.yaml
     prspec derive focal --format latex > focal.tex
     """
-    from prspec.families import stage
+    from prspec.families import explain
     from prspec.render import write
     from prspec.spec import load_spec
 
@@ -86,7 +86,7 @@ def derive(
 
         print(derivation_page(loaded), end="")
     else:
-        print(write(stage("render", loaded).explain(loaded), format.value).rstrip("\n"))
+        print(write(explain(loaded), format.value).rstrip("\n"))
 
 
 def validate(

@@ -160,7 +160,8 @@ class Loops:
             part
             for _, body in assignments
             for part in sp.preorder_traversal(body)
-            if isinstance(part, sp.Function) and not isinstance(part, Abs | Sign)
+            if isinstance(part, sp.Function)
+            and not (part.is_number or isinstance(part, Abs | Sign))
         )
         named: dict[sp.Expr, Read] = {}
         for target, body in assignments:

@@ -134,9 +134,9 @@ class _Rewriter:
 
     def _sum(self, node: sp.Expr) -> sp.Expr:
         constant, rest = node.as_coeff_Add()
-        for term in sp.Add.make_args(rest) if constant else ():
+        for term in sp.Add.make_args(rest) if constant and constant.is_finite else ():
             weight, function = term.as_coeff_Mul()
-            if abs(constant) >= abs(weight):
+            if weight.is_finite and 0 < abs(weight) <= abs(constant):
                 unit = sp.sign(constant) * abs(weight)
                 paired = _one_plus(weight / unit, function, exact=constant == unit)
                 if paired is not None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from prspec.families import stage
+from prspec.families import explain, stage
 from prspec.files import write_atomically
 from prspec.render import html
 from prspec.report import compiled, figures
@@ -47,7 +47,7 @@ def _page(
     spec: Spec, constants: Mapping[str, float], first: list[html.Part], run: list[Spec]
 ) -> str:
     parts = list(first)
-    for section in stage("render", spec).explain(spec).sections:
+    for section in explain(spec).sections:
         shape = figures.loss_shape(spec, constants) if section.title == "Criterion" else ""
         parts.append(html.Part(section.title, html.blocks_html(section) + shape))
     parts += [compiled.validation(run), compiled.code(spec)]

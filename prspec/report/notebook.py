@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from prspec.families import stage
+from prspec.families import explain
 from prspec.render import write
 from prspec.runtime.kernels import Verdict
 from prspec.spec import Spec
@@ -13,7 +13,7 @@ _DOLLAR = '<span class="tex2jax_ignore mathjax_ignore">&#36;</span>'
 
 
 def as_markdown(spec: Spec, verdicts: Sequence[Verdict]) -> str:
-    text = write(stage("render", spec).explain(spec), "markdown")
+    text = write(explain(spec), "markdown")
     text = re.sub(r"\\(.)", lambda found: _DOLLAR if found[1] == "$" else found[0], text)
     # A cell's output must not outrank the notebook's own headings.
     text = re.sub(r"^#", "###", text, flags=re.MULTILINE)

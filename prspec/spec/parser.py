@@ -277,8 +277,8 @@ def _constant_value(node: Expr) -> float | None:
                     raise OverflowError
             case "exp", [float(u)]:
                 result = math.exp(u)
-            case "log" | "sqrt", [float(u)]:
-                result = math.log(u) if node.function == "log" else math.sqrt(u)
+            case "log" | "log1p" | "sqrt" | "lgamma", [float(u)]:
+                result = getattr(math, node.function)(u)
             case _:
                 return None
         if math.isinf(result):
