@@ -29,7 +29,7 @@ MEANINGS = {
     "update.posterior": "The hyperparameters after n samples, from mean(...) and cov(..., ...).",
     "predict.log_predictive": "log p(x | class), with the parameters integrated out.",
     "criterion": "What training optimises. Never write a derivative: prspec works them out.",
-    "criterion.maximize": "The dual: a formula of alpha[p], the classes z[p] and the kernel K[p,q].",
+    "criterion.maximize": "The dual: a formula of alpha[p], the classes z[p] and K[p,q].",
     "criterion.subject_to": "A list of bounds on alpha[p], and at most one linear equality.",
     "criterion.loss": "One sample's cost. Keys above it are helper formulas of your own.",
     "criterion.penalty": "A cost on the weights alone, added once. Optional.",
