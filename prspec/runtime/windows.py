@@ -9,9 +9,11 @@ import numpy as np
 from prspec.runtime import threads
 from prspec.runtime.arrays import Floats, Matrix, Rows
 from prspec.runtime.kernels import Kernels
-from prspec.runtime.pairwise import Pairwise
+from prspec.runtime.pairwise import Pairwise, Panel
+from prspec.runtime.samples import is_sparse
 
-FUNCTION = "log_window_block"
+FUNCTION, RADIAL = "log_window_block", "add_radial_windows"
+_PANEL_VALUES = 1 << 15
 #: How far from 1 an integral may be. Quadrature of a window with an edge is no better.
 _SLACK = 0.005
 _ANGLES, _RADII = 128, 1500
@@ -21,20 +23,38 @@ def log_window_sums(
     kernels: Kernels, pairs: Pairwise, X: Matrix, groups: Sequence[Rows], weight: Floats, count: int
 ) -> Floats:
     """log Σ weight·window(x, u) for each row x of X and each group of u, on `count` threads."""
-    add, out = kernels.get("add_windows"), np.empty((X.shape[0], len(groups)))
-    log_weights = [np.log(weight[rows]) for rows in groups]
+    out, log_weights = np.empty((X.shape[0], len(groups))), [np.log(weight[g]) for g in groups]
+    add_block = kernels.get("add_windows")
+    add_panel = kernels.has(RADIAL) and kernels.get(RADIAL)
+
+    def add(left: Panel, rows: Rows, logs: Floats, *sums: Floats) -> None:
+        if not add_panel or left.centred is None:
+            for part, block in pairs.tiles(left, rows):
+                add_block(block, logs[part], *sums)
+            return
+        # Long calls: threads that often come back for the interpreter wait for each other.
+        length = max(pairs.side, _PANEL_VALUES // X.shape[1] // pairs.side * pairs.side)
+        for part in (slice(start, start + length) for start in range(0, len(rows), length)):
+            sides = (
+                (p.plain, p.centred, p.squares) for p in (left, pairs.panel(pairs.U, rows[part]))
+            )
+            add_panel(*sides, logs[part], pairs.constants, *sums)
 
     def fill(piece: slice) -> None:
         left = pairs.panel(X, piece)
         for place, rows in enumerate(groups):
             tops, totals = np.full(len(left), -np.inf), np.zeros(len(left))
-            for part, block in pairs.tiles(left, rows):
-                add(block, log_weights[place][part], tops, totals)
+            add(left, rows, log_weights[place], tops, totals)
             with np.errstate(all="ignore"):
                 out[piece, place] = tops + np.log(totals)
 
+    pieces = pairs.pieces(X.shape[0])
+    if add_panel and not is_sparse(pairs.U) and len(pieces) > 8:
+        # Each piece gathers all the samples again, so these are longer, and even in number.
+        length = -(-X.shape[0] // (2 * -(-len(pieces) // 6)))
+        pieces = [slice(start, start + length) for start in range(0, X.shape[0], length)]
     with threads.one_blas_thread():
-        list(threads.in_order(fill, pairs.pieces(X.shape[0]), count))
+        list(threads.in_order(fill, pieces, count))
     return out
 
 

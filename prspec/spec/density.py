@@ -127,6 +127,11 @@ def split_view(view: str) -> tuple[str, str]:
 
 class _FeatureSizes(Sizes):
     def new_axis(self, letter: str, at: Place) -> Axis:
+        if letter == "c":
+            raise at.error(
+                "`c` counts the classes, and a density is stated for one class",
+                "Leave it out: each class gets its own parameters. Other indices count features.",
+            )
         return Axis(FEATURES)
 
 

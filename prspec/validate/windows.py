@@ -7,15 +7,18 @@ import numpy as np
 from prspec.errors import ValidationError
 from prspec.reference.numbers import arithmetic
 from prspec.runtime import windows
+from prspec.runtime.arrays import Floats
 from prspec.runtime.kernels import DENSE, Kernels, Verdict
+from prspec.runtime.pairwise import Pairwise
 from prspec.spec.neighbours import WindowSpec
 from prspec.validate.compare import TOLERANCE
-from prspec.validate.pairwise import PROBE_MASS, SPARSE, check_pair
+from prspec.validate.pairwise import PROBE_MASS, REGIONS, SPARSE, check_pair, varied_constants
 
 
 def kernels_to_check(kernels: Kernels, *, everything: bool) -> list[tuple[str, str]]:
     layouts = [DENSE, SPARSE] if everything else [DENSE]
-    return [*((windows.FUNCTION, layout) for layout in layouts), ("add_windows", DENSE)]
+    sums = filter(kernels.has, ("add_windows", windows.RADIAL))
+    return [(windows.FUNCTION, layout) for layout in layouts] + [(name, DENSE) for name in sums]
 
 
 def check(kernels: Kernels, name: str, layout: str) -> Verdict:
@@ -23,6 +26,8 @@ def check(kernels: Kernels, name: str, layout: str) -> Verdict:
     assert isinstance(spec, WindowSpec)
     if name == "add_windows":
         return _check_sums(kernels)
+    if name == windows.RADIAL:
+        return _check_radial_sums(kernels, spec)
     verdict = check_pair(kernels, spec.pair, layout)
     found = (windows.integral(kernels, spec.constants, PROBE_MASS, width) for width in (1, 2, 5))
     faults = [windows.integral_in_words(*integral) for integral in found if integral]
@@ -43,10 +48,35 @@ def _check_sums(kernels: Kernels) -> Verdict:
     terms = (map(mp.fadd, row, log_weights) for row in logs)
     expected = np.array([float(mp.log(mp.fsum(map(mp.exp, row)))) for row in terms])
     with np.errstate(all="ignore"):
-        error = float(abs((tops + np.log(totals)) / expected - 1).max())
+        error = _error(kernels, "add_windows", tops + np.log(totals), expected)
+    return Verdict("the sum of windows, in logarithms", len(logs), error)
+
+
+def _check_radial_sums(kernels: Kernels, spec: WindowSpec) -> Verdict:
+    """Against plain sums of the window's blocks, which are validated themselves."""
+    rng, errors = np.random.default_rng(0), []
+    for (low, high), constants in zip(REGIONS, varied_constants(spec), strict=True):
+        # Several blocks with remainders; equal samples, and a cluster far from the centre.
+        U, weight = rng.uniform(low, high, (300, 5)), rng.uniform(0.5, 2, 300)
+        U[:40] += 1e5
+        X = np.vstack([U[:70] + rng.uniform(0, high / 9, (70, 5)), U[::4]])
+        pairs = Pairwise(kernels, windows.FUNCTION, constants, PROBE_MASS, U)
+        with np.errstate(all="ignore"):
+            logs = pairs.matrix(X, np.arange(len(X)), pairs.rows) + np.log(weight)
+            expected = np.logaddexp.reduce(logs, axis=1)
+        found = windows.log_window_sums(kernels, pairs, X, [pairs.rows], weight, 1)[:, 0]
+        known = expected < np.inf
+        errors.append(_error(kernels, windows.RADIAL, found[known], expected[known]))
+    return Verdict("the same sum over many samples", len(errors), max(errors))
+
+
+def _error(kernels: Kernels, name: str, found: Floats, expected: Floats) -> float:
+    with np.errstate(all="ignore"):
+        gaps = abs(found - expected) / np.maximum(1, abs(expected))
+    error = float(np.where(found == expected, 0, gaps).max(initial=0))
     if not error <= TOLERANCE:
         raise ValidationError(
             f"the code for `{kernels.spec.name}` does not match its formulas.\n"
-            f"  `add_windows` does not give the sum of the windows (relative error {error:.1e})."
+            f"  `{name}` does not give the sum of the windows (relative error {error:.1e})."
         )
-    return Verdict("the sum of windows, in logarithms", len(logs), error)
+    return error

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-_FILES = ("machine.py", "elementary.py", "special.py", "moments.py")
+_FILES = ("machine.py", "elementary.py", "special.py", "moments.py", "logsums.py")
 
 
 @cache
