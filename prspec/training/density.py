@@ -22,6 +22,10 @@ from prspec.training.records import Data, Fitted, Options, Report
 
 _ROWS_FOR_GUESSING = 200
 _SUPPORT = "It holds a value that this density cannot give."
+_UNSEARCHABLE = (
+    "Either it holds a value that this density cannot give, or the support depends on a "
+    "parameter, which a search by gradients cannot handle."
+)
 
 
 def has_probabilities(spec: Spec) -> bool:
@@ -106,7 +110,7 @@ def _maximised(
 ) -> tuple[dict[str, Floats], Report]:
     spec, few = passes.spec, labelled.thinned(_ROWS_FOR_GUESSING)
     start = search.first_guess(spec.parameters, statistics, partial(passes.likelihood, few))
-    _criterion(passes, labelled, start)
+    _criterion(passes, labelled, start, _UNSEARCHABLE)
     found = search.maximise(
         spec.parameters,
         start,
@@ -125,14 +129,14 @@ def _maximised(
     return found.values, report
 
 
-def _criterion(passes: Passes, labelled: Labelled, values: Values) -> float:
+def _criterion(passes: Passes, labelled: Labelled, values: Values, advice: str = _SUPPORT) -> float:
     """Minus the mean log density of the samples in their own classes."""
     total = mass = 0.0
     for rows, logs in passes.own_log_densities(labelled, values):
         if not (finite := np.isfinite(logs)).all():
             raise DataError(
                 f"`{passes.spec.name}` gives row {rows[finite.argmin()]} (counted from 0) no "
-                f"finite log density in its own class. {_SUPPORT}"
+                f"finite log density in its own class. {advice}"
             )
         weight = labelled.weights_of(rows)
         total, mass = total + float(weight @ logs), mass + float(weight.sum())

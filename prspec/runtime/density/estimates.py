@@ -1,7 +1,7 @@
 """From sufficient statistics to parameters, and the rule for an estimate at its domain's edge.
 
 A variance or a rate of 0, or a singular matrix, gives no density. Such an estimate, and no other,
-is made again from statistics that are moved by one part in 10⁹ towards those of all classes.
+is made again from statistics that are moved a little towards those of all classes.
 """
 
 from dataclasses import replace
@@ -17,6 +17,8 @@ from prspec.runtime.density.statistics import Statistics
 from prspec.spec.density import MATRIX, Parameter, split_view
 
 EDGE = 1e-9
+#: The share of the pooled variance that is lent. Any less would magnify rounding past 1e-9.
+_LENT = 1e-6
 #: A spread below this share of the mean is rounding, as between 0.3 and 0.1 + 0.2.
 _ROUNDING = 1e-15
 _NO_VARIANCE = 1e-12
@@ -58,13 +60,13 @@ def softened(statistics: Statistics) -> Statistics:
             scale = np.outer(np.sqrt(unit), np.sqrt(unit))
             sizes, directions = np.linalg.eigh(total / scale)
             flat = directions[:, sizes < _NO_VARIANCE]
-            moments[name] = moments[name] + scale * (EDGE * np.eye(len(unit)) + flat @ flat.T)
+            moments[name] = moments[name] + scale * (_LENT * np.eye(len(unit)) + flat @ flat.T)
         else:
-            moments[name] = moments[name] + unit * np.where(total > 0, EDGE, 1)
+            moments[name] = moments[name] + unit * np.where(total > 0, _LENT, 1)
     return replace(statistics, means=means, moments=moments)
 
 
-def is_singular(matrix: Floats) -> bool:
+def _is_singular(matrix: Floats) -> bool:
     """Whether the matrix, scaled to a unit diagonal, has an eigenvalue below EDGE."""
     if not (np.isfinite(matrix).all() and (matrix.diagonal() > 0).all()):
         return True
@@ -78,7 +80,7 @@ def is_singular(matrix: Floats) -> bool:
 def at_edge(parameter: Parameter, value: Floats) -> Any:
     """A mask that broadcasts against the value."""
     if parameter.domain == MATRIX:
-        singular = [*map(is_singular, value.reshape(-1, *value.shape[-2:]))]
+        singular = [*map(_is_singular, value.reshape(-1, *value.shape[-2:]))]
         return np.reshape(singular, (*value.shape[:-2], 1, 1))
     lowest = -np.inf if parameter.domain == "real" else 0
     return ~((value > lowest) & (value < (1 if parameter.domain == "unit" else np.inf)))

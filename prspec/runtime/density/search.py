@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from prspec.runtime.arrays import Floats
-from prspec.runtime.density.estimates import EDGE, is_singular, softened, without_rounding
+from prspec.runtime.density.estimates import EDGE, softened, without_rounding
 from prspec.runtime.density.matrices import Factored
 from prspec.runtime.density.passes import Likelihood, Values
 from prspec.runtime.density.statistics import Statistics, along_classes
@@ -116,8 +116,9 @@ class _Chart:
             self._lower = np.linalg.cholesky(centre)
             place = ..., *np.diag_indices(centre.shape[-1])
             # A matrix that starts out nearly singular has few digits left to lose.
-            nearly = [is_singular(m - 1e-6 * np.diag(m.diagonal())) for m in _stack(start)]
-            reach = np.where(nearly, 2.0, _RANGE / 2).reshape(*start.shape[:-2], 1)
+            spread = np.sqrt(start.diagonal(axis1=-2, axis2=-1))
+            least = np.linalg.eigvalsh(start / spread[..., None] / spread[..., None, :])[..., :1]
+            reach = (np.log(least.clip(min=1e-13) / 1e-11) / 2).clip(2, _RANGE / 2)
         moved = _logs(parameter, centre) - _logs(parameter, start)
         low[place], high[place] = -reach - moved, reach - moved
         self.limits = low / self._scale, high / self._scale
@@ -143,10 +144,6 @@ class _Chart:
             return (np.tril(slope, -1) + slope * factor * np.eye(step.shape[-1])) * self._scale
         rate = {"real": 1, "positive": value}.get(self._domain)
         return gradient * self._scale * (value * (1 - value) if rate is None else rate)
-
-
-def _stack(matrices: Floats) -> Floats:
-    return matrices.reshape(-1, *matrices.shape[-2:])
 
 
 class _Round:

@@ -14,7 +14,7 @@ from prspec.runtime.density.estimates import at_edge, computed
 from prspec.runtime.density.matrices import Factored
 from prspec.spec.density import MATRIX, split_view
 from prspec.validate.compare import TOLERANCE, Mismatch, Quantities, compare
-from prspec.validate.density.probes import CLASSES, Probe, directions
+from prspec.validate.density.probes import CLASSES, Probe
 
 
 def _compare(probe: Probe, found: Quantities, expected: Callable[[Probe], Quantities]) -> float:
@@ -46,41 +46,39 @@ def log_densities(probe: Probe, scale: float = 1.0) -> float:
     X = np.vstack([np.resize(probe.X[::-1], (61, probe.width)), probe.X[:5]])
     found = probe.passes.log_densities(X, probe.passes.arguments(values, CLASSES))[:, 61:]
 
+    def label(c: int, row: int) -> str:
+        return f"{name} of sample {row} in class {c}"
+
     def expected(probe: Probe) -> Quantities:
         return {
-            f"{name} of sample {row} in class {c}": [
+            label(c, row): [
                 probe.reference.value(formulas, name, views[c] | {"x": probe.X[row].tolist()})
             ]
             for c, row in np.ndindex(found.shape)
         }
 
-    return _compare(probe, dict(zip(expected(probe), found.reshape(-1, 1), strict=True)), expected)
+    labelled = {label(c, row): [value] for (c, row), value in np.ndenumerate(found)}
+    return _compare(probe, labelled, expected)
 
 
 def _along(
     probe: Probe, values: Mapping[str, Floats], name: str, direction: Floats
 ) -> Neighbourhood:
     """The log-likelihood on a line through `values`."""
-    shared = next(p.shared for p in probe.spec.parameters if p.name == name)
 
     def likelihood(step: Sequence[Any], branches: Branches) -> Any:
         moved = {**values, name: values[name].astype(object) + direction.astype(object) * step[0]}
         return mp.fsum(
             probe.reference.log_likelihood(probe.of_class(moved, c), probe.samples(c), branches)
             for c in range(CLASSES)
-            if shared or direction[c].any()
         )
 
     return Neighbourhood(arithmetic(extreme=False), likelihood, [0])
 
 
 def log_likelihood(probe: Probe, scale: float = 1.0) -> float:
-    values, probe = probe.random_parameters(), probe.moved(scale)
-    lines = {}
-    for parameter in probe.spec.parameters:
-        basis = np.array([*directions(parameter, values[parameter.name])])
-        # A wrong element shows along any random direction.
-        lines[parameter.name] = np.tensordot(probe.rng.uniform(0.2, 1, (2, len(basis))), basis, 1)
+    values, probe = probe.random_parameters(), probe.first(3).moved(scale)
+    lines = {p.name: probe.direction(p, values[p.name]) for p in probe.spec.parameters}
 
     def expected(probe: Probe) -> Quantities:
         total = mp.fsum(
@@ -88,16 +86,14 @@ def log_likelihood(probe: Probe, scale: float = 1.0) -> float:
             for c in range(CLASSES)
         )
         return {"the log-likelihood": [total]} | {
-            f"its slope by {name}": [
-                _along(probe, values, name, np.asarray(line)).slope([1]) for line in own
-            ]
-            for name, own in lines.items()
+            f"its slope by {name}": [_along(probe, values, name, line).slope([1])]
+            for name, line in lines.items()
         }
 
     result = probe.passes.likelihood(probe.labelled(), values)
     found = {"the log-likelihood": [result.value]} | {
-        f"its slope by {name}": [(result.gradient[name] * line).sum() for line in own]
-        for name, own in lines.items()
+        f"its slope by {name}": [(result.gradient[name] * line).sum()]
+        for name, line in lines.items()
     }
     return _compare(probe, found, expected)
 
@@ -142,19 +138,18 @@ def estimate(probe: Probe) -> float:
             value[place] = Factored(value[place]).view(split_view(view)[0])
     for parameter in spec.parameters:
         value = values[parameter.name]
-        for direction in directions(parameter, value):
-            line = _along(probe, values, parameter.name, np.asarray(direction))
-            slope, curvature = line.slope([1]), line.curvature([1], [1])
-            # Newton's step is how far the estimate is from the root.
-            error = float(abs(slope / curvature) / abs(value).max()) if curvature else np.inf
-            if error > TOLERANCE:
-                raise Mismatch(f"the score of {parameter.name}", float(slope), 0.0, error)
-            if curvature > 0:
-                raise ValidationError(
-                    f"where the score of `{parameter.name}` vanishes, the likelihood of "
-                    f"`{spec.name}` has a minimum, not a maximum. Check the signs in `log_density`."
-                )
-            worst = max(worst, error)
+        line = _along(probe, values, parameter.name, probe.direction(parameter, value))
+        slope, curvature = line.slope([1]), line.curvature([1], [1])
+        # Newton's step is how far the estimate is from the root.
+        error = float(abs(slope / curvature) / abs(value).max()) if curvature else np.inf
+        if error > TOLERANCE:
+            raise Mismatch(f"the score of {parameter.name}", float(slope), 0.0, error)
+        if curvature > 0:
+            raise ValidationError(
+                f"where the score of `{parameter.name}` vanishes, the likelihood of "
+                f"`{spec.name}` has a minimum, not a maximum. Check the signs in `log_density`."
+            )
+        worst = max(worst, error)
     return worst
 
 

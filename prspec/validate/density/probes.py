@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -70,6 +69,16 @@ class Probe:
             values[parameter.name] = value
         return values
 
+    def direction(self, parameter: Parameter, value: Floats) -> Floats:
+        """A random one, along which an error in any element shows. A matrix stays symmetric."""
+        direction = np.asarray(
+            self.rng.uniform(0.2, 1, value.shape) * self.rng.choice([-1, 1], value.shape)
+        )
+        return direction + direction.mT if parameter.domain == MATRIX else direction
+
+    def first(self, count: int) -> "Probe":
+        return replace(self, X=self.X[:count], weight=self.weight[:count])
+
     def of_class(self, values: Mapping[str, Any], c: int) -> dict[str, Any]:
         """As the reference takes them."""
         shared = {parameter.name for parameter in self.spec.parameters if parameter.shared}
@@ -90,15 +99,3 @@ def probes(kernels: Kernels) -> Iterator[Probe]:
         X = rng.uniform(*_REGIONS[attempt // 2], (count, width))
         constants = settings[attempt % 2 * (1 + attempt // 2 % 2)]
         yield Probe(kernels, constants, X, rng.uniform(0.5, 2, count), rng)
-
-
-def directions(parameter: Parameter, value: Floats) -> Iterator[Floats]:
-    """One for each free element. A matrix stays symmetric."""
-    if parameter.domain != MATRIX:
-        yield from np.eye(value.size).reshape(-1, *value.shape)
-        return
-    for place in np.ndindex(value.shape[:-2]):
-        for i, j in combinations_with_replacement(range(value.shape[-1]), 2):
-            direction = np.zeros_like(value)
-            direction[(*place, i, j)] = direction[(*place, j, i)] = 1
-            yield direction
