@@ -24,7 +24,7 @@ MEANINGS = {
     "discriminant.distance": "How far x is from the training sample u.",
     "discriminant.neighbours": "How many of the nearest samples vote.",
     "discriminant.vote": "A neighbour's vote: a formula in `distance`.",
-    "criterion.hyperparameters": "The prior's own parameters, with their values before any sample.",
+    "criterion.hyperparameters": "The prior's own parameters, with their first values.",
     "criterion.log_prior": "The logarithm of the parameters' normalised density.",
     "update.posterior": "The hyperparameters after n samples, from mean(...) and cov(..., ...).",
     "predict.log_predictive": "log p(x | class), with the parameters integrated out.",

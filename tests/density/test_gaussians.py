@@ -75,14 +75,14 @@ def test_singular_ionosphere_trains_in_any_units(labelled_table, rng, spec):
 
 
 @pytest.mark.parametrize("spec", ["gaussian-ml", "gaussian-shared"])
-def test_constant_and_repeated_columns_change_nothing(iris, spec):
+def test_constant_and_repeated_columns_hardly_matter(iris, spec):
     X, y = iris
     wider = np.column_stack([X, np.full(len(X), 0.1), 2 * X[:, 0] - X[:, 1]])
     model, expected = Classifier(spec).fit(wider, y), Classifier(spec).fit(X, y).predict_proba(X)
-    assert "edge" in model.stop_reason_
-    np.testing.assert_allclose(model.predict_proba(wider), expected, atol=1e-7)
+    assert "edge" in model.stop_reason_  # so each variance has grown by a millionth
+    np.testing.assert_allclose(model.predict_proba(wider), expected, atol=3e-6)
     wider[:, 4] = 7  # a value that training never saw
-    np.testing.assert_allclose(model.predict_proba(wider), expected, atol=1e-7)
+    np.testing.assert_allclose(model.predict_proba(wider), expected, atol=3e-6)
 
 
 def test_a_singular_class_leaves_the_others_alone(iris):
