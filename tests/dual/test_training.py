@@ -34,7 +34,8 @@ def linear(X, U):
     return sparse.linalg.aslinearoperator(X) @ sparse.linalg.aslinearoperator(U.T)
 
 
-def test_working_sets_with_any_cache_and_any_threads(overlapping, libsvm):
+def test_working_sets_with_any_cache_and_any_threads(overlapping, libsvm, monkeypatch):
+    monkeypatch.setattr("prspec.runtime.dual.gram.STORING_COST", 0)  # so that rows are stored
     X, y = overlapping(2500)
     value, scores = libsvm(rbf_kernel(X, gamma=0.5), y, 10)
     models = [

@@ -104,7 +104,7 @@ def _by_loops() -> Workload:
 def _sparse() -> Workload:
     X, y = load_svmlight_file(reference_file("libsvm/a1a.t"))
     X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
-    return gaussian("the first 15,000 rows of a1a.t, sparse", X[:15_000], y[:15_000], 1 / 123)
+    return gaussian("the first 8,000 rows of a1a.t, sparse", X[:8000], y[:8000], 1 / 123)
 
 
 @workload("svm-digits")

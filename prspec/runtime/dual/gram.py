@@ -14,8 +14,8 @@ from prspec.runtime.pairwise import Pairwise, Panel
 
 #: The panels of rows that are gathered at once, and the most tiles in one thread's task.
 _PANELS, _TILES = 4, 16
-#: Most rows are needed once or twice, and storing one costs about as much as computing it.
-_REQUESTS = 3
+#: Writing a value to fresh memory can cost as much as this many features of a kernel value.
+STORING_COST = 1200
 
 
 def _even_parts(count: int, longest: int) -> list[slice]:
@@ -35,6 +35,12 @@ class Gram:
     ) -> None:
         """`pulse` is called often during a long product, and may raise."""
         self._pairs, self._rows, self.threads, self._pulse = pairs, rows, thread_count, pulse
+
+    @property
+    def patience(self) -> float:
+        """How often a row is computed before it is worth storing."""
+        U = self._pairs.U
+        return 2 + STORING_COST / (50 + float(U.size / U.shape[0]))
 
     def _panel(self, places: Integers) -> Panel:
         return self._pairs.panel(self._pairs.U, self._rows[places])
@@ -189,7 +195,7 @@ class RowCache:
         self._clock += 1
         self._used[places] = self._clock
         self._requests[places] += 1
-        likely_again = likely_again & (self._requests[places] >= _REQUESTS)
+        likely_again = likely_again & (self._requests[places] >= self._gram.patience)
         table, held = self._table, self._slots[places] >= 0
         slots, known = self._slots[places[held]], factors[held]
         missing = places[~held]
