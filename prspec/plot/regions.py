@@ -119,7 +119,8 @@ def margins(
             if side is not None:
                 own = np.where(decided == side, g, np.nan) if len(contests) > 1 else g
                 _contour(ax, plane, own, [value], colors=[colour(side)], linestyles="--")
-    entries += [(key(), "boundary"), (key(linestyle="--"), f"g = ±{level:g}")]
+    sign = "±" * (fitted.strategy != "one-vs-rest")
+    entries += [(key(), "boundary"), (key(linestyle="--"), f"g = {sign}{level:g}")]
     ringed, meaning = _support(subject, plane.rows, contests, level)
     ring: Look = {"marker": "o", "markerfacecolor": "none", "linestyle": "", "markeredgewidth": 0.9}
     size = 2.1 * _marker_size(plane)
@@ -140,11 +141,12 @@ def densities(
     _regions(ax, plane)
     entries = _samples(ax, plane)
     if len(plane.names) == 1:
-        # A slice of a density in many dimensions can be smaller than any float.
-        shift = np.nanmax(logs) if plane.what else 0
+        # A slice, or the density of a transformed feature, does not integrate to 1 over this axis.
+        is_part = bool(plane.what) or plane.space is not plane.subject.inputs
+        shift = np.nanmax(logs) if is_part else 0
         for place, log in enumerate(logs):
             ax.plot(plane.ticks[0], np.exp(log - shift), color=colour(place))
-        return _finish(ax, plane, entries, "p(x | class)" + ", relative" * bool(plane.what))
+        return _finish(ax, plane, entries, "p(x | class)" + ", relative" * is_part)
     # A Gaussian falls to these shares of its peak at 3, 2 and 1 standard deviations.
     drops = np.array([-4.5, -2.0, -0.5])
     for place, log in enumerate(logs):

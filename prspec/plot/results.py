@@ -55,7 +55,10 @@ def learning_curve(*models: Any, quantity: str = "criterion", ax: Axes | None = 
         MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
     )
     ax.grid(color="#eeeeee")
-    style.label(ax, "epoch", _QUANTITIES.get(quantity, quantity.replace("_", " ")))
+    height = _QUANTITIES.get(quantity, quantity.replace("_", " "))
+    if quantity == "criterion" and all("support" in fitted_of(m).memory for _, m in pairs):
+        height = "dual D"
+    style.label(ax, "epoch", height)
     return ax
 
 
@@ -117,6 +120,7 @@ def weights(model: Any, name: str | None = None, *, ax: Axes | None = None) -> A
         values, axes = values.T, axes[::-1]  # names read better down the side
     size = float(np.abs(values).max()) or 1.0
     colours = {"cmap": "RdBu_r", "vmin": -size, "vmax": size, "interpolation": "nearest"}
+    colours |= {"cmap": "Reds", "vmin": 0} if values.min() >= 0 else {}
     image = ax.imshow(values, aspect="auto", **colours)  # type: ignore[arg-type]
     scale = ax.figure.colorbar(image, ax=ax, pad=0.02)
     scale.set_label(style.plain(name), rotation=90 * (len(name) > 2), ha="center", **style.LITERAL)

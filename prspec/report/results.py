@@ -63,6 +63,8 @@ def _facts(subject: Subject, test: Subject | None) -> Iterator[Sequence[str]]:
         yield "Epochs", f"{len(report.history):,}, with {report.updates:,} updates"
     if np.isfinite(report.criterion):
         yield "Criterion", f"{report.criterion:.8g}"
+    if "support" in fitted.memory:
+        yield "Support vectors", f"{len(fitted.memory['support']):,}"
     metric = METRICS[metric_name(fitted.spec)]
     for name, rows in (("Training", subject), ("Test", test)):
         if rows:
@@ -104,11 +106,12 @@ def _feature_space(subject: Subject) -> Iterator[str]:
         return
     fitted, flat = subject.fitted, len(subject.original.names) > 1
     draw, caption = plot.decision_regions, "Decision regions, with the training samples."
-    if regions.has_densities(fitted):
+    few = fitted.n_classes <= 4  # the lines of more would hide the samples
+    if few and regions.has_densities(fitted):
         draw, caption = plot.densities, "Class densities, over the decision regions."
-    elif flat and "support" in fitted.memory:
+    elif few and flat and "support" in fitted.memory:
         draw, caption = plot.margins, "Decision regions, margins and support vectors."
-    elif flat and 2 < fitted.n_classes <= 4 and training.linear_form(fitted):
+    elif few and flat and fitted.n_classes > 2 and training.linear_form(fitted):
         draw = plot.pairwise_boundaries
         caption = "Decision regions, with a line where each two classes tie."
     yield figure(lambda ax: draw(subject, ax=ax), caption)
@@ -137,7 +140,9 @@ def _weights(subject: Subject, *, plots: bool) -> Iterator[str]:
         values, axes = subject.as_table(name)
         drawn = plots and values.size > 8
         if drawn:
-            rows = len(values) if values.ndim == 1 else max(values.shape)
+            rows = (
+                max(values.shape) if values.shape[-1] <= 30 else len(values) + 4 * values.ndim - 4
+            )
             size = (7.5, 1.4 + 0.2 * min(max(rows, 5), 30 if rows <= 40 else 22))
             yield figure(partial(_draw_weights, subject, name), f"The learned {name}.", size)
         if values.size <= _MOST_CELLS:

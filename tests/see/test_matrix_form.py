@@ -56,7 +56,7 @@ def test_the_gaussian_reads_as_in_a_textbook():
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="there is no `pdflatex` on PATH")
-@pytest.mark.parametrize("name", ["gaussian-bayes", "parzen", "knn"])
+@pytest.mark.parametrize("name", ["gaussian-bayes", "parzen", "knn", "svm-gaussian"])
 def test_the_latex_of_other_families_compiles(name, tmp_path):
     (tmp_path / "d.tex").write_text(derivation(name, "latex"), encoding="utf-8")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "d.tex"]

@@ -10,10 +10,12 @@ from matplotlib.colors import to_rgb
 from matplotlib.contour import ContourSet
 from matplotlib.text import Text
 from scipy.special import expit
+from scipy.stats import norm
 from sklearn.datasets import load_iris
 from sklearn.metrics import confusion_matrix
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.svm import SVC
 
 import prspec
 from prspec import Classifier, plot
@@ -85,6 +87,9 @@ def test_a_loss_that_treats_the_classes_apart_gets_a_curve_for_each(ax):
         Classifier("logistic"),
         Classifier("logistic", multiclass="one-vs-one"),
         Classifier("logistic", costs=[[0, 1, 1], [9, 0, 9], [1, 1, 0]]),
+        make_pipeline(StandardScaler(), Classifier("svm-gaussian")),
+        Classifier("gaussian-ml"),
+        Classifier("knn", {"k": 4}),
         make_pipeline(StandardScaler(), Classifier("logistic", priors=[0.8, 0.1, 0.1])),
     ],
 )
@@ -133,6 +138,59 @@ def test_boundaries_of_several_models(ax, blobs):
     ):
         np.testing.assert_allclose(model.decision_function(line), 0, atol=1e-9)
     assert legend(ax)[2:] == ["logistic, lambda = 0.01", "logistic, lambda = 1"]
+
+
+def test_margins_and_support_vectors_are_those_of_libsvm(ax, blobs):
+    X, y = blobs[0], blobs[1] == 1
+    peer = SVC(gamma=0.5, tol=1e-9).fit(X, y)
+    plot.margins(Classifier("svm-gaussian").fit(X, y), X, y, ax=ax)
+    for level in (-1, 0, 1):
+        (line,) = contour_points(ax, level)
+        np.testing.assert_allclose(peer.decision_function(line), level, atol=2e-3)
+    np.testing.assert_array_equal(ax.lines[-1].get_xydata(), X[np.sort(peer.support_)])
+
+
+def test_other_samples_are_not_ringed_as_support_vectors(ax, blobs):
+    X, y = blobs[0], blobs[1] == 1
+    model = Classifier("svm-gaussian").fit(X, y)
+    plot.margins(model, X + 0.5, y, ax=ax)
+    inside = (2 * y - 1) * model.decision_function(X + 0.5) <= 1
+    np.testing.assert_array_equal(ax.lines[-1].get_xydata(), X[inside] + 0.5)
+    assert "support vectors" not in legend(ax)
+
+
+def test_densities_are_the_fitted_gaussians(ax, blobs):
+    X, y = blobs
+    plot.densities(Classifier("gaussian-ml").fit(X, y), X, y, ax=ax)
+    for place, line in enumerate(contour_points(ax, -2)):
+        offsets, covariance = line - X[y == place].mean(axis=0), np.cov(X[y == place].T, bias=True)
+        squared = np.sum(offsets @ np.linalg.inv(covariance) * offsets, axis=1)
+        np.testing.assert_allclose(squared, 4, rtol=2e-3)
+    assert place == 2
+
+
+def test_a_density_over_one_feature_is_in_the_users_units(ax, blobs):
+    x, y = 100 * blobs[0][:, :1], blobs[1]
+    plot.densities(Classifier("gaussian-ml").fit(x, y), x, y, ax=ax)
+    across, height = ax.lines[-1].get_data()
+    np.testing.assert_allclose(height, norm.pdf(across, x[y == 2].mean(), x[y == 2].std()))
+    peak = max(line.get_ydata().max() for line in ax.lines[-3:])
+    ax.clear()
+    plot.densities(
+        make_pipeline(StandardScaler(), Classifier("gaussian-ml")).fit(x, y), x, y, ax=ax
+    )
+    np.testing.assert_allclose(ax.lines[-1].get_ydata(), height / peak)
+    assert "relative" in ax.get_ylabel()
+
+
+def test_where_the_formulas_have_no_value_is_left_blank(ax, blobs):
+    model = Classifier("logistic")
+    X = np.exp(blobs[0] / 2)
+    with np.errstate(invalid="ignore"):
+        pipeline = make_pipeline(FunctionTransformer(np.log), model).fit(X, blobs[1])
+        plot.decision_regions(pipeline, X, blobs[1], ax=ax)
+    assert "no score here" in legend(ax)
+    assert np.mean(shaded_class(ax, X, 3) == pipeline.predict(X)) > 0.95
 
 
 def test_weight_space_shows_the_path_the_region_and_the_contours(ax):

@@ -117,6 +117,8 @@ def test_a_run_that_fails_shows_the_steps_before(command, write_table):
 def test_bad_calls_name_their_cause(command, write_table):
     with pytest.raises(prspec.DataError, match="`steps` must be"):
         prspec.trace("perceptron", X, LABELS, steps=0)
+    with pytest.raises(prspec.SpecError, match="has no `weights`"):
+        prspec.trace("knn", X, LABELS)
     with pytest.raises(prspec.DataError, match="`seed` is not a parameter"):
         prspec.trace("perceptron", X, LABELS, seed=0)
     status, _, err = command("trace", "perceptron", write_table(X, LABELS), "--start", "1,x")
