@@ -124,7 +124,8 @@ def _errors(subject: Subject, which: str, *, plots: bool) -> Iterator[str]:
         draw = plot.confusion if subject.labels else plot.regression
         what = "The confusion matrix" if subject.labels else "Predictions"
         side = min(7, 2.6 + 0.3 * len(subject.labels))
-        size = (side + 1.5, side) if subject.labels else (7, 4.2)
+        room = 0.075 * min(56, max(map(len, subject.labels), default=0))  # for the names
+        size = (side + 1 + room, side + 0.7 * room) if subject.labels else (7, 4.2)
         yield figure(lambda ax: draw(subject, ax=ax), f"{what} on the {which} samples.", size)
     if subject.labels and len(subject.labels) ** 2 <= _MOST_CELLS:
         names, counts = subject.confusion()
