@@ -76,7 +76,7 @@ def pairwise_boundaries(
         merits = plane.over_grid(lambda inputs: _merits(fitted, inputs))
         gaps = np.array([merits[j] - merits[i] for i, j in pairs])
     decided = _regions(ax, plane)
-    entries = _samples(ax, plane)
+    entries, short = _samples(ax, plane), style.shortened(labels, 20)
     for place, ((i, j), gap) in enumerate(zip(pairs, gaps, strict=True)):
         shade = colour(len(labels) + place) if len(labels) <= _MOST_PAIRED else "#777777"
         drawn = _contour(ax, plane, gap, [0], colors=[shade], linestyles="--")
@@ -84,7 +84,7 @@ def pairwise_boundaries(
             active = np.where(np.isin(decided, [i, j]), gap, np.nan)
             _contour(ax, plane, active, [0], colors=[shade], linestyles="-", linewidths=2.4)
         if drawn and len(labels) <= _MOST_PAIRED:
-            name = f"{style.plain(labels[i], 20)} | {style.plain(labels[j], 20)}"
+            name = f"{short[i]} | {short[j]}"
             entries.append((key(color=shade, linewidth=2), name))
     return _finish(ax, plane, entries)
 

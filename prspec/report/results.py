@@ -148,7 +148,7 @@ def _weights(subject: Subject, *, plots: bool) -> Iterator[str]:
             yield figure(partial(_draw_weights, subject, name), f"The learned {name}.", size)
         if values.size <= _MOST_CELLS:
             grid = values.reshape(len(values), -1)
-            header = [axes[0][0], *(axes[1][1] if values.ndim == 2 else [name])]
+            header = [f"{name}, by {axes[0][0]}", *(axes[1][1] if values.ndim == 2 else ["value"])]
             cells = [
                 [n, *(f"{v:.6g}" for v in row)] for n, row in zip(axes[0][1], grid, strict=True)
             ]
