@@ -16,7 +16,7 @@ Arguments:
     constants: eta (default 1), n.
     sizes: d, n_terms, n_classes, block. block is the rows taken at once.
 
-The reach is the largest size that a score, or an activation's input, took.
+A kernel's reach is the largest size that one of the values listed in REACH took.
 """
 
 import numpy as np
@@ -26,11 +26,17 @@ from numba.extending import intrinsic
 
 FACTS = {
     "linear": True,
+    "one_score": True,
     "loss": "kinked",
     "penalty": "none",
     "separable_penalty": True,
     "convex": True,
     "assumptions": (),
+}
+REACH = {
+    "steps": ("g",),
+    "scores": ("g",),
+    "loss_gradient": ("g",),
 }
 
 # Sums may be reordered, which lets them use vector instructions. NaN and infinity stay intact.
@@ -61,11 +67,10 @@ def steps(
     done, updates, cost, reach = len(rows), 0, 0.0, 0
     for position in range(len(rows)):
         if ahead and position + 2 * ahead < len(rows):
-            # The processor cannot guess which row a shuffled order takes next.
+            # Waiting for memory costs more than the arithmetic does.
             later = rows[position + ahead]
             prefetch(target, later)
-            for line in range(0, min(d, 256) + 7, 8):
-                prefetch(X, later * d + line)
+            prefetch_row(X, later)
         row = rows[position]
         z = target[row]
         weight = scale * sample_weight[row] if weighted else scale
@@ -124,6 +129,7 @@ def scores(X, target, rows, weights, constants, sizes, out):
         for s in range(count):
             g[s] = a[0]
         for s in range(count):
+            prefetch_row(X, rows[min(first + s + 12, len(rows) - 1)])
             x = X[rows[first + s]]
             total = 0.0
             for i in range(d):
@@ -170,6 +176,7 @@ def loss_gradient(
         for s in range(count):
             g[s] = a[0]
         for s in range(count):
+            prefetch_row(X, rows[min(first + s + 12, len(rows) - 1)])
             x = X[rows[first + s]]
             total = 0.0
             for i in range(d):
@@ -279,7 +286,7 @@ def steps_sparse(
     done, updates, cost, reach = len(rows), 0, 0.0, 0
     for position in range(len(rows)):
         if ahead and position + 2 * ahead < len(rows):
-            # The processor cannot guess which row a shuffled order takes next.
+            # Waiting for memory costs more than the arithmetic does.
             later = rows[position + ahead]
             prefetch(target, later)
             prefetch(offsets, rows[position + 2 * ahead])
@@ -293,9 +300,11 @@ def steps_sparse(
 
         # g = Σ_i a[i]·y[i]
         g = a[0]
+        total = other = 0.0
         for stored in range(start, stop):
             i = columns[stored]
-            g += a[i + 1] * values[stored]
+            total, other = other, total + a[i + 1] * values[stored]
+        g += total + other
 
         # loss = {−z·g if z·g ≤ 0; 0 otherwise}
         loss = -z * g if z * g <= 0.0 else 0.0
@@ -342,9 +351,11 @@ def scores_sparse(X, target, rows, weights, constants, sizes, out):
 
         # g = Σ_i a[i]·y[i]
         g = a[0]
+        total = other = 0.0
         for stored in range(start, stop):
             i = columns[stored]
-            g += a[i + 1] * values[stored]
+            total, other = other, total + a[i + 1] * values[stored]
+        g += total + other
 
         reach = max(reach, magnitude(g))
         out[0, position] = g
@@ -373,9 +384,11 @@ def loss_gradient_sparse(
 
         # g = Σ_i a[i]·y[i]
         g = a[0]
+        total = other = 0.0
         for stored in range(start, stop):
             i = columns[stored]
-            g += a[i + 1] * values[stored]
+            total, other = other, total + a[i + 1] * values[stored]
+        g += total + other
 
         # loss = {−z·g if z·g ≤ 0; 0 otherwise}
         # term = weight·loss
@@ -440,3 +453,10 @@ def prefetch(typing_context, array, offset):
         builder.call(builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), hints)
 
     return types.void(array, types.intp), build
+
+
+@inline
+def prefetch_row(X, row):
+    width = X.shape[1]
+    for column in range(0, min(width, 1024) + 7, 8):
+        prefetch(X, row * width + column)

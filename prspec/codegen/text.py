@@ -1,6 +1,8 @@
 """Lines of Python, and the frame of a generated module."""
 
 import ast
+import itertools
+import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -19,7 +21,9 @@ class Code:
         self._depth = 0
 
     def add(self, *lines: str) -> None:
-        self.lines += ["    " * self._depth + line if line else "" for line in lines]
+        room = _WIDTH - 4 - 4 * self._depth
+        wrapped = (part for line in lines for part in _wrapped(line, room))
+        self.lines += ["    " * self._depth + part if part else "" for part in wrapped]
 
     def comment(self, *texts: str) -> None:
         """Comments that head a new paragraph of code."""
@@ -36,6 +40,30 @@ class Code:
         self._depth += 1
         yield
         self._depth -= 1
+
+
+def _wrapped(line: str, room: int) -> list[str]:
+    """A long assignment in brackets, broken before its loosest operators."""
+    match = re.fullmatch(r"([\w\[\], +]+ \+?=) ([^#\"]*)", line) if len(line) > room else None
+    if match is None:
+        return [line]
+    return [f"{match[1]} (", *(f"    {part}" for part in _broken(match[2], room - 4)), ")"]
+
+
+def _broken(text: str, room: int) -> list[str]:
+    if len(text) <= room:
+        return [text]
+    depths = list(itertools.accumulate((c in "([") - (c in ")]") for c in text))
+    breaks = [
+        (depths[found.start()], level, found.start())
+        for level, operators in enumerate((" (if|else) ", " [-+] ", " [*/] "))
+        for found in re.finditer(operators + r"(?![^\[]*\])", text)
+    ]
+    if not breaks:
+        return [text]
+    loosest = [place for *rank, place in breaks if rank == [*min(breaks)[:2]]]
+    place = max((place for place in loosest if place <= room), default=loosest[0])
+    return [*_broken(text[:place], room), *_broken(text[place + 1 :], room)]
 
 
 def printable(text: str) -> str:

@@ -135,8 +135,10 @@ class VectorWriter:
         )
         rate = increment.as_independent(*(r for r in reads(increment) if r.subscripts))[0]
         with code.block(f"if {kernel.print(rate.as_coeff_Mul()[1])} != 0.0"):
-            code.add("changed = True")
+            alike = indices(increment) == {stored} and len(piece.loops) == 1
+            code.add(*["changed |= stop > start"] * alike)
             with kernel.nest(piece.loops, piece.content, stored):
+                code.add(*[f"changed |= {kernel.print.term(increment)} != 0.0"] * (not alike))
                 code.add(f"{kernel.element(weight)} += {kernel.print(increment)}")
 
     def unscale(self, piece: Nest) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from prspec.families import explain, stage
+from prspec.families import explain
 from prspec.files import write_atomically
 from prspec.render import html
 from prspec.report import compiled, figures
