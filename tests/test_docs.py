@@ -26,8 +26,9 @@ BLOCK = re.compile(r"([^\n]*)\n\n```(\w+)\n(.*?)\n```", re.DOTALL)
 def write_tables(folder):
     iris = load_iris(as_frame=True).frame.iloc[50:]
     iris = iris.rename(columns={"target": "species"}).replace({"species": {1: "no", 2: "yes"}})
-    for name in ("visits", "train", "test", "new", "later"):
+    for name in ("visits", "train", "test", "later"):
         iris.to_csv(folder / f"{name}.csv", index=False)
+    iris.drop(columns="species").to_csv(folder / "new.csv", index=False)
 
 
 def run_command(line, monkeypatch):
@@ -48,8 +49,6 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     write_tables(tmp_path)
     namespace = {}
     for lead, language, code in BLOCK.findall(page.read_text("utf-8")):
-        if lead.endswith("<!-- not run -->"):
-            continue
         if language in ("yaml", "csv") and (named := re.search(rf"`(\S+\.{language})`", lead)):
             (tmp_path / named[1]).write_text(code + "\n", "utf-8")
         if language == "yaml" and {"task", "extends"} & set(yaml.safe_load(code) or ()):

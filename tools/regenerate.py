@@ -13,8 +13,9 @@ GALLERY = ROOT / "docs" / "gallery.md"
 _INTRODUCTION = """\
 # The shipped specs
 
-Each is a file in `specs/` with no power that yours lacks. `prspec derive NAME` prints the whole derivation, and
-`prspec new mine --from NAME` makes a copy to edit. `tools/regenerate.py` writes this page.
+Each is a file in `specs/` with no power that yours lacks. `prspec derive NAME` prints the whole
+derivation, and `prspec new mine --from NAME` makes a copy to edit. `tools/regenerate.py` writes
+this page.
 """
 
 

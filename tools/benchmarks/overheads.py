@@ -39,7 +39,7 @@ def growth(name: str) -> Workload:
     model, tenths = prspec.Classifier(name, epochs=3, tol=0), np.arange(10) * len(X) // 10
 
     def by_tenths() -> int:
-        return [model.fit(X[first:][:200_000], y[first:][:200_000]) for first in tenths][0].n_iter_
+        return min(model.fit(X[first:][:200_000], y[first:][:200_000]).n_iter_ for first in tenths)
 
     return Workload(
         f"`{name}`, 2,000,000 x 50, 3 epochs",
