@@ -4,6 +4,7 @@ It installs nothing. The peers are the dependency group `peers`; one that is mis
 """
 
 import argparse
+import fnmatch
 import importlib
 import json
 import pkgutil
@@ -17,14 +18,18 @@ from benchmarks import harness
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="run the workloads whose names start like this")
+    parser.add_argument(
+        "names", nargs="*", default=["*"], help="workloads, or patterns like 'net-*'"
+    )
     parser.add_argument("--list", action="store_true", help="only name the workloads")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--json", type=Path, help="merge the results into this file")
     arguments = parser.parse_args()
     for module in pkgutil.iter_modules(benchmarks.__path__):
         importlib.import_module(f"benchmarks.{module.name}")
-    chosen = [name for name in harness.WORKLOADS if name.startswith(tuple(arguments.names) or "")]
+    chosen = [
+        name for pattern in arguments.names for name in fnmatch.filter(harness.WORKLOADS, pattern)
+    ]
     if arguments.list or not chosen:
         print("\n".join(chosen or harness.WORKLOADS))
         sys.exit(0 if chosen else 2)

@@ -135,9 +135,13 @@ def _check_width(fitted: Fitted, X: Any) -> Any:
 
 
 def scores(fitted: Fitted, X: Any, n_jobs: int | None = None) -> Floats:
-    """g: one value a row for regression and two classes, else a column for each class."""
+    """g: one value a row for regression and two classes, else a column for each class.
+
+    With `priors` they are the log posteriors, so that the largest is still the decision.
+    """
     X = _check_width(fitted, as_matrix(X))
-    g: Floats = stage("training", fitted.spec).scores(fitted, X, n_jobs)
+    source = stage("training", fitted.spec).scores if fitted.priors is None else log_probabilities
+    g: Floats = source(fitted, X, n_jobs)
     return g[:, 1] - g[:, 0] if g.ndim == 2 and fitted.n_classes == 2 else g
 
 
@@ -181,7 +185,5 @@ def decide(fitted: Fitted, X: Any, n_jobs: int | None = None) -> Any:
         return stage("training", fitted.spec).predictions(fitted, X, n_jobs)
     if fitted.costs is not None:
         return (np.exp(log_probabilities(fitted, X, n_jobs)) @ fitted.costs).argmin(axis=1)
-    if fitted.priors is not None:
-        return log_probabilities(fitted, X, n_jobs).argmax(axis=1)
     g = scores(fitted, X, n_jobs)
     return (g > 0).astype(np.int64) if g.ndim == 1 else g.argmax(axis=1)

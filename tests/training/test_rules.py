@@ -114,3 +114,11 @@ def test_results_do_not_depend_on_the_threads():
     one, two, five = (flat(model.fit(large, labels)) for model in models)
     np.testing.assert_array_equal(one, two)
     np.testing.assert_array_equal(one, five)
+
+
+def test_priors_move_the_scores_with_the_decisions():
+    plain = prspec.Classifier("logistic").fit(X, Z)
+    shifted = prspec.Classifier("logistic", priors=[0.9, 0.1]).fit(X, Z)
+    odds = np.log(0.1 / 0.9) - np.log(np.mean(Z > 0) / np.mean(Z < 0))
+    np.testing.assert_allclose(shifted.decision_function(X), plain.decision_function(X) + odds)
+    np.testing.assert_array_equal(shifted.predict(X), np.sign(shifted.decision_function(X)))

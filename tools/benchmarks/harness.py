@@ -15,7 +15,8 @@ import numpy as np
 
 _SHORTEST_TIMING = 0.05
 #: A peer this many times slower than the fastest one is timed only once.
-_FAR_BEHIND = 4
+_FAR_BEHIND = 2
+_LONG_RUN = 4
 
 
 @dataclass
@@ -124,11 +125,13 @@ def run(name: str, rounds: int, machine: Machine) -> dict[str, Any]:
         except ImportError:
             missing.append(contestant)
     fastest = min((first[peer] for peer in job.peers if peer in first), default=0)
-    times: dict[str, list[float]] = {contestant: [] for contestant in first}
+    # Warming up means nothing beside a run of many seconds, so that run counts.
+    times = {name: [seconds] if seconds > _LONG_RUN else [] for name, seconds in first.items()}
     for _ in range(rounds):
         for contestant, seconds in times.items():
             aimed_at = contestant == "prspec" or job.peers[contestant].target
-            if aimed_at or not seconds or seconds[0] < _FAR_BEHIND * fastest:
+            wanted = aimed_at or not seconds or seconds[0] < _FAR_BEHIND * fastest
+            if wanted and len(seconds) < rounds:
                 seconds.append(_settled_time(runs[contestant], first[contestant]))
     ours, quality = times.pop("prspec"), qualities["prspec"]
     seconds = statistics.median(ours)

@@ -1,6 +1,7 @@
 """`update: auto` beside the solvers that people use now, at the same criterion."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -79,8 +80,9 @@ def _scikit_learn(X: Any, y: Any, solver: str, tol: float) -> Callable[[], Any]:
 def logistic(
     title: str, data: Callable[[], Any], target: float | None = None, *, lbfgs_tol: float = 1e-5
 ) -> Workload:
-    """`lbfgs_tol` is the loosest power of ten at which L-BFGS comes within 1e-6 of the minimum."""
     X, y = data()[:2]
+    with suppress(ImportError):  # skglm compiles on first use, which is not what is compared
+        _skglm(X[:: len(y) // 500], y[:: len(y) // 500])
 
     def criterion(model: Any) -> float:
         w, w0 = _coefficients(model)
@@ -91,7 +93,7 @@ def logistic(
         lambda: prspec.Classifier("logistic").fit(X, y),
         {
             "newton-cholesky": Peer(_scikit_learn(X, y, "newton-cholesky", 1e-4), target),
-            "lbfgs": Peer(_scikit_learn(X, y, "lbfgs", lbfgs_tol), target),
+            "lbfgs": Peer(_scikit_learn(X, y, "lbfgs", lbfgs_tol)),
             "newton-cg": Peer(_scikit_learn(X, y, "newton-cg", 1e-5)),
             "glum": Peer(partial(_glum, X, y)),
             "LIBLINEAR": Peer(_scikit_learn(X, y, "liblinear", 1e-4)),
