@@ -2,24 +2,29 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from copy import copy
+from functools import partial
 from numbers import Integral
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from prspec import training
+from prspec import partitioned, training
 from prspec.errors import DataError, PrspecError, SpecError, TrainingWarning
 from prspec.model import Model
 from prspec.progress import progress_bar
 from prspec.runtime.arrays import Floats
 from prspec.spec import Spec, load_spec
+from prspec.training.checkpoints import Checkpoint
 from prspec.training.labels import encode
 
 _CONSTANT = "constants__"
@@ -40,6 +45,10 @@ def _as_data_error() -> Iterator[None]:
         raise
     except ValueError as error:
         raise DataError(str(error)) from None
+
+
+def _is_dask(X: Any) -> bool:
+    return hasattr(X, "__dask_graph__")
 
 
 def _learns_in_pieces(estimator: "_Estimator") -> bool:
@@ -116,15 +125,40 @@ class _Estimator(BaseEstimator):
         with _as_data_error():
             return column_or_1d(y, warn=True)
 
-    def _train(self, spec: Spec, data: training.Data, *, resume: bool, **more: Any) -> Self:
+    def _parts(self, spec: Spec, X: Any, y: Any, weight: Any) -> tuple[partitioned.Parts, Any]:
+        """A Dask collection's blocks, and its classes."""
+        from prspec.distributed.arrays import parts_of
+
+        partitioned.check_supported(spec)
+        y = y if _is_dask(y) else self._column(y)
+        parts, classes = parts_of(X, y, weight, classify=spec.task != "regression")
+        self.__dict__.pop("encoder_", None)
+        validate_data(self, X._meta, skip_check_array=True)  # for the columns' names
+        self.n_features_in_ = parts.width
+        return parts, classes
+
+    def _train(
+        self,
+        spec: Spec,
+        data: training.Data | partitioned.Parts,
+        *,
+        resume: bool,
+        checkpoint: str | Path | None = None,
+        **more: Any,
+    ) -> Self:
         own = self.get_params(deep=False)
         seed = own.pop("random_state")
         if seed is not None and not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
         del own["spec"]
-        with progress_bar(spec.name) as progress:
-            options = training.Options(**own | more, seed=seed or 0, progress=progress)
-            self.fitted_ = training.fit(spec, data, options, self.fitted_ if resume else None)
+        keeping = Checkpoint.continued(checkpoint) if checkpoint else nullcontext()
+        with keeping as journal, progress_bar(spec.name) as progress:
+            more |= {"seed": seed or 0, "progress": progress, "checkpoint": journal}
+            options = training.Options(**own | more)
+            if isinstance(data, partitioned.Parts):
+                self.fitted_ = partitioned.fit(spec, data, options)
+            else:
+                self.fitted_ = training.fit(spec, data, options, self.fitted_ if resume else None)
         for sentence in self.fitted_.report.warnings:
             warnings.warn(sentence, _Warning, stacklevel=4)
         return self
@@ -134,7 +168,24 @@ class _Estimator(BaseEstimator):
         return self.fitted_
 
     def _apply(self, function: Any, X: Any) -> Any:
-        return function(self._result(), self._features(X, reset=False), self.n_jobs)
+        if not _is_dask(X):
+            return function(self._result(), self._features(X, reset=False), self.n_jobs)
+        from prspec.distributed.arrays import mapped
+
+        classes = self._result().n_classes
+        wide = function is training.log_probabilities or (
+            function is training.scores and classes > 2
+        )
+        kind = np.int64 if function is training.decide and classes else np.float64
+        own = copy(self)
+        own.n_jobs = 1  # Dask has threads of its own
+        return mapped(partial(own._apply, function), X, np.empty((0, classes)[: 1 + wide], kind))
+
+    def _in_memory(self, X: Any, *columns: Any) -> Any:
+        """The predictions for a Dask collection, with these columns, computed together."""
+        from prspec.distributed.arrays import gathered
+
+        return gathered(self.predict(X), *columns)
 
     @property
     def weights_(self) -> dict[str, Any]:
@@ -227,11 +278,23 @@ class Classifier(ClassifierMixin, _Estimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, initial_weights: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        initial_weights: Any = None,
+        *,
+        checkpoint: str | Path | None = None,
+        average: bool = False,
+    ) -> Self:
+        """`checkpoint` is a file that keeps the progress; if it exists, the fit goes on from it.
+
+        With Dask data and `average`, a rule runs on all partitions at once, and is then averaged.
+        """
+        more = {"initial_weights": initial_weights, "checkpoint": checkpoint, "average": average}
         with self._all_or_nothing():
-            return self._fit(
-                X, y, None, sample_weight, resume=False, initial_weights=initial_weights
-            )
+            return self._fit(X, y, None, sample_weight, resume=False, **more)
 
     @available_if(_learns_in_pieces)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -249,10 +312,15 @@ class Classifier(ClassifierMixin, _Estimator):
         spec = self._current_spec() if resume else self._load_spec()
         if spec.task == "regression":
             raise SpecError(f"`{spec.name}` is a regression spec: use prspec.Regressor")
-        X = self._features(X, reset=not resume)
-        classes, codes = encode(self._column(y), classes)
-        if resume:  # a file's labels may be text in numeric order
-            classes, codes = self.classes_, np.argsort(self.classes_)[codes]
+        data: training.Data | partitioned.Parts
+        if _is_dask(X) and "in_pieces" not in more:
+            data, classes = self._parts(spec, X, y, weight)
+        else:
+            X = self._features(X, reset=not resume)
+            classes, codes = encode(self._column(y), classes)
+            if resume:  # a file's labels may be text in numeric order
+                classes, codes = self.classes_, np.argsort(self.classes_)[codes]
+            data = training.Data(X, codes, tuple(map(str, classes)), weight)
         if len(classes) < 2:
             raise DataError(
                 f"there is only one class ({classes[0]}); training needs at least two classes"
@@ -260,7 +328,6 @@ class Classifier(ClassifierMixin, _Estimator):
             )
         with _as_data_error():
             check_classification_targets(np.repeat(classes, 3))
-        data = training.Data(X, codes, tuple(map(str, classes)), weight)
         self._train(spec, data, resume=resume, class_weight=self._class_factors(classes), **more)
         self.classes_ = classes
         return self
@@ -277,7 +344,15 @@ class Classifier(ClassifierMixin, _Estimator):
 
     def predict(self, X: Any) -> Any:
         codes = self._apply(training.decide, X)
+        if _is_dask(codes):
+            return codes.map_blocks(partial(np.take, self.classes_), meta=self.classes_[:0])
         return self.classes_[codes]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        if not _is_dask(X):
+            return super().score(X, y, sample_weight)
+        predicted, y, sample_weight = self._in_memory(X, y, sample_weight)
+        return accuracy_score(y, predicted, sample_weight=sample_weight)
 
     def decision_function(self, X: Any) -> Any:
         return self._apply(training.scores, X)
@@ -365,9 +440,20 @@ class Regressor(RegressorMixin, _Estimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, initial_weights: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        initial_weights: Any = None,
+        *,
+        checkpoint: str | Path | None = None,
+        average: bool = False,
+    ) -> Self:
+        """As `Classifier.fit`."""
+        more = {"initial_weights": initial_weights, "checkpoint": checkpoint, "average": average}
         with self._all_or_nothing():
-            return self._fit(X, y, sample_weight, resume=False, initial_weights=initial_weights)
+            return self._fit(X, y, sample_weight, resume=False, **more)
 
     @available_if(_learns_in_pieces)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -379,11 +465,19 @@ class Regressor(RegressorMixin, _Estimator):
         spec = self._current_spec() if resume else self._load_spec()
         if spec.task != "regression":
             raise SpecError(f"`{spec.name}` is a {spec.task} spec: use prspec.Classifier")
+        if _is_dask(X) and "in_pieces" not in more:
+            return self._train(spec, self._parts(spec, X, y, weight)[0], resume=False, **more)
         data = training.Data(self._features(X, reset=not resume), self._column(y), (), weight)
         return self._train(spec, data, resume=resume, **more)
 
     def predict(self, X: Any) -> Any:
         return self._apply(training.decide, X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        if not _is_dask(X):
+            return super().score(X, y, sample_weight)
+        predicted, y, sample_weight = self._in_memory(X, y, sample_weight)
+        return r2_score(y, predicted, sample_weight=sample_weight)
 
     @property
     def coef_(self) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,11 @@ from prspec.metrics import METRICS, metric_name
 from prspec.modelfile import SavedModel, parameters
 from prspec.spec import Spec
 from prspec.training import Fitted, Options
+
+if TYPE_CHECKING:
+    from prspec.streaming.dataset import StreamedDataset
+
+AnyDataset: TypeAlias = "Dataset | StreamedDataset"
 
 
 @dataclass(frozen=True)
@@ -35,9 +40,11 @@ class TableModel:
         return SavedModel(self.fitted, labels, self.encoder, parameters=parameters.stored(own))
 
     def score(
-        self, dataset: Dataset, notes: list[str] | None = None, metric: str | None = None
+        self, dataset: AnyDataset, notes: list[str] | None = None, metric: str | None = None
     ) -> float:
         """By default the accuracy, or for regression the root mean squared error."""
+        if not isinstance(dataset, Dataset):
+            return dataset.score(self.fitted)
         data = training_data(self.encoder, dataset, notes)
         return METRICS[metric_name(self.fitted.spec, metric)].of(self.fitted, data.X, data.target)
 
@@ -49,8 +56,16 @@ def training_data(
     return training.Data(encoder.transform(dataset.features, notes), target, tuple(dataset.classes))
 
 
-def train(spec: Spec, dataset: Dataset, options: Options, *, standardize: bool) -> TableModel:
-    encoder = Encoder.fit(dataset.features, standardize=standardize)
+def encoder_for(dataset: AnyDataset, standardize: bool) -> Encoder:
+    if isinstance(dataset, Dataset):
+        return Encoder.fit(dataset.features, standardize=standardize)
+    return dataset.encoder
+
+
+def train(spec: Spec, dataset: AnyDataset, options: Options, *, standardize: bool) -> TableModel:
+    encoder = encoder_for(dataset, standardize)
+    if not isinstance(dataset, Dataset):
+        return TableModel(encoder, dataset.fit(spec, options), tuple(dataset.classes))
     data = training_data(encoder, dataset)
     return TableModel(encoder, training.fit(spec, data, options), data.labels)
 
@@ -83,5 +98,11 @@ def cross_validate(
 
     for number in range(count):
         rest = dataset.take(fold != number)
-        model = train(spec, rest, replace(options, progress=progress), standardize=standardize)
+        journal = options.checkpoint and options.checkpoint.within("fold", number, count)
+        model = train(
+            spec,
+            rest,
+            replace(options, progress=progress, checkpoint=journal),
+            standardize=standardize,
+        )
         yield model.score(dataset.take(fold == number)), model.fitted

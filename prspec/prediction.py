@@ -12,7 +12,7 @@ from prspec.data.cells import match_values
 from prspec.data.columns import as_numbers
 from prspec.data.matching import aligned, find_column
 from prspec.data.rules import Rules, SparseRule
-from prspec.data.table import Origin, column_names
+from prspec.data.table import KeepText, Origin, column_names
 from prspec.data.wording import counted, quoted
 from prspec.errors import DataError
 from prspec.modelfile import SavedModel
@@ -46,11 +46,17 @@ class Predictor:
         return names
 
     def read(self, source: str, drop: Sequence[str] = ()) -> Table:
+        return self.without(read_table(source, keep_text=self.keep_text(drop)), drop)
+
+    def keep_text(self, drop: Sequence[str]) -> KeepText:
         encoder = self.model.encoder
-        if not drop:
-            return encoder.read(source) if encoder else read_table(source)
-        table = read_table(source, keep_text=lambda origin: origin.names if encoder else ())
-        return table.without({find_column(source, name, table.names) for name in drop})
+        if encoder and not drop:
+            return encoder.keep_text
+        return lambda origin: origin.names if encoder else ()
+
+    @staticmethod
+    def without(table: Table, drop: Sequence[str]) -> Table:
+        return table.without({find_column(table.source, name, table.names) for name in drop})
 
     def columns(self, table: Table, notes: list[str]) -> list[Any]:
         """The values under `header`. What was filled in or ignored is added to `notes`."""

@@ -21,6 +21,13 @@ Inputs = Iterable[str | Path | None]
 
 def check(path: Path, inputs: Inputs) -> None:
     """Fail now if `path` could not be written later, or is a file that the command reads."""
+    from prspec.streaming.sizes import DATA_SUFFIXES
+
+    inputs = list(inputs)
+    if path.suffix.lower() in DATA_SUFFIXES:
+        for given in inputs:
+            if given and Path(given).is_dir() and path.resolve().parent == Path(given).resolve():
+                raise DataError(f"{path} would be among the data in {given}. Write it elsewhere.")
     if path.exists():
         if not path.is_file():
             raise DataError(f"{path} is a folder or a device. Give a file's name.")

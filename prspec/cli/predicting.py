@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from prspec.cli import common, destinations
+from prspec.cli import common, destinations, large
 
 
 def predict(
@@ -25,6 +25,7 @@ def predict(
         list[str] | None,
         typer.Option(metavar="COL", help="Ignore a column, where they are matched by position."),
     ] = None,
+    stream: large.Stream = None,
 ) -> None:
     """Predict with a saved model.
 
@@ -41,9 +42,15 @@ def predict(
     predictor = Predictor(modelfile.read(model), probabilities=probabilities, scores=scores)
     if out:
         destinations.check(out, inputs=[model, data])
+    if large.is_streamed(data, stream):
+        from prspec.streaming.predicting import write_streamed
+
+        with destinations.text_output(out) as output:
+            common.tell("note", write_streamed(output, predictor, data, drop or ()))
+        return
     table = predictor.read(data, drop or ())
     notes = list(table.notes)
     columns = predictor.columns(table, notes)
     common.tell("note", notes)
-    with destinations.text_output(out) as stream:
-        write_predictions(stream, predictor.header, columns)
+    with destinations.text_output(out) as output:
+        write_predictions(output, predictor.header, columns)

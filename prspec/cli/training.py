@@ -1,22 +1,23 @@
 """The `train` command."""
 
 import math
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from prspec.cli import common, decisions, destinations, reporting
+from prspec.cli import common, decisions, destinations, large, reporting
 from prspec.progress import progress_bar
 
 if TYPE_CHECKING:
-    from prspec.data import Dataset
-    from prspec.experiment import TableModel
+    from prspec.experiment import AnyDataset, TableModel
 
 _WEIGHTS_SHOWN = 12
 
 
 def train(
+    context: typer.Context,
     spec: common.SpecArgument,
     data: common.DataArgument,
     target: common.Target = None,
@@ -50,6 +51,12 @@ def train(
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write a page of results and plots.")
     ] = None,
+    stream: large.Stream = None,
+    scheduler: large.Scheduler = None,
+    average: large.Average = False,
+    resume: large.Resume = False,
+    checkpoint: large.CheckpointFile = None,
+    checkpoint_every: large.CheckpointEvery = 10,
     as_json: common.AsJson = False,
 ) -> None:
     """Train a spec on a table, and score it.
@@ -58,13 +65,15 @@ def train(
     prspec train specs/perceptron.yaml sample:digits --cv 5
     prspec train focal visits.csv --target outcome --set gamma=1.5 --test later.csv
     prspec train logistic visits.xlsx --standardize --out visits.prspec
+    prspec train logistic clicks/ --scheduler local --resume
     """
     from dataclasses import replace
 
     import numpy as np
 
     from prspec import experiment
-    from prspec.data import read_test_dataset
+    from prspec.data import Dataset
+    from prspec.data.dataset import Choice
     from prspec.spec import load_spec
     from prspec.training import Options
 
@@ -84,39 +93,54 @@ def train(
         cache_size=cache_size,
         seed=seed,
     )
-    dataset = common.dataset(data, loaded, target, drop, keep, categorical)
+    keeping = large.checkpointing(
+        checkpoint, resume, checkpoint_every, [spec, data, test, out, report]
+    )
+    reader = large.Reader(context.with_resource(ExitStack()), stream, scheduler, average)
+    regression = loaded.task == "regression"
+    choice = Choice(data, target, drop or (), regression, categorical or (), keep or ())
+    needs_rows = "--report" if report else "--cv" if cv is not None else ""
+    dataset = reader.training(loaded, choice, standardize=standardize, needs_rows=needs_rows)
+    common.tell("note", dataset.notes)
     classes = () if dataset.regression else dataset.classes
     options = replace(
-        options, priors=decisions.priors(priors, classes), costs=decisions.costs(costs, classes)
+        options,
+        average=average,
+        priors=decisions.priors(priors, classes),
+        costs=decisions.costs(costs, classes),
     )
-    held_back = read_test_dataset(test, dataset) if test else None
-    if cv is not None:
+    held_back = reader.test(test, dataset, standardize, whole=bool(report)) if test else None
+    if cv is not None and isinstance(dataset, Dataset):
         experiment.folds(dataset, cv, seed)  # a bad count fails before a long run, not after
 
-    with progress_bar(loaded.name) as progress:
-        options = replace(options, progress=progress)
-        model = experiment.train(loaded, dataset, options, standardize=standardize)
-    common.tell("note", model.encoder.notes)
-    common.tell("warning", model.fitted.report.warnings)
-    if out:  # before anything else can fail
-        destinations.save(out, model.saved(options))
+    runs = []
+    with large.termination_interrupts(), keeping as journal:
+        with progress_bar(loaded.name) as progress:
+            own = replace(options, progress=progress, checkpoint=journal)
+            model = experiment.train(loaded, dataset, own, standardize=standardize)
+        common.tell("note", model.encoder.notes)
+        common.tell("warning", model.fitted.report.warnings)
+        if out:  # before anything else can fail
+            destinations.save(out, model.saved(options))
+        train_score = model.score(dataset)
+        if cv is not None and isinstance(dataset, Dataset):
+            with progress_bar(f"{cv} folds") as progress:
+                own = replace(own, progress=progress)
+                runs = [
+                    *experiment.cross_validate(loaded, dataset, own, cv, standardize=standardize)
+                ]
     result = _summary(model, dataset)
     if loaded.family == "dual":
         from prspec.training.dual import summary
 
         result |= summary(model.fitted)
     metric = "rmse" if dataset.regression else "accuracy"
-    result[f"train_{metric}"] = model.score(dataset)
+    result[f"train_{metric}"] = train_score
     if held_back:
         notes = list(held_back.notes)
         result[f"test_{metric}"] = model.score(held_back, notes)
         common.tell("note (test set)", notes)
-    if cv is not None:
-        with progress_bar(f"{cv} folds") as progress:
-            options = replace(options, progress=progress)
-            runs = [
-                *experiment.cross_validate(loaded, dataset, options, cv, standardize=standardize)
-            ]
+    if runs:
         scores = [score for score, _ in runs]
         result |= {f"cv_{metric}": np.mean(scores), "cv_std": np.std(scores), "cv_scores": scores}
         failed = sum(not fitted.report.converged for _, fitted in runs)
@@ -126,11 +150,11 @@ def train(
         common.print_json(result)
     else:
         common.print_table(_summary_rows(result, metric))
-    if report:
+    if report and isinstance(dataset, Dataset):
         reporting.write(report, model, options, dataset, held_back, _summary_rows(result, metric))
 
 
-def _summary(model: "TableModel", dataset: "Dataset") -> dict[str, Any]:
+def _summary(model: "TableModel", dataset: "AnyDataset") -> dict[str, Any]:
     fitted, report = model.fitted, model.fitted.report
     return {
         "spec": fitted.spec.name,

@@ -22,6 +22,7 @@ _NUMBER_TYPES = ("INT", "FLOAT", "DOUBLE")
 _CSV = """read_csv(
     $path, auto_detect = false, header = false, hive_partitioning = false, compression = 'none',
     delim = $separator, quote = '"', escape = '"', skip = $skip, columns = $columns)"""
+_PARQUET = "read_parquet($path, hive_partitioning = false)"
 _MISSING = ", ".join(f"'{word}'" for word in sorted(MISSING))
 
 
@@ -38,9 +39,25 @@ def connect() -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def read_parquet(path: Path, keep_text: KeepText) -> Table:
-    scan = "read_parquet($path, hive_partitioning = false)"
+def parquet_shape(path: Path) -> tuple[int, int, int]:
+    """The numbers of rows, of columns, and of columns that are not numbers."""
     parameters = {"path": _literal_path(path)}
+    try:
+        with connect() as connection:
+            schema = connection.execute(f"DESCRIBE FROM {_PARQUET}", parameters).fetchall()
+            count = connection.execute(f"SELECT count(*) FROM {_PARQUET}", parameters).fetchall()
+    except duckdb.Error as error:
+        raise _not_parquet(path, error) from error
+    return count[0][0], len(schema), sum(not _is_number_type(field[1]) for field in schema)
+
+
+def _not_parquet(path: Path, error: Exception) -> DataError:
+    return DataError(f"{path} cannot be read as Parquet: {_first_line(error)}")
+
+
+def read_parquet(path: Path, keep_text: KeepText, rows: range | None = None) -> Table:
+    scan, parameters = _PARQUET, {"path": _literal_path(path)}
+    first = rows.start if rows else 0
     try:
         with connect() as connection:
             schema = connection.execute(f"DESCRIBE FROM {scan}", parameters).fetchall()
@@ -53,10 +70,14 @@ def read_parquet(path: Path, keep_text: KeepText) -> Table:
                 for j, (name, field) in enumerate(zip(names, schema, strict=True), 1)
             ]
             query = f"SELECT {', '.join(selected)} FROM {scan}"
+            if rows:  # the reader then skips whole row groups
+                query = query.replace("false)", "false, file_row_number = true)")
+                query += f" WHERE file_row_number BETWEEN {first} AND {rows[-1]}"
             arrays = connection.execute(query, parameters).fetchnumpy()
     except duckdb.Error as error:
-        raise DataError(f"{path} cannot be read as Parquet: {_first_line(error)}") from error
-    return Table.of(str(path), names, [_column(array) for array in arrays.values()])
+        raise _not_parquet(path, error) from error
+    columns = [_column(array) for array in arrays.values()]
+    return Table.of(str(path), names, columns, row_number=lambda place: first + place + 1)
 
 
 def read_csv_columns(

@@ -20,7 +20,7 @@ from prspec.errors import DataError
 # Such as $1,200, 12.5 kg, 40%, (3.5) and 7-.
 _AMOUNT = re.compile(r"[-+(<>~]?\s?[$€£¥₹]?\s?-?[.,]?\d[\d.,\s]*(?:[^\d\s]{1,8}\d?)?")
 _NESTED = re.compile(r"\[.*\d.*\]|\{.*\}", re.DOTALL)
-_WAYS_OUT = "or name the column in --drop, or in --categorical if it holds categories"
+WAYS_OUT = "or name the column in --drop, or in --categorical if it holds categories"
 
 
 def interpret(table: Table, name: str, notes: list[str]) -> Column:
@@ -35,7 +35,7 @@ def interpret(table: Table, name: str, notes: list[str]) -> Column:
     numbers = [value for value in present if any_number(value) is not None]
     number_cells = sum(present[value] for value in numbers)
     if 2 * len(numbers) > len(present) or 2 * number_cells >= sum(present.values()):
-        return as_numbers(table, name, ways_out=_WAYS_OUT)
+        return as_numbers(table, name, ways_out=WAYS_OUT)
 
     amounts = [value for value in present if _AMOUNT.fullmatch(value)]
     # A few values that repeat, such as 1st and 2nd or 36 months and 60 months, are categories.
@@ -55,7 +55,7 @@ def interpret(table: Table, name: str, notes: list[str]) -> Column:
             )
         return as_categories(table, name, notes)
     where = table.locate(column.among({odd}).argmax(), name)
-    raise DataError(f"{where}: {quoted(odd)} {what}, {_WAYS_OUT}.")
+    raise DataError(f"{where}: {quoted(odd)} {what}, {WAYS_OUT}.")
 
 
 def as_numbers(table: Table, name: str, *, ways_out: str = "or empty the cell") -> Numbers:

@@ -2,9 +2,9 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -26,6 +26,8 @@ HEAD_CELLS = 50_000
 
 # On a tie the earlier wins: commas also occur in numbers and in prose.
 _SEPARATORS = "\t;|,"
+
+_Rows = Callable[[], Iterator[Row]]
 
 
 @dataclass(frozen=True)
@@ -66,31 +68,51 @@ def csv_rows(path: Path, form: CsvFormat) -> Iterator[Row]:
     return data_rows(str(path), _rows(path, form.separator), form.layout)
 
 
+def rows_in(source: str, lines: Iterable[str], form: CsvFormat, first_line: int) -> Iterator[Row]:
+    """The rows of data in some lines of a file."""
+    rows = filled_rows(_split(source, lines, form.separator, first_line))
+    return data_rows(source, rows, form.layout)
+
+
 def read_delimited(path: Path, keep_text: KeepText) -> Table:
     form = detect_format(path)
-    layout = form.layout
-    columns: Sequence[Column]
+    rows = partial(csv_rows, path, form)
     if form.is_short:
-        body = (row.cells for row in csv_rows(path, form))
-        columns = [Text.of(cells) for cells in zip(*body, strict=True)]
-    else:
-        from prspec.data.bulk import read_csv_columns
+        body = (row.cells for row in rows())
+        return _table(path, form, [Text.of(cells) for cells in zip(*body, strict=True)], rows)
+    return _table(path, form, _in_bulk(path, form, form.layout, keep_text, rows), rows)
 
-        origin = Origin.of(layout.header, layout.width)
-        names, as_text = origin.names, keep_text(origin)
-        columns = read_csv_columns(
-            path,
-            separator=form.separator,
-            layout=layout,
-            decimal_mark=_plain_mark(form.separator, form.decimal_mark),
-            numbers={j for j in form.number_columns if names[j] not in as_text},
-            rows=partial(csv_rows, path, form),
-        )
+
+def read_piece(path: Path, piece: Path, form: CsvFormat, keep_text: KeepText, rows: _Rows) -> Table:
+    """Some `rows` of `path`, whose lines have been copied to the file `piece`."""
+    columns = _in_bulk(piece, form, replace(form.layout, first_row=1), keep_text, rows)
+    return _table(path, form, columns, rows)
+
+
+def _in_bulk(
+    path: Path, form: CsvFormat, layout: Layout, keep_text: KeepText, rows: _Rows
+) -> Sequence[Column]:
+    from prspec.data.bulk import read_csv_columns
+
+    origin = Origin.of(layout.header, layout.width)
+    names, as_text = origin.names, keep_text(origin)
+    return read_csv_columns(
+        path,
+        separator=form.separator,
+        layout=layout,
+        decimal_mark=_plain_mark(form.separator, form.decimal_mark),
+        numbers={j for j in form.number_columns if names[j] not in as_text},
+        rows=rows,
+    )
+
+
+def _table(path: Path, form: CsvFormat, columns: Sequence[Column], rows: _Rows) -> Table:
+    layout = form.layout
     return Table.of(
         str(path),
         layout.header,
         columns,
-        row_number=lambda place: next(islice(csv_rows(path, form), place, None)).number,
+        row_number=lambda place: next(islice(rows(), place, None)).number,
         notes=layout.notes + (("Read commas as decimal marks.",) * (form.decimal_mark == ",")),
         decimal_mark=form.decimal_mark,
         points_may_group=form.separator == ";",
@@ -107,17 +129,21 @@ def text_lines(path: Path) -> Iterator[str]:
         with path.open(encoding="utf-8-sig") as stream:
             yield from stream
     except UnicodeDecodeError as error:
-        raise DataError(
-            f'{path} is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in a spreadsheet), or '
-            "unpack it if it is compressed."
-        ) from error
+        raise not_utf8(path) from error
+
+
+def not_utf8(path: Path) -> DataError:
+    return DataError(
+        f'{path} is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in a spreadsheet), or '
+        "unpack it if it is compressed."
+    )
 
 
 def _rows(path: Path, separator: str) -> Iterator[Row]:
     return filled_rows(_split(str(path), text_lines(path), separator))
 
 
-def _split(source: str, lines: Iterable[str], separator: str) -> Iterator[Row]:
+def _split(source: str, lines: Iterable[str], separator: str, first: int = 1) -> Iterator[Row]:
     if separator == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     else:
@@ -125,12 +151,12 @@ def _split(source: str, lines: Iterable[str], separator: str) -> Iterator[Row]:
         padding = re.compile(rf'" +(?=[{separator}]|$)')
         lines = (padding.sub('"', line) if '" ' in line else line for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    number = 1
+    number = first
     try:
         for cells in reader:
             if number > 1 or not re.fullmatch(r"sep=.?", "".join(cells)):
                 yield Row(number, cells)
-            number = reader.line_num + 1
+            number = reader.line_num + first
     except csv.Error as error:
         raise DataError(
             f"{source}, row {number}: a quoted cell does not end where it should ({error}). "

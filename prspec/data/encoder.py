@@ -14,7 +14,7 @@ from prspec.data.frames import table_of
 from prspec.data.matching import aligned, check_same_storage, text_keeper
 from prspec.data.rules import CategoryRule, NumberRule, Rules, SparseRule
 from prspec.data.sources import read_table
-from prspec.data.table import Indices, Numbers, Origin, Table, Text
+from prspec.data.table import Indices, KeepText, Numbers, Origin, Table, Text
 from prspec.data.wording import counted, listed, quoted
 from prspec.errors import DataError
 
@@ -46,17 +46,27 @@ class Encoder:
             for name in features.names:
                 column = interpret(features, name, notes)
                 columns.append(
-                    _fit_categories(name, column, notes)
+                    fit_categories(name, column, notes)
                     if isinstance(column, Text)
                     else _fit_numbers(name, column, standardize, notes)
                 )
+        return cls.of(features.origin, columns, sparse, standardize, notes)
+
+    @classmethod
+    def of(
+        cls,
+        origin: Origin,
+        columns: list[NumberRule | CategoryRule],
+        sparse: SparseRule | None,
+        standardize: bool,
+        notes: list[str],
+    ) -> Encoder:
         if standardize:
             notes.append(
                 "Scaled each feature to variance 1, without centring, to keep the data sparse."
                 if sparse
                 else "Standardised each column of numbers to mean 0 and variance 1."
             )
-        origin = features.origin
         rules = Rules(
             file_columns=list(origin.names),
             has_header=origin.has_header,
@@ -73,10 +83,15 @@ class Encoder:
         return [name for rule in self.rules.columns for name in rule.feature_names]
 
     def read(self, source: str | Path) -> Table:
-        """Read rows to predict on, keeping the text of categories such as 01 and 1 apart."""
+        """Read rows to predict on."""
+        return read_table(source, keep_text=self.keep_text)
+
+    @property
+    def keep_text(self) -> KeepText:
+        """Keeps categories such as 01 and 1 apart."""
         names = [rule.name for rule in self.rules.columns]
         texts = [rule.name for rule in self.rules.columns if isinstance(rule, CategoryRule)]
-        return read_table(source, keep_text=text_keeper(self._origin, names, texts))
+        return text_keeper(self.origin, names, texts)
 
     def transform(self, table: Table, notes: list[str] | None = None) -> Numbers | csr_matrix:
         """One row of features for each row. What was filled in or ignored is added to `notes`."""
@@ -127,11 +142,11 @@ class Encoder:
         return cls(Rules.checked(data))
 
     @property
-    def _origin(self) -> Origin:
+    def origin(self) -> Origin:
         return Origin(tuple(self.rules.file_columns), self.rules.has_header, self.rules.target)
 
     def _aligned(self, table: Table, notes: list[str]) -> Table:
-        rules, trained = self.rules, self._origin
+        rules, trained = self.rules, self.origin
         result = aligned(table, trained, [rule.name for rule in rules.columns])
         if table.origin.has_header and not trained.has_header:
             # A few rows of text cannot show whether the first is a header. The categories can.
@@ -149,7 +164,7 @@ class Encoder:
 def _fit_numbers(name: str, numbers: Numbers, standardize: bool, notes: list[str]) -> NumberRule:
     missing = np.isnan(numbers)
     fill = 0.0 if missing.all() else 2 * float(np.median(numbers[~missing] / 2))
-    _note_filled(name, int(missing.sum()), f"the training median, {fill:g}", notes)
+    note_filled(name, int(missing.sum()), f"the training median, {fill:g}", notes)
     center, scale = 0.0, 1.0
     if standardize:
         filled = np.where(missing, fill, numbers)
@@ -163,15 +178,19 @@ def _fit_numbers(name: str, numbers: Numbers, standardize: bool, notes: list[str
     return NumberRule(name=name, fill=fill, center=center, scale=scale)
 
 
-def _fit_categories(name: str, column: Text, notes: list[str]) -> CategoryRule:
+def check_one_hot(name: str, categories: int, rows: int) -> None:
+    if categories * rows > _MAX_ONE_HOT_CELLS:
+        raise DataError(
+            f"{quoted(name)} has {categories} categories, too many to give each a column in "
+            f"{rows} rows. Group them, or leave the column out with --drop."
+        )
+
+
+def fit_categories(name: str, column: Text, notes: list[str]) -> CategoryRule:
     counts = dict(zip(column.values, column.counts().tolist(), strict=True))
     missing = counts.pop("", 0)
     categories = sorted_values(counts)
-    if len(categories) * len(column.codes) > _MAX_ONE_HOT_CELLS:
-        raise DataError(
-            f"{quoted(name)} has {len(categories)} categories, too many to give each a column in "
-            f"{len(column.codes)} rows. Group them, or leave the column out with --drop."
-        )
+    check_one_hot(name, len(categories), len(column.codes))
     fill = max(categories, key=counts.__getitem__, default=None)
     if len(categories) == 2:
         no, yes = map(quoted, categories)
@@ -179,7 +198,7 @@ def _fit_categories(name: str, column: Text, notes: list[str]) -> CategoryRule:
     elif categories:
         notes.append(f"One-hot encoded {quoted(name)}: {listed(categories)}.")
     if fill is not None:
-        _note_filled(name, missing, f"the most frequent in training, {quoted(fill)}", notes)
+        note_filled(name, missing, f"the most frequent in training, {quoted(fill)}", notes)
     return CategoryRule(name=name, categories=categories, fill=fill)
 
 
@@ -205,7 +224,7 @@ def _encode_numbers(rule: NumberRule, table: Table, notes: list[str]) -> Numbers
     numbers = as_numbers(table, rule.name)
     missing = np.isnan(numbers)
     if missing.any():
-        _note_filled(rule.name, int(missing.sum()), f"the training median, {rule.fill:g}", notes)
+        note_filled(rule.name, int(missing.sum()), f"the training median, {rule.fill:g}", notes)
         numbers = np.where(missing, rule.fill, numbers)
     if (rule.center, rule.scale) == (0, 1):
         return numbers
@@ -228,7 +247,7 @@ def _category_places(rule: CategoryRule, column: Text, notes: list[str]) -> Indi
         )
     if rule.fill is not None:
         how = f"the most frequent in training, {quoted(rule.fill)}"
-        _note_filled(rule.name, int(counts[places == _MISSING].sum()), how, notes)
+        note_filled(rule.name, int(counts[places == _MISSING].sum()), how, notes)
         places[places == _MISSING] = rule.categories.index(rule.fill)
     return places[column.codes]
 
@@ -249,6 +268,6 @@ def _encode_sparse(rule: SparseRule, table: Table, notes: list[str]) -> csr_matr
     return csr_matrix((values, columns, starts), shape=(len(table), rule.width))
 
 
-def _note_filled(name: str, count: int, how: str, notes: list[str]) -> None:
+def note_filled(name: str, count: int, how: str, notes: list[str]) -> None:
     if count:
         notes.append(f"Filled {counted(count, 'missing value')} of {quoted(name)} with {how}.")

@@ -25,6 +25,21 @@ def read_table(source: str | Path, *, keep_text: KeepText = lambda origin: ()) -
 
 
 def _read_file(path: Path, keep_text: KeepText) -> Table:
+    match kind_of(path):
+        case "parquet":
+            from prspec.data.bulk import read_parquet
+
+            return read_parquet(path, keep_text)
+        case "arrays":
+            return read_arrays(path)
+        case "workbook":
+            return read_workbook(path)
+        case "libsvm":
+            return read_libsvm(path)
+    return read_delimited(path, keep_text)
+
+
+def kind_of(path: Path) -> str:
     if not path.exists():
         hint = did_you_mean(path.name, (other.name for other in path.parent.glob("*")))
         if str(path) in SAMPLE_NAMES:
@@ -38,13 +53,11 @@ def _read_file(path: Path, keep_text: KeepText) -> Table:
         raise DataError(f"{path} is empty.")
     suffix = path.suffix.lower()
     if suffix in (".parquet", ".pq") or start.startswith(b"PAR1\x15"):
-        from prspec.data.bulk import read_parquet
-
-        return read_parquet(path, keep_text)
+        return "parquet"
     if suffix in (".npy", ".npz") or start == b"\x93NUMPY":
-        return read_arrays(path)
+        return "arrays"
     if suffix in _WORKBOOKS:
-        return read_workbook(path)
+        return "workbook"
     if suffix in (".json", ".jsonl", ".arff", ".xml", ".html"):
         raise DataError(
             f"{path}: prspec does not read {suffix} files. "
@@ -53,5 +66,5 @@ def _read_file(path: Path, keep_text: KeepText) -> Table:
     if suffix in (".libsvm", ".svm", ".svmlight") or (
         suffix not in (".csv", ".tsv") and looks_like_libsvm(path)
     ):
-        return read_libsvm(path)
-    return read_delimited(path, keep_text)
+        return "libsvm"
+    return "csv"

@@ -1,7 +1,8 @@
 """Run a stated rule for whole epochs, and say truthfully how it ended."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,9 +18,13 @@ from prspec.spec import Rule
 
 def mistakes(problem: Problem, weights: Floats) -> float:
     """The weight of the misclassified samples; for regression, J."""
-    samples = problem.samples
     if problem.spec.task == "regression":
         return problem.evaluate(weights, with_gradient=False).value
+    return problem.merged(_misclassified, weights)
+
+
+def _misclassified(problem: Problem, weights: Floats) -> float:
+    samples = problem.samples
     scores, target = problem.scores(weights), samples.target[samples.rows_of_X(samples.rows)]
     if problem.spec.task == "multiclass":
         wrong = scores.argmax(axis=0) != target
@@ -44,6 +49,22 @@ class _Ending:
     reason: str
 
 
+@dataclass
+class Position:
+    """How far a run has come."""
+
+    state: RuleState
+    history: list[Record] = field(default_factory=list)
+    #: Under `keep: best`, the fewest mistakes so far, and the weights that made them.
+    pocket: tuple[float, Floats] | None = None
+    #: Of the epoch under way: the weights at its start, and what its steps have come to.
+    before: Floats | None = None
+    tally: Tally = field(default_factory=Tally)
+    #: For data in blocks: those done, and the rows of a mini-batch that is not yet full.
+    blocks_done: int = 0
+    pending: Floats | None = None
+
+
 class RuleRun:
     """`rule` has the run's own `order`, `batch_size`, `epochs` and `tol` in it."""
 
@@ -56,37 +77,53 @@ class RuleRun:
         self._stepper = Stepper(problem, rule, rule.batch_size)
         self._start = state.weights.copy()
 
-    def run(self, monitor: Monitor) -> Outcome:
+    def run(self, monitor: Monitor, resumed: Position | None = None) -> Outcome:
         problem, rule, state = self._problem, self._rule, self._state
-        history: list[Record] = []
-        updates, ending = 0, None
-        pocket = (mistakes(problem, state.weights), self._start) if rule.keep == "best" else None
-        while ending is None and len(history) < rule.epochs:
-            before, done = state.weights.copy(), len(history)
-            rows = epoch_rows(
-                problem.samples.rows, self._order, self._seed, self._epochs_done + done
-            )
-            tally = self._stepper.run(
-                state,
-                rows,
-                in_order=self._order == "cyclic",
-                tick=lambda share: monitor.tick(len(history) + share),
-                step_done=monitor.step_done,
-            )
-            updates += tally.updates
-            record = self._record(self._epochs_done + done + 1, tally)
-            history.append(record)
-            if pocket:
+        at, ending = replace(resumed, state=state) if resumed else Position(state), None
+        if resumed:
+            vars(state).update(vars(resumed.state.copy()))
+        elif rule.keep == "best":
+            at.pocket = mistakes(problem, state.weights), self._start
+
+        def mark() -> None:
+            if monitor.reached:
+                monitor.reached(replace(at, state=state.copy(), tally=replace(at.tally)))
+
+        while ending is None and (len(at.history) < rule.epochs or at.blocks_done):
+            before = at.before = state.weights.copy() if at.before is None else at.before
+            epoch = self._epochs_done + len(at.history)
+            for _ in self._epoch(at, self._order, epoch, monitor):
+                mark()
+            record = self._record(epoch + 1, at.tally)
+            if at.pocket:
                 record["errors"] = mistakes(problem, state.weights)
-                if record["errors"] <= pocket[0]:
-                    pocket = record["errors"], state.weights.copy()
-            ending = self._judge(before, tally, record)
-            kept = (
-                pocket[1] if pocket else state.average if rule.keep == "average" else state.weights
-            )
-            if (reason := monitor.epoch_done(record, kept)) and ending is None:
+                if record["errors"] <= at.pocket[0]:
+                    at.pocket = record["errors"], state.weights.copy()
+            ending = self._judge(before, at.tally, record)
+            if (reason := monitor.epoch_done(record, self._kept(at))) and ending is None:
                 ending = _Ending(False, reason)
-        return self._outcome(kept.copy(), ending, history, updates)
+            at.history.append(record)
+            at = Position(state, at.history, at.pocket)
+            if ending is None:
+                mark()
+        updates = sum(int(record["updates"]) for record in at.history)
+        return self._outcome(self._kept(at).copy(), ending, at.history, updates)
+
+    def _epoch(self, at: Position, order: str, epoch: int, monitor: Monitor) -> Iterator[None]:
+        """Take the rest of an epoch's steps, and yield wherever a run could go on from `at`."""
+        at.tally = self._stepper.run(
+            at.state,
+            epoch_rows(self._problem.samples.rows, order, self._seed, epoch),
+            in_order=order == "cyclic",
+            tick=lambda share: monitor.tick(len(at.history) + share),
+            step_done=monitor.step_done,
+        )
+        return iter(())
+
+    def _kept(self, at: Position) -> Floats:
+        if at.pocket:
+            return at.pocket[1]
+        return at.state.average if self._rule.keep == "average" else at.state.weights
 
     def _record(self, epoch: int, tally: Tally) -> Record:
         weights = self._state.weights
@@ -125,8 +162,9 @@ class RuleRun:
         """Random draws miss about a third of the samples, so those must be tried too."""
         if self._order != "random":
             return True
-        rows = self._problem.samples.rows
-        return self._stepper.run(self._state.copy(), rows, in_order=True).updates == 0
+        trial = Position(self._state.copy())
+        list(self._epoch(trial, "cyclic", 0, Monitor()))
+        return trial.tally.updates == 0
 
     def _rests(self) -> bool:
         """Whether the gradient is small beside the one that the run began with."""
@@ -151,9 +189,8 @@ class RuleRun:
         if ending is None and rule.protocol == "online":
             ending = _Ending(False, "every sample has been seen once")
         elif ending is None:
-            ending = _Ending(
-                False, f"reached the limit of {rule.epochs:,} epoch{'s' * (rule.epochs > 1)}"
-            )
+            epochs = len(history)
+            ending = _Ending(False, f"reached the limit of {epochs:,} epoch{'s' * (epochs > 1)}")
         # A run that is plainly going down is spared the pass over the data at its start.
         descending = (
             final.value < history[0]["criterion"] and len(history) > 2 and final.reach < 1e3

@@ -16,7 +16,7 @@ MAX_ORDER = 16_000
 
 def hessian(problem: Problem, weights: Floats) -> Floats:
     """The Hessian of J, with the weights flattened in declared order."""
-    return loss_hessian(problem, weights) + penalty_hessian(problem, weights)
+    return problem.merged(loss_hessian, weights) + penalty_hessian(problem, weights)
 
 
 def loss_hessian(problem: Problem, weights: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from prspec.runtime.arrays import Floats, Rows
 
@@ -21,6 +22,8 @@ class Monitor:
     #: Hears the rows of each step of a rule and the weights after it, for as long as it returns
     #: True in that epoch. Until then the kernel takes one step a call.
     step_done: Callable[[Rows, Floats], bool] | None = None
+    #: Hears each `Position` from which a rule's run could go on.
+    reached: Callable[[Any], None] | None = None
 
 
 @dataclass

@@ -1,11 +1,12 @@
 """A spec's kernels bound to data and constants: J and its derivatives for any weights."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -62,6 +63,8 @@ class Problem:
     scale: float = 1.0
     share: float = 1.0
     threads: int = 1
+    #: If not, the samples are reached only by `loss`, `loss_product` and `merged`.
+    in_memory: ClassVar[bool] = True
 
     @classmethod
     def of(
@@ -131,6 +134,12 @@ class Problem:
         dense = not (self.samples.sparse and self.kernels.has(f"{name}_sparse"))
         name, layout = (name, str(X.dtype)) if dense else (f"{name}_sparse", layout_of(X))
         return Bound(self.kernels.get(name, layout), dense, self.kernels.limit(name, layout))
+
+    def merged(
+        self, function: Callable[..., R], *inputs: Any, combine: Callable[[R, R], R] = operator.add
+    ) -> R:
+        """`function(problem, *inputs)`, where `combine` joins its results for parts of the data."""
+        return function(self, *inputs)
 
     def blas_limit(self) -> AbstractContextManager[None]:
         return threads.one_blas_thread() if self.kernels.has("gemm") else nullcontext()

@@ -52,7 +52,7 @@ class RuleState:
         return cls(_aligned(weights), vectors)
 
     def copy(self) -> "RuleState":
-        return RuleState(self.weights.copy(), self.vectors.copy(), self.k, self.seen)
+        return RuleState(_aligned(self.weights), self.vectors.copy(), self.k, self.seen)
 
     @property
     def average(self) -> Floats:

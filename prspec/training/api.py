@@ -1,6 +1,8 @@
 """What is the same for every family: checking the input, class weights, priors and costs."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,19 +17,47 @@ from prspec.training.records import Data, Fitted, Options
 
 def fit(spec: Spec, data: Data, options: Options, previous: Fitted | None = None) -> Fitted:
     """Train from the start, or go on from `previous` with more data."""
+    if options.average:
+        raise DataError("averaging applies to data in blocks: a streamed file, or Dask's")
     data = checked(spec, data, options.class_weight)
     mass = class_mass(data)
+    total = float(len(data.target) if data.weight is None else data.weight.sum())
     if previous is not None:
         _check_width(previous, data.X)
-        mass = mass + previous.class_mass
-    elif data.labels and np.count_nonzero(mass) < 2 and not options.in_pieces:
-        only = data.labels[int(mass.argmax())]
+        mass, total = mass + previous.class_mass, total + previous.mass
+    if options.checkpoint:
+        from prspec.training.checkpoints import digest
+
+        options.checkpoint.checkpoint.begin(spec, options, lambda: digest(vars(data)))
+    train = partial(stage("training", spec).fit, spec, data, options, previous)
+    return fit_by(train, spec, options, data.labels, mass, total)
+
+
+def fit_by(
+    train: Callable[[], Fitted],
+    spec: Spec,
+    options: Options,
+    labels: tuple[str, ...],
+    mass: Floats,
+    total: float,
+) -> Fitted:
+    """What comes before and after a family's own training. `mass` is that of each class."""
+    if labels and np.count_nonzero(mass) < 2 and not options.in_pieces:
+        only = labels[int(mass.argmax())]
         raise DataError(f"there is only one class ({only}); training needs at least two classes")
     priors, costs = _priors(spec, options, len(mass)), _costs(spec, options, len(mass))
-    fitted: Fitted = stage("training", spec).fit(spec, data, options, previous)
-    total = float(len(data.target) if data.weight is None else data.weight.sum())
-    total += previous.mass if previous else 0
-    return replace(fitted, mass=total, class_mass=mass, priors=priors, costs=costs)
+    return replace(train(), mass=total, class_mass=mass, priors=priors, costs=costs)
+
+
+def class_factors(spec: Spec, class_weight: Any, mass: Floats) -> Floats | None:
+    """What multiplies the sample weights of each class."""
+    if class_weight is None:
+        return None
+    if not len(mass):
+        raise DataError(f"`class_weight` needs classes, and `{spec.name}` is a regression")
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        class_weight = mass.sum() / np.count_nonzero(mass) / np.where(mass > 0, mass, np.inf)
+    return numbers(class_weight, mass.shape, "class_weight", least=0)
 
 
 def class_mass(data: Data) -> Floats:
@@ -52,12 +82,7 @@ def checked(spec: Spec, data: Data, class_weight: Any = None) -> Data:
         weight = numbers(weight, target.shape, "sample_weight", least=0)
     data = Data(X, target, data.labels, weight)
     if class_weight is not None:
-        if not data.labels:
-            raise DataError(f"`class_weight` needs classes, and `{spec.name}` is a regression")
-        mass = class_mass(data)
-        if isinstance(class_weight, str) and class_weight == "balanced":
-            class_weight = mass.sum() / np.count_nonzero(mass) / np.where(mass > 0, mass, np.inf)
-        factors = numbers(class_weight, mass.shape, "class_weight", least=0)[target]
+        factors = np.asarray(class_factors(spec, class_weight, class_mass(data)))[target]
         data = replace(data, weight=factors if weight is None else factors * weight)
     if data.weight is not None and not data.weight.any():
         raise DataError("every sample weight is zero, so no sample is left to train on")

@@ -1,7 +1,8 @@
 """Fit each class's density, and classify by Bayes' rule."""
 
 import math
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from prspec.errors import DataError, SpecError
 from prspec.runtime.arrays import Floats, Matrix
 from prspec.runtime.density import search
 from prspec.runtime.density.estimates import estimates
-from prspec.runtime.density.passes import Labelled, Passes, Values
+from prspec.runtime.density.passes import Labelled, Likelihood, Passes, Values
 from prspec.runtime.density.statistics import Statistics
 from prspec.runtime.samples import check_finite
 from prspec.spec import Spec
@@ -21,7 +22,7 @@ from prspec.training.bayes_rule import defined, log_joint
 from prspec.training.records import Data, Fitted, Options, Report
 
 _ROWS_FOR_GUESSING = 200
-_SUPPORT = "It holds a value that this density cannot give."
+SUPPORT = "It holds a value that this density cannot give."
 _UNSEARCHABLE = (
     "Either it holds a value that this density cannot give, or the support depends on a "
     "parameter, which a search by gradients cannot handle."
@@ -41,7 +42,7 @@ def linear_form(fitted: Fitted) -> None:
     return None
 
 
-def _passes(spec: Spec, constants: dict[str, float], X: Matrix, n_jobs: int | None) -> Passes:
+def passes_for(spec: Spec, constants: dict[str, float], X: Matrix, n_jobs: int | None) -> Passes:
     least, read = spec.least_sizes.get("d", (0, ""))
     if X.shape[1] < least:
         raise DataError(f"`{spec.name}` reads `{read}`, but X has {X.shape[1]} features")
@@ -57,20 +58,61 @@ def _passes(spec: Spec, constants: dict[str, float], X: Matrix, n_jobs: int | No
     return Passes(kernels, constants, n_jobs)
 
 
+@dataclass(frozen=True)
+class Rows:
+    """All that fitting asks of the samples. Each answer adds up over parts of them."""
+
+    passes: Passes
+    labelled: Labelled
+
+    def of_classes(self, chosen: Any) -> "Rows":
+        return Rows(self.passes, self.labelled.of_classes(chosen))
+
+    def few(self, most: int) -> "Rows":
+        return Rows(self.passes, self.labelled.thinned(most))
+
+    def statistics(self) -> Statistics:
+        return self.passes.statistics(self.labelled)
+
+    def likelihood(self, values: Values) -> Likelihood:
+        return self.passes.likelihood(self.labelled, values)
+
+    def totals(self, values: Values, advice: str = SUPPORT) -> Floats:
+        """The weighted sum of the samples' log densities in their own classes, and their mass."""
+        totals = np.zeros(2)
+        for rows, logs in self.passes.own_log_densities(self.labelled, values):
+            if not (finite := np.isfinite(logs)).all():
+                raise DataError(
+                    f"`{self.passes.spec.name}` gives row {rows[finite.argmin()]} (counted from 0) "
+                    f"no finite log density in its own class. {advice}"
+                )
+            weight = self.labelled.weights_of(rows)
+            totals += weight @ logs, weight.sum()
+        return totals
+
+
 def fit(spec: DensitySpec, data: Data, options: Options, previous: Fitted | None) -> Fitted:
+    passes = passes_for(spec, spec.constants_with(options.constants), data.X, options.n_jobs)
+    labelled = Labelled.of(data.X, data.target, data.weight, len(data.labels))
+    return fit_to(spec, Rows(passes, labelled), data, options, previous)
+
+
+def fit_to(
+    spec: DensitySpec, rows: Rows, data: Data, options: Options, previous: Fitted | None
+) -> Fitted:
+    """`data` gives only the width and the labels."""
     refuse_options(spec, options)
     constants, width = spec.constants_with(options.constants), data.X.shape[1]
-    passes = _passes(spec, constants, data.X, options.n_jobs)
-    closed = learns_in_pieces(spec)
+    passes, closed = rows.passes, learns_in_pieces(spec)
     if options.in_pieces and not closed:
         raise SpecError(f"`{spec.name}` is maximised numerically, which needs all the data at once")
-    labelled = Labelled.of(data.X, data.target, data.weight, len(data.labels))
-    statistics = passes.statistics(labelled)
+    arrays = _remembered(options, lambda: rows.statistics().arrays(), "statistics")
+    statistics = Statistics.from_arrays(arrays, passes.kernels.table("MOMENTS"))
     if previous is not None:
         statistics = Statistics.from_arrays(previous.memory, statistics.pairs) + statistics
     _check_statistics(spec, statistics, data)
     seen = np.flatnonzero(statistics.mass)
-    labelled, present = labelled.of_classes(seen), statistics.of_classes(seen)
+    rows, present = rows.of_classes(seen), statistics.of_classes(seen)
     if closed:
         values, at_edge = estimates(passes, present, width)
         how = "the stated posterior" if spec.bayes else "the score equations have a closed form"
@@ -78,8 +120,9 @@ def fit(spec: DensitySpec, data: Data, options: Options, previous: Fitted | None
         if at_edge:
             report.stop_reason += f"; {_listed(at_edge)} lay at the edge of the domain"
     else:
-        values, report = _maximised(passes, labelled, present, options)
-    report.criterion = _criterion(passes, labelled, values)
+        values, report = _maximised(rows, present, options)
+    total, mass = rows.totals(values)
+    report.criterion = float(-total / mass)
     weights = {p.name: values[p.name] for p in spec.learned}
     for name in (p.name for p in spec.learned if not p.shared):
         weights[name] = np.zeros((len(data.labels), *values[name].shape[1:]))
@@ -106,15 +149,19 @@ def _check_statistics(spec: Spec, statistics: Statistics, data: Data) -> None:
 
 
 def _maximised(
-    passes: Passes, labelled: Labelled, statistics: Statistics, options: Options
+    rows: Rows, statistics: Statistics, options: Options
 ) -> tuple[dict[str, Floats], Report]:
-    spec, few = passes.spec, labelled.thinned(_ROWS_FOR_GUESSING)
-    start = search.first_guess(spec.parameters, statistics, partial(passes.likelihood, few))
-    _criterion(passes, labelled, start, _UNSEARCHABLE)
+    spec, few = rows.passes.spec, rows.few(_ROWS_FOR_GUESSING)
+    start = search.first_guess(spec.parameters, statistics, few.likelihood)
+    rows.totals(start, _UNSEARCHABLE)
+
+    def likelihood(values: Values) -> Likelihood:
+        return Likelihood(**_remembered(options, lambda: vars(rows.likelihood(values)), values))
+
     found = search.maximise(
         spec.parameters,
         start,
-        partial(passes.likelihood, labelled),
+        likelihood,
         statistics.mass,
         epochs=options.epochs or spec.update.epochs,
         tol=spec.update.tol if options.tol is None else options.tol,
@@ -129,28 +176,18 @@ def _maximised(
     return found.values, report
 
 
-def _criterion(passes: Passes, labelled: Labelled, values: Values, advice: str = _SUPPORT) -> float:
-    """Minus the mean log density of the samples in their own classes."""
-    total = mass = 0.0
-    for rows, logs in passes.own_log_densities(labelled, values):
-        if not (finite := np.isfinite(logs)).all():
-            raise DataError(
-                f"`{passes.spec.name}` gives row {rows[finite.argmin()]} (counted from 0) no "
-                f"finite log density in its own class. {advice}"
-            )
-        weight = labelled.weights_of(rows)
-        total, mass = total + float(weight @ logs), mass + float(weight.sum())
-    return -total / mass
+def _remembered(options: Options, compute: Callable[[], Any], *inputs: Any) -> Any:
+    return options.checkpoint.remembered(compute, *inputs) if options.checkpoint else compute()
 
 
 def class_log_densities(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
-    passes = _passes(fitted.spec, fitted.constants, X, n_jobs)
+    passes = passes_for(fitted.spec, fitted.constants, X, n_jobs)
     seen, logs = np.flatnonzero(fitted.class_mass), np.full((X.shape[0], fitted.n_classes), -np.inf)
     values = {
         p.name: fitted.weights[p.name][... if p.shared else seen] for p in passes.spec.learned
     }
     logs[:, seen] = passes.log_densities(X, passes.arguments(values, len(seen))).T
-    return defined(logs, "density", _SUPPORT)
+    return defined(logs, "density", SUPPORT)
 
 
 def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:

@@ -4,6 +4,7 @@ import numpy as np
 
 from prspec.errors import TrainingError
 from prspec.runtime import advice
+from prspec.runtime.arrays import Floats
 from prspec.runtime.epochs import mistakes
 from prspec.runtime.outcome import Outcome
 from prspec.runtime.problem import Problem
@@ -26,18 +27,33 @@ def why_stalled(problem: Problem, outcome: Outcome, has_twins: bool) -> str | No
         return None
     if has_twins:
         return "stalled: identical units cannot be told apart"
-    target = problem.samples.target[problem.samples.rows_of_X(problem.samples.rows)]
-    scores = problem.scores(outcome.weights)
+    extremes, masses = problem.merged(_outline, outcome.weights, combine=_joined)
+    scores, target = extremes[:-1], extremes[-1]
     if not problem.facts.linear and np.ptp(scores, axis=1).max() <= 1e-6 * np.abs(scores).max():
         return "stalled: the scores are the same for every sample" if np.ptp(target) else None
     if problem.spec.task == "regression" or problem.samples.rivals > 1:
         return None
-    weights = problem.samples.weights_of(problem.samples.rows)
-    by_guessing = weights.sum() - max(weights[target == value].sum() for value in np.unique(target))
+    by_guessing = masses.sum() - masses.max()
     saturated = problem.evaluate(outcome.weights, with_gradient=False).reach > _SATURATED
     if saturated and mistakes(problem, outcome.weights) > by_guessing / 2:
         return "stalled: the gradient has vanished in saturation, with many samples still wrong"
     return None
+
+
+def _outline(problem: Problem, weights: Floats) -> tuple[Floats, Floats]:
+    """The least and the greatest of each score and of the target, and each class's mass."""
+    samples = problem.samples
+    target = samples.target[samples.rows_of_X(samples.rows)]
+    extremes = np.array([[row.min(), row.max()] for row in (*problem.scores(weights), target)])
+    codes = np.maximum(target, 0).astype(np.intp) * (problem.spec.task != "regression")
+    classes = max(problem.score_count, 2)
+    return extremes, np.bincount(codes, samples.weights_of(samples.rows), classes).astype(
+        np.float64
+    )
+
+
+def _joined(left: tuple[Floats, Floats], right: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
+    return np.sort(np.hstack([left[0], right[0]]))[:, [0, -1]], left[1] + right[1]
 
 
 def not_converged(problem: Problem, outcome: Outcome, tol: float) -> list[str]:
@@ -57,6 +73,7 @@ def _separability(problem: Problem, outcome: Outcome, most_values: int) -> Answe
     """For a rule that corrects errors, and so can rest only when there are none."""
     spec, samples = problem.spec, problem.samples
     affordable = len(samples) * problem.size <= most_values and problem.size <= _WIDEST_PROGRAM
+    affordable = affordable and problem.in_memory
     if not (spec.rule and spec.task == "binary" and problem.facts.one_score and affordable):
         return None
     if problem.penalty(outcome.weights).value or not (

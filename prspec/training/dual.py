@@ -45,12 +45,22 @@ def fit(spec: DualSpec, data: Data, options: Options, previous: Fitted | None) -
     strategy = (options.multiclass or spec.multiclass or "one-vs-one") if classes > 2 else None
     contests = strategies.contests(strategy, classes)
     names = [contest.describe(data.labels) for contest in contests]
+
+    def train(place: int, tick: Callable[[float], None]) -> _Machine:
+        def solved() -> dict[str, Any]:
+            machine = trainer.train(*contests[place].targets(data), tick)
+            return {**vars(machine), "report": vars(machine.report)}
+
+        journal = options.checkpoint
+        fields = journal.remembered(solved, place, options.epochs) if journal else solved()
+        return _Machine(**fields | {"report": Report(**fields["report"])})
+
     with threads.one_blas_thread():
         trainer = _Trainer(spec, constants, data, options)
         # A large problem has the threads and the whole cache to itself.
         sizes = np.sort(np.bincount(data.target))[-2 if strategy == "one-vs-one" else 0 :]
         machines = strategies.run_all(
-            lambda place, tick: trainer.train(*contests[place].targets(data), tick),
+            train,
             names,
             options.progress,
             trainer.threads if sizes.sum() <= working_sets.WHOLE else 1,

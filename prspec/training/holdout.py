@@ -1,6 +1,7 @@
 """Early stopping on a share of the rows that training does not see."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,14 @@ class EarlyStopping:
         #: The weights with the least held-out loss so far.
         self.best: Floats | None = None
         self.stopped = False
+
+    @property
+    def state(self) -> tuple[Any, ...]:
+        return self._least, self._waited, self._best_epoch, self.best
+
+    @state.setter
+    def state(self, state: tuple[Any, ...]) -> None:
+        self._least, self._waited, self._best_epoch, self.best = state
 
     def epoch_done(self, record: Record, weights: Floats) -> str | None:
         loss = record["held_out"] = self._held_out.loss(weights, with_gradient=False).value

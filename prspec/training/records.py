@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from prspec.runtime.arrays import Floats, Matrix
 from prspec.runtime.outcome import Monitor, Record
 from prspec.spec import Spec
 from prspec.spec.schema import Order, Strategy
+
+if TYPE_CHECKING:
+    from prspec.training.checkpoints import Journal
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,9 @@ class Options:
     cache_size: float | None = None
     #: The data are one piece of a stream, which may lack classes; take one pass over them.
     in_pieces: bool = False
+    #: For data in blocks: a rule runs on each from the same state, and the results are averaged.
+    average: bool = False
+    checkpoint: "Journal | None" = None
     seed: int = 0
     n_jobs: int | None = None
     #: Called often, perhaps from several threads, with the share of the work that is done.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,6 +24,10 @@ from prspec.spec.kesler import kesler
 from prspec.training import diagnosis, holdout, strategies
 from prspec.training.api import normalised
 from prspec.training.records import Data, Fitted, Options, Report
+from prspec.training.resuming import follow_rule
+
+if TYPE_CHECKING:
+    from prspec.runtime.solvers.criterion import Criterion
 
 #: Values of X below which several two-class runs are not worth a thread each.
 _THREADED_SIZE = 200_000
@@ -71,9 +75,20 @@ def kesler_of(spec: WeightedSpec) -> WeightedSpec:
 
 
 def fit(spec: WeightedSpec, data: Data, options: Options, previous: Fitted | None) -> Fitted:
+    check_features(spec, data.X)
+    return fit_with(Run, spec, data, options, previous)
+
+
+def fit_with(
+    make_run: Callable[..., "Run"],
+    spec: WeightedSpec,
+    data: Data,
+    options: Options,
+    previous: Fitted | None,
+) -> Fitted:
+    """Only the runs read the rows of `data`."""
     constants, classes = spec.constants_with(options.constants), len(data.labels)
     strategy = previous.strategy if previous else strategy_for(spec, options, classes)
-    check_features(spec, data.X)
     trained = kesler_of(spec) if strategy == "kesler" else spec
     shapes = Shapes.of(trained, constants, data.X.shape[1], classes)
     contests = strategies.contests(strategy, classes) if spec.task == "binary" else []
@@ -87,11 +102,21 @@ def fit(spec: WeightedSpec, data: Data, options: Options, previous: Fitted | Non
     update = _with_options(spec, options)
 
     def train(place: int, tick: Callable[[float], None]) -> _Result:
-        target, weight = contests[place].targets(data) if contests else (data.target, data.weight)
-        samples = Samples.of(data.X, target, weight, classes - 1 if strategy == "kesler" else 1)
+        journal = options.checkpoint and options.checkpoint.within("contest", place)
+        own = replace(options, checkpoint=journal) if journal else options
+        run = make_run(trained, constants, classes, update, own, tick)
+        rivals = classes - 1 if strategy == "kesler" else 1
         memory = {name: rows[place] for name, rows in previous.memory.items()} if previous else None
-        run = _Run(trained, constants, classes, update, options, tick)
-        return run.train(samples, None if starts is None else starts[place], memory, place)
+
+        def whole_run() -> tuple[Floats, dict[str, Any], dict[str, Any]]:
+            samples = run.samples(data, contests[place] if contests else None, rivals)
+            result = run.train(samples, None if starts is None else starts[place], memory, place)
+            return result.weights, vars(result.report), result.memory
+
+        weights, report, kept = (
+            journal.remembered(whole_run, update.epochs) if journal else whole_run()
+        )
+        return _Result(weights, Report(**report), kept)
 
     names = [contest.describe(data.labels) for contest in contests] or [""]
     sequential = isinstance(update, Rule) and update.protocol != "batch"
@@ -124,7 +149,7 @@ class _Result:
 
 
 @dataclass
-class _Run:
+class Run:
     """One vector of weights trained on one set of samples."""
 
     spec: WeightedSpec
@@ -133,6 +158,23 @@ class _Run:
     update: Rule | Auto
     options: Options
     tick: Callable[[float], None]
+
+    def samples(self, data: Data, contest: strategies.Contest | None, rivals: int) -> Samples:
+        target, weight = contest.targets(data) if contest else (data.target, data.weight)
+        return Samples.of(data.X, target, weight, rivals)
+
+    def _split(self, samples: Samples, share: float) -> tuple[Samples, Samples]:
+        by_class = self.spec.task != "regression"
+        return holdout.split(samples, share, self.options.seed, by_class=by_class)
+
+    def _criterion(self, problem: Problem) -> "Criterion":
+        from prspec.runtime.solvers.criterion import Criterion
+
+        return Criterion(problem)
+
+    @property
+    def _rule_run(self) -> type[RuleRun]:
+        return RuleRun
 
     def _problem(self, samples: Samples) -> Problem:
         return problem_for(self.spec, self.constants, samples, self.classes, self.options.n_jobs)
@@ -147,8 +189,7 @@ class _Run:
             raise DataError("two of the classes have no sample between them; use `one-vs-rest`")
         monitor = Monitor(tick=lambda epochs: self.tick(epochs / self.update.epochs))
         if options.holdout:
-            by_class = self.spec.task != "regression"
-            samples, held = holdout.split(samples, options.holdout, options.seed, by_class=by_class)
+            samples, held = self._split(samples, options.holdout)
             stopping = holdout.EarlyStopping(self._problem(held), options.patience)
             monitor.epoch_done = stopping.epoch_done
         problem = self._problem(samples)
@@ -156,7 +197,7 @@ class _Run:
         twins = [] if memory else advice.twins(problem, start)
         if options.observer:
             options.observer(place, problem, start, monitor)
-        outcome, memory = self._optimise(problem, start, memory, monitor)
+        outcome, memory = self._optimise(problem, start, memory, monitor, stopping)
         if stopping and stopping.best is not None:
             outcome.weights = stopping.best
             outcome.criterion = problem.evaluate(stopping.best, with_gradient=False).value
@@ -199,21 +240,31 @@ class _Run:
         return online or self.options.in_pieces
 
     def _optimise(
-        self, problem: Problem, start: Floats, memory: dict[str, Any] | None, monitor: Monitor
+        self,
+        problem: Problem,
+        start: Floats,
+        memory: dict[str, Any] | None,
+        monitor: Monitor,
+        stopping: holdout.EarlyStopping | None,
     ) -> tuple[Outcome, dict[str, Any]]:
+        journal = self.options.checkpoint
         if isinstance(self.update, Auto):
-            from prspec.runtime.solvers import continuing, minimise
+            from prspec.runtime.solvers import continuing, dispatch, remembering
 
             if self.options.in_pieces:
                 return continuing.minimise_with_piece(problem, start, memory, self.update, monitor)
-            outcome = minimise(problem, start, self.update, monitor)
+            criterion = self._criterion(problem)
+            criterion = remembering.Remembering(criterion, journal) if journal else criterion
+            outcome = dispatch.solve(criterion, start, self.update, monitor)
             return outcome, continuing.after_fit(problem, outcome.weights)
         state, epochs = RuleState.start(problem, self.update, start), 0
         if memory:
             counts = memory["counts"]
             state = RuleState(memory["last"].copy(), memory["vectors"].copy(), *counts[:2])
             epochs = int(counts[2])
-        outcome = RuleRun(problem, self.update, state, self.options.seed, epochs).run(monitor)
+        resumed = follow_rule(journal, monitor, stopping) if journal else None
+        run = self._rule_run(problem, self.update, state, self.options.seed, epochs)
+        outcome = run.run(monitor, resumed)
         return outcome, _rule_memory(state, epochs + len(outcome.history))
 
 

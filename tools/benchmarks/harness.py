@@ -7,6 +7,7 @@ import time
 import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -41,15 +42,26 @@ class Workload:
     flops: float = 0
     #: The threads that our run can use.
     threads: int = field(default_factory=lambda: os.cpu_count() or 1)
+    #: Ends what was set up for the runs, such as a cluster.
+    close: Callable[[], None] = lambda: None
 
 
-WORKLOADS: dict[str, Callable[[], Workload]] = {}
+@dataclass
+class Measurement:
+    """The figures of a workload that has no peers, and has measured itself once."""
+
+    title: str
+    figures: dict[str, float]
 
 
-def workload(name: str) -> Callable[[Callable[[], Workload]], Callable[[], Workload]]:
+Maker = Callable[[], Workload | Measurement]
+WORKLOADS: dict[str, Maker] = {}
+
+
+def workload(name: str) -> Callable[[Maker], Maker]:
     """Register a function that makes the data and describes the runs."""
 
-    def register(make: Callable[[], Workload]) -> Callable[[], Workload]:
+    def register(make: Maker) -> Maker:
         WORKLOADS[name] = make
         return make
 
@@ -115,6 +127,13 @@ def run(name: str, rounds: int, machine: Machine) -> dict[str, Any]:
         job = WORKLOADS[name]()
     except (ImportError, FileNotFoundError) as error:
         return {"title": name, "skipped": str(error), "peers": {}}
+    if isinstance(job, Measurement):
+        return {"title": job.title, "figures": job.figures, "peers": {}}
+    with closing(job):
+        return _compared(job, rounds, machine)
+
+
+def _compared(job: Workload, rounds: int, machine: Machine) -> dict[str, Any]:
     runs = {"prspec": job.ours} | {peer: entry.run for peer, entry in job.peers.items()}
     job.ours()
     first, qualities, missing = {}, {}, []
@@ -162,6 +181,9 @@ def run(name: str, rounds: int, machine: Machine) -> dict[str, Any]:
 def describe(name: str, result: dict[str, Any]) -> str:
     if "skipped" in result:
         return f"\n{name}: skipped ({result['skipped']})"
+    if "figures" in result:
+        figures = (f"  {key:46}{value:12.8g}" for key, value in result["figures"].items())
+        return "\n".join([f"\n{name}: {result['title']}", *figures])
     shares = {"bandwidth": result["bandwidth_share"], "GEMM rate": result["gemm_share"]}
     lines = [
         f"\n{name}: {result['title']}",

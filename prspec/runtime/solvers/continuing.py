@@ -105,7 +105,9 @@ class _Continued(Criterion):
 def after_fit(problem: Problem, weights: Floats) -> dict[str, Any]:
     """What lets pieces follow a plain fit. All the runs of one fit give the same names."""
     work = problem.samples.X.shape[0] * problem.samples.rivals * problem.size**2
-    if not problem.facts.smooth_and_linear or problem.size > _FREE_WEIGHTS or work > _FREE_WORK:
+    if not (problem.in_memory and problem.facts.smooth_and_linear):
+        return {}
+    if problem.size > _FREE_WEIGHTS or work > _FREE_WORK:
         return {}
     return vars(Expansion.empty(weights).including(Criterion(problem), weights))
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from prspec.runtime import hessian
 from prspec.runtime.arrays import Floats
 from prspec.runtime.design import Design
 from prspec.runtime.problem import Evaluation, Problem
+
+R = TypeVar("R")
 
 #: The most weights for which a Hessian is formed: from Y, or else by a product for each column.
 _MOST_WITH_DESIGN, _MOST_BY_PRODUCTS = 1500, 300
@@ -87,15 +89,27 @@ class Criterion:
 
     def _spread(self, weights: Floats) -> Floats:
         """The gradient's variance among samples over the loss: a curvature, in the right units."""
-        rows = self.problem.samples.rows
-        count = min(_GROUPS, len(rows))
-        parts = [self.problem.estimate(rows[k::count]).loss(weights) for k in range(count)]
-        spread = np.var([part.gradient for part in parts], axis=0) * len(rows) / count
-        spread /= abs(np.mean([part.value for part in parts])) or 1.0
+        groups = self._group_losses(weights, min(_GROUPS, self.count))
+        spread = np.var(groups[:, 1:], axis=0) * self.count / len(groups)
+        spread /= abs(np.mean(groups[:, 0])) or 1.0
         if self.facts.linear:
             return np.asarray(spread)
         # A unit that is saturated now has no spread, but must not be given steps without bound.
         return np.asarray(spread + (1e-2 * np.median(spread) or spread.mean() or 1.0))
+
+    def _group_losses(self, weights: Floats, count: int) -> Floats:
+        """The loss and its gradient in a row, as each of `count` groups of samples has them."""
+        rows = self.problem.samples.rows
+        parts = (self.problem.estimate(rows[k::count]).loss(weights) for k in range(count))
+        return np.array([np.append(part.value, part.gradient) for part in parts])
+
+    def remembered(self, compute: Callable[[], R], *inputs: Any) -> R:
+        """Work on the samples that follows from `inputs`, and that a checkpoint may hold."""
+        return compute()
+
+    def of(self, problem: Problem) -> "Criterion":
+        """The criterion of another spec, or other constants, on the same samples."""
+        return type(self)(problem)
 
     def thinned(self, stride: int) -> "Criterion":
         """J as estimated from one sample, at a random place, in each run of `stride`."""

@@ -8,7 +8,7 @@ a duality gap. All that is known of the loss is what the kernel `loss_terms` ret
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -153,7 +153,7 @@ class Envelope(Criterion):
 
 def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
     problem, design = criterion.problem, criterion.design
-    if not (design and design.is_cheap):
+    if not (design and design.is_cheap and problem.in_memory):  # it keeps a number for each sample
         return smoothing.solve(criterion, start, run)
     first, rows = criterion.first(start), problem.samples.rows
     masses = design.masses(rows)
@@ -165,23 +165,29 @@ def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
     best, weights, gap, strictness = first, start, abs(first.value) or 1.0, 0.01
     metric = criterion.metric(start, whole=criterion.forms_matrix)
     least_gap, certified, idle = math.inf, 0, 0
-    while True:
+
+    def one_round() -> tuple[Any, ...]:
         envelope = Envelope(criterion, multipliers, width)
         descent = Descent(envelope, envelope.first(weights), run.tick, steady=False)
         descent.metric = metric
-        steps = _descend(descent, strictness * gap)
-        moved, weights = descent.point.weights - weights, descent.point.weights
-        scores, found = envelope.state(weights)
-        multipliers = found.slope
+        steps, point = _descend(descent, strictness * gap), descent.point
+        scores, found = envelope.state(point.weights)
         losses = problem.loss_terms(rows, scores[None]).loss
-        value = float(masses @ losses) + problem.penalty(weights).value
-        slack = abs(float(masses @ (losses - found.loss - multipliers * (scores - found.score))))
-        residual = _residual(criterion, descent.point, moved, metric)
+        value = float(masses @ losses) + problem.penalty(point.weights).value
+        slack = abs(float(masses @ (losses - found.loss - found.slope * (scores - found.score))))
+        return point, found.slope, steps, value, slack
+
+    while True:
+        inputs = weights, multipliers, width, strictness * gap
+        point, multipliers, steps, value, slack = criterion.remembered(one_round, *inputs)
+        point = Point(*point)
+        residual = _residual(criterion, point, point.weights - weights, metric)
+        weights = point.weights
         improved = slack + residual < 0.9 * least_gap or value < best.value - 1e-9 * abs(value)
         idle, gap = 0 if improved else idle + 1, slack + residual
         least_gap = min(gap, least_gap)
         if value <= best.value:
-            best = descent.point._replace(value=value)
+            best = point._replace(value=value)
         floor = ROUNDING * abs(first.value)
         allowed = max(run.tol * abs(best.value), floor)
         if certified or gap <= allowed:

@@ -36,7 +36,7 @@ def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
     radius = 1.0 if facts.linear else 0.01
     path, last_value, distance = [start], first.value, abs(first.value)
     while True:
-        stage = Criterion(replace(smooth, constants={**problem.constants, RADIUS: radius}))
+        stage = criterion.of(replace(smooth, constants={**problem.constants, RADIUS: radius}))
         point = stage.first(path[-1])
         if len(path) > 2:  # near its end, the path of minima is a straight line in the radius
             ahead = stage.at(path[-1] + (path[-1] - path[-2]) / _SHRINK)

@@ -1,0 +1,160 @@
+"""J and its derivatives as sums over blocks. Only weights go to a block, and only sums return."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from prspec.partitioned.parts import Block, rows_counted_in
+from prspec.partitioned.samples import Scattered, Selection
+from prspec.partitioned.shipping import SpecText
+from prspec.runtime import hessian
+from prspec.runtime.arrays import Floats
+from prspec.runtime.design import Design, stacked
+from prspec.runtime.problem import Evaluation, Problem
+from prspec.runtime.samples import check_finite
+from prspec.runtime.shapes import Shapes
+from prspec.runtime.solvers.criterion import Criterion
+from prspec.runtime.threads import thread_count
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that makes a block's share of a problem, wherever the block is."""
+
+    spec: SpecText
+    sizes: Mapping[str, int]
+    constants: Mapping[str, float]
+    selection: Selection
+    scale: float
+    n_jobs: int | None
+
+    def problem(self, block: Block) -> Problem:
+        kernels: Any = self.spec.kernels
+        shapes, samples = Shapes(kernels.spec, self.sizes), self.selection.samples(block)
+        threads = thread_count(self.n_jobs)
+        return Problem(kernels, shapes, self.constants, samples, self.scale, 1.0, threads)
+
+    def apply(self, function: Callable[..., R], inputs: tuple[Any, ...], block: Block) -> list[R]:
+        """One result, or none if the block has none of the samples."""
+        problem = self.problem(block)
+        with np.errstate(all="ignore"), rows_counted_in(block.places):
+            return [function(problem, *inputs)] if len(problem.samples) else []
+
+
+def combined(combine: Callable[[R, R], R], left: list[R], right: list[R]) -> list[R]:
+    with np.errstate(all="ignore"):
+        return [combine(left[0], right[0])] if left and right else left or right
+
+
+def check_block(block: Block) -> int:
+    with rows_counted_in(block.places):
+        check_finite(block.X)
+    return 0
+
+
+@dataclass(frozen=True, eq=False)
+class PartitionedProblem(Problem):
+    samples: Scattered
+    in_memory = False
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        samples, text = self.samples, SpecText.of(self.spec)
+        n_jobs = samples.parts.n_jobs or self.threads
+        return Recipe(
+            text, self.shapes.sizes, self.constants, samples.selection, self.scale, n_jobs
+        )
+
+    def merged(
+        self, function: Callable[..., R], *inputs: Any, combine: Callable[[R, R], R] = operator.add
+    ) -> R:
+        on_block = partial(self.recipe.apply, function, inputs)
+        results = self.samples.parts.fold(on_block, partial(combined, combine))
+        if not results:
+            # A thinned problem may have caught no sample. Rows that count for nothing stand in.
+            nothing = Block(self.samples.X, np.zeros(2, np.intp), None, range(2))
+            recipe = replace(self.recipe, selection=Selection(), scale=0.0)
+            results = recipe.apply(function, inputs, nothing)
+        result: R = results[0]
+        return result
+
+    def loss(self, weights: Floats, *, with_gradient: bool = True) -> Evaluation:
+        return self.merged(_loss, weights, with_gradient, combine=_added)
+
+    def loss_product(self, weights: Floats, direction: Floats) -> Floats:
+        return self.merged(Problem.loss_product, weights, direction)
+
+    def check_reach(self, reach: float, limit: float, when: str) -> None:
+        if not math.isfinite(reach):
+            self.samples.parts.fold(check_block)
+        super().check_reach(reach, limit, when)
+
+
+def _loss(problem: Problem, weights: Floats, with_gradient: bool) -> Evaluation:
+    return problem.loss(weights, with_gradient=with_gradient)
+
+
+def _added(left: Evaluation, right: Evaluation) -> Evaluation:
+    reach = float(np.maximum(left.reach, right.reach))
+    return Evaluation(left.value + right.value, left.gradient + right.gradient, reach)
+
+
+class _PartitionedDesign(Design):
+    def hessian(self, weights: Floats | None) -> Any:
+        return self.problem.merged(_of_design, "hessian", weights)
+
+    def diagonal(self, weights: Floats | None) -> Any:
+        return self.problem.merged(_of_design, "diagonal", weights)
+
+    def triangle(self, weights: Floats) -> Any:
+        return self.problem.merged(_of_design, "triangle", weights, combine=_stacked)
+
+
+def _of_design(problem: Problem, method: str, weights: Floats | None) -> Any:
+    return getattr(Design(problem), method)(weights)
+
+
+def _stacked(upper: Floats | None, lower: Floats | None) -> Floats | None:
+    return None if upper is None or lower is None else stacked(upper, lower)
+
+
+class PartitionedCriterion(Criterion):
+    problem: PartitionedProblem
+
+    @cached_property
+    def design(self) -> Design | None:
+        if not self.problem.kernels.has("design"):
+            return None
+        return _PartitionedDesign(self.problem, self._like.design if self._like else None)
+
+    def loss_matrix(self, weights: Floats) -> Floats:
+        if self.design:
+            return self.design.hessian(weights)
+        return self.problem.merged(hessian.loss_hessian, weights)
+
+    def _group_losses(self, weights: Floats, count: int) -> Floats:
+        return self.problem.merged(_group_losses, weights, count)
+
+    def thinned(self, stride: int) -> Criterion:
+        if stride == 1:
+            return self
+        problem = self.problem
+        few = replace(
+            problem, samples=problem.samples.thinned(stride), scale=problem.scale * stride
+        )
+        return PartitionedCriterion(few, self)
+
+
+def _group_losses(problem: Problem, weights: Floats, count: int) -> Floats:
+    samples, table = problem.samples, np.zeros((count, 1 + problem.size))
+    for k in range(min(count, len(samples))):
+        loss = replace(problem, samples=samples.only(samples.rows[k::count])).loss(weights)
+        table[k, 0], table[k, 1:] = count * loss.value, count * loss.gradient
+    return table
