@@ -53,7 +53,7 @@ def fit(spec: DualSpec, data: Data, options: Options, previous: Fitted | None) -
 
         journal = options.checkpoint
         fields = journal.remembered(solved, place, options.epochs) if journal else solved()
-        return _Machine(**fields | {"report": Report(**fields["report"])})
+        return _Machine(report=Report(**fields.pop("report")), **fields)
 
     with threads.one_blas_thread():
         trainer = _Trainer(spec, constants, data, options)
