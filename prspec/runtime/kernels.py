@@ -7,7 +7,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from prspec.runtime import cache
+from prspec.runtime.arrays import Floats
 from prspec.spec import Spec
 from prspec.spec.provenance import code_of
 
@@ -53,6 +56,14 @@ class Kernels:
     def has(self, name: str) -> bool:
         return hasattr(self._module, name)
 
+    def blank(self, shape: int | tuple[int, ...]) -> Floats:
+        """Room for a kernel's output.
+
+        Under validation it is NaN: reused memory could still hold the right answer in a place
+        that the kernel fails to write.
+        """
+        return np.empty(shape) if self._check else np.full(shape, math.nan)
+
     def table(self, name: str) -> Any:
         """Plain data that the module carries."""
         return getattr(self._module, name)
@@ -83,12 +94,11 @@ def _environment() -> tuple[str, ...]:
     """All that a verdict depends on besides the code and the spec."""
     import llvmlite.binding
     import numba
-    import numpy
 
     return (
         cache.fingerprint("spec", "reference", "validate"),
         numba.__version__,
         llvmlite.__version__,
-        numpy.__version__,
+        np.__version__,
         numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name(),
     )

@@ -252,7 +252,7 @@ class Problem:
         def piece(part: slice) -> float:
             reaches, rows = [], self.samples.rows[part]
             for place, (X, target, _, some) in self.samples.arguments(rows, dense=kernel.dense):
-                values = np.empty((height, len(some)))
+                values = self.kernels.blank((height, len(some)))
                 reaches.append(kernel.call(X, target, some, *fixed, values))
                 out[:, part][:, place] = values
             return float(np.max(reaches))
@@ -267,7 +267,7 @@ class Problem:
         parts = []
         for place, (X, target, _, some) in samples.arguments(rows, dense=True):
             given = [np.ascontiguousarray(array[:, place]) for array in (scores, direction)]
-            results = np.empty((1, len(some))), np.empty_like(given[0]), np.empty_like(given[0])
+            results = [*map(self.kernels.blank, ((1, len(some)), given[0].shape, given[0].shape))]
             kernel.call(X, target, some, self.constant_array, self.shapes.array, *given, *results)
             parts.append(results)
         loss, slope, curvature = (
@@ -285,7 +285,7 @@ class Problem:
         With a score for each class it is that of one class, in the order of `class_positions`.
         """
         kernel, shapes = self.kernel("design"), self._one_class
-        Y = np.empty((len(rows), shapes.count)) if out is None else out[: len(rows)]
+        Y = self.kernels.blank((len(rows), shapes.count)) if out is None else out[: len(rows)]
         for place, (X, target, _, some) in self.samples.arguments(rows, dense=True):
             kernel.call(X, target, some, self.constant_array, shapes.array, Y[place])
         return Y

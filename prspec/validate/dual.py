@@ -148,7 +148,7 @@ _Sides = tuple[Quantities, Quantities]
 
 
 def _gradient(function: Any, probe: _Probe) -> _Sides:
-    terms, gradient = np.empty((2, len(probe.z)))
+    terms, gradient = np.full((2, len(probe.z)), np.nan)
     f = probe.gram @ (probe.alpha * probe.z)
     offset = function(probe.alpha, probe.z, f, probe.vector, terms, gradient)
     dual = probe.dual()

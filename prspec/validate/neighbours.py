@@ -64,8 +64,9 @@ def _log_vote(spec: NeighbourSpec, inputs: Mapping[str, float]) -> Any:
 
 
 def _check_votes(kernels: Kernels, spec: NeighbourSpec) -> Verdict:
-    errors, found = [], np.empty(len(_DISTANCES))
+    errors = []
     for constants in varied_constants(spec):
+        found = kernels.blank(len(_DISTANCES))
         inputs = {**constants, "n": PROBE_MASS, "d": _WIDTH}
         kernels.get("log_votes")(_DISTANCES, np.array([*inputs.values()], np.float64), found)
         for distance, log in zip(_DISTANCES.tolist(), found.tolist(), strict=True):

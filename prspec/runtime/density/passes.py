@@ -143,7 +143,10 @@ class Passes:
 
     def log_densities(self, X: Matrix, arguments: list[list[Any]]) -> Floats:
         """A row for each class, and a column for each row of X."""
-        kernel, out = self.kernels.get("log_densities"), np.empty((len(arguments), X.shape[0]))
+        kernel, out = (
+            self.kernels.get("log_densities"),
+            self.kernels.blank((len(arguments), X.shape[0])),
+        )
         length = self._length(X)
 
         def fill(start: int) -> None:
@@ -164,7 +167,7 @@ class Passes:
         )
 
         def of_piece(c: int, X: Floats, rows: Any) -> tuple[Any, Floats]:
-            kernel(X, *arguments[c], self.constants, out := np.empty(len(X)))
+            kernel(X, *arguments[c], self.constants, out := self.kernels.blank(len(X)))
             return rows, out
 
         return (result for _, result in self._over_pieces(data, of_piece))

@@ -86,7 +86,7 @@ class Pairwise:
         self.rows = np.arange(height, dtype=np.uint32) if rows is None else rows
         #: As generated functions take them.
         self.constants = np.array([*(constants[name] for name in spec.constants), n, self._width])
-        self._name = spec.name
+        self._name, self._blank = spec.name, kernels.blank
         self._kernel = kernels.get(function, layout_of(U))
         self._limit = kernels.limit(function, layout_of(U))
         self._native = cache.native("prspec.runtime.pairwise.native")
@@ -148,13 +148,13 @@ class Pairwise:
         Yields a part of `rows` and its block, which the next one overwrites.
         """
         rows = self.rows if rows is None else rows
-        space = np.empty(len(left) * min(self.side, len(rows)))
+        space = self._blank(len(left) * min(self.side, len(rows)))
         for part in self.pieces(len(rows)):
             yield part, self.block(left, self.panel(self.U, rows[part]), space)
 
     def matrix(self, X: Matrix, rows: Any, columns: Rows) -> Floats:
         """All the values for a few `rows` of X, given by number, and a few rows of U."""
-        out = np.empty((len(rows), len(columns)))
+        out = self._blank((len(rows), len(columns)))
         for piece in self.pieces(len(rows)):
             for part, block in self.tiles(self.panel(X, rows[piece]), columns):
                 out[piece, part] = block
@@ -163,7 +163,7 @@ class Pairwise:
     def block(self, left: Panel, right: Panel, space: Floats | None = None) -> Floats:
         """x from `left` down, u from `right` across; at the start of the flat `space`, if given."""
         shape = len(left), len(right)
-        out = np.empty(shape) if space is None else space[: shape[0] * shape[1]].reshape(shape)
+        out = self._blank(shape) if space is None else space[: shape[0] * shape[1]].reshape(shape)
         if self._sparse:
             self._sparse_block(left, right, out)
         elif not self._products:
