@@ -8,6 +8,7 @@ import numpy as np
 
 from prspec.errors import TrainingError
 from prspec.runtime.arrays import Floats
+from prspec.runtime.solvers import low_rank
 from prspec.runtime.solvers.criterion import Criterion, Point
 from prspec.runtime.solvers.models import Matrix, Model, Products, Secants
 from prspec.runtime.solvers.proximal import l1_step, steepest
@@ -57,6 +58,8 @@ class Descent:
         #: The model behind the last proposal, and the damping in it.
         self._solved: Model
         self._damping_used = 0.0
+        #: Whether conjugate gradients have failed with the diagonal as their preconditioner.
+        self._needs_low_rank = False
 
     def propose(self, allowed: float) -> Proposal:
         """The next step. `allowed` is the distance from the minimum that would be near enough."""
@@ -115,7 +118,11 @@ class Descent:
                 return of_loss(direction) + criterion.problem.penalty_product(weights, direction)
 
             diagonal = criterion.loss_diagonal(weights) + abs(criterion.penalty_diagonal(weights))
-            self._model, finite = Products(times, diagonal), np.isfinite(diagonal).all()
+            inverse = None
+            if self._needs_low_rank:
+                inverse = low_rank.inverse(criterion, weights, diagonal)
+            self._model = Products(times, diagonal, inverse=inverse)
+            finite = np.isfinite(diagonal).all()
         if not finite:
             # As for |r|^1.5 at r = 0. The metric alone then gives the direction.
             blank = np.zeros_like(self._metric())
@@ -183,6 +190,8 @@ class Descent:
                 step = self._secants.solve(-point.gradient, lambda v: factors.solve(v, negligible))
             else:
                 step, complete, exhausted = model.solve(-point.gradient, accuracy, negligible)
+                if exhausted and self._steady and low_rank.applies(self.criterion):
+                    self._needs_low_rank = True
             decrease = -float(point.gradient @ step) / 2
         decrease = abs(decrease) if math.isfinite(decrease) else math.inf
         self._solved = model
@@ -223,6 +232,9 @@ class Descent:
 
     def _adjust_damping(self, step: Floats, length: float) -> None:
         """Damp the model so that it would have given the length that the search found."""
+        if isinstance(self._model, Products) and self._model.inverse:
+            self.damping = 0.0  # it would spoil the preconditioner, and the penalty bounds steps
+            return
         self.damping = self._damping_used
         if not length or (length >= 0.3 and not self.damping):
             return

@@ -12,6 +12,8 @@ from prspec.runtime.arrays import Floats
 #: With a unit diagonal, less curvature than this cannot be told from none.
 _FLAT = 1e-14
 _MOST_PRODUCTS = 400
+#: With a preconditioner that is nearly exact, this accuracy takes only a few products.
+_CHEAP_ACCURACY = 1e-3
 
 
 class Solution(NamedTuple):
@@ -108,12 +110,16 @@ class Matrix:
 
 
 class Products:
-    """Solves by conjugate gradients, with `diagonal` as the preconditioner."""
+    """Solves by conjugate gradients, preconditioned by `inverse` or else by `diagonal`."""
 
     def __init__(
-        self, times: Callable[[Floats], Floats], diagonal: Floats, most: int = _MOST_PRODUCTS
+        self,
+        times: Callable[[Floats], Floats],
+        diagonal: Floats,
+        most: int = _MOST_PRODUCTS,
+        inverse: Callable[[Floats], Floats] | None = None,
     ) -> None:
-        self.times, self.diagonal, self._most = times, diagonal, most
+        self.times, self.diagonal, self._most, self.inverse = times, diagonal, most, inverse
 
     def damped(self, damping: float, metric: Floats) -> "Products":
         extra = damping * metric
@@ -128,8 +134,11 @@ class Products:
         """Stops when the residual has shrunk by `accuracy`, or the curvature is not positive."""
         inverse = 1 / np.where(self.diagonal > 0, self.diagonal, 1.0)
         inverse = inverse if free is None else inverse * free
+        better = self.inverse if free is None else None
+        precondition = better or (lambda vector: inverse * vector)
+        accuracy = min(accuracy, _CHEAP_ACCURACY) if better else accuracy
         solution, residual = np.zeros(len(right)), right.copy()
-        direction = inverse * residual
+        direction = precondition(residual)
         size = first = float(residual @ direction)
         for _ in range(self._most if free is None else min(self._most, int(free.sum()) + 10)):
             if size <= accuracy**2 * first or size <= _FLAT * negligible:
@@ -137,11 +146,12 @@ class Products:
             product = self.times(direction)
             curvature = float(direction @ product)
             least = _FLAT * float(direction**2 @ self.diagonal) or _FLAT * size
-            if not curvature > least:
+            # With `inverse`, the penalty gives true curvature, however slight beside the diagonal.
+            if not curvature > (0 if better else least):
                 return Solution(solution + size / max(least, -curvature) * direction, False)
             solution += size / curvature * direction
             residual -= size / curvature * product
-            preconditioned = inverse * residual
+            preconditioned = precondition(residual)
             size, before = float(residual @ preconditioned), size
             direction = preconditioned + size / before * direction
         return Solution(solution, False, exhausted=True)
