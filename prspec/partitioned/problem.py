@@ -3,12 +3,14 @@
 import math
 import operator
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 
+from prspec.errors import TrainingError
 from prspec.partitioned.parts import Block, rows_counted_in
 from prspec.partitioned.samples import Scattered, Selection
 from prspec.partitioned.shipping import SpecText
@@ -19,9 +21,12 @@ from prspec.runtime.problem import Evaluation, Problem
 from prspec.runtime.samples import check_finite
 from prspec.runtime.shapes import Shapes
 from prspec.runtime.solvers.criterion import Criterion
-from prspec.runtime.threads import thread_count
+from prspec.runtime.solvers.newton import pilot_run
+from prspec.runtime.threads import one_blas_thread, thread_count
 
 R = TypeVar("R")
+
+_PILOT_SAMPLES_EACH = 100
 
 
 @dataclass(frozen=True)
@@ -142,6 +147,18 @@ class PartitionedCriterion(Criterion):
     def _group_losses(self, weights: Floats, count: int) -> Floats:
         return self.problem.merged(_group_losses, weights, count)
 
+    def guess(self, start: Floats, stride: int) -> tuple[Floats, float, float] | None:
+        """The mean of a pilot run in each block: one round trip in place of a dozen."""
+        each = self.count // len(self.problem.samples.parts)
+        stride = min(stride, each // (_PILOT_SAMPLES_EACH * self.size))
+        if stride < 4 or not self.facts.convex:
+            return None
+        few = self.thinned(stride).problem
+        sums = few.merged(_own_pilot, start, few.samples.mass)
+        if not (sums[0] and np.isfinite(sums).all()):
+            return None
+        return sums[3:] / sums[0], sums[1] / sums[0], sums[2] / sums[0]
+
     def thinned(self, stride: int) -> Criterion:
         if stride == 1:
             return self
@@ -150,6 +167,18 @@ class PartitionedCriterion(Criterion):
             problem, samples=problem.samples.thinned(stride), scale=problem.scale * stride
         )
         return PartitionedCriterion(few, self)
+
+
+def _own_pilot(share: Problem, start: Floats, total_mass: float) -> Floats:
+    """The block's mass, and that times: J at `start`, J after a pilot run, and its weights."""
+    mass = share.samples.mass
+    pilot = Criterion(replace(share, scale=share.scale * total_mass / mass))
+    first = pilot.at(start)
+    if pilot.count >= _PILOT_SAMPLES_EACH * pilot.size / 4 and first.value < math.inf:
+        with suppress(TrainingError), one_blas_thread():  # the run itself will name the cause
+            last = pilot_run(pilot, first, lambda: None)
+            return np.multiply(mass, [1, first.value, last.value, *last.weights], dtype=np.float64)
+    return np.zeros(3 + len(start))
 
 
 def _group_losses(problem: Problem, weights: Floats, count: int) -> Floats:

@@ -91,8 +91,10 @@ class Scattered(Samples):
     census: Census = field(kw_only=True)
 
     @classmethod
-    def among(cls, parts: Parts, selection: Selection, typical: Matrix) -> "Scattered":
-        census = parts.fold(selection.census, Census.joined, features=False)
+    def among(
+        cls, parts: Parts, selection: Selection, typical: Matrix, census: Census | None = None
+    ) -> "Scattered":
+        census = census or parts.fold(selection.census, Census.joined, features=False)
         weight = np.array([census.lightest, census.heaviest])
         rows = np.array([0, selection.rivals], np.uint32)
         own: dict[str, Any] = {"rows": rows, "rivals": selection.rivals}

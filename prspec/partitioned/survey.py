@@ -24,6 +24,8 @@ class Survey:
     mass: Floats
     #: Two equal rows, stored as the data are, that hold each feature's typical size.
     typical: Matrix
+    #: Whether any sample's weight may differ from 1.
+    weighted: bool
 
     @classmethod
     def of(cls, spec: Spec, parts: Parts, class_weight: Any) -> "Survey":
@@ -33,7 +35,8 @@ class Survey:
         if not mass.any():
             raise DataError("every sample weight is zero, so no sample is left to train on")
         sizes = np.nan_to_num(np.sqrt(seen.squares / np.maximum(seen.present, 1)), posinf=1e30)
-        return cls(parts, factors, mass, in_layout(np.array([sizes, sizes]), seen.layout))
+        typical = in_layout(np.array([sizes, sizes]), seen.layout)
+        return cls(parts, factors, mass, typical, seen.weighted or factors is not None)
 
 
 class _Seen(NamedTuple):
@@ -41,6 +44,7 @@ class _Seen(NamedTuple):
     squares: Floats
     present: Floats
     layout: str
+    weighted: bool
 
 
 def _look(classes: int, block: Block) -> _Seen:
@@ -49,9 +53,15 @@ def _look(classes: int, block: Block) -> _Seen:
     X = block.X[:: len(codes) // _ROWS_LOOKED_AT + 1].astype(np.float64)
     with np.errstate(all="ignore"):
         squares = (X.multiply(X) if is_sparse(X) else X * X).sum(axis=0)
-    return _Seen(mass, np.ravel(squares), np.ravel((X != 0).sum(axis=0)), layout_of(block.X))
+    return _Seen(
+        mass,
+        np.ravel(squares),
+        np.ravel((X != 0).sum(axis=0)),
+        layout_of(block.X),
+        block.weight is not None,
+    )
 
 
 def _joined(left: _Seen, right: _Seen) -> _Seen:
     sums = left.mass + right.mass, left.squares + right.squares, left.present + right.present
-    return _Seen(*sums, left.layout)
+    return _Seen(*sums, left.layout, left.weighted)

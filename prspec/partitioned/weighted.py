@@ -8,7 +8,7 @@ from prspec.build import kernels_of
 from prspec.errors import DataError
 from prspec.partitioned.problem import PartitionedCriterion, PartitionedProblem, check_block
 from prspec.partitioned.rules import AveragedRuleRun, PartitionedRuleRun
-from prspec.partitioned.samples import Scattered, Selection
+from prspec.partitioned.samples import Census, Scattered, Selection
 from prspec.partitioned.survey import Survey
 from prspec.runtime.epochs import RuleRun
 from prspec.runtime.problem import Problem
@@ -45,7 +45,13 @@ class _Run(weighted.Run):
 
     def samples(self, data: Data, contest: Contest | None, rivals: int) -> Samples:
         selection = Selection(self.survey.class_factors, contest, rivals, seed=self.options.seed)
-        return Scattered.among(self.survey.parts, selection, data.X)
+        census, counts = None, self.survey.mass
+        if not self.survey.weighted:  # the classes' sizes then save a pass
+            if contest and contest.negative is not None:
+                counts = counts[[contest.positive, contest.negative]]
+            count = rivals * int(counts.sum())
+            census = Census(count, float(count), 1.0, 1.0)
+        return Scattered.among(self.survey.parts, selection, data.X, census)
 
     def _split(self, samples: Any, share: float) -> tuple[Samples, Samples]:
         kept, held = (

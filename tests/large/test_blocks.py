@@ -69,10 +69,11 @@ def test_a_kinked_loss_reaches_the_certified_minimum(blobs):
     assert blocks.report.criterion == pytest.approx(whole.report.criterion, rel=1e-6)
 
 
-def test_a_pilot_on_sampled_runs_still_ends_at_scikit_learns_answer(blobs, monkeypatch):
+@pytest.mark.parametrize("by_class", [False, True])
+def test_a_pilot_run_still_ends_at_scikit_learns_answer(blobs, monkeypatch, by_class):
     monkeypatch.setattr("prspec.streaming.spill.BLOCK_VALUES", 60_000)
     X, y = blobs(40_000)
-    X, y = X[np.argsort(y)], np.sort(y)
+    X, y = (X[np.argsort(y)], np.sort(y)) if by_class else (X, y)
     spec = load_spec("logistic")
     fitted = in_blocks(spec, data_for(spec, X, y), tol=1e-13, constants={"lambda": 1e-3})
     peer = LogisticRegression(C=1 / 40, solver="newton-cholesky", tol=1e-12).fit(X, y)

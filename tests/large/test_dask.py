@@ -73,6 +73,15 @@ def test_frames_of_unknown_lengths(blobs):
         model.predict(frame[list("bacd")]).compute()
 
 
+def test_sorted_partitions_do_not_mislead_the_pilot_runs(blobs):
+    X, y = blobs(40_000)
+    X, y = X[np.argsort(y)], np.sort(y)
+    whole = prspec.Classifier(**TIGHT).fit(X, y)
+    model = prspec.Classifier(**TIGHT).fit(*chunked(X, y, 10_000))
+    assert model.criterion_ == pytest.approx(whole.criterion_, rel=1e-12)
+    assert model.n_iter_ <= whole.n_iter_ + 2
+
+
 def test_sparse_partitions(blobs):
     X, y = blobs()
     lazy = da.from_array(X * (X > 0), (300, -1)).map_blocks(sparse.csr_matrix)

@@ -111,6 +111,10 @@ class Criterion:
         """The criterion of another spec, or other constants, on the same samples."""
         return type(self)(problem)
 
+    def guess(self, start: Floats, stride: int) -> tuple[Floats, float, float] | None:
+        """A cheaper start than a pilot run, if there is one: weights, and J at `start` and them."""
+        return None
+
     def thinned(self, stride: int) -> "Criterion":
         """J as estimated from one sample, at a random place, in each run of `stride`."""
         if stride == 1:

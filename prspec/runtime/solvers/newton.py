@@ -92,18 +92,28 @@ def _head_start(criterion: Criterion, start: Floats, run: Run) -> tuple[Point, f
     """A point to begin at, and about what J is at `start`. Large sets get a pilot run."""
     stride = min(_PILOT_STRIDE, criterion.count // max(_PILOT_SAMPLES_EACH * criterion.size, 2000))
     if stride >= 4 and criterion.facts.linear:
+        if guess := criterion.guess(start, stride):
+            weights, first_value, expected = guess
+            point = criterion.at(weights)
+            # Parts that are unlike one another each promise far more than their average keeps.
+            if point.value - expected < (first_value - expected) / 4:
+                return point, first_value
         pilot = criterion.thinned(stride)
         first = pilot.at(start)
         if first.value < math.inf:
-            descent = Descent(pilot, first, run.tick)
-            for _ in range(_PILOT_STEPS):
-                # The pilot's own minimum is about this far from the true one.
-                allowed = abs(descent.point.value) * criterion.size / pilot.count / 10
-                proposal = descent.propose(allowed)
-                if proposal.decrease <= allowed or not descent.advance(proposal):
-                    break
-            point = criterion.at(descent.point.weights)
+            point = criterion.at(pilot_run(pilot, first, run.tick).weights)
             if point.value < first.value:
                 return point, first.value
     point = criterion.first(start)
     return point, point.value
+
+
+def pilot_run(pilot: Criterion, first: Point, tick: Callable[[], None]) -> Point:
+    descent = Descent(pilot, first, tick)
+    for _ in range(_PILOT_STEPS):
+        # The pilot's own minimum is about this far from the true one.
+        allowed = abs(descent.point.value) * pilot.size / pilot.count / 10
+        proposal = descent.propose(allowed)
+        if proposal.decrease <= allowed or not descent.advance(proposal):
+            break
+    return descent.point

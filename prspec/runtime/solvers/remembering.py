@@ -50,6 +50,9 @@ class Remembering(Criterion):
         times, journal = self._inner.loss_product(weights), self._journal.within("times", weights)
         return lambda direction: journal.remembered(lambda: times(direction), direction)
 
+    def guess(self, start: Floats, stride: int) -> Any:
+        return self.remembered(lambda: self._inner.guess(start, stride), "guess", start, stride)
+
     def thinned(self, stride: int) -> Criterion:
         if stride == 1:
             return self
