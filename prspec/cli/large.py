@@ -141,7 +141,7 @@ def checkpointing(
 
 @contextmanager
 def termination_interrupts() -> Iterator[None]:
-    """A batch system ends a job with SIGTERM, which should keep the progress as Ctrl-C does."""
+    """A batch system ends a job with SIGTERM, which should save and tidy up as Ctrl-C does."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

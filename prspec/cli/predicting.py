@@ -45,7 +45,7 @@ def predict(
     if large.is_streamed(data, stream):
         from prspec.streaming.predicting import write_streamed
 
-        with destinations.text_output(out) as output:
+        with large.termination_interrupts(), destinations.text_output(out) as output:
             common.tell("note", write_streamed(output, predictor, data, drop or ()))
         return
     table = predictor.read(data, drop or ())

@@ -96,6 +96,7 @@ def train(
     keeping = large.checkpointing(
         checkpoint, resume, checkpoint_every, [spec, data, test, out, report]
     )
+    context.with_resource(large.termination_interrupts())
     reader = large.Reader(context.with_resource(ExitStack()), stream, scheduler, average)
     regression = loaded.task == "regression"
     choice = Choice(data, target, drop or (), regression, categorical or (), keep or ())
@@ -114,7 +115,7 @@ def train(
         experiment.folds(dataset, cv, seed)  # a bad count fails before a long run, not after
 
     runs = []
-    with large.termination_interrupts(), keeping as journal:
+    with keeping as journal:
         with progress_bar(loaded.name) as progress:
             own = replace(options, progress=progress, checkpoint=journal)
             model = experiment.train(loaded, dataset, own, standardize=standardize)

@@ -7,7 +7,7 @@ from prspec.data.delimited import detect_format
 from prspec.data.sources import kind_of
 from prspec.errors import DataError
 
-#: Reading so many numbers at once peaks at about 700 MB. A cell of text counts as several.
+#: Reading so many numbers at once stays well under 1 GB. A cell of text counts as several.
 MOST_CELLS, _TEXT_COST = 12_000_000, 5
 _MOST_BYTES = 256 << 20
 DATA_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq")
