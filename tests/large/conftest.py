@@ -13,7 +13,7 @@ from prspec.streaming import spill, tables
 def small_blocks(monkeypatch):
     """A few hundred rows then make several pieces and blocks."""
     monkeypatch.setattr(spill, "BLOCK_VALUES", 1500)
-    monkeypatch.setattr(tables, "PIECE_CELLS", 3000)
+    monkeypatch.setattr(tables, "PIECE_CELLS", 6000)
 
 
 @pytest.fixture
