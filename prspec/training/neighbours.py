@@ -60,7 +60,7 @@ def _check_enough(k: int, kept: Remembered) -> None:
 def fit(spec: Spec, data: Data, options: Options, previous: Fitted | None) -> Fitted:
     refuse_options(spec, options)
     constants, width = spec.constants_with(options.constants), data.X.shape[1]
-    kept = Remembered.after(data, options, previous)
+    kept = Remembered.after(data, previous)
     n = float(kept.weight.sum())
     k = _voters(spec, constants, n, width)
     if not options.in_pieces:

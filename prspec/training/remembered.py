@@ -8,7 +8,7 @@ import numpy as np
 from prspec.errors import DataError
 from prspec.runtime.arrays import Floats, Integers, Matrix
 from prspec.runtime.samples import as_matrix, check_finite, is_sparse
-from prspec.training.records import Data, Fitted, Options
+from prspec.training.records import Data, Fitted
 
 
 @dataclass(frozen=True)
@@ -19,14 +19,16 @@ class Remembered:
     weight: Floats
 
     @classmethod
-    def after(cls, data: Data, options: Options, previous: Fitted | None) -> "Remembered":
-        """X is not copied, unless rows are dropped or it is a piece: its buffer may be reused."""
+    def after(cls, data: Data, previous: Fitted | None) -> "Remembered":
+        """X is copied, since the caller may change it or reuse its buffer."""
         check_finite(data.X)
         X, target = data.X, data.target.astype(np.int64)
         weight = np.ones(len(target)) if data.weight is None else np.array(data.weight)
-        if options.in_pieces or not weight.all():
+        if not weight.all():
             kept = np.flatnonzero(weight)
             X, target, weight = X[kept], target[kept], weight[kept]
+        elif previous is None:
+            X = X.copy()
         if previous is None:
             return cls(X, target, weight)
         old = cls.of(previous)

@@ -33,7 +33,7 @@ def linear_form(fitted: Fitted) -> None:
 def fit(spec: Spec, data: Data, options: Options, previous: Fitted | None) -> Fitted:
     refuse_options(spec, options)
     constants, width = spec.constants_with(options.constants), data.X.shape[1]
-    kernels, kept = kernels_of(spec), Remembered.after(data, options, previous)
+    kernels, kept = kernels_of(spec), Remembered.after(data, previous)
     n = float(kept.weight.sum())
     pairs = Pairwise(kernels, windows.FUNCTION, constants, n, kept.X)
     defined(pairs.matrix(kept.X, np.arange(1), pairs.rows[:1]), "window", _ADVICE)

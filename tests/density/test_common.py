@@ -42,6 +42,15 @@ def test_pieces_equal_one_fit(iris, spec):
         np.testing.assert_allclose(model.weights_[name], array, rtol=1e-12)
 
 
+@pytest.mark.parametrize("spec", ["parzen", "knn"])
+def test_changing_the_samples_after_a_fit_changes_no_prediction(iris, spec):
+    X, y = iris
+    buffer = X.copy()
+    model = Classifier(spec).fit(buffer, y)
+    buffer -= buffer.mean(axis=0)
+    same(model, Classifier(spec).fit(X, y), X)
+
+
 @every_spec
 def test_a_refused_piece_loses_nothing(iris, spec):
     X, y = iris
