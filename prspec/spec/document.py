@@ -111,6 +111,11 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> SpecError:
     position = error.problem_mark.index if error.problem_mark else 0
     if source.content[position : position + 1] == "\t":
         return source.error(position, "YAML does not allow a tab here", "Use spaces.")
+    # Text pasted from a web page has these, and YAML notices only further on.
+    if unbreakable := re.search(r"(?m)^([^#:\n]*:| *)\xa0", source.content):
+        return source.error(
+            unbreakable.end() - 1, "YAML does not allow a no-break space here", "Use plain spaces."
+        )
     return source.error(
         position,
         f"this is not valid YAML: {error.problem}",

@@ -31,7 +31,17 @@ _TOKEN = re.compile(
     r"|(?P<name>[^\W\d]\w*)|(?P<sign>\*\*|[<>=!]=|\S))"
 )
 #: Signs that arrive with a formula pasted from a paper.
-_SPELLINGS = {"**": "^", "−": "-", "·": "*", "×": "*", "≤": "<=", "≥": ">=", "≠": "!="}
+_SPELLINGS = {
+    "**": "^",
+    "−": "-",
+    "–": "-",
+    "·": "*",
+    "⋅": "*",
+    "×": "*",
+    "≤": "<=",
+    "≥": ">=",
+    "≠": "!=",
+}
 _ADVICE = {
     "=": "Write `==` to compare. A definition is written `name: formula`.",
     "|": "Write `abs(...)` for an absolute value, and `or` between conditions.",

@@ -11,7 +11,7 @@ from prspec.build import kernels_of
 from prspec.errors import DataError, SpecError, TrainingError
 from prspec.runtime import threads
 from prspec.runtime.arrays import Floats, Matrix, Rows
-from prspec.runtime.dual import linear, mercer, working_sets
+from prspec.runtime.dual import isolation, linear, mercer, working_sets
 from prspec.runtime.dual.features import Features
 from prspec.runtime.dual.gram import Gram, HeldGram
 from prspec.runtime.dual.programme import Unbounded
@@ -28,6 +28,11 @@ _CACHE_SIZE = 200
 #: The training samples on which Mercer's condition is tested.
 _MERCER_ROWS = 64
 _SCALE_ADVICE = "Standardise the features, or lower the upper bound on alpha."
+_TOO_NARROW = (
+    "The kernel is too narrow for these features: it is nearly 0 between most samples and all the "
+    "others. The model only memorises the training set, and will put most new samples in one "
+    "class. Use --standardize (a StandardScaler in Python), and widen the kernel if this persists."
+)
 
 
 def has_probabilities(spec: DualSpec) -> bool:
@@ -66,7 +71,7 @@ def fit(spec: DualSpec, data: Data, options: Options, previous: Fitted | None) -
             trainer.threads if sizes.sum() <= working_sets.WHOLE else 1,
         )
     report = strategies.merged([machine.report for machine in machines], names)
-    report.warnings[:0] = [trainer.indefinite] * bool(trainer.indefinite)
+    report.warnings[:0] = filter(None, [trainer.indefinite, trainer.narrow])
     weights, memory = _arrays(machines, data.X, several=strategy is not None)
     return Fitted(spec, constants, data.X.shape[1], strategy, weights, report, memory)
 
@@ -109,6 +114,8 @@ class _Trainer:
         self._line = _line_of(spec, self._pairs.constants)
         self.threads = threads.thread_count(options.n_jobs)
         self.indefinite = self._test_mercer(samples.rows)
+        narrow = not self._line and isolation.is_typical(self._pairs, samples.rows)
+        self.narrow = _TOO_NARROW * narrow
 
     def _test_mercer(self, rows: Rows) -> str:
         """`build` could test only the default constants, and no real data."""

@@ -181,3 +181,12 @@ def test_the_train_command():
     assert result["support"] == model.support_.tolist()
     assert result["margin"] == pytest.approx(model.margin_.min())
     assert result["converged"] and result["kkt_residual"] < 1e-9
+
+
+def test_a_kernel_that_only_memorises_is_reported(recwarn):
+    X, y = load_breast_cancer(return_X_y=True)
+    wide = prspec.Classifier("svm-gaussian", {"sigma": 100}).fit(X[::2], y[::2])
+    assert not recwarn.list and wide.score(X[1::2], y[1::2]) > 0.85
+    with pytest.warns(TrainingWarning, match="too narrow.*--standardize"):
+        narrow = prspec.Classifier("svm-gaussian").fit(X[::2], y[::2])
+    assert len(set(narrow.predict(X[1::2]))) == 1

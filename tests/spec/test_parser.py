@@ -25,6 +25,7 @@ from prspec.spec.syntax import Call, Name, Number, unparse
         ("1e-3*m", 0.003),
         ("max(1, m, 2)", 3),
         ("2·m − 1", 5),
+        ("2⋅m – 1", 5),
         ("where(1 < m <= 3 and not m == 2, 1, 0)", 1),
         ("where(m > 5 or m < 4 and m > 5, 1, 0)", 0),
         ("-".join(["m"] * 2000), 3 - 1999 * 3),

@@ -1,0 +1,11 @@
+import pytest
+
+from prspec.errors import SpecError
+from prspec.spec import load_spec
+
+
+def test_a_no_break_space_is_named(tmp_path):
+    path = tmp_path / "pasted.yaml"
+    path.write_text("name:\xa0pasted\nextends: logistic\n", encoding="utf-8")
+    with pytest.raises(SpecError, match=r"1:6: .*no-break space"):
+        load_spec(path)
