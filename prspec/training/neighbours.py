@@ -65,8 +65,9 @@ def fit(spec: Spec, data: Data, options: Options, previous: Fitted | None) -> Fi
     k = _voters(spec, constants, n, width)
     if not options.in_pieces:
         _check_enough(k, kept)
-    Pairwise(kernels_of(spec), FUNCTION, constants, n, kept.X)  # validates, and checks the width
+    pairs = Pairwise(kernels_of(spec), FUNCTION, constants, n, kept.X)
     report = Report(math.nan, converged=True, stop_reason="the samples are the model")
+    report.warnings += [] if options.in_pieces else kept.scaling_advice(pairs)
     return Fitted(spec, constants, width, None, {}, report, kept.arrays())
 
 

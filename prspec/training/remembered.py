@@ -7,8 +7,12 @@ import numpy as np
 
 from prspec.errors import DataError
 from prspec.runtime.arrays import Floats, Integers, Matrix
+from prspec.runtime.pairwise import Pairwise
 from prspec.runtime.samples import as_matrix, check_finite, is_sparse
 from prspec.training.records import Data, Fitted
+
+#: A feature with this share of the variance decides Euclidean distances alone.
+_DOMINANT, _LEAST_ROWS, _ROWS_LOOKED_AT = 0.99, 32, 200
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,22 @@ class Remembered:
             shape = len(memory["target"]), fitted.n_features
             X = csr_array((memory["values"], memory["columns"], memory["offsets"]), shape)
         return cls(X, memory["target"], memory["weight"])
+
+    def scaling_advice(self, pairs: Pairwise) -> list[str]:
+        """A warning if the features' units leave only one of them a say."""
+        if is_sparse(self.X) or len(self.target) < _LEAST_ROWS or not pairs.is_euclidean:
+            return []
+        some = self.X[:: -(-len(self.target) // _ROWS_LOOKED_AT)]
+        with np.errstate(all="ignore"):
+            variances = some.var(axis=0, dtype=np.float64)
+            share = variances.max() / variances.sum()
+        if not (share > _DOMINANT and np.count_nonzero(np.ptp(some, axis=0)) > 1):
+            return []
+        return [
+            f"Column {variances.argmax()} (counted from 0) has {share:.1%} of the variance, so "
+            "distances all but ignore the others. Unless that is meant, this spec needs "
+            "--standardize, or a StandardScaler in Python."
+        ]
 
     def arrays(self) -> dict[str, Any]:
         X, common = self.X, {"target": self.target, "weight": self.weight}

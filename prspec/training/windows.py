@@ -38,6 +38,7 @@ def fit(spec: Spec, data: Data, options: Options, previous: Fitted | None) -> Fi
     pairs = Pairwise(kernels, windows.FUNCTION, constants, n, kept.X)
     defined(pairs.matrix(kept.X, np.arange(1), pairs.rows[:1]), "window", _ADVICE)
     report = Report(math.nan, converged=True, stop_reason="the samples are the model")
+    report.warnings += [] if options.in_pieces else kept.scaling_advice(pairs)
     integral = windows.integral(kernels, constants, n, width)
     if integral and (fault := windows.integral_in_words(*integral)):
         report.warnings.append(

@@ -51,6 +51,15 @@ def test_changing_the_samples_after_a_fit_changes_no_prediction(iris, spec):
     same(model, Classifier(spec).fit(X, y), X)
 
 
+@pytest.mark.parametrize("spec", ["parzen", "knn"])
+def test_a_feature_that_drowns_the_others_is_reported(iris, spec, recwarn):
+    X, y = iris
+    Classifier(spec).fit(X, y)
+    assert not recwarn.list
+    with pytest.warns(prspec.TrainingWarning, match="Column 1 .* needs --standardize"):
+        Classifier(spec).fit(X * [1, 1000, 1, 1], y)
+
+
 @every_spec
 def test_a_refused_piece_loses_nothing(iris, spec):
     X, y = iris

@@ -109,6 +109,11 @@ class Pairwise:
             some = self.panel(U, self.rows[:: -(-len(self.rows) // min(self.side, 63))]).plain
             self._centre = np.sort(some, axis=0)[len(some) // 2].copy()
 
+    @property
+    def is_euclidean(self) -> bool:
+        """Whether the formula reads the squared distance between the two samples."""
+        return "squared_distance" in self._products
+
     def pieces(self, count: int) -> list[slice]:
         """Cut `count` rows into panels."""
         return [slice(start, min(start + self.side, count)) for start in range(0, count, self.side)]
