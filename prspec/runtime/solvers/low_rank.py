@@ -22,6 +22,8 @@ _MOST_PASSES = 50
 
 def applies(criterion: Criterion) -> bool:
     """With more samples than weights, the rows that can be held are too small a part of H."""
+    if not criterion.problem.in_memory:
+        return False
     facts = criterion.facts
     plain = facts.one_score and facts.separable_penalty and criterion.l1 is None
     dense_enough = criterion.count * criterion.size <= _MOST_PASSES * criterion.pass_work
