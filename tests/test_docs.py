@@ -29,6 +29,11 @@ def write_tables(folder):
     for name in ("visits", "train", "test", "later"):
         iris.to_csv(folder / f"{name}.csv", index=False)
     iris.drop(columns="species").to_csv(folder / "new.csv", index=False)
+    iris.drop(columns="species").to_parquet(folder / "new.parquet", index=False)
+    clicks = iris.rename(columns={"species": "clicked"}).astype({"clicked": str})
+    clicks.to_csv(folder / "clicks.csv", index=False)
+    (folder / "clicks").mkdir()
+    clicks.to_parquet(folder / "clicks" / "part.0.parquet", index=False)
 
 
 def run_command(line, monkeypatch):

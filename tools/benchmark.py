@@ -22,6 +22,7 @@ def main() -> None:
         "names", nargs="*", default=["*"], help="workloads, or patterns like 'net-*'"
     )
     parser.add_argument("--list", action="store_true", help="only name the workloads")
+    parser.add_argument("--skip", action="append", default=[], help="leave out this peer")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--json", type=Path, help="merge the results into this file")
     arguments = parser.parse_args()
@@ -39,7 +40,7 @@ def main() -> None:
     print(machine, flush=True)
     equal = True
     for name in chosen:
-        result = harness.run(name, arguments.rounds, machine)
+        result = harness.run(name, arguments.rounds, machine, arguments.skip)
         print(harness.describe(name, result), flush=True)
         equal &= all(peer["equal_quality"] for peer in result["peers"].values())
         if arguments.json:

@@ -49,7 +49,9 @@ def main() -> None:
         python("-m", "prspec", "train", "specs/perceptron.yaml", "sample:digits", "--cv", "5")
     elif command == "test":
         install("dev")
-        python("-m", "pytest", "-q", *(rest or ["-n", "logical", "--dist", "loadfile"]))
+        # There is a worker for each core already; BLAS's own threads would only spin.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        python("-m", "pytest", "-q", *(rest or ["-n", "logical", "--dist", "worksteal"]))
     elif command == "setup" and rest in ([], ["peers"]):
         install("dev", *rest)
     else:

@@ -168,7 +168,7 @@ class Loops:
             for part in sp.postorder_traversal(body):
                 if calls[part] > 1 and part not in named and part != body:
                     call = self.print(part.xreplace(named))
-                    stem = call.partition("(")[0].removeprefix("math.")
+                    stem = getattr(part, "code", type(part).__name__)
                     self._shared_calls[stem] += 1
                     named[part] = Read(f"#{stem}{self._shared_calls[stem]}")
                     self.code.add(f"{self.print(named[part])} = {call}")

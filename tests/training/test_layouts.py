@@ -35,8 +35,9 @@ def test_sparse_hinge_with_a_penalty_equals_scikit_learns():
 def test_a_sparse_step_does_not_touch_every_weight():
     source = prspec.load(HINGE).source
     step = source[source.index("def steps_sparse") : source.index("def scores_sparse")]
-    # Twice: when the common scale leaves its range, and once at the end.
-    assert step.count("for i in range(d)") == step.count("w[i] *= w_scale") == 2
+    loop = step[step.index("for position in") : step.index("updates += changed")]
+    before, _ = loop.split("for i in range(d)")
+    assert before.rstrip().endswith("if not 1e-9 < abs(w_scale) < 1e9:")
 
 
 @pytest.mark.parametrize("name", ["perceptron", "factorization-machine"])

@@ -122,7 +122,7 @@ def _peak_memory(run: Callable[[], Any]) -> int:
     return peak
 
 
-def run(name: str, rounds: int, machine: Machine) -> dict[str, Any]:
+def run(name: str, rounds: int, machine: Machine, skipped: list[str]) -> dict[str, Any]:
     try:
         job = WORKLOADS[name]()
     except (ImportError, FileNotFoundError) as error:
@@ -133,7 +133,8 @@ def run(name: str, rounds: int, machine: Machine) -> dict[str, Any]:
         return _compared(job, rounds, machine)
 
 
-def _compared(job: Workload, rounds: int, machine: Machine) -> dict[str, Any]:
+def _compared(job: Workload, rounds: int, machine: Machine, skipped: list[str]) -> dict[str, Any]:
+    job.peers = {peer: entry for peer, entry in job.peers.items() if peer not in skipped}
     runs = {"prspec": job.ours} | {peer: entry.run for peer, entry in job.peers.items()}
     job.ours()
     first, qualities, missing = {}, {}, []

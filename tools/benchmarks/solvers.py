@@ -1,7 +1,6 @@
 """`update: auto` beside the solvers that people use now, at the same criterion."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -81,8 +80,6 @@ def logistic(
     title: str, data: Callable[[], Any], target: float | None = None, *, lbfgs_tol: float = 1e-5
 ) -> Workload:
     X, y = data()[:2]
-    with suppress(ImportError):  # skglm compiles on first use, which is not what is compared
-        _skglm(X[:: len(y) // 500], y[:: len(y) // 500])
 
     def criterion(model: Any) -> float:
         w, w0 = _coefficients(model)
