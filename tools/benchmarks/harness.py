@@ -130,7 +130,7 @@ def run(name: str, rounds: int, machine: Machine, skipped: list[str]) -> dict[st
     if isinstance(job, Measurement):
         return {"title": job.title, "figures": job.figures, "peers": {}}
     with closing(job):
-        return _compared(job, rounds, machine)
+        return _compared(job, rounds, machine, skipped)
 
 
 def _compared(job: Workload, rounds: int, machine: Machine, skipped: list[str]) -> dict[str, Any]:
