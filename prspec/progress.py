@@ -25,7 +25,8 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
         if shown:
             shown[0].update(shown[0].task_ids[0], completed=share)
         elif time.monotonic() - start > _DELAY_SECONDS and starting.acquire(blocking=False):
-            shown.append(_start(title))
+            shown.append(_bar(title))
+            shown[0].start()  # only now, so that Ctrl-C cannot leave the cursor hidden
 
     try:
         yield update
@@ -35,12 +36,11 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
         _terminal.release()
 
 
-def _start(title: str) -> Any:
+def _bar(title: str) -> Any:
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress
 
     bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
     bar.add_task(escape(title), total=1)
-    bar.start()
     return bar

@@ -66,7 +66,7 @@ def _chart(results: dict[str, Any]) -> None:
     axes.bar_label(bars, [f"{ratio:.1f}×" for ratio in ratios], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(
-        xscale="log", xlim=(0.5, 1.6 * max(ratios)), xlabel="The fastest peer's time over prspec's"
+        xscale="log", xlim=(0.35, 1.6 * max(ratios)), xlabel="The fastest peer's time over prspec's"
     )
     axes.set_xticks([1, 2, 5, 10, 20], ["1", "2", "5", "10", "20"])
     axes.minorticks_off()
