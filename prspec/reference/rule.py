@@ -107,7 +107,9 @@ class RuleInterpreter:
                 values.own[line.name] = values.of(
                     line.body, as_vector=line.name in self.rule.vectors
                 )
-            self.updates += [*map(float, values.own["a"])] != [*map(float, self.weights)]
+            # A numerical slope of w^3 at 0 is 1e-39, not 0, and that is no update.
+            moves = zip(values.own["a"], self.weights, strict=True)
+            self.updates += any(abs(float(new) - float(old)) > 1e-30 for new, old in moves)
             self.weights = values.own["a"]
             self.state = {name: values.own[name] for name in self.state}
         self.path.append(self.weights)
