@@ -14,9 +14,9 @@ from prspec.errors import (
 
 if TYPE_CHECKING:
     from prspec.estimators import Classifier, Regressor
+    from prspec.estimators.saving import load_model, save_model
     from prspec.model import load
     from prspec.report import save_report
-    from prspec.saving import load_model, save_model
     from prspec.separable import separability
     from prspec.tracing import trace
 
@@ -25,8 +25,8 @@ _LAZY = {
     "Classifier": "estimators",
     "Regressor": "estimators",
     "load": "model",
-    "load_model": "saving",
-    "save_model": "saving",
+    "load_model": "estimators.saving",
+    "save_model": "estimators.saving",
     "save_report": "report",
     "separability": "separable",
     "trace": "tracing",

@@ -129,8 +129,10 @@ class Subject:
             raise DataError("this needs the samples too: give X and y after the model")
         inputs = np.empty((0, fitted.n_features))
         if X is not None:
+            from prspec.estimators.inputs import features  # the command line needs no scikit-learn
+
             given = X if before is None else before.transform(X)
-            inputs = as_matrix(estimator._features(given, reset=False))
+            inputs = as_matrix(features(estimator, given, reset=False))
         if encoder := getattr(estimator, "encoder_", None):
             subject = cls(fitted, labels, *_encoded(encoder, inputs))
         else:

@@ -132,7 +132,7 @@ class Problem:
         """The kernel for these rows: its sparse form if they are sparse and it has one."""
         X = self.samples.X
         dense = not (self.samples.sparse and self.kernels.has(f"{name}_sparse"))
-        name, layout = (name, str(X.dtype)) if dense else (f"{name}_sparse", layout_of(X))
+        name, layout = (name, X.dtype.type.__name__) if dense else (f"{name}_sparse", layout_of(X))
         return Bound(self.kernels.get(name, layout), dense, self.kernels.limit(name, layout))
 
     def merged(

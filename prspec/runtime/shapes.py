@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,18 @@ class Shapes:
     def of(
         cls, spec: WeightedSpec, constants: Mapping[str, float], features: int, classes: int
     ) -> "Shapes":
-        values = {**constants, "d": float(features)}
+        return cls._of(spec, tuple(constants.items()), features, classes)
+
+    @classmethod
+    @lru_cache(64)  # with its cached properties, it costs as much as a small prediction
+    def _of(
+        cls,
+        spec: WeightedSpec,
+        constants: tuple[tuple[str, float], ...],
+        features: int,
+        classes: int,
+    ) -> "Shapes":
+        values = {**dict(constants), "d": float(features)}
         sizes = {FEATURES: features, CLASSES: classes, TERMS: _terms(spec, values)}
         sizes |= {name: whole(size, values, least=1) for name, size in spec.sizes.items()}
         check_least_sizes(spec, sizes)

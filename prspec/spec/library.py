@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -42,8 +42,12 @@ def locate(spec: str | Path) -> Path:
 
 
 def resolve_file(path: Path, chain: tuple[Path, ...] = ()) -> Document:
-    shown_as = f"specs/{path.relative_to(SHIPPED)}" if path.is_relative_to(SHIPPED) else str(path)
-    return resolve(read_file(path, shown_as), path.parent, (*chain, path.resolve()))
+    return resolve(read_file(path, _shown(path)), path.parent, (*chain, path))
+
+
+@lru_cache(256)
+def _shown(path: Path) -> str:
+    return f"specs/{path.relative_to(SHIPPED)}" if path.is_relative_to(SHIPPED) else str(path)
 
 
 def resolve(document: Document, folder: Path | None, chain: tuple[Path, ...] = ()) -> Document:
@@ -104,7 +108,7 @@ def _follow(
         if not re.fullmatch(r"[\w.-]+", name) and subfolder:
             advice = f"Formulas go on indented `name: formula` lines under `{owner}:`."
         raise name.error(f"`{name}` is not a known name for `{owner}`", advice or listing)
-    if path.resolve() in chain or len(chain) > _MAX_CHAIN:
+    if any(map(path.samefile, chain)) or len(chain) > _MAX_CHAIN:
         raise name.error(f"`{name}` leads in a circle, or through more than {_MAX_CHAIN} files")
     return resolve_file(path, chain)
 

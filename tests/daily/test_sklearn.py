@@ -77,3 +77,16 @@ def test_a_failed_fit_leaves_the_earlier_model_whole():
     with pytest.raises(prspec.DataError):
         clf.fit(FRAME.iloc[:, :3], 0 * Y)
     np.testing.assert_array_equal(clf.predict(FRAME), expected)
+
+
+def test_plain_arrays_go_around_no_check():
+    model = prspec.Classifier().fit(FRAME / FRAME.std(), Y)
+    with pytest.warns(UserWarning, match="does not have valid feature names"):
+        model.predict(X)
+    assert not hasattr(model.fit(X, Y), "feature_names_in_")
+    with pytest.raises(prspec.DataError, match="X has 3 features, but Classifier is expecting 13"):
+        model.predict(X[:, :3])
+    with pytest.raises(prspec.DataError, match="Unknown label type: continuous"):
+        model.fit(X, Y + 0.5)
+    whole = np.rint(X).astype(np.int8)
+    assert np.array_equal(model.predict_proba(whole), model.predict_proba(whole.tolist()))

@@ -1,0 +1,61 @@
+"""scikit-learn's checks of X and y, with its messages.
+
+They take longer than a small fit, so a plain array that is sure to pass goes around them.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d, validate_data
+
+from prspec.errors import DataError
+
+
+@contextmanager
+def _as_data_error() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise DataError(str(error)) from None
+
+
+def _is_plain(values: Any, ndim: int, kinds: str) -> bool:
+    """A subclass, such as a masked array, is not plain."""
+    is_array = type(values) is np.ndarray and values.size > 0
+    return is_array and values.ndim == ndim and values.dtype.kind in kinds
+
+
+def features(estimator: Any, X: Any, *, reset: bool) -> Any:
+    """X as numbers. With `reset` the estimator notes its columns; without, they must match."""
+    if reset:
+        estimator.__dict__.pop("encoder_", None)
+    elif encoder := getattr(estimator, "encoder_", None):
+        return encoder.transform_any(X)
+    if _is_plain(X, 2, "biuf") and not hasattr(estimator, "feature_names_in_"):
+        if reset:
+            estimator.n_features_in_ = X.shape[1]
+        if X.shape[1] == estimator.n_features_in_:
+            return X
+    with _as_data_error():
+        # Kernels find a NaN during their first pass; a pass of its own would cost an epoch.
+        checks = {"accept_sparse": "csr", "ensure_all_finite": False, "order": "C"}
+        return validate_data(estimator, X, reset=reset, dtype=[np.float64, np.float32], **checks)
+
+
+def column(estimator: Any, y: Any) -> Any:
+    if _is_plain(y, 1, "biufU"):
+        return y
+    if y is None:
+        name = type(estimator).__name__
+        raise DataError(f"{name} requires y to be passed, but the target y is None")
+    with _as_data_error():
+        return column_or_1d(y, warn=True)
+
+
+def check_discrete(classes: Any) -> None:
+    if not _is_plain(classes, 1, "biuU"):
+        with _as_data_error():
+            check_classification_targets(np.repeat(classes, 3))
