@@ -39,10 +39,12 @@ class Recipe:
     selection: Selection
     scale: float
     n_jobs: int | None
+    centre: Floats | None
 
     def problem(self, block: Block) -> Problem:
         kernels: Any = self.spec.kernels
-        shapes, samples = Shapes(kernels.spec, self.sizes), self.selection.samples(block)
+        shapes = Shapes(kernels.spec, self.sizes)
+        samples = replace(self.selection.samples(block), centre=self.centre)
         threads = thread_count(self.n_jobs)
         return Problem(kernels, shapes, self.constants, samples, self.scale, 1.0, threads)
 
@@ -73,9 +75,8 @@ class PartitionedProblem(Problem):
     def recipe(self) -> Recipe:
         samples, text = self.samples, SpecText.of(self.spec)
         n_jobs = samples.parts.n_jobs or self.threads
-        return Recipe(
-            text, self.shapes.sizes, self.constants, samples.selection, self.scale, n_jobs
-        )
+        fixed = text, self.shapes.sizes, self.constants, samples.selection
+        return Recipe(*fixed, self.scale, n_jobs, samples.centre)
 
     def merged(
         self, function: Callable[..., R], *inputs: Any, combine: Callable[[R, R], R] = operator.add

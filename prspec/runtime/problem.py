@@ -277,7 +277,7 @@ class Problem:
 
     @cached_property
     def _without_features(self) -> Samples:
-        return replace(self.samples, X=np.empty((1, 1)))
+        return replace(self.samples, X=np.empty((1, 1)), centre=None)
 
     def design(self, rows: Rows, out: Floats | None = None) -> Floats:
         """Y, dense: the gradient of the score for each of `rows`. Needs the kernel `design`.

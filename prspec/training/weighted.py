@@ -100,11 +100,12 @@ def fit_with(
     elif previous:
         starts = shapes.join(previous.weights, leading).reshape(-1, shapes.count)
     update = _with_options(spec, options)
+    shared: dict[str, Any] = {}
 
     def train(place: int, tick: Callable[[float], None]) -> _Result:
         journal = options.checkpoint and options.checkpoint.within("contest", place)
         own = replace(options, checkpoint=journal) if journal else options
-        run = make_run(trained, constants, classes, update, own, tick)
+        run = make_run(trained, constants, classes, update, own, tick, shared)
         rivals = classes - 1 if strategy == "kesler" else 1
         memory = {name: rows[place] for name, rows in previous.memory.items()} if previous else None
 
@@ -158,6 +159,8 @@ class Run:
     update: Rule | Auto
     options: Options
     tick: Callable[[float], None]
+    #: Work that a solver keeps for the other runs of the same fit.
+    shared: dict[str, Any]
 
     def samples(self, data: Data, contest: strategies.Contest | None, rivals: int) -> Samples:
         target, weight = contest.targets(data) if contest else (data.target, data.weight)
@@ -255,7 +258,7 @@ class Run:
                 return continuing.minimise_with_piece(problem, start, memory, self.update, monitor)
             criterion = self._criterion(problem)
             criterion = remembering.Remembering(criterion, journal) if journal else criterion
-            outcome = dispatch.solve(criterion, start, self.update, monitor)
+            outcome = dispatch.solve(criterion, start, self.update, monitor, self.shared)
             return outcome, continuing.after_fit(problem, outcome.weights)
         state, epochs = RuleState.start(problem, self.update, start), 0
         if memory:

@@ -63,6 +63,13 @@ def test_auto_reaches_the_same_minimum_on_sorted_rows(blobs, spec, classes, opti
     np.testing.assert_allclose(blocks.class_mass, whole.class_mass)
 
 
+def test_a_column_of_timestamps_does_not_hide_the_minimum(blobs):
+    X, y = blobs()
+    dated = both("lasso", X + np.array([0, 0, 0, 1.7e9]), y, constants={"lambda": 0.3})
+    assert dated[0].report.converged
+    np.testing.assert_allclose(dated[0].weights["w"], dated[1].weights["w"], atol=1e-5)
+
+
 def test_a_kinked_loss_reaches_the_certified_minimum(blobs):
     blocks, whole = both("hinge", *blobs(), tol=1e-7)
     assert blocks.report.converged

@@ -49,13 +49,6 @@ def test_softmax(wine, in_units, solved):
     np.testing.assert_allclose(model.intercept_, best.intercept_, atol=1e-5)
 
 
-@pytest.mark.parametrize("spec", ["logistic", "softmax", "hinge"])
-def test_a_column_of_timestamps_is_as_good_as_its_centred_self(cancer, solved, spec):
-    X, y = np.c_[cancer[0][:, :3], 1e5 * cancer[0][:, 7]], cancer[1]
-    dated = solved(spec, X + np.array([0, 0, 0, 1.7e9]), y)
-    assert dated.criterion_ == pytest.approx(solved(spec, X, y).criterion_, rel=1e-6)
-
-
 def test_south_african_heart_disease(reference_data, solved):
     with (reference_data / "tables/SAheart.csv").open() as file:
         rows = list(csv.DictReader(file))

@@ -5,7 +5,6 @@ Y is never whole. Where its columns are just those of X and a constant, X is rea
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,9 +12,11 @@ import numpy as np
 from prspec.runtime import cache, threads
 from prspec.runtime.arrays import Floats, Integers, Rows
 from prspec.runtime.problem import Problem
-from prspec.runtime.samples import Samples, kernel_form, read_only
+from prspec.runtime.samples import Samples, read_only
 
 R = TypeVar("R")
+#: Some of the rows that were asked for: their place, an array that holds them, and where it does.
+Block = tuple[slice, Any, Rows]
 
 #: A block of Y stays in the second-level cache, unless it would be too flat for BLAS.
 _BLOCK_VALUES, _LEAST_ROWS, _MOST_VALUES = 60_000, 256, 1 << 20
@@ -33,16 +34,18 @@ class Design:
     def __init__(self, problem: Problem, like: "Design | None" = None) -> None:
         """`like` is a design of the same model and X, whose findings are reused."""
         self.problem = problem
-        self._positions: Integers = like._positions if like else problem.class_positions
-        self._sources: Integers | None = like._sources if like else _sources(problem)
-        self._classes, self._width = self._positions.shape
+        #: For each score and each column of Y, the place of its weight.
+        self.positions: Integers = like.positions if like else problem.class_positions
+        #: For each column of Y, the column of [x, 1] that it repeats; None if Y is anything else.
+        self.sources: Integers | None = like.sources if like else _sources(problem)
+        self._classes, self._width = self.positions.shape
         X = problem.samples.X
         self._stored = X.nnz / X.shape[0] if problem.samples.sparse else X.shape[1]
-        self._sparse = problem.samples.sparse and self._sources is not None
+        self._sparse = problem.samples.sparse and self.sources is not None
         self._sparse_products = self._sparse and self._stored < _SPARSE_SHARE * X.shape[1]
         #: The columns that the sums are taken over, the constant included.
-        self._inner = 1 + (self._width if self._sources is None else X.shape[1])
-        self._columns = np.arange(self._width) if self._sources is None else self._sources
+        self._inner = 1 + (self._width if self.sources is None else X.shape[1])
+        self._columns = np.arange(self._width) if self.sources is None else self.sources
 
     @property
     def is_cheap(self) -> bool:
@@ -65,35 +68,32 @@ class Design:
     def _tiles(self) -> Any:
         return cache.native("prspec.runtime.design.tiles")
 
-    @cached_property
-    def _X(self) -> Any:
-        return kernel_form(self.problem.samples.X)
-
-    def _blocks(self, rows: Rows, *, in_place: bool) -> Iterator[tuple[slice, Any, Rows]]:
-        """For each block of `rows`: its place, an array that holds it, and its rows in that."""
+    def _blocks(self, rows: Rows, *, dense: bool, short: bool = False) -> Iterator[Block]:
+        """Unless they must be `short`, blocks that can be read in place are whole."""
         length = max(_LEAST_ROWS, _BLOCK_VALUES // self._inner)
         length = max(1, min(length, _MOST_VALUES // self._inner, len(rows)))
-        samples = self.problem.samples
-        buffer = np.empty((length, self._width)) if self._sources is None else None
+        if self.sources is None:
+            buffer = np.empty((length, self._width))
+        elif not short:
+            length = max(1, len(rows))
         for start in range(0, len(rows), length):
-            place, some = slice(start, start + length), rows[start : start + length]
-            if in_place:
-                yield place, self._X, some
+            some = rows[start : start + length]
+            if self.sources is None:
+                Y, own = self.problem.design(some, buffer), np.arange(len(some), dtype=np.uint32)
+                yield slice(start, start + length), read_only(Y), own
                 continue
-            Y = samples.X[some].toarray() if buffer is None else self.problem.design(some, buffer)
-            yield place, read_only(Y), np.arange(len(some), dtype=np.uint32)
+            for place, (X, _, _, own) in self.problem.samples.arguments(some, dense=dense):
+                yield slice(start + place.start, start + place.stop), X, own
 
     def combination(self, rows: Rows, factors: Floats, *, squared: bool = False) -> Floats:
         """Σ factor·y, or with each entry of y squared. `factors` has a row for each score."""
         totals = np.zeros((self._classes, self._inner))
         add = self._native.add_sparse_rows if self._sparse else self._native.add_rows
-        whole = [(slice(None), self._X, rows)]
-        blocks = self._blocks(rows, in_place=False) if self._sources is None else whole
-        for place, Y, some in blocks:
+        for place, Y, some in self._blocks(rows, dense=False):
             for line, total in zip(factors, totals, strict=True):
                 add(Y, some, line[place], squared, total)
         result = np.empty(self.problem.size)
-        result[self._positions] = totals[:, self._columns]
+        result[self.positions] = totals[:, self._columns]
         return result
 
     def gram(self, rows: Rows, factors: Floats) -> Floats:
@@ -117,20 +117,20 @@ class Design:
         total = np.zeros((self._classes, self._classes, self._inner, self._inner))
         if self._sparse_products:
             for pair in pairs:
-                self._native.add_sparse_products(self._X, rows, factors[pair], total[pair])
+                for place, Y, some in self._blocks(rows, dense=False):
+                    self._native.add_sparse_products(Y, some, factors[pair][place], total[pair])
                 total[pair] += total[pair].T.copy()
             return total
-        in_place, scaled = self._sources is not None and not self._sparse, None
         if self._inner <= _WIDEST_TILED and pairs:
             tiles, chosen = self._tiles, tuple(np.transpose(pairs))
             lines, space = factors[chosen], tiles.workspace(len(pairs), self._inner)
-            whole = [(slice(None), self._X, rows)]
-            for place, Y, some in whole if in_place else self._blocks(rows, in_place=False):
+            for place, Y, some in self._blocks(rows, dense=True, short=self._sparse):
                 tiles.add_products(Y, some, np.ascontiguousarray(lines[:, place]), *space)
             lower = space[0][:, : self._inner, : self._inner]
             total[chosen] = np.where(np.tri(self._inner, dtype=bool), lower, lower.swapaxes(1, 2))
             return total
-        for place, Y, some in self._blocks(rows, in_place=in_place):
+        scaled = None
+        for place, Y, some in self._blocks(rows, dense=True, short=True):
             scaled = np.empty((len(some), self._inner)) if scaled is None else scaled
             for pair in pairs:
                 top, bottom = self._native.scale_by_sign(Y, some, factors[pair][place], scaled)
@@ -150,7 +150,7 @@ class Design:
         for c in range(self._classes):
             total[:c, c] = total[c, :c]
         order = np.empty(self.problem.size, np.int64)
-        order[self._positions] = self._columns + self._inner * np.arange(self._classes)[:, None]
+        order[self.positions] = self._columns + self._inner * np.arange(self._classes)[:, None]
         flat = total.transpose(0, 2, 1, 3).reshape(self._classes * self._inner, -1)
         return flat[order].take(order, axis=1)
 
@@ -215,9 +215,9 @@ class Design:
         for start in range(0, len(rows), length):
             some = rows[start : start + length]
             Y, scores = self.problem.design(some), self.scores(some, np.zeros_like(weights))
-            scores += [product(Y, own) for own in weights[self._positions]]
+            scores += [product(Y, own) for own in weights[self.positions]]
             slopes = self.masses(some) * self.problem.loss_terms(some, scores).slope
-            gradient[self._positions] += [product(Y.T, own) for own in slopes]
+            gradient[self.positions] += [product(Y.T, own) for own in slopes]
         return gradient
 
     def triangle(self, weights: Floats) -> Floats | None:
@@ -239,7 +239,7 @@ class Design:
                 roots = vectors * np.sqrt(np.where(values > noise, values, 0))[:, None, :]
                 block = np.empty((len(some), self._classes, size))
                 Y = self.problem.design(some)
-                block[:, :, self._positions] = np.einsum("sck,sj->skcj", roots, Y)
+                block[:, :, self.positions] = np.einsum("sck,sj->skcj", roots, Y)
                 R = stacked(R, block.reshape(-1, size))
             return R
 
@@ -257,7 +257,6 @@ def stacked(upper: Floats, lower: Floats) -> Floats:
 
 
 def _sources(problem: Problem) -> Integers | None:
-    """For each column of Y, the column of [x, 1] that it repeats; None if Y is anything else."""
     spec, d = problem.spec, problem.samples.X.shape[1]
     if not (spec.plainly_linear and spec.features.augmented):
         problem.kernel("design")

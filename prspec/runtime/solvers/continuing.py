@@ -15,8 +15,9 @@ from prspec.runtime import threads
 from prspec.runtime.arrays import Floats
 from prspec.runtime.outcome import Monitor, Outcome
 from prspec.runtime.problem import Evaluation, Problem
+from prspec.runtime.solvers.centring import Centring, origin_for
 from prspec.runtime.solvers.criterion import Criterion
-from prspec.runtime.solvers.dispatch import solve
+from prspec.runtime.solvers.dispatch import solve_centred
 from prspec.spec import Auto
 
 #: A plain fit leaves an expansion too, where that takes about a millisecond and little space.
@@ -33,10 +34,13 @@ class Expansion:
     value: float
     gradient: Floats
     hessian: Floats
+    #: All the above are for columns that are measured from here, as `Centring` does.
+    origin: Floats
 
     @classmethod
-    def empty(cls, centre: Floats) -> "Expansion":
-        return cls(centre, 0.0, 0.0, np.zeros(len(centre)), np.zeros((len(centre), len(centre))))
+    def empty(cls, centre: Floats, origin: Floats | None = None) -> "Expansion":
+        zeros, hessian = np.zeros(len(centre)), np.zeros((len(centre), len(centre)))
+        return cls(centre, 0.0, 0.0, zeros, hessian, zeros if origin is None else origin)
 
     def about(self, centre: Floats) -> "Expansion":
         step = centre - self.centre
@@ -58,6 +62,7 @@ class Expansion:
             earlier.value + loss.value / problem.scale,
             earlier.gradient + loss.gradient / problem.scale,
             earlier.hessian + hessian / problem.scale,
+            self.origin,
         )
 
 
@@ -109,7 +114,10 @@ def after_fit(problem: Problem, weights: Floats) -> dict[str, Any]:
         return {}
     if problem.size > _FREE_WEIGHTS or work > _FREE_WORK:
         return {}
-    return vars(Expansion.empty(weights).including(Criterion(problem), weights))
+    criterion = Criterion(problem)
+    centring = Centring(criterion, origin := origin_for(criterion))
+    weights = centring.inward(weights)
+    return vars(Expansion.empty(weights, origin).including(centring.criterion, weights))
 
 
 def minimise_with_piece(
@@ -136,15 +144,19 @@ def minimise_with_piece(
             "this model has kept nothing of its earlier rows to go on from. Give those rows to "
             "`partial_fit` instead of `fit`: the weights are the same, and later pieces can follow."
         )
-    earlier, criterion = Expansion.empty(start), piece
     if memory and memory["mass"]:
-        earlier = Expansion(**memory)
+        earlier = Expansion(**{"origin": np.zeros_like(start), **memory})
         mass = earlier.mass + problem.samples.mass
         scale = problem.scale * (
             problem.samples.mass / mass if problem.spec.reduce == "mean" else 1
         )
         whole = replace(problem, scale=scale, constants={**problem.constants, "n": mass})
-        piece = Criterion(whole, piece)
-        criterion = _Continued(whole, earlier, piece)
-    outcome = solve(criterion, earlier.centre, settings, monitor)
-    return outcome, vars(earlier.including(piece, outcome.weights))
+        centring = Centring(Criterion(whole, piece), earlier.origin)
+        piece = centring.criterion
+        criterion: Criterion = _Continued(piece.problem, earlier, piece)
+    else:
+        centring = Centring(piece, origin := origin_for(piece))
+        earlier = Expansion.empty(centring.inward(start), origin)
+        criterion = piece = centring.criterion
+    outcome = solve_centred(criterion, centring, earlier.centre, settings, monitor)
+    return outcome, vars(earlier.including(piece, centring.inward(outcome.weights)))

@@ -10,7 +10,7 @@ from prspec.errors import TrainingError
 from prspec.runtime.arrays import Floats
 from prspec.runtime.solvers import low_rank
 from prspec.runtime.solvers.criterion import Criterion, Point
-from prspec.runtime.solvers.models import Matrix, Model, Products, Secants
+from prspec.runtime.solvers.models import Matrix, Model, Products, Secants, square_root
 from prspec.runtime.solvers.proximal import l1_step, steepest
 from prspec.runtime.solvers.search import Found, search
 
@@ -102,14 +102,8 @@ class Descent:
         self._age, self._secants.pairs = 0, []
         self._tick()
         if criterion.forms_matrix:
-            if self._loss_matrix is None or not self._constant:
-                self._loss_matrix = criterion.loss_matrix(weights)
-            of_penalty = criterion.penalty_matrix(weights)
-            matrix = self._loss_matrix + of_penalty
-            if criterion.design and criterion.problem.score_count > 1:
-                self._hold_common_shifts(matrix, of_penalty.diagonal())
-            self._model = Matrix(matrix, convex=criterion.facts.convex)
-            finite = np.isfinite(matrix).all()
+            self._model = self._matrix_model()
+            finite = np.isfinite(self._model.matrix).all()
         else:
             of_loss = criterion.loss_product(weights)
 
@@ -132,7 +126,24 @@ class Descent:
                 Matrix(blank, convex=True) if blank.ndim > 1 else Products(np.zeros_like, blank)
             )
 
-    def _hold_common_shifts(self, matrix: Floats, of_penalty: Floats) -> None:
+    def _matrix_model(self) -> Matrix:
+        criterion, weights = self._sampled, self.point.weights
+        if self._loss_matrix is None or not self._constant:
+            self._loss_matrix = criterion.loss_matrix(weights)
+        added = criterion.penalty_matrix(weights)
+        if criterion.design and criterion.problem.score_count > 1:
+            self._hold_common_shifts(self._loss_matrix, added)
+        model = Matrix(self._loss_matrix + added, convex=criterion.facts.convex)
+        usable = criterion.l1 is None and not self.damping and np.isfinite(model.matrix).all()
+        if not (usable and model.factors.doubtful and model.factors.downhill is None):
+            return model
+        # Nearly dependent columns would pass for dependent ones, and the run end too soon.
+        of_loss, below = criterion.loss_triangle(weights), square_root(added)
+        if of_loss is None or below is None:
+            return model
+        return Matrix(model.matrix, convex=model.convex, root=np.vstack([of_loss, below]))
+
+    def _hold_common_shifts(self, of_loss: Floats, added: Floats) -> None:
         """Where J ignores a shift of one weight in all classes alike, give that shift curvature.
 
         Otherwise rounding errors would let it drift far enough to cost the scores their digits.
@@ -140,15 +151,16 @@ class Descent:
         l1, point = self.criterion.l1, self.point
         groups, value = self.criterion.problem.class_positions.T, abs(point.value)
         blocks = groups[:, :, None], groups[:, None, :]
-        sizes = matrix.diagonal()[groups].mean(axis=1)
-        held = np.abs(matrix[blocks].sum(axis=(1, 2))) <= 1e-6 * sizes
+        of_penalty = added.diagonal()
+        sizes = (of_loss.diagonal() + of_penalty)[groups].mean(axis=1)
+        held = np.abs((of_loss[blocks] + added[blocks]).sum(axis=(1, 2))) <= 1e-6 * sizes
         held &= point.gradient[groups].sum(axis=1) ** 2 <= 1e-16 * sizes * value
         # A penalty, however slight, must have nothing to gain by the shift.
         pull = self.criterion.problem.penalty(point.weights).gradient[groups].sum(axis=1)
         held &= pull**2 <= 1e-12 * value * of_penalty[groups].sum(axis=1)
         if l1 is not None:
             held &= ~l1[groups].any(axis=1)
-        matrix[blocks] += (held * sizes / groups.shape[1])[:, None, None]
+        added[blocks] += (held * sizes / groups.shape[1])[:, None, None]
 
     def _metric(self) -> Floats:
         if self.metric is None or not self.criterion.facts.linear:

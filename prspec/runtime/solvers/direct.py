@@ -11,7 +11,7 @@ from prspec.runtime.arrays import Floats
 from prspec.runtime.design import stacked
 from prspec.runtime.solvers import newton
 from prspec.runtime.solvers.criterion import Criterion, Point
-from prspec.runtime.solvers.models import Products
+from prspec.runtime.solvers.models import Products, square_root
 from prspec.runtime.solvers.run import Ending, Run, unbounded
 
 #: The most weights for which a matrix is factorised.
@@ -29,8 +29,12 @@ _EPSILON = float(np.finfo(np.float64).eps)
 Inverse = Callable[[Floats], Floats]
 
 
+def factorises(criterion: Criterion) -> bool:
+    return criterion.forms_matrix or bool(criterion.design and criterion.size <= _MOST_WEIGHTS)
+
+
 def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
-    if not (criterion.forms_matrix or (criterion.design and criterion.size <= _MOST_WEIGHTS)):
+    if not factorises(criterion):
         return _iteratively(criterion, run)
     # The answer does not depend on the start; from zero, it is the one of least norm.
     zeros = np.zeros_like(start)
@@ -121,26 +125,14 @@ def _by_cholesky(matrix: Floats) -> tuple[Inverse | None, float]:
     return lambda gradient: -lapack.dpotrs(factor, gradient / units)[0] / units, 1 / reciprocal
 
 
-def _root(matrix: Floats) -> Floats | None:
-    """R with RᵀR = `matrix`, or None if that has negative curvature."""
-    units = np.sqrt(np.abs(matrix.diagonal()))
-    if np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal() > 0):
-        return np.diag(units)[units > 0]
-    units[units == 0] = 1
-    values, vectors = np.linalg.eigh(matrix / units / units[:, None])
-    noise = 100 * _EPSILON * np.abs(values).max()
-    kept = values > noise
-    return None if values[0] < -100 * noise else (vectors[:, kept] * values[kept] ** 0.5).T * units
-
-
 def _by_qr(criterion: Criterion, matrix: Floats, of_penalty: Floats) -> tuple[Inverse, bool]:
     """The pseudoinverse, from a triangle whose condition number is that of Y, not its square.
 
     Also whether that number is so large that the rounding of the gradient will show.
     """
-    of_loss, below = criterion.loss_triangle(np.zeros(len(matrix))), _root(of_penalty)
+    of_loss, below = criterion.loss_triangle(np.zeros(len(matrix))), square_root(of_penalty)
     if of_loss is None or below is None:
-        R = _root(matrix)
+        R = square_root(matrix)
     else:
         R = stacked(of_loss, below) if len(below) else of_loss
     if R is None:

@@ -1,11 +1,15 @@
 """Run the chosen solver, and report how it ended."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
 from prspec.runtime import threads
 from prspec.runtime.arrays import Floats
 from prspec.runtime.outcome import Monitor, Outcome
 from prspec.runtime.solvers import direct, multipliers, newton, quasi_newton, smoothing
+from prspec.runtime.solvers.centring import Centring, origin_for
 from prspec.runtime.solvers.choice import choose
 from prspec.runtime.solvers.criterion import Criterion
 from prspec.runtime.solvers.run import Run, StoppedError
@@ -20,11 +24,37 @@ _SOLVERS = {
 }
 
 
-def solve(criterion: Criterion, start: Floats, settings: Auto, monitor: Monitor) -> Outcome:
-    run = Run(settings, monitor)
+def solve(
+    criterion: Criterion,
+    start: Floats,
+    settings: Auto,
+    monitor: Monitor,
+    shared: dict[str, Any] | None = None,
+) -> Outcome:
+    """`shared` holds work for the other two-class problems of the same fit."""
+    # QR copes with any origin, and the shortest of several solutions would depend on it.
+    by_qr = choose(criterion.facts).method == "direct" and direct.factorises(criterion)
+    centring = Centring(criterion, np.zeros(0) if by_qr else origin_for(criterion))
+    start = centring.inward(start)
+    return solve_centred(centring.criterion, centring, start, settings, monitor, shared)
+
+
+def solve_centred(
+    criterion: Criterion,
+    centring: Centring,
+    start: Floats,
+    settings: Auto,
+    monitor: Monitor,
+    shared: dict[str, Any] | None = None,
+) -> Outcome:
+    """`criterion` and `start` are centred. The monitor and the outcome get the spec's weights."""
+    heard = monitor.epoch_done
+    monitor = replace(monitor, epoch_done=lambda record, at: heard(record, centring.outward(at)))
+    run = Run(settings, monitor, {} if shared is None else shared)
     with threads.one_blas_thread(), np.errstate(all="ignore"):
         try:
             ending = _SOLVERS[choose(criterion.facts).method](criterion, start, run)
         except StoppedError as stopped:
             ending = stopped.ending
-    return run.outcome(ending)
+    outcome = run.outcome(ending)
+    return replace(outcome, weights=centring.outward(outcome.weights))

@@ -11,6 +11,10 @@ from prspec.runtime.arrays import Floats
 
 #: With a unit diagonal, less curvature than this cannot be told from none.
 _FLAT = 1e-14
+#: Below this, the rounding of a sum over many samples may be a large part of it.
+_DOUBTFUL = 1e-12
+#: From a triangle, less than this cannot be told from none.
+_FLAT_ROOT = 1e-25
 _MOST_PRODUCTS = 400
 #: With a preconditioner that is nearly exact, this accuracy takes only a few products.
 _CHEAP_ACCURACY = 1e-3
@@ -24,20 +28,43 @@ class Solution(NamedTuple):
     exhausted: bool = False
 
 
+def square_root(matrix: Floats) -> Floats | None:
+    """R with RᵀR = `matrix`, or None if that has negative curvature."""
+    units = np.sqrt(np.abs(matrix.diagonal()))
+    if np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal() > 0):
+        return np.diag(units)[units > 0]
+    units[units == 0] = 1
+    values, vectors = np.linalg.eigh(matrix / units / units[:, None])
+    noise = 100 * np.finfo(np.float64).eps * np.abs(values).max()
+    kept = values > noise
+    return None if values[0] < -100 * noise else (vectors[:, kept] * values[kept] ** 0.5).T * units
+
+
 class Factors:
     """A positive definite stand-in for a symmetric matrix, which ignores the units of its rows."""
 
-    def __init__(self, matrix: Floats, *, convex: bool) -> None:
+    def __init__(self, matrix: Floats, *, convex: bool, root: Floats | None = None) -> None:
+        """With `root`, R such that RᵀR is the matrix, twice as many digits of it are known."""
         self.units = np.sqrt(np.abs(matrix.diagonal()))
         self.units[self.units == 0] = 1
         scaled = matrix / self.units / self.units[:, None]
         #: A direction in which the matrix is plainly negative, if there is one.
         self.downhill: Floats | None = None
         self._eigen: tuple[Floats, Floats] | None = None
-        factor, order, rank, _ = lapack.dpstrf(scaled.T, tol=_FLAT * len(matrix) ** 0.5, lower=1)
+        self._flat = _FLAT if root is None else _FLAT_ROOT
+        least = self._flat * len(matrix) ** 0.5
+        if root is None:
+            factor, order, rank, _ = lapack.dpstrf(scaled.T, tol=least, lower=1)
+        else:
+            upper, order = lapack.dgeqp3(root / self.units)[:2]
+            factor, rank = np.triu(upper).T, np.count_nonzero(upper.diagonal() ** 2 > least)
         self._kept, self._rest = order[:rank] - 1, order[rank:] - 1
         self._lower, self._below = np.asfortranarray(factor[:rank, :rank]), factor[rank:, :rank]
-        if len(self._rest) and not convex:
+        #: Whether rounding may hide the curvature in some direction.
+        self.doubtful = rank < np.count_nonzero(matrix.diagonal()) or bool(
+            rank and self._lower[-1, -1] ** 2 < _DOUBTFUL
+        )
+        if len(self._rest) and not convex and root is None:
             remainder = scaled[np.ix_(self._rest, self._rest)] - self._below @ self._below.T
             if not np.abs(remainder).max() < 100 * _FLAT:
                 values, vectors = np.linalg.eigh(scaled)
@@ -69,19 +96,19 @@ class Factors:
         if not len(self._rest):
             return solution
         slopes = scaled @ self._null
-        if slopes @ slopes > _FLAT * negligible:
-            return np.asarray(solution + self._null @ slopes / _FLAT / self.units)
+        if slopes @ slopes > self._flat * negligible:
+            return np.asarray(solution + self._null @ slopes / self._flat / self.units)
         return np.asarray(solution - self._orthonormal_null @ (solution @ self._orthonormal_null))
 
 
 class Matrix:
-    def __init__(self, matrix: Floats, *, convex: bool) -> None:
-        self.matrix, self.convex = matrix, convex
+    def __init__(self, matrix: Floats, *, convex: bool, root: Floats | None = None) -> None:
+        self.matrix, self.convex, self._root = matrix, convex, root
         self.diagonal = matrix.diagonal()
 
     @cached_property
     def factors(self) -> Factors:
-        return Factors(self.matrix, convex=self.convex)
+        return Factors(self.matrix, convex=self.convex, root=self._root)
 
     def times(self, vector: Floats) -> Floats:
         return self.matrix @ vector

@@ -130,6 +130,9 @@ class Envelope(Criterion):
         rows, factors = self._curved(weights)
         return self._design.gram(rows, factors[None, None])
 
+    def loss_triangle(self, weights: Floats) -> None:
+        return None
+
     def loss_diagonal(self, weights: Floats) -> Floats:
         rows, factors = self._curved(weights)
         return self._design.combination(rows, factors[None], squared=True)

@@ -1,7 +1,7 @@
 """A solver's record of its epochs, and its line to the caller."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,6 +39,8 @@ def unbounded() -> TrainingError:
 class Run:
     settings: Auto
     monitor: Monitor
+    #: Work that the other two-class problems of the same fit can use.
+    shared: dict[str, Any]
     history: list[Record] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     _last: Floats | None = None
