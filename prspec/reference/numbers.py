@@ -5,7 +5,7 @@ different size is kept as the pair.
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import mpmath
@@ -14,6 +14,8 @@ import mpmath
 Value = Any
 #: Beyond 2^this, an argument is taken as an overflow: mpmath could spend hours on it.
 _LARGEST_ARGUMENT = 2000
+#: Results kept for each function.
+_REMEMBERED = 4096
 
 
 class Undefined(Exception):
@@ -51,6 +53,9 @@ class Arithmetic:
             **{name: self._plain(getattr(mp, name)) for name in ("sin", "cos", "atan")},
             **{name: self._plain(getattr(mp, name)) for name in ("sinh", "cosh")},
         }
+        # Moving one weight leaves most arguments as they were, and each kernel meets them anew.
+        for name in self.functions.keys() - {"+", "-", "*", "/", "neg"}:
+            self.functions[name] = lru_cache(_REMEMBERED)(self.functions[name])
 
     def real(self, u: Value) -> Any:
         """The nearest single number."""

@@ -61,8 +61,8 @@ class RuleInterpreter:
     reference: Reference
     rule: Rule
     weights: Vector
-    #: How to get a step's gradient.
-    gradient: Callable[[Step], Vector] = Step.gradient
+    #: Makes a `Step`, or a kind of it that takes the derivatives from elsewhere.
+    new_step: Callable[..., Step] = Step
     shift: float = 0.0
     state: dict[str, Vector] = field(init=False)
     k: int = 0
@@ -88,7 +88,7 @@ class RuleInterpreter:
             scale, share = mpf(count) / mass / len(samples), mpf(1)
         else:
             scale, share = mpf(1), sum(mpf(sample.weight) for sample in samples) / mass
-        return Step(self.reference, self.weights, samples, scale, share, self.shift)
+        return self.new_step(self.reference, self.weights, samples, scale, share, self.shift)
 
     def take(self, samples: Sequence[Sample], count: int) -> None:
         """One step."""
@@ -102,7 +102,7 @@ class RuleInterpreter:
         if self.rule.when is None or values.holds(self.rule.when):
             self.k += 1
             if "grad" in self.rule.reads:
-                values.own["grad"] = self.gradient(step)
+                values.own["grad"] = step.gradient()
             for line in self.rule.lines:
                 values.own[line.name] = values.of(
                     line.body, as_vector=line.name in self.rule.vectors

@@ -1,14 +1,16 @@
 """Short runs of the update rule, in the kernels and in the reference."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from prspec.errors import TrainingError
-from prspec.reference.rule import RuleInterpreter, Step
+from prspec.reference.numbers import Undefined
+from prspec.reference.rule import RuleInterpreter, Step, Vector
+from prspec.runtime.arrays import Floats
 from prspec.runtime.kernels import DENSE, Kernels
 from prspec.runtime.problem import Problem
 from prspec.runtime.samples import layout_of
@@ -21,7 +23,7 @@ from prspec.validate.probes import FEW_WEIGHTS, Probe
 
 _BATCH = 2
 #: Beyond this many weights, or after the first probe beyond a few, the reference takes each
-#: step's gradient from `loss_gradient`, which is validated on its own.
+#: step's derivatives from the kernels for them, which are validated on their own.
 _MANY_WEIGHTS = 48
 #: Makes `solve` testable where H is singular.
 _SHIFT = 1.5
@@ -80,9 +82,7 @@ def run_check(kernels: Kernels, name: str) -> Check:
 
     def expected(probe: Probe) -> Quantities:
         probe, rule = _runnable(probe), _rule(probe)
-        run = RuleInterpreter(probe.reference, rule, [*probe.weights], shift=_SHIFT)
-        if probe.shapes.count > (_MANY_WEIGHTS if probe.seed == 100 else FEW_WEIGHTS):
-            run.gradient = _from_kernel(kernels, probe)
+        run = _interpreter(kernels, probe)
         visited = probe.visited
         size = {"batch": len(visited), "mini-batch": _BATCH}.get(rule.protocol, 1)
         for start in [*range(0, len(visited), size)] * _epochs(probe):
@@ -125,19 +125,49 @@ def _step_reach(problem: Problem, probe: Probe) -> float:
     return math.nan if reach else reach
 
 
-def _from_kernel(kernels: Kernels, probe: Probe) -> Callable[[Step], list[Any]]:
-    def gradient(step: Step) -> list[Any]:
-        alone = replace(probe, samples=step.samples, visits=range(len(step.samples)))
-        problem = replace(
-            alone.problem(kernels, DENSE),
-            constants=probe.reference.constants,
-            scale=float(step.scale),
-            share=float(step.share),
-        )
-        values = problem.evaluate(np.array([*map(float, step.weights)])).gradient
-        return [*map(probe.reference.arithmetic.mp.mpf, values.tolist())]
+def _interpreter(kernels: Kernels, probe: Probe) -> RuleInterpreter:
+    many = probe.shapes.count > (_MANY_WEIGHTS if probe.seed == 100 else FEW_WEIGHTS)
+    new_step = partial(_KernelStep, kernels=kernels, probe=probe) if many else Step
+    return RuleInterpreter(probe.reference, _rule(probe), [*probe.weights], new_step, _SHIFT)
 
-    return gradient
+
+@dataclass(kw_only=True)
+class _KernelStep(Step):
+    """Numerical derivatives cost a pass for each weight, and a Hessian one for each pair."""
+
+    kernels: Kernels
+    probe: Probe
+
+    @cached_property
+    def _problem(self) -> Problem:
+        alone = replace(self.probe, samples=self.samples, visits=range(len(self.samples)))
+        return replace(
+            alone.problem(self.kernels, DENSE),
+            constants=self.reference.constants,
+            scale=float(self.scale),
+            share=float(self.share),
+        )
+
+    def _precise(self, values: Any) -> Vector:
+        return [*map(self.reference.arithmetic.mp.mpf, values.tolist())]
+
+    def gradient(self) -> Vector:
+        return self._precise(self._problem.evaluate(_rounded(self.weights)).gradient)
+
+    def times(self, vector: Vector) -> Vector:
+        return self._precise(self._problem.hessian_times(_rounded(self.weights), _rounded(vector)))
+
+    def solve(self, vector: Vector) -> Vector:
+        weights, units = _rounded(self.weights), np.eye(len(vector))
+        matrix = np.array([self._problem.hessian_times(weights, unit) for unit in units])
+        try:
+            return self._precise(np.linalg.solve(matrix + self.shift * units, _rounded(vector)))
+        except np.linalg.LinAlgError:
+            raise Undefined from None
+
+
+def _rounded(vector: Vector) -> Floats:
+    return np.array([*map(float, vector)])
 
 
 def _far_and_near(probe: Probe) -> list[Probe]:
@@ -160,12 +190,13 @@ def _stops_found(problem: Problem, probe: Probe) -> Quantities:
     return {"`stop`": verdicts}
 
 
-def _stops_expected(probe: Probe) -> Quantities:
-    verdicts = []
-    for varied in _far_and_near(probe):
-        run = RuleInterpreter(varied.reference, _rule(probe), [*probe.weights], shift=_SHIFT, k=3)
-        verdicts.append(run.stops(varied.visited))
-    return {"`stop`": verdicts}
+def stop_check(kernels: Kernels) -> Check:
+    def expected(probe: Probe) -> Quantities:
+        verdicts = []
+        for varied in _far_and_near(probe):
+            run = _interpreter(kernels, varied)
+            run.k = 3
+            verdicts.append(run.stops(varied.visited))
+        return {"`stop`": verdicts}
 
-
-STOP_CHECK = Check("the `stop` condition", _stops_found, _stops_expected, reach=None)
+    return Check("the `stop` condition", _stops_found, expected, reach=None)

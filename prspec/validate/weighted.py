@@ -14,7 +14,7 @@ from prspec.spec import WeightedSpec
 from prspec.validate.checks import CHECKS, Check, with_reach
 from prspec.validate.compare import Mismatch, Quantities, compare
 from prspec.validate.probes import Probe, Prober
-from prspec.validate.runs import STOP_CHECK, run_check
+from prspec.validate.runs import run_check, stop_check
 
 _LEVELS = (10.0, 40.0, 200.0, 800.0)
 _ORDINARY_PROBES, _MOST_ATTEMPTS = 3, 30
@@ -30,10 +30,8 @@ def kernels_to_check(kernels: Kernels, *, everything: bool) -> list[tuple[str, s
     names += ["penalty_gradient"] * ("penalty" in spec.formulas) + ["predictions"] * bool(
         spec.predict
     )
-    optional = ["hessian_product", "penalty_product"]
     if everything or spec.rule is None or "H" in spec.rule.reads:
-        optional += ["loss_terms", "design"]
-    names += filter(kernels.has, optional)
+        names += filter(kernels.has, ("hessian_product", "penalty_product", "loss_terms", "design"))
     if spec.rule:
         names += ["steps" if spec.rule.compiled else "rule"] + ["should_stop"] * bool(
             spec.rule.stop
@@ -47,9 +45,10 @@ def kernels_to_check(kernels: Kernels, *, everything: bool) -> list[tuple[str, s
 
 def check(kernels: Kernels, name: str, layout: str) -> Verdict:
     plain = name.removesuffix("_sparse")
-    chosen = (
-        STOP_CHECK if plain == "should_stop" else CHECKS.get(plain) or run_check(kernels, plain)
-    )
+    if plain == "should_stop":
+        chosen = stop_check(kernels)
+    else:
+        chosen = CHECKS.get(plain) or run_check(kernels, plain)
     reaches = kernels.table("REACH")
     watched = reaches.get(plain, reaches.get("loss_gradient") if plain == "steps" else None)
     if watched and plain != "sample_values":
