@@ -1,67 +1,41 @@
 """Check random specs: `python tools/random_specs.py [--count 2000] [--seed 0] [--compiled]`.
 
-Each must agree with the reference in every kernel, or be refused for a true reason. Without
-`--compiled` the generated code is interpreted, which is ten times faster, and only a failure is
-compiled, to confirm it.
+Each must agree with the reference in every kernel, or be refused for a true reason. Each seed from
+`--seed` on gives one spec, so a run can be split, and `--only 17 905` replays two specs. Without
+`--compiled` the generated code is interpreted, which is ten times faster.
 """
 
 import argparse
 import json
-import math
 import sys
+import time
 from collections import Counter
-from typing import Any
 
 from fuzzing.interpreted import InterpretedKernels
-from fuzzing.random_specs import TRUE_REFUSALS, specs, validate_everything
-from hypothesis import HealthCheck, Phase, given, seed, settings
+from fuzzing.random_specs import family_of, outcome, spec_for
 
-from prspec import SpecError
 from prspec.runtime.kernels import Kernels
-
-
-def draw(count: int, start: int) -> list[dict[str, Any]]:
-    found: dict[str, Any] = {}
-
-    @seed(start)
-    @settings(
-        max_examples=count + count // 10 + 5,
-        database=None,
-        deadline=None,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(specs())
-    def collect(document: dict[str, Any]) -> None:
-        found[json.dumps(document)] = document
-
-    collect()
-    return list(found.values())[-count:]
-
-
-def outcome(document: dict[str, Any], kind: type[Kernels]) -> str:
-    try:
-        verdicts = validate_everything(document, kind)
-    except Exception as error:
-        if isinstance(error, SpecError) and (reason := TRUE_REFUSALS.search(str(error))):
-            return f"refused: {reason[0]}"
-        if kind is not Kernels:
-            return outcome(document, Kernels)
-        print(f"{json.dumps(document)}\n{type(error).__name__}: {str(error)[:600]}\n", flush=True)
-        return "FAILED"
-    return "agreed" + " within a range" * any(verdict.limit < math.inf for verdict in verdicts)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=2000)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=0, help="the first seed")
+    parser.add_argument("--only", type=int, nargs="+", metavar="SEED")
     parser.add_argument("--compiled", action="store_true")
     arguments = parser.parse_args()
-    kind = Kernels if arguments.compiled else InterpretedKernels
-    tally = Counter(outcome(spec, kind) for spec in draw(arguments.count, arguments.seed))
-    print(json.dumps(dict(sorted(tally.items()))))
-    sys.exit("FAILED" in tally)
+    kind, tally = Kernels if arguments.compiled else InterpretedKernels, Counter[tuple[str, str]]()
+    for seed in arguments.only or range(arguments.seed, arguments.seed + arguments.count):
+        start, document = time.process_time(), spec_for(seed)
+        result = outcome(document, kind)
+        tally[family_of(seed), result.kind] += 1
+        print(f"{seed} {family_of(seed)}: {result.kind} ({time.process_time() - start:.1f} s)")
+        if result.message:  # JSON is YAML, so the first line is a spec that `prspec` reads
+            print(f"{json.dumps(document)}\n{result.message[:800]}\n")
+        sys.stdout.flush()
+    for (family, result_kind), count in sorted(tally.items()):
+        print(f"{count:5} {family}: {result_kind}")
+    sys.exit(any(result_kind == "FAILED" for _, result_kind in tally))
 
 
 if __name__ == "__main__":

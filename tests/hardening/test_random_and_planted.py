@@ -3,17 +3,22 @@
 import pytest
 from fuzzing.interpreted import InterpretedKernels
 from fuzzing.mutants import try_all
-from random_specs import draw, outcome
+from fuzzing.random_specs import outcome, spec_for, specs
+from hypothesis import Phase, given, settings
 
 from prspec.runtime.kernels import Kernels
 from prspec.spec import load_spec
 
 
-@pytest.mark.parametrize(("kind", "count", "seed"), [(InterpretedKernels, 6, 1), (Kernels, 1, 2)])
-def test_random_specs_agree_with_the_reference(kind, count, seed):
-    outcomes = [outcome(spec, kind) for spec in draw(count, seed)]
-    assert "FAILED" not in outcomes
-    assert any(result.startswith("agreed") for result in outcomes)
+@settings(max_examples=10, derandomize=True, deadline=None, phases=[Phase.generate])
+@given(specs)
+def test_random_specs_agree_with_the_reference(document):
+    result = outcome(document, InterpretedKernels)
+    assert result.kind != "FAILED", result.message
+
+
+def test_a_random_spec_agrees_when_compiled():
+    assert outcome(spec_for(3), Kernels).kind == "agreed"
 
 
 @pytest.mark.filterwarnings("ignore::prspec.TrainingWarning")
