@@ -96,9 +96,10 @@ def schema(
         Path | None, typer.Option(metavar="FILE", help="Default: standard output.")
     ] = None,
 ) -> None:
-    """Print the JSON Schema that lets editors complete and check specs.
+    """Print a JSON Schema of specs, for editors.
 
-    `prspec new` links a spec to the prspec.schema.json in its folder.
+    With it they complete and check keys. `prspec new` links a spec to the prspec.schema.json in
+    its folder.
 
     \b
     prspec schema --out prspec.schema.json

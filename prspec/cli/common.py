@@ -4,16 +4,21 @@ import json
 import math
 import sys
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from prspec.cli import completion
 from prspec.errors import DataError
+from prspec.progress import progress_bar
+from prspec.wording import in_columns
 
 if TYPE_CHECKING:
     from prspec.data import Dataset
+    from prspec.experiment.fitting import AnyDataset, TableModel
     from prspec.spec import Spec
+    from prspec.training import Options
 
 SpecArgument = Annotated[
     str,
@@ -54,6 +59,9 @@ Seed = Annotated[int, typer.Option(metavar="N", help="Seeds the start, the order
 Standardize = Annotated[
     bool, typer.Option("--standardize", help="Scale each feature to mean 0 and variance 1.")
 ]
+Multiclass = Annotated[
+    str | None, typer.Option(metavar="HOW", help="one-vs-rest, one-vs-one or kesler.")
+]
 Balanced = Annotated[
     bool, typer.Option("--balanced", help="Weight the classes equally, whatever their sizes.")
 ]
@@ -88,6 +96,27 @@ def dataset(
     return rows
 
 
+def trained(
+    spec: "Spec", rows: "AnyDataset", options: "Options", standardize: bool
+) -> "TableModel":
+    """Train under a progress bar, and tell what the user should know of it."""
+    from prspec.experiment import fitting
+
+    with progress_bar(spec.name) as progress:
+        options = replace(options, progress=progress)
+        model = fitting.train(spec, rows, options, standardize=standardize)
+    tell("note", model.encoder.notes)
+    tell("warning", model.fitted.report.warnings)
+    return model
+
+
+def score_on_test(model: "TableModel", rows: "AnyDataset", metric: str | None = None) -> float:
+    notes = list(rows.notes)
+    score = model.score(rows, notes, metric)
+    tell("note (test set)", notes)
+    return score
+
+
 def print_json(result: Mapping[str, Any]) -> None:
     print(json.dumps(_as_json(result), ensure_ascii=False))
 
@@ -109,7 +138,5 @@ def tell(kind: str, sentences: Iterable[str]) -> None:
 
 
 def print_table(rows: Iterable[Iterable[str]], indent: str = "") -> None:
-    cells = [list(row) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+    for line in in_columns(rows):
+        print(indent + line)

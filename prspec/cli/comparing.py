@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,9 +15,9 @@ from prspec.errors import DataError, TrainingError
 from prspec.progress import progress_bar
 
 if TYPE_CHECKING:
-    from prspec.comparison import Candidate
     from prspec.data import Dataset
-    from prspec.metrics import Metric
+    from prspec.experiment.comparison import Candidate
+    from prspec.experiment.metrics import Metric
 
 Folds = Annotated[int, typer.Option(metavar="K", help="The number of folds.")]
 MetricName = Annotated[
@@ -61,8 +62,8 @@ def compare(
     prspec compare perceptron logistic softmax sample:wine --standardize
     prspec compare logistic mine.yaml visits.csv --target outcome --metric log-loss
     """
-    from prspec import comparison
-    from prspec.metrics import METRICS, metric_name
+    from prspec.experiment import comparison
+    from prspec.experiment.metrics import METRICS, metric_name
     from prspec.spec import library, load_spec
     from prspec.training import Options
 
@@ -84,8 +85,7 @@ def compare(
         candidates.append(comparison.Candidate(spec, Options(own, seed=seed, **shared)))
     dataset = common.dataset(data, specs[0], target, drop, keep, categorical)
     with progress_bar(f"{cv} folds") as progress:
-        how: dict[str, Any] = {"seed": seed, "standardize": standardize, "progress": progress}
-        comparison.evaluate(candidates, dataset, METRICS[chosen], cv, **how)
+        comparison.evaluate(candidates, dataset, METRICS[chosen], cv, standardize, progress)
 
     if len({spec.name for spec in specs}) == len(specs):
         names = [spec.name for spec in specs]
@@ -138,11 +138,9 @@ def search(
     prspec search focal sample:wine --grid gamma=0,1,2 --grid lambda=1e-4..1
     prspec search logistic visits.csv --grid lambda=1e-6..1 --out best.prspec
     """
-    from dataclasses import replace
-
-    from prspec import comparison, experiment
     from prspec.data import read_test_dataset
-    from prspec.metrics import METRICS, metric_name
+    from prspec.experiment import comparison
+    from prspec.experiment.metrics import METRICS, metric_name
     from prspec.spec import load_spec
     from prspec.training import Options
 
@@ -164,8 +162,7 @@ def search(
     dataset = common.dataset(data, loaded, target, drop, keep, categorical)
     held_back = read_test_dataset(test, dataset) if test else None
     with progress_bar(f"{len(points)} × {cv} fits") as progress:
-        how: dict[str, Any] = {"seed": seed, "standardize": standardize, "progress": progress}
-        comparison.evaluate(candidates, dataset, measure, cv, **how)
+        comparison.evaluate(candidates, dataset, measure, cv, standardize, progress)
 
     winner = comparison.best(candidates, measure)
     names = [" ".join(f"--set {k}={_exact(v)}" for k, v in point.items()) for point in points]
@@ -183,17 +180,11 @@ def search(
     result = _heading(dataset, chosen, cv)
     result |= {"spec": loaded.name, "best": _record(winner)}
     if out or held_back:
-        with progress_bar(loaded.name) as progress:
-            options = replace(winner.options, progress=progress)
-            model = experiment.train(loaded, dataset, options, standardize=standardize)
-        common.tell("note", model.encoder.notes)
-        common.tell("warning", model.fitted.report.warnings)
+        model = common.trained(loaded, dataset, winner.options, standardize)
         if out:
-            destinations.save(out, model.saved(options))
+            destinations.save(out, model.saved(winner.options))
         if held_back:
-            notes = list(held_back.notes)
-            result["test_score"] = model.score(held_back, notes, chosen)
-            common.tell("note (test set)", notes)
+            result["test_score"] = common.score_on_test(model, held_back, chosen)
     if as_json:
         common.print_json(result | {"results": [*map(_record, candidates)]})
     elif held_back:

@@ -10,6 +10,7 @@ import typer
 from prspec.cli import completion
 from prspec.cli.common import SpecArgument, print_table
 from prspec.errors import SpecError, ValidationError
+from prspec.wording import counted
 
 if TYPE_CHECKING:
     from prspec.runtime.kernels import Verdict
@@ -56,7 +57,7 @@ def build(
         stale = [p for p, s in loaded.items() if compiler.read_module(p) != compiler.source_of(s)]
         if stale:
             raise ValidationError(f"out of date: {', '.join(map(str, stale))}. Run `prspec build`.")
-        print(f"Up to date: {len(loaded)} generated file{'s' * (len(loaded) > 1)}.")
+        print(f"Up to date: {counted(len(loaded), 'generated file')}.")
         return
     for spec in loaded.values():
         verdicts = compiler.validate(spec)

@@ -17,7 +17,7 @@ from prspec.progress import progress_bar
 
 if TYPE_CHECKING:
     from prspec.data.dataset import Choice
-    from prspec.experiment import AnyDataset
+    from prspec.experiment.fitting import AnyDataset
     from prspec.spec import Spec
     from prspec.training.checkpoints import Checkpoint
 
@@ -117,7 +117,7 @@ class Reader:
             whole = whole or training.features.sparse is not None
             if whole or not is_streamed(source, self.stream):
                 return read_test_dataset(source, training)
-        from prspec.experiment import encoder_for
+        from prspec.experiment.fitting import encoder_for
         from prspec.streaming.dataset import stream_test_dataset
 
         encoder = encoder_for(training, standardize)

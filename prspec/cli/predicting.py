@@ -37,7 +37,7 @@ def predict(
     """
     from prspec import modelfile
     from prspec.data import write_predictions
-    from prspec.prediction import Predictor
+    from prspec.experiment.prediction import Predictor
 
     predictor = Predictor(modelfile.read(model), probabilities=probabilities, scores=scores)
     if out:

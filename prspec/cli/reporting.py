@@ -11,8 +11,8 @@ from prspec.errors import DataError
 
 if TYPE_CHECKING:
     from prspec.data import Dataset
-    from prspec.experiment import TableModel
-    from prspec.subject import Subject
+    from prspec.experiment.fitting import TableModel
+    from prspec.experiment.subject import Subject
     from prspec.tracing import Trace
     from prspec.training import Options
 
@@ -40,8 +40,8 @@ def write(
     test: "Dataset | None",
     facts: Iterable[Sequence[str]],
 ) -> None:
+    from prspec.experiment.subject import Subject
     from prspec.report import figures, training_page
-    from prspec.subject import Subject
 
     subject = Subject.of_table(model, dataset)
     held_back = Subject.of_table(model, test) if test else None

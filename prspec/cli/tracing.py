@@ -6,7 +6,6 @@ import typer
 
 from prspec.cli import common
 from prspec.errors import DataError, TrainingError
-from prspec.progress import progress_bar
 
 if TYPE_CHECKING:
     from prspec.tracing import Trace
@@ -24,9 +23,7 @@ def trace(
     seed: common.Seed = 0,
     standardize: common.Standardize = False,
     balanced: common.Balanced = False,
-    multiclass: Annotated[
-        str | None, typer.Option(metavar="HOW", help="one-vs-rest, one-vs-one or kesler.")
-    ] = None,
+    multiclass: common.Multiclass = None,
     order: Annotated[
         str | None, typer.Option(metavar="HOW", help="cyclic, shuffled or random.")
     ] = None,
@@ -44,15 +41,15 @@ def trace(
     ] = 6,
     as_json: common.AsJson = False,
 ) -> None:
-    """Show the steps of a run, one a line: sample, g, correction and weights.
+    """Show the steps of a run, one a line.
 
-    g and J are from before the step, and the weights from after it. Samples count from 1.
+    Each has the sample, g, the correction and the weights. g and J are from before the step, and
+    the weights from after it. Samples count from 1.
 
     \b
     prspec trace perceptron points.csv
     prspec trace relaxation points.csv --order cyclic --start 0,1,-1 --updates
     """
-    from prspec import experiment
     from prspec.spec import load_spec
     from prspec.tracing import Recorder
     from prspec.tracing.table import as_text
@@ -61,26 +58,22 @@ def trace(
     loaded = load_spec(spec)
     recorder = Recorder(loaded, steps or None, updates_only=updates)
     chosen: dict[str, Any] = {"multiclass": multiclass, "order": order}
+    options = Options(
+        constants=loaded.constants_with(common.constants(settings)),
+        epochs=epochs,
+        class_weight="balanced" if balanced else None,
+        initial_weights=None if start is None else _vector(start),
+        seed=seed,
+        observer=recorder.observe,
+        **chosen,
+    )
     dataset = common.dataset(data, loaded, target, drop, keep, categorical)
     try:
-        with progress_bar(loaded.name) as progress:
-            options = Options(
-                constants=loaded.constants_with(common.constants(settings)),
-                epochs=epochs,
-                class_weight="balanced" if balanced else None,
-                initial_weights=None if start is None else _vector(start),
-                seed=seed,
-                progress=progress,
-                observer=recorder.observe,
-                **chosen,
-            )
-            model = experiment.train(loaded, dataset, options, standardize=standardize)
+        model = common.trained(loaded, dataset, options, standardize)
     except TrainingError:
         if not as_json:  # the steps that led up to it are what shows the cause
             print(as_text(recorder.finish(None, dataset.classes), digits))
         raise
-    common.tell("note", model.encoder.notes)
-    common.tell("warning", model.fitted.report.warnings)
     result = recorder.finish(model.fitted, dataset.classes)
     if not all(run.complete for run in result.runs):
         common.tell("note", ["Not all steps are shown. --steps raises the limit."])

@@ -1,7 +1,7 @@
 """The `train` command."""
 
-import math
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,9 +11,7 @@ from prspec.cli import common, decisions, destinations, large, reporting
 from prspec.progress import progress_bar
 
 if TYPE_CHECKING:
-    from prspec.experiment import AnyDataset, TableModel
-
-_WEIGHTS_SHOWN = 12
+    from prspec.experiment.fitting import AnyDataset, TableModel
 
 
 def train(
@@ -31,9 +29,7 @@ def train(
     ] = None,
     seed: common.Seed = 0,
     standardize: common.Standardize = False,
-    multiclass: Annotated[
-        str | None, typer.Option(metavar="HOW", help="one-vs-rest, one-vs-one or kesler.")
-    ] = None,
+    multiclass: common.Multiclass = None,
     balanced: common.Balanced = False,
     priors: decisions.Priors = None,
     costs: decisions.Costs = None,
@@ -67,13 +63,11 @@ def train(
     prspec train logistic visits.xlsx --standardize --out visits.prspec
     prspec train logistic clicks/ --scheduler local --resume
     """
-    from dataclasses import replace
 
-    import numpy as np
-
-    from prspec import experiment
     from prspec.data import Dataset
     from prspec.data.dataset import Choice
+    from prspec.experiment import comparison, summary
+    from prspec.experiment.metrics import METRICS, metric_name
     from prspec.spec import load_spec
     from prspec.training import Options
 
@@ -112,52 +106,48 @@ def train(
     )
     held_back = reader.test(test, dataset, standardize, whole=bool(report)) if test else None
     if cv is not None and isinstance(dataset, Dataset):
-        experiment.folds(dataset, cv, seed)  # a bad count fails before a long run, not after
+        comparison.folds(dataset, cv, seed)  # a bad count fails before a long run, not after
 
-    runs = []
+    metric = metric_name(loaded)
     with keeping as journal:
-        with progress_bar(loaded.name) as progress:
-            own = replace(options, progress=progress, checkpoint=journal)
-            model = experiment.train(loaded, dataset, own, standardize=standardize)
-        common.tell("note", model.encoder.notes)
-        common.tell("warning", model.fitted.report.warnings)
+        folds = comparison.Candidate(loaded, replace(options, checkpoint=journal))
+        model = common.trained(loaded, dataset, folds.options, standardize)
         if out:  # before anything else can fail
             destinations.save(out, model.saved(options))
         train_score = model.score(dataset)
         if cv is not None and isinstance(dataset, Dataset):
             with progress_bar(f"{cv} folds") as progress:
-                own = replace(own, progress=progress)
-                runs = [
-                    *experiment.cross_validate(loaded, dataset, own, cv, standardize=standardize)
-                ]
-    result = _summary(model, dataset)
-    if loaded.family == "dual":
-        from prspec.training.dual import summary
+                comparison.evaluate([folds], dataset, METRICS[metric], cv, standardize, progress)
+            if folds.error:
+                raise folds.error
+    test_score = common.score_on_test(model, held_back) if held_back else None
+    if (failed := len(folds.scores) - folds.converged) and model.fitted.report.converged:
+        common.tell("warning", [f"Training did not converge in {failed} of the {cv} folds."])
 
-        result |= summary(model.fitted)
-    metric = "rmse" if dataset.regression else "accuracy"
-    result[f"train_{metric}"] = train_score
-    if held_back:
-        notes = list(held_back.notes)
-        result[f"test_{metric}"] = model.score(held_back, notes)
-        common.tell("note (test set)", notes)
-    if runs:
-        scores = [score for score, _ in runs]
-        result |= {f"cv_{metric}": np.mean(scores), "cv_std": np.std(scores), "cv_scores": scores}
-        failed = sum(not fitted.report.converged for _, fitted in runs)
-        if failed and result["converged"]:
-            common.tell("warning", [f"Training did not converge in {failed} of the {cv} folds."])
+    rows = [
+        *summary.about_fit(model.fitted, dataset.target_name, model.classes, len(dataset)),
+        *summary.about_scores(model.fitted, train_score, test_score, folds.scores),
+    ]
     if as_json:
+        result = _record(model, dataset) | {f"train_{metric}": train_score}
+        if held_back:
+            result[f"test_{metric}"] = test_score
+        if folds.scores:
+            result |= {
+                f"cv_{metric}": folds.mean,
+                "cv_std": folds.spread,
+                "cv_scores": folds.scores,
+            }
         common.print_json(result)
     else:
-        common.print_table(_summary_rows(result, metric))
+        common.print_table(rows)
     if report and isinstance(dataset, Dataset):
-        reporting.write(report, model, options, dataset, held_back, _summary_rows(result, metric))
+        reporting.write(report, model, options, dataset, held_back, rows)
 
 
-def _summary(model: "TableModel", dataset: "AnyDataset") -> dict[str, Any]:
+def _record(model: "TableModel", dataset: "AnyDataset") -> dict[str, Any]:
     fitted, report = model.fitted, model.fitted.report
-    return {
+    record = {
         "spec": fitted.spec.name,
         "constants": fitted.constants,
         "target": dataset.target_name,
@@ -174,44 +164,8 @@ def _summary(model: "TableModel", dataset: "AnyDataset") -> dict[str, Any]:
         "warnings": report.warnings,
         "weights": fitted.weights,
     }
+    if fitted.spec.family == "dual":
+        from prspec.training.dual import summary
 
-
-def _summary_rows(result: dict[str, Any], metric: str) -> list[tuple[str, str]]:
-    def score(value: float) -> str:
-        return f"{value:.2%}" if metric == "accuracy" else f"{value:.6g}"
-
-    classes = result["classes"]
-    target = result["target"]
-    if len(classes) == 2:
-        target += f": {classes[0]} (negative) and {classes[1]} (positive)"
-    elif classes:
-        target += f": {len(classes)} classes" + f", {result['multiclass']}" * bool(
-            result["multiclass"]
-        )
-    constants = ", ".join(f"{name} = {value:g}" for name, value in result["constants"].items())
-    name = "accuracy" if metric == "accuracy" else "RMSE"
-    rows = [
-        ("Spec", result["spec"] + f" ({constants})" * bool(constants)),
-        ("Data", f"{result['samples']:,} samples, {result['features']:,} features"),
-        ("Target", target),
-        ("Converged", f"{'yes' if result['converged'] else 'no'}: {result['stop_reason']}"),
-        *[("Epochs", f"{result['epochs']:,}, with {result['updates']:,} updates")]
-        * bool(result["epochs"]),
-        *[("Criterion", f"{result['criterion']:.8g}")] * (not math.isnan(result["criterion"])),
-    ]
-    if "support_vectors" in result:
-        many = len(classes) > 2
-        rows.append(("Support vectors", f"{result['support_vectors']:,}"))
-        rows.append(("Least margin" if many else "Margin", f"{result['margin']:.6g}"))
-        rows.append(("KKT residual", f"{result['kkt_residual']:.1e}"))
-        rows += [] if many else [("Bias", f"{result['weights']['bias']:.6g}")]
-    elif sum(array.size for array in result["weights"].values()) <= _WEIGHTS_SHOWN:
-        for weight, array in result["weights"].items():
-            rows.append((f"Weight {weight}", "  ".join(f"{value:.6g}" for value in array.flat)))
-    rows.append((f"Training {name}", score(result[f"train_{metric}"])))
-    if f"test_{metric}" in result:
-        rows.append((f"Test {name}", score(result[f"test_{metric}"])))
-    if "cv_scores" in result:
-        spread = f"{score(result[f'cv_{metric}'])} ± {score(result['cv_std'])}"
-        rows.append((f"{len(result['cv_scores'])}-fold {name}", spread))
-    return rows
+        record |= summary(fitted)
+    return record

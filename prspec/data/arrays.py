@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prspec.data.table import Column, Origin, Table, Text, column_names
-from prspec.data.wording import listed, quoted
 from prspec.errors import DataError
+from prspec.wording import listed, quoted
 
 
 def read_arrays(path: Path) -> Table:

@@ -14,8 +14,8 @@ from prspec.data.cells import (
     spelling_key,
 )
 from prspec.data.table import Column, Numbers, Table, Text
-from prspec.data.wording import listed, quoted
 from prspec.errors import DataError
+from prspec.wording import listed, quoted
 
 # Such as $1,200, 12.5 kg, 40%, (3.5) and 7-.
 _AMOUNT = re.compile(r"[-+(<>~]?\s?[$€£¥₹]?\s?-?[.,]?\d[\d.,\s]*(?:[^\d\s]{1,8}\d?)?")

@@ -17,8 +17,8 @@ from prspec.data.columns import as_categories, as_numbers, as_typed, blank_missi
 from prspec.data.matching import aligned, check_same_storage, find_column, text_keeper
 from prspec.data.sources import read_table
 from prspec.data.table import Column, Indices, Origin, Table, Text, row_indices
-from prspec.data.wording import counted, listed, quoted
 from prspec.errors import DataError
+from prspec.wording import counted, listed, quoted
 
 # Up to so many labels are taken for classes, whatever they look like.
 _FEW_CLASSES = 20

@@ -15,8 +15,8 @@ from prspec.data.matching import aligned, check_same_storage, text_keeper
 from prspec.data.rules import CategoryRule, NumberRule, Rules, SparseRule
 from prspec.data.sources import read_table
 from prspec.data.table import Indices, KeepText, Numbers, Origin, Table, Text
-from prspec.data.wording import counted, listed, quoted
 from prspec.errors import DataError
+from prspec.wording import counted, listed, quoted
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix

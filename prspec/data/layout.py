@@ -8,8 +8,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from prspec.data.cells import MISSING, any_number, clean
-from prspec.data.wording import counted, quoted
 from prspec.errors import DataError
+from prspec.wording import counted, quoted
 
 # Titles and headers are looked for in so many rows, and judged against the rest.
 _ROWS_JUDGED = 200

@@ -10,8 +10,8 @@ import numpy as np
 from prspec.data.cells import PLAIN_NUMBER
 from prspec.data.delimited import text_lines
 from prspec.data.table import Table, Text
-from prspec.data.wording import quoted
 from prspec.errors import DataError
+from prspec.wording import quoted
 
 _PAIR = re.compile(rf"[0-9]{{1,9}}:{PLAIN_NUMBER['.'].pattern}")
 _PAIRS = re.compile(rf"(?:{_PAIR.pattern}(?:[ \t]+|$))*+")

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from prspec.data.table import KeepText, Origin, Table
-from prspec.data.wording import counted, listed, quoted
 from prspec.errors import DataError, did_you_mean
+from prspec.wording import counted, listed, quoted
 
 
 def lookup(wanted: str, names: Sequence[str]) -> str | None:

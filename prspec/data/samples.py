@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from prspec.data.table import Column, Table, Text
-from prspec.data.wording import listed, quoted
 from prspec.errors import DataError
+from prspec.wording import listed, quoted
 
 _NUCLEUS = [
     *("radius", "texture", "perimeter", "area", "smoothness", "compactness", "concavity"),

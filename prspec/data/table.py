@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from prspec.data.cells import DecimalMark, clean, number_text
-from prspec.data.wording import quoted
 from prspec.errors import DataError
+from prspec.wording import quoted
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix

@@ -5,9 +5,9 @@ from pathlib import Path
 from prspec.data.cells import evident_decimal_mark, number_text
 from prspec.data.layout import Row, data_rows, filled_rows, find_layout
 from prspec.data.table import Table, Text
-from prspec.data.wording import listed, quoted
 from prspec.errors import DataError
 from prspec.extras import import_extra
+from prspec.wording import listed, quoted
 
 
 def read_workbook(path: Path) -> Table:

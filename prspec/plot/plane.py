@@ -10,9 +10,9 @@ import numpy as np
 
 from prspec import training
 from prspec.errors import DataError, TrainingError, did_you_mean
+from prspec.experiment.subject import Space, Subject
 from prspec.runtime.arrays import Floats
 from prspec.runtime.samples import is_sparse
-from prspec.subject import Space, Subject
 
 Features = Sequence[int | str] | None
 

@@ -10,12 +10,12 @@ from matplotlib.patches import Patch
 
 from prspec import training
 from prspec.errors import DataError
+from prspec.experiment.subject import Subject
 from prspec.families import stage
 from prspec.plot import style
 from prspec.plot.plane import Features, Plane, plane_of
 from prspec.plot.style import INK, Entry, Look, colour, key
 from prspec.runtime.arrays import Floats
-from prspec.subject import Subject
 from prspec.training import Fitted, strategies
 
 #: Beyond these counts of classes, a legend or a set of lines is only clutter.
@@ -134,7 +134,7 @@ def densities(
     """Each class's density p(x | class): curves over one feature, or contours over two."""
     plane = plane_of(_classifier(model, X, y), features)
     fitted = plane.subject.fitted
-    if not has_densities(fitted):
+    if not training.has_densities(fitted.spec):
         raise DataError(f"`{fitted.spec.name}` does not state a density for each class")
     family, ax = stage("training", fitted.spec), style.axes(ax)
     logs = plane.over_grid(lambda inputs: family.class_log_densities(fitted, inputs, None))
@@ -156,10 +156,6 @@ def densities(
             _contour(ax, plane, relative, [*drops], **lines)
     shares = ", ".join(f"{share:.0%}" for share in np.exp(drops[::-1]))
     return _finish(ax, plane, [*entries, (key(color="#777777"), f"{shares} of the peak")])
-
-
-def has_densities(fitted: Fitted) -> bool:
-    return hasattr(stage("training", fitted.spec), "class_log_densities")
 
 
 def _classifier(model: Any, X: Any, y: Any) -> Subject:

@@ -8,10 +8,10 @@ from matplotlib.ticker import MaxNLocator
 
 from prspec import training
 from prspec.errors import DataError, did_you_mean
+from prspec.experiment.subject import Subject
 from prspec.plot import style
 from prspec.plot.plane import plane_of
 from prspec.plot.style import INK, colour
-from prspec.subject import Subject
 
 _QUANTITIES = {
     "criterion": "criterion J",

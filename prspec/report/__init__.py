@@ -11,7 +11,7 @@ from prspec.report import compiled, figures
 from prspec.spec import Spec
 
 if TYPE_CHECKING:
-    from prspec.subject import Subject
+    from prspec.experiment.subject import Subject
     from prspec.tracing import Trace
 
 
@@ -36,7 +36,7 @@ def training_page(
 
 def save_report(model: Any, X: Any, y: Any, path: str | Path, *, test: Any = None) -> None:
     """Write the page about a fitted model and its training samples. `test` is a pair (X, y)."""
-    from prspec.subject import Subject
+    from prspec.experiment.subject import Subject
 
     held_back = None if test is None else Subject.of(model, *test)
     page = training_page(Subject.of(model, X, y), held_back)

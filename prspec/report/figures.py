@@ -11,6 +11,7 @@ from prspec.errors import PrspecError
 from prspec.extras import MissingExtraError, import_extra
 from prspec.render.html import paragraph
 from prspec.spec import Spec, WeightedSpec
+from prspec.wording import assignments
 
 
 def why_no_plots() -> str:
@@ -74,7 +75,7 @@ def loss_shape(spec: Spec, constants: Mapping[str, float]) -> str:
                 ax.get_legend().remove()
 
     read = spec.needed_for("loss", given=["g"])
-    values = ", ".join(f"{name} = {value:g}" for name, value in constants.items() if name in read)
+    values = assignments({name: value for name, value in constants.items() if name in read})
     caption = "One sample's loss, with its slope and curvature" + f", for {values}" * bool(values)
     caption += f". Here {curves.held}." if curves.held else "."
     return figure(draw, caption, (8.4, 2.6), panels=3)

@@ -5,15 +5,14 @@ from functools import partial
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from prspec import training
-from prspec.metrics import METRICS, metric_name
+from prspec.experiment.metrics import METRICS, metric_name
+from prspec.experiment.subject import Subject
+from prspec.experiment.summary import about_fit, about_scores
 from prspec.render.html import Part, paragraph, table
 from prspec.report.figures import figure, why_no_plots
 from prspec.spec import Spec, WeightedSpec
 from prspec.spec.kesler import kesler
-from prspec.subject import Subject
 
 if TYPE_CHECKING:
     from prspec.tracing import Trace
@@ -52,26 +51,11 @@ def sections(
 
 
 def _facts(subject: Subject, test: Subject | None) -> Iterator[Sequence[str]]:
-    fitted, report = subject.fitted, subject.fitted.report
-    if fitted.constants:
-        yield "Constants", ", ".join(f"{k} = {v:g}" for k, v in fitted.constants.items())
-    yield "Data", f"{len(subject.target):,} samples, {fitted.n_features:,} features"
-    if subject.labels:
-        yield "Classes", ", ".join(subject.labels) + f" ({fitted.strategy})" * bool(fitted.strategy)
-    yield "Converged", f"{'yes' if report.converged else 'no'}: {report.stop_reason}"
-    if report.history:
-        yield "Epochs", f"{len(report.history):,}, with {report.updates:,} updates"
-    if np.isfinite(report.criterion):
-        yield "Criterion", f"{report.criterion:.8g}"
-    if "support" in fitted.memory:
-        yield "Support vectors", f"{len(fitted.memory['support']):,}"
-    metric = METRICS[metric_name(fitted.spec)]
-    for name, rows in (("Training", subject), ("Test", test)):
-        if rows:
-            yield (
-                f"{name} {metric.title}",
-                metric.show(metric.of(fitted, rows.inputs.X, rows.target)),
-            )
+    fitted = subject.fitted
+    score = partial(METRICS[metric_name(fitted.spec)].of, fitted)
+    held_back = score(test.inputs.X, test.target) if test else None
+    yield from about_fit(fitted, subject.target_name, subject.labels, len(subject.target))
+    yield from about_scores(fitted, score(subject.inputs.X, subject.target), held_back)
 
 
 def _progress(subject: Subject, trace: "Trace | None") -> list[str]:
@@ -100,14 +84,13 @@ def _progress(subject: Subject, trace: "Trace | None") -> list[str]:
 
 def _feature_space(subject: Subject) -> Iterator[str]:
     from prspec import plot
-    from prspec.plot import regions
 
     if not subject.labels:
         return
     fitted, flat = subject.fitted, len(subject.original.names) > 1
     draw, caption = plot.decision_regions, "Decision regions, with the training samples."
     few = fitted.n_classes <= 4  # the lines of more would hide the samples
-    if few and regions.has_densities(fitted):
+    if few and training.has_densities(fitted.spec):
         draw, caption = plot.densities, "Class densities, over the decision regions."
     elif few and flat and "support" in fitted.memory:
         draw, caption = plot.margins, "Decision regions, margins and support vectors."

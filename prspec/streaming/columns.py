@@ -10,10 +10,10 @@ from prspec.data.columns import WAYS_OUT, as_numbers
 from prspec.data.encoder import check_one_hot, fit_categories, note_filled
 from prspec.data.rules import CategoryRule, NumberRule
 from prspec.data.table import Column
-from prspec.data.wording import quoted
 from prspec.errors import DataError
 from prspec.streaming.parsed import Parsed
 from prspec.streaming.summaries import IdTally, NumberTally, Summary, TextTally
+from prspec.wording import quoted
 
 #: Over all the columns: the distinct texts that are counted, and the numbers kept for medians.
 MOST_TEXTS, MOST_KEPT = 500_000, 8_000_000

@@ -15,7 +15,6 @@ from prspec.data.columns import as_numbers, blank_missing
 from prspec.data.matching import aligned, text_keeper
 from prspec.data.rules import CategoryRule
 from prspec.data.table import Column, Origin
-from prspec.data.wording import counted, quoted
 from prspec.errors import DataError
 from prspec.partitioned import Parts
 from prspec.spec import Spec
@@ -26,6 +25,7 @@ from prspec.streaming.scratch import check_room
 from prspec.streaming.spill import Spill, block_rows
 from prspec.streaming.tables import tables
 from prspec.training import Fitted, Options
+from prspec.wording import counted, quoted
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from prspec.data.wording import counted
+from prspec.wording import counted
 
-_COUNT = re.compile(r"(Filled|In|Left out) (\d+) (missing value|row)s?(.*)", re.DOTALL)
+_COUNT = re.compile(r"(Filled|In|Left out) ([\d,]+) (missing value|row)s?(.*)", re.DOTALL)
 #: Each block lists the first few categories that it did not know.
 _EXAMPLES = re.compile(r"never saw \(.*", re.DOTALL)
 
@@ -19,7 +19,8 @@ class Notes:
             found = _COUNT.fullmatch(note)
             key = (found[1], _EXAMPLES.sub("", found[4])) if found else note
             if found and (first := _COUNT.fullmatch(self._notes.get(key, ""))):
-                note = f"{first[1]} {counted(int(first[2]) + int(found[2]), first[3])}{first[4]}"
+                total = sum(int(match[2].replace(",", "")) for match in (first, found))
+                note = f"{first[1]} {counted(total, first[3])}{first[4]}"
             self._notes[key] = note
 
     def __iter__(self) -> Iterator[str]:

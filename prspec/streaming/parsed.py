@@ -11,11 +11,11 @@ from prspec.data import Table, Text
 from prspec.data.dataset import without_totals
 from prspec.data.matching import aligned, text_keeper
 from prspec.data.table import KeepText, Origin
-from prspec.data.wording import listed
 from prspec.errors import DataError
 from prspec.streaming.notes import Notes
 from prspec.streaming.scratch import Scratch, ahead
 from prspec.streaming.tables import tables
+from prspec.wording import listed
 
 
 @dataclass(frozen=True)

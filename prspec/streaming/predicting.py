@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from prspec.data import write_predictions
+from prspec.experiment.prediction import Predictor
 from prspec.partitioned.api import rows_at_once
 from prspec.partitioned.parts import rows_counted_in
-from prspec.prediction import Predictor
 from prspec.streaming.dataset import slices_of
 from prspec.streaming.notes import Notes
 from prspec.streaming.tables import tables

@@ -9,6 +9,7 @@ import numpy as np
 
 from prspec.runtime.shapes import Shapes
 from prspec.tracing.records import Run, Step, Trace
+from prspec.wording import in_columns
 
 #: The most numbers in one cell, and the most rows in a notebook.
 _WIDEST, _NOTEBOOK_ROWS = 12, 200
@@ -113,9 +114,7 @@ def as_text(trace: Trace, digits: int = 6) -> str:
     blocks = []
     for run in trace.runs:
         table = _table(run, trace.labels, digits, None)
-        rows = [table.header, *table.rows]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        lines = in_columns([table.header, *table.rows])
         blocks.append("\n".join([table.title, "", *lines, "", *table.notes]))
     return "\n".join(["\n\n".join(blocks), *_ending(trace)])
 

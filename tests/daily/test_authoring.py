@@ -19,7 +19,7 @@ from prspec.authoring.schema import json_schema
 from prspec.cli import app
 from prspec.cli.comparing import parse_grid
 from prspec.data import read_dataset
-from prspec.experiment import folds
+from prspec.experiment.comparison import folds
 from prspec.spec import library, load_spec
 
 VALIDATOR = jsonschema.Draft7Validator(json_schema())

@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import prspec
-from prspec import experiment
+from prspec.experiment import fitting
 
 ROOT = Path(__file__).parents[2]
 
@@ -188,7 +188,7 @@ def test_a_bad_destination_fails_before_training(cli, write, visits, monkeypatch
     write("later.csv", visits)
     Path("notes.txt").write_text("mine")
     before = {path: path.read_bytes() for path in Path().iterdir()}
-    monkeypatch.delattr(experiment, "train")
+    monkeypatch.delattr(fitting, "train")
     ran = cli("train", "logistic", "visits.csv", "--test", "later.csv", "--out", out, status=2)
     assert complaint in ran.err
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
@@ -203,8 +203,8 @@ def test_predict_overwrites_neither_its_model_nor_its_data(cli, trained):
 
 def test_a_run_is_kept_if_its_folder_vanishes_meanwhile(cli, monkeypatch, tmp_path):
     Path("gone").mkdir()
-    train = experiment.train
-    monkeypatch.setattr(experiment, "train", lambda *a, **k: Path("gone").rmdir() or train(*a, **k))
+    train = fitting.train
+    monkeypatch.setattr(fitting, "train", lambda *a, **k: Path("gone").rmdir() or train(*a, **k))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     ran = cli("train", "logistic", "sample:iris", "--out", "gone/m.prspec", status=2)
     rescued = re.search(r"saved in (.+) instead", ran.err)[1]

@@ -13,9 +13,9 @@ from prspec.data.columns import as_numbers
 from prspec.data.matching import aligned, find_column
 from prspec.data.rules import Rules, SparseRule
 from prspec.data.table import KeepText, Origin, column_names
-from prspec.data.wording import counted, quoted
 from prspec.errors import DataError
 from prspec.modelfile import SavedModel
+from prspec.wording import counted, quoted
 
 _TARGET_NAMES = ("target", "label", "class", "y")
 

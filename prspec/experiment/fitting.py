@@ -1,15 +1,13 @@
 """Training and scoring on tables, with the preprocessing learned from the training rows alone."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from prspec import training
 from prspec.data import Dataset, Encoder
-from prspec.errors import DataError
-from prspec.metrics import METRICS, metric_name
+from prspec.experiment.metrics import METRICS, metric_name
 from prspec.modelfile import SavedModel, parameters
 from prspec.spec import Spec
 from prspec.training import Fitted, Options
@@ -68,41 +66,3 @@ def train(spec: Spec, dataset: AnyDataset, options: Options, *, standardize: boo
         return TableModel(encoder, dataset.fit(spec, options), tuple(dataset.classes))
     data = training_data(encoder, dataset)
     return TableModel(encoder, training.fit(spec, data, options), data.labels)
-
-
-def folds(dataset: Dataset, count: int, seed: int) -> Any:
-    """Each row's fold: shuffled, and with each class spread evenly."""
-    if not 2 <= count <= len(dataset):
-        raise DataError(f"--cv must be from 2 to the number of rows ({len(dataset)}), not {count}")
-    if len(dataset.classes) == 2 and (sizes := np.bincount(dataset.codes)).min() < 2:
-        raise DataError(
-            f"cannot cross-validate: `{dataset.classes[sizes.argmin()]}` has only one row, so one "
-            "fold would train on a single class"
-        )
-    order = np.random.default_rng(seed).permutation(len(dataset))
-    if not dataset.regression:
-        order = order[np.argsort(dataset.codes[order], kind="stable")]
-    fold = np.empty(len(dataset), np.int64)
-    fold[order] = np.arange(len(dataset)) % count
-    return fold
-
-
-def cross_validate(
-    spec: Spec, dataset: Dataset, options: Options, count: int, *, standardize: bool
-) -> Iterator[tuple[float, Fitted]]:
-    """Each fold's score on the rows that its model did not see, with that model."""
-    fold = folds(dataset, count, options.seed)
-
-    def progress(share: float) -> None:
-        options.progress((number + share) / count)
-
-    for number in range(count):
-        rest = dataset.take(fold != number)
-        journal = options.checkpoint and options.checkpoint.within("fold", number, count)
-        model = train(
-            spec,
-            rest,
-            replace(options, progress=progress, checkpoint=journal),
-            standardize=standardize,
-        )
-        yield model.score(dataset.take(fold == number)), model.fitted

@@ -20,7 +20,7 @@ from prspec.training import Fitted, strategies
 
 if TYPE_CHECKING:
     from prspec.data import Dataset, Encoder
-    from prspec.experiment import TableModel
+    from prspec.experiment.fitting import TableModel
 
 #: What an axis counts, and the name of each place along it.
 Axis = tuple[str, list[str]]

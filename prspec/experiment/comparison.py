@@ -4,14 +4,15 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from prspec import training
 from prspec.data import Dataset, Encoder
 from prspec.errors import DataError, PrspecError, TrainingError
-from prspec.experiment import folds, training_data
-from prspec.metrics import Metric
+from prspec.experiment.fitting import training_data
+from prspec.experiment.metrics import Metric
 from prspec.spec import Spec
 from prspec.training import Options
 
@@ -43,18 +44,33 @@ class Candidate:
         return math.nan if self.error else float(np.median(self.seconds[1:]))
 
 
+def folds(dataset: Dataset, count: int, seed: int) -> Any:
+    """Each row's fold: shuffled, and with each class spread evenly."""
+    if not 2 <= count <= len(dataset):
+        raise DataError(f"--cv must be from 2 to the number of rows ({len(dataset)}), not {count}")
+    if len(dataset.classes) == 2 and (sizes := np.bincount(dataset.codes)).min() < 2:
+        raise DataError(
+            f"cannot cross-validate: `{dataset.classes[sizes.argmin()]}` has only one row, so one "
+            "fold would train on a single class"
+        )
+    order = np.random.default_rng(seed).permutation(len(dataset))
+    if not dataset.regression:
+        order = order[np.argsort(dataset.codes[order], kind="stable")]
+    fold = np.empty(len(dataset), np.int64)
+    fold[order] = np.arange(len(dataset)) % count
+    return fold
+
+
 def evaluate(
     candidates: Sequence[Candidate],
     dataset: Dataset,
     metric: Metric,
     count: int,
-    *,
-    seed: int,
     standardize: bool,
-    progress: Callable[[float], None] = lambda share: None,
+    progress: Callable[[float], None],
 ) -> None:
     """Fill in the candidates' results. Each fold is encoded once, from its training rows."""
-    fold, done = folds(dataset, count, seed), 0
+    fold, done = folds(dataset, count, candidates[0].options.seed), 0
 
     def tick(share: float) -> None:
         progress((done + share) / (count * len(candidates)))
@@ -64,23 +80,22 @@ def evaluate(
         encoder = Encoder.fit(rest.features, standardize=standardize)
         data, test = training_data(encoder, rest), training_data(encoder, held)
         for candidate in candidates:
+            journal = candidate.options.checkpoint
+            journal = journal and journal.within("fold", number, count)
+            options = replace(candidate.options, progress=tick, checkpoint=journal)
             try:
                 if not candidate.error:
-                    _run(candidate, data, test, metric, tick)
+                    _run(candidate, options, data, test, metric)
             except (TrainingError, DataError) as error:
                 candidate.error = error
             done += 1
 
 
 def _run(
-    candidate: Candidate,
-    data: training.Data,
-    test: training.Data,
-    metric: Metric,
-    tick: Callable[[float], None],
+    candidate: Candidate, options: Options, data: training.Data, test: training.Data, metric: Metric
 ) -> None:
     start = time.perf_counter()
-    fitted = training.fit(candidate.spec, data, replace(candidate.options, progress=tick))
+    fitted = training.fit(candidate.spec, data, options)
     candidate.seconds.append(time.perf_counter() - start)
     candidate.scores.append(metric.of(fitted, test.X, test.target))
     candidate.converged += fitted.report.converged
