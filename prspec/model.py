@@ -8,7 +8,6 @@ import numpy as np
 from prspec import build
 from prspec.boosting import Curvature, Library, Objective
 from prspec.errors import DataError, SpecError, TrainingError
-from prspec.families import explain
 from prspec.runtime.arrays import Floats
 from prspec.runtime.hessian import hessian
 from prspec.runtime.problem import Evaluation, Problem
@@ -26,6 +25,10 @@ def load(spec: SpecLike) -> "Model":
     `spec` is a path, a shipped spec's name, or the spec itself as a mapping.
     """
     return Model(load_spec(spec))
+
+
+def spec_of(given: "SpecLike | Model") -> Spec:
+    return given.spec if isinstance(given, Model) else load_spec(given)
 
 
 class Model:
@@ -49,13 +52,9 @@ class Model:
 
     def derivation(self, format: str = "text") -> str:
         """What `prspec derive` prints."""
-        from prspec.render import write
+        from prspec.report import derivation
 
-        if format == "html":
-            from prspec.report import derivation_page
-
-            return derivation_page(self.spec)
-        return write(explain(self.spec), format)
+        return derivation(self.spec, format)
 
     def objective(
         self,

@@ -77,17 +77,10 @@ def derive(
     prspec derive specs/perceptron.yaml
     prspec derive focal --format latex > focal.tex
     """
-    from prspec.families import explain
-    from prspec.render import write
+    from prspec.report import derivation
     from prspec.spec import load_spec
 
-    loaded = load_spec(spec)
-    if format is Format.html:
-        from prspec.report import derivation_page
-
-        print(derivation_page(loaded), end="")
-    else:
-        print(write(explain(loaded), format.value).rstrip("\n"))
+    print(derivation(load_spec(spec), format.value).rstrip("\n"))
 
 
 def validate(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ from prspec.data.frames import table_of
 from prspec.data.matching import aligned, check_same_storage, text_keeper
 from prspec.data.rules import CategoryRule, NumberRule, Rules, SparseRule
 from prspec.data.sources import read_table
-from prspec.data.table import Indices, KeepText, Numbers, Origin, Table, Text
+from prspec.data.table import Indices, Numbers, Origin, Table, Text
 from prspec.errors import DataError
 from prspec.wording import counted, listed, quoted
 
@@ -86,12 +87,17 @@ class Encoder:
         """Read rows to predict on."""
         return read_table(source, keep_text=self.keep_text)
 
-    @property
-    def keep_text(self) -> KeepText:
+    def keep_text(self, found: Origin) -> Collection[str]:
         """Keeps categories such as 01 and 1 apart."""
-        names = [rule.name for rule in self.rules.columns]
-        texts = [rule.name for rule in self.rules.columns if isinstance(rule, CategoryRule)]
-        return text_keeper(self.origin, names, texts)
+        return text_keeper(self.origin, self.columns, self.categorical)(found)
+
+    @property
+    def columns(self) -> list[str]:
+        return [rule.name for rule in self.rules.columns]
+
+    @property
+    def categorical(self) -> list[str]:
+        return [rule.name for rule in self.rules.columns if isinstance(rule, CategoryRule)]
 
     def transform(self, table: Table, notes: list[str] | None = None) -> Numbers | csr_matrix:
         """One row of features for each row. What was filled in or ignored is added to `notes`."""
@@ -147,7 +153,7 @@ class Encoder:
 
     def _aligned(self, table: Table, notes: list[str]) -> Table:
         rules, trained = self.rules, self.origin
-        result = aligned(table, trained, [rule.name for rule in rules.columns])
+        result = aligned(table, trained, self.columns)
         if table.origin.has_header and not trained.has_header:
             # A few rows of text cannot show whether the first is a header. The categories can.
             for rule in rules.columns:

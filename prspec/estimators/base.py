@@ -1,6 +1,7 @@
 """What the classifier and the regressor share."""
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import fields
@@ -16,10 +17,10 @@ from sklearn.utils.validation import check_is_fitted
 from prspec import partitioned, training
 from prspec.errors import TrainingWarning
 from prspec.estimators import inputs, lazy
-from prspec.model import Model
+from prspec.model import spec_of
 from prspec.progress import progress_bar
 from prspec.runtime.arrays import Floats
-from prspec.spec import Spec, load_spec
+from prspec.spec import Spec
 from prspec.training.checkpoints import Checkpoint
 
 _CONSTANT = "constants__"
@@ -42,7 +43,7 @@ def learns_in_pieces(estimator: "Estimator") -> bool:
     return True
 
 
-class Estimator(BaseEstimator):
+class Estimator(BaseEstimator, ABC):
     spec: Any
     constants: Mapping[str, float] | None
     random_state: Any
@@ -50,12 +51,9 @@ class Estimator(BaseEstimator):
     fitted_: training.Fitted
     n_features_in_: int
 
-    def _load_spec(self) -> Spec:
-        return self.spec.spec if isinstance(self.spec, Model) else load_spec(self.spec)
-
     def _current_spec(self) -> Spec:
         """A fitted model keeps its own spec, and does not need the file any more."""
-        return self.fitted_.spec if hasattr(self, "fitted_") else self._load_spec()
+        return self.fitted_.spec if hasattr(self, "fitted_") else spec_of(self.spec)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         parameters: dict[str, Any] = super().get_params(deep)
@@ -90,6 +88,28 @@ class Estimator(BaseEstimator):
         except BaseException:
             self.__dict__ = before
             raise
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        initial_weights: Any = None,
+        *,
+        checkpoint: str | Path | None = None,
+        average: bool = False,
+    ) -> Self:
+        """`checkpoint` is a file that keeps the progress; if it exists, the fit goes on from it.
+
+        With Dask data and `average`, a rule runs on all partitions at once, and is then averaged.
+        """
+        more = {"initial_weights": initial_weights, "checkpoint": checkpoint, "average": average}
+        with self._all_or_nothing():
+            return self._fit(X, y, sample_weight, **more)
+
+    @abstractmethod
+    def _fit(self, X: Any, y: Any, weight: Any, *, resume: bool = False, **more: Any) -> Self:
+        """`more` holds fields of `training.Options`. With `resume`, go on from the last fit."""
 
     def _train(
         self,

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from prspec import partitioned, training
 from prspec.errors import DataError, SpecError
 from prspec.estimators import inputs, lazy
 from prspec.estimators.base import Estimator, learns_in_pieces
+from prspec.model import spec_of
 from prspec.runtime.arrays import Floats
 from prspec.training.labels import encode
 
@@ -74,24 +74,6 @@ class Classifier(ClassifierMixin, Estimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        initial_weights: Any = None,
-        *,
-        checkpoint: str | Path | None = None,
-        average: bool = False,
-    ) -> Self:
-        """`checkpoint` is a file that keeps the progress; if it exists, the fit goes on from it.
-
-        With Dask data and `average`, a rule runs on all partitions at once, and is then averaged.
-        """
-        more = {"initial_weights": initial_weights, "checkpoint": checkpoint, "average": average}
-        with self._all_or_nothing():
-            return self._fit(X, y, None, sample_weight, resume=False, **more)
-
     @available_if(learns_in_pieces)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Go on from the last call with these rows. A rule takes one pass over them."""
@@ -102,10 +84,12 @@ class Classifier(ClassifierMixin, Estimator):
             raise DataError("class_weight='balanced' needs all the data; give a dict of weights")
         classes = self.classes_ if resume else classes
         with self._all_or_nothing():
-            return self._fit(X, y, classes, sample_weight, resume=resume, in_pieces=True)
+            return self._fit(X, y, sample_weight, resume=resume, classes=classes, in_pieces=True)
 
-    def _fit(self, X: Any, y: Any, classes: Any, weight: Any, *, resume: bool, **more: Any) -> Self:
-        spec = self._current_spec() if resume else self._load_spec()
+    def _fit(
+        self, X: Any, y: Any, weight: Any, *, resume: bool = False, classes: Any = None, **more: Any
+    ) -> Self:
+        spec = self._current_spec() if resume else spec_of(self.spec)
         if spec.task == "regression":
             raise SpecError(f"`{spec.name}` is a regression spec: use prspec.Regressor")
         data: training.Data | partitioned.Parts

@@ -1,7 +1,6 @@
 """`prspec.Regressor`."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Self
 
 from sklearn.base import RegressorMixin
@@ -12,6 +11,7 @@ from prspec import training
 from prspec.errors import SpecError
 from prspec.estimators import inputs, lazy
 from prspec.estimators.base import Estimator, learns_in_pieces
+from prspec.model import spec_of
 
 
 class Regressor(RegressorMixin, Estimator):
@@ -42,29 +42,14 @@ class Regressor(RegressorMixin, Estimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        initial_weights: Any = None,
-        *,
-        checkpoint: str | Path | None = None,
-        average: bool = False,
-    ) -> Self:
-        """As `Classifier.fit`."""
-        more = {"initial_weights": initial_weights, "checkpoint": checkpoint, "average": average}
-        with self._all_or_nothing():
-            return self._fit(X, y, sample_weight, resume=False, **more)
-
     @available_if(learns_in_pieces)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Go on from the last call with these rows. A rule takes one pass over them."""
         with self._all_or_nothing():
             return self._fit(X, y, sample_weight, resume=hasattr(self, "fitted_"), in_pieces=True)
 
-    def _fit(self, X: Any, y: Any, weight: Any, *, resume: bool, **more: Any) -> Self:
-        spec = self._current_spec() if resume else self._load_spec()
+    def _fit(self, X: Any, y: Any, weight: Any, *, resume: bool = False, **more: Any) -> Self:
+        spec = self._current_spec() if resume else spec_of(self.spec)
         if spec.task != "regression":
             raise SpecError(f"`{spec.name}` is a {spec.task} spec: use prspec.Classifier")
         if lazy.is_dask(X) and "in_pieces" not in more:

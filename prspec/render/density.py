@@ -77,8 +77,7 @@ def _shown(node: Expr) -> Expr:
 
 
 def _stated(formula: Formula, head: Expr | None = None) -> Equation:
-    own = stated.stated(formula, _shown(formula.body))
-    return replace(own, shown=tree.equals(head, _shown(formula.body))) if head else own
+    return stated.stated(formula, _shown(formula.body), head)
 
 
 def _sum_of(parts: Iterable[Expr]) -> Expr:

@@ -1,6 +1,6 @@
 """The derivation of a kernel machine."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from functools import reduce
 
@@ -9,8 +9,8 @@ import sympy as sp
 from prspec.derive.dual import ALPHA, SCORE, derive_dual, linear_kernel
 from prspec.derive.pairwise import derive_pair
 from prspec.ir.symbols import Read, Z
-from prspec.render import algebra, tree
-from prspec.render.document import Block, Document, Equation, Section, listing, say
+from prspec.render import algebra, stated, tree
+from prspec.render.document import Block, Document, Equation, listing, say
 from prspec.render.text import as_text
 from prspec.spec.dual import DualSpec, comparisons
 from prspec.spec.parser import parse
@@ -32,7 +32,7 @@ _ALPHA_P, _ALPHA_Q = parse("alpha[p]"), parse("alpha[q]")
 
 def explain(spec: DualSpec) -> Document:
     parts = _Parts(spec)
-    sections = {
+    sections: dict[str, Iterable[Block]] = {
         "Kernel": parts.kernel(),
         "Dual": parts.dual(),
         "Gradient": [parts.gradient()],
@@ -42,14 +42,12 @@ def explain(spec: DualSpec) -> Document:
         "Solver": parts.solver(),
         "Notation": parts.notation(),
     }
-    return Document(
-        spec.name, spec.description, tuple(Section(k, tuple(v)) for k, v in sections.items())
-    )
+    return stated.document(spec, sections)
 
 
 def update_lines(spec: DualSpec) -> list[str]:
     parts = _Parts(spec)
-    limits = " and ".join(as_text(_chained(stated)) for stated in spec.subject_to)
+    limits = " and ".join(as_text(_chained(limit)) for limit in spec.subject_to)
     equations = (parts.gradient(), parts.second_derivative(), parts.score())
     return [
         f"maximise {parts.name.name}{f' subject to {limits}' * bool(limits)}, with",
@@ -87,14 +85,12 @@ class _Parts:
         for formula in self._spec.kernel.formulas:
             is_kernel = formula.name == "kernel"
             left = call("K", tree.vector("x"), tree.vector("u")) if is_kernel else formula.head
-            shown = tree.equals(left, tree.with_vectors(formula.body))
-            yield Equation(shown, unparse(formula.head), unparse(formula.body))
+            yield stated.stated(formula, head=left)
 
     def dual(self) -> Iterator[Block]:
         for formula in self._spec.criterion:
             left = self.name if formula.name == "maximize" else formula.head
-            shown = tree.equals(left, formula.body)
-            yield Equation(shown, unparse(formula.head), unparse(formula.body))
+            yield stated.stated(formula, formula.body, left)
         limits = [*map(_chained, self._spec.subject_to)]
         if limits:
             yield say(f"Maximise {{}} subject to {listing(len(limits))}.", self.name, *limits)
@@ -182,6 +178,4 @@ class _Parts:
         yield say("{} is the kernel of the samples p and q.", parse("K[p,q]"))
         if self._dual.ridge != 0:
             yield say("A condition in square brackets is 1 if it holds, and otherwise 0.")
-        defaults = self._spec.constants.items()
-        if values := [tree.equals(Name(k), Number(Fraction(repr(v)))) for k, v in defaults]:
-            yield say(f"By default, {listing(len(values))}.", *values)
+        yield from stated.defaults(self._spec)

@@ -1,4 +1,4 @@
-"""What the documents of specs without weights share."""
+"""What the documents of several families share."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
@@ -24,9 +24,9 @@ def how_computed(products: Sequence[object]) -> Block:
     return say("It is computed feature by feature, for many samples at once.")
 
 
-def stated(formula: Formula, shown: Expr | None = None) -> Equation:
-    """One of the author's own formulas; `shown` is its body for people."""
-    sides = tree.equals(formula.head, shown or tree.with_vectors(formula.body))
+def stated(formula: Formula, shown: Expr | None = None, head: Expr | None = None) -> Equation:
+    """One of the author's own formulas. `shown` is its body and `head` its name, for people."""
+    sides = tree.equals(head or formula.head, shown or tree.with_vectors(formula.body))
     return Equation(sides, unparse(formula.head), unparse(formula.body))
 
 

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from prspec.families import explain
 from prspec.files import write_atomically
-from prspec.render import html
-from prspec.report import compiled, figures
+from prspec.render import html, write
 from prspec.spec import Spec
 
 if TYPE_CHECKING:
@@ -15,9 +14,11 @@ if TYPE_CHECKING:
     from prspec.tracing import Trace
 
 
-def derivation_page(spec: Spec) -> str:
-    """The equations, the loss's shape, the checks and the code. Nothing is compiled for it."""
-    return _page(spec, spec.constants, [], [spec])
+def derivation(spec: Spec, format: str) -> str:
+    """As a page, it also has the loss's shape, the checks and the code. Nothing is compiled."""
+    if format == "html":
+        return _page(spec, spec.constants, [], [spec])
+    return write(explain(spec), format)
 
 
 def training_page(
@@ -46,6 +47,8 @@ def save_report(model: Any, X: Any, y: Any, path: str | Path, *, test: Any = Non
 def _page(
     spec: Spec, constants: Mapping[str, float], first: list[html.Part], run: list[Spec]
 ) -> str:
+    from prspec.report import compiled, figures
+
     parts = list(first)
     for section in explain(spec).sections:
         shape = figures.loss_shape(spec, constants) if section.title == "Criterion" else ""

@@ -13,8 +13,14 @@ from prspec.data import dataset as whole
 from prspec.data.cells import MISSING, sorted_values
 from prspec.data.columns import as_numbers, blank_missing
 from prspec.data.matching import aligned, text_keeper
-from prspec.data.rules import CategoryRule
 from prspec.data.table import Column, Origin
+from prspec.data.target import (
+    checked_labels,
+    class_codes,
+    no_target,
+    unseen_labels,
+    without_unlabelled,
+)
 from prspec.errors import DataError
 from prspec.partitioned import Parts
 from prspec.spec import Spec
@@ -130,7 +136,7 @@ class _Reading:
             texts.entries = {v: e for v, e in texts.entries.items() if v not in self._unlabelled}
         self.rows = sum(map(len, self._labelled([])))
         if not self.rows:
-            raise whole.no_target(self._parsed.source, name)
+            raise no_target(self._parsed.source, name)
         if rows > self.rows:
             self.notes.append(
                 f"Left out {counted(rows - self.rows, 'row')} with no {quoted(name)}."
@@ -138,7 +144,7 @@ class _Reading:
         if regression:
             target.settle(as_numbers(target.summary(), name))
             return []
-        labels = whole.checked_labels(target.summary(), name, name in self._typed, self.notes)
+        labels = checked_labels(target.summary(), name, name in self._typed, self.notes)
         if texts and not texts.complete:
             raise DataError(f"the target, {quoted(name)}, has too many values to be classes.")
         target.settle(labels)
@@ -183,7 +189,7 @@ class _Reading:
         for piece in self._labelled(self._features):
             columns = {column.name: column.read(piece) for column in self._features}
             target = self.target.read(piece)
-            values = whole.class_codes(target, self.classes) if isinstance(target, Text) else target
+            values = class_codes(target, self.classes) if isinstance(target, Text) else target
             yield replace(piece, columns=columns, origin=self._origin), values
 
 
@@ -192,9 +198,9 @@ def stream_test_dataset(
     source: str, encoder: Encoder, target_name: str, classes: list[str]
 ) -> Iterator[StreamedDataset]:
     """`read_test_dataset`, encoded as the training data were."""
-    wanted = [*(rule.name for rule in encoder.rules.columns), target_name]
-    texts = [rule.name for rule in encoder.rules.columns if isinstance(rule, CategoryRule)]
-    keep_text = text_keeper(encoder.origin, wanted, texts + [target_name] * bool(classes))
+    wanted = [*encoder.columns, target_name]
+    texts = encoder.categorical + [target_name] * bool(classes)
+    keep_text = text_keeper(encoder.origin, wanted, texts)
     notes, unseen, unseen_rows = Notes(), set[str](), 0
     with closing(Spill(len(encoder.feature_names), classes)) as spill:
         for piece, ends_file in tables(source, keep_text):
@@ -202,13 +208,13 @@ def stream_test_dataset(
             piece = whole.without_totals(piece, said) if ends_file else piece
             piece = aligned(piece, encoder.origin, wanted)
             missing = _is_missing(piece.columns[target_name], MISSING - {*classes})
-            piece = whole.without_unlabelled(piece, target_name, missing, said)
+            piece = without_unlabelled(piece, target_name, missing, said)
             notes.add(said)
             if not len(piece):
                 continue
             if classes:
                 labels = piece.text(target_name)
-                target: Any = whole.class_codes(labels, classes)
+                target: Any = class_codes(labels, classes)
                 unseen_rows += int((target < 0).sum())
                 if len(unseen) < 10_000:
                     unseen.update(labels[np.flatnonzero(target < 0)].values)
@@ -216,6 +222,6 @@ def stream_test_dataset(
                 target = as_numbers(piece, target_name)
             _append(spill, encoder, piece.without({target_name}), target, notes)
         if not spill.rows:
-            raise whole.no_target(source, target_name)
-        notes.add(whole.unseen_labels(source, unseen, classes, unseen_rows, spill.rows))
+            raise no_target(source, target_name)
+        notes.add(unseen_labels(source, unseen, classes, unseen_rows, spill.rows))
         yield StreamedDataset(spill, spill.rows, encoder, target_name, list(notes), classes)

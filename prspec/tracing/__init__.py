@@ -3,7 +3,6 @@
 from typing import Any
 
 from prspec.errors import DataError
-from prspec.spec import load_spec
 from prspec.tracing.recorder import DEFAULT_STEPS, Recorder
 from prspec.tracing.records import Run, Step, Trace
 
@@ -28,17 +27,13 @@ def trace(
     iteration of the solver. A regression spec takes the parameters of `Regressor`.
     """
     from prspec.estimators import Classifier, Regressor
-    from prspec.model import Model
+    from prspec.model import spec_of
 
-    loaded = spec.spec if isinstance(spec, Model) else load_spec(spec)
+    loaded = spec_of(spec)
     recorder = Recorder(loaded, steps, updates_only=updates_only)
     estimator = Regressor(loaded) if loaded.task == "regression" else Classifier(loaded)
     for name in parameters.keys() - estimator.get_params().keys():
         raise DataError(f"`{name}` is not a parameter of prspec.{type(estimator).__name__}")
     estimator.set_params(**parameters)
-    more = {"resume": False, "initial_weights": initial_weights, "observer": recorder.observe}
-    if isinstance(estimator, Classifier):
-        estimator._fit(X, y, None, sample_weight, **more)
-    else:
-        estimator._fit(X, y, sample_weight, **more)
+    estimator._fit(X, y, sample_weight, initial_weights=initial_weights, observer=recorder.observe)
     return recorder.finish(estimator.fitted_, [*map(str, getattr(estimator, "classes_", ()))])

@@ -1,12 +1,11 @@
 """The sections of the derivation of a spec with weights."""
 
 from collections.abc import Iterable, Iterator
-from fractions import Fraction
 
 from prspec.derive.properties import examine
 from prspec.derive.weighted import Derivation
 from prspec.facts import Facts
-from prspec.render import tree
+from prspec.render import stated, tree
 from prspec.render.document import Block, Document, Equation, Section, listing, say
 from prspec.render.weighted.curvature import Curvature
 from prspec.render.weighted.gradient import Gradient
@@ -16,7 +15,7 @@ from prspec.render.weighted.update import Update
 from prspec.runtime.solvers.choice import choose
 from prspec.spec import WeightedSpec
 from prspec.spec.parser import parse
-from prspec.spec.syntax import RANDOM_FUNCTIONS, Call, Name, Number, call, names_in
+from prspec.spec.syntax import RANDOM_FUNCTIONS, Call, Name, call, names_in
 
 _MEANINGS = {
     "Phi": "the standard normal distribution function",
@@ -140,8 +139,4 @@ def _notation(gradient: Gradient, sections: list[Section]) -> Iterator[Block]:
         )
         if isinstance(head, Call) and head.function in functions:
             yield say("{}.", tree.equals(head, parse(formula)))
-    if spec.constants:
-        values = [
-            tree.equals(Name(k), Number(Fraction(repr(v)))) for k, v in spec.constants.items()
-        ]
-        yield say(f"By default, {listing(len(values))}.", *values)
+    yield from stated.defaults(spec)
