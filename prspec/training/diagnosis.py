@@ -1,5 +1,7 @@
 """What the user should know about how one run with weights ended."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from prspec.errors import TrainingError
@@ -27,33 +29,44 @@ def why_stalled(problem: Problem, outcome: Outcome, has_twins: bool) -> str | No
         return None
     if has_twins:
         return "stalled: identical units cannot be told apart"
-    extremes, masses = problem.merged(_outline, outcome.weights, combine=_joined)
+    extremes, masses, far_out = problem.merged(_outline, outcome.weights, combine=_joined)
     scores, target = extremes[:-1], extremes[-1]
     if not problem.facts.linear and np.ptp(scores, axis=1).max() <= 1e-6 * np.abs(scores).max():
         return "stalled: the scores are the same for every sample" if np.ptp(target) else None
     if problem.spec.task == "regression" or problem.samples.rivals > 1:
         return None
     by_guessing = masses.sum() - masses.max()
-    saturated = problem.evaluate(outcome.weights, with_gradient=False).reach > _SATURATED
+    if problem.facts.linear:  # a bounded loss is meant to give up on a few outliers
+        saturated = far_out > by_guessing / 2
+    else:
+        saturated = problem.evaluate(outcome.weights, with_gradient=False).reach > _SATURATED
     if saturated and mistakes(problem, outcome.weights) > by_guessing / 2:
         return "stalled: the gradient has vanished in saturation, with many samples still wrong"
     return None
 
 
-def _outline(problem: Problem, weights: Floats) -> tuple[Floats, Floats]:
-    """The least and the greatest of each score and of the target, and each class's mass."""
-    samples = problem.samples
-    target = samples.target[samples.rows_of_X(samples.rows)]
-    extremes = np.array([[row.min(), row.max()] for row in (*problem.scores(weights), target)])
+class _Outline(NamedTuple):
+    #: The least and the greatest of each score, and of the target.
+    extremes: Floats
+    #: That of each class, and that of the samples with a saturated score.
+    masses: Any
+    far_out: float
+
+
+def _outline(problem: Problem, weights: Floats) -> _Outline:
+    samples, scores = problem.samples, problem.scores(weights)
+    target, mass = samples.target[samples.rows_of_X(samples.rows)], samples.weights_of(samples.rows)
     codes = np.maximum(target, 0).astype(np.intp) * (problem.spec.task != "regression")
-    classes = max(problem.score_count, 2)
-    return extremes, np.bincount(codes, samples.weights_of(samples.rows), classes).astype(
-        np.float64
+    return _Outline(
+        np.array([[row.min(), row.max()] for row in (*scores, target)]),
+        np.bincount(codes, mass, max(problem.score_count, 2)),
+        float(mass[np.abs(scores).max(axis=0) > _SATURATED].sum()),
     )
 
 
-def _joined(left: tuple[Floats, Floats], right: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
-    return np.sort(np.hstack([left[0], right[0]]))[:, [0, -1]], left[1] + right[1]
+def _joined(left: _Outline, right: _Outline) -> _Outline:
+    extremes = np.sort(np.hstack([left.extremes, right.extremes]))[:, [0, -1]]
+    return _Outline(extremes, left.masses + right.masses, left.far_out + right.far_out)
 
 
 def not_converged(problem: Problem, outcome: Outcome, tol: float) -> list[str]:

@@ -124,3 +124,14 @@ def test_trains_to_the_optimum_of_the_same_loss_in_numpy(name):
     assert model.converged_
     assert model.criterion_ == pytest.approx(criterion(found), rel=1e-10)
     assert model.criterion_ == pytest.approx(minimize(criterion, np.zeros(4)).fun, rel=1e-6)
+
+
+def test_a_bounded_loss_may_give_up_on_an_outlier_but_not_on_a_class():
+    criterion = {"loss": CRITERIA["savage"][0], "penalty": "0.01*sum(i, w[i]^2)"}
+    spec = {"task": "binary", "discriminant": "linear", "criterion": criterion, "update": "auto"}
+    noisy = np.where(np.arange(len(Z)) % 5, Z, -Z)
+    model = prspec.Classifier(spec).fit(np.vstack([X, 1000 * X[:1]]), [*noisy, Z[0]])
+    assert model.converged_
+    assert model.score(X, noisy) < 0.75
+    with pytest.warns(prspec.TrainingWarning, match="saturation"):
+        model.fit(X, Z, initial_weights={"w": np.zeros(3), "w0": 500})
