@@ -182,10 +182,8 @@ class _Trainer:
             return point, {"bias": point.standing.bias}
         features = Features(self._X, rows, self.threads, *self._line, centred=programme.total == 0)
         point = linear.solve(programme, features, run)
-        support = np.flatnonzero(point.beta)
-        w = features.slope * features.combine(support, point.beta[support])
-        bias = point.standing.bias - float(w @ features.centre)
-        return point, {"bias": bias, "w": w, "w0": bias + features.intercept * point.beta.sum()}
+        w, w0 = linear.weights_of(point, features)
+        return point, {"bias": point.standing.bias - float(w @ features.centre), "w": w, "w0": w0}
 
     def _why_unbounded(self) -> str:
         cause = (

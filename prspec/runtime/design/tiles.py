@@ -12,6 +12,8 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from prspec.runtime.prefetch import prefetch
+
 #: Any number is right on any processor; this one fills its registers.
 LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4
 _DEPTH = 48
@@ -64,20 +66,6 @@ def _tile(count: int) -> Any:
 _one, _two, _three = _tile(1), _tile(2), _tile(3)
 
 
-@intrinsic
-def _fetch(typing: Any, X: Any, offset: Any) -> Any:
-    """Start loading the element at this offset into the second-level cache."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(X)(context, builder, arguments[0]).data
-        place = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [place.type, *[cgutils.int32_t] * 3])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [place.type], kind)
-        builder.call(function, [place, *map(cgutils.int32_t, (0, 2, 1))])
-
-    return types.void(X, types.intp), build
-
-
 def workspace(pairs: int, columns: int) -> tuple[Any, Any, Any]:
     """Zeroed `totals`, `A` and `B` for `add_products`, whose rows start on cache lines."""
     width = -(-columns // LANES) * LANES
@@ -114,7 +102,7 @@ def add_products(X: Any, rows: Any, factors: Any, totals: Any, A: Any, B: Any) -
                     # A little of the next block before each tile keeps memory and arithmetic busy.
                     for _ in range(min(2, last - ahead)):
                         for column in range(0, columns + 7, 8):
-                            _fetch(X, np.int64(rows[ahead]) * columns + column)
+                            prefetch(X, np.int64(rows[ahead]) * columns + column)
                         ahead += 1
                     left = (i - j) // LANES + 1
                     if left == 1:

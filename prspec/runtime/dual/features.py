@@ -113,8 +113,8 @@ class Features:
         return Features(X, everyone, self._threads, self.slope, self.intercept)
 
     def sweep(self, order: Integers, terms: tuple[Any, ...], state: tuple[Floats, ...]) -> int:
-        form = self._form if self.sparse else (self._form.reshape(-1), None, None)
-        return int(native().sweep(*form, self._rows, self.centre, order, terms, state))
+        sweep = native().sweep_sparse if self.sparse else native().sweep
+        return int(sweep(self._form, self._rows, self.centre, order, terms, state))
 
     def block(self, places: Integers) -> Floats:
         return self.slope * self.products(places) + self.intercept

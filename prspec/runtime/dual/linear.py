@@ -1,7 +1,10 @@
 """A linear kernel: work with the weights, so that time grows only as the number of samples."""
 
+from collections.abc import Callable
+
 import numpy as np
 
+from prspec.runtime.arrays import Floats
 from prspec.runtime.dual.features import Features
 from prspec.runtime.dual.programme import Programme, Unbounded, rounding
 from prspec.runtime.dual.proximal import Proximal
@@ -13,38 +16,63 @@ _PATIENCE = 8
 _LARGEST_SYSTEM = 2000
 #: The sweeps over the unsettled samples in an epoch of coordinate ascent.
 _SWEEPS = 10
+#: The weight of the equality's square, beside the mean of K's diagonal.
+_STIFFNESS = 0.02
 
 
 def solve(programme: Programme, features: Features, run: Run) -> Point:
     if len(features) <= _LARGEST_SYSTEM and features.width > 2 * len(features):
         beta = solve(programme, features.fewer(), run).beta
         return Point.at(programme, features, beta)
-    start = Point.at(programme, features, programme.feasible(np.zeros(len(programme))))
+    start = Point.start(programme, features)
     small = min(len(features), features.width) <= _LARGEST_SYSTEM
     return (_by_newton if small else _by_coordinates)(start, features, run).polished(features)
 
 
-def _by_coordinates(point: Point, features: Features, run: Run) -> Point:
+def weights_of(point: Point, features: Features) -> tuple[Floats, float]:
+    """w and w0 of the score w·x + w0."""
+    support = np.flatnonzero(point.beta)
+    w = features.slope * features.combine(support, point.beta[support])
+    bias = point.standing.bias - float(w @ features.centre)
+    return w, bias + features.intercept * float(point.beta.sum())
+
+
+class Ascent:
     """One variable at a time, with the equality held by an augmented Lagrangian."""
-    programme, rng, updates = point.programme, np.random.default_rng(0), 0
-    total, largest = programme.total, programme.largest(features.size)
-    constant = features.intercept if total is None else 0.02 * features.size
-    terms = *(getattr(programme, name) for name in programme.ARRAYS), features.slope, constant
-    beta = point.beta.copy()
-    w = features.slope * features.combine(np.arange(len(beta)), beta)
-    b = np.array([constant * beta.sum() if total is None else 0.0])
-    while not (run.exhausted or point.shortfall <= run.tol):
-        if point.standing.violation <= rounding(beta, features.size, programme.unit):
-            break
+
+    def __init__(self, point: Point, features: Features) -> None:
+        self.point, self._features, self.updates = point, features, 0
+        programme, beta = point.programme, point.beta.copy()
+        biased = programme.total is not None
+        self._constant = _STIFFNESS * features.size if biased else features.intercept
+        w = features.slope * features.combine(np.arange(len(beta)), beta)
+        self._state = beta, w, np.array([0.0 if biased else self._constant * beta.sum()])
+        self._rng = np.random.default_rng(0)
+
+    def epoch(self, pulse: Callable[[], None]) -> Point:
+        point, features, (beta, _, b) = self.point, self._features, self._state
+        programme = point.programme
+        arrays = (getattr(programme, name) for name in programme.ARRAYS)
+        terms = *arrays, features.slope, self._constant
         active = np.flatnonzero(programme.unsettled(point.beta, point.G, point.standing))
-        for _ in range(max(_SWEEPS, min(len(beta) // len(active), 100))):
-            updates += features.sweep(rng.permutation(active), terms, (beta, w, b))
-            b += 0.0 if total is None else constant * (beta.sum() - total)
-            run.pulse()
-        if not np.abs(beta).max() < largest:
+        for _ in range(max(_SWEEPS, min(len(beta) // max(len(active), 1), 100))):
+            self.updates += features.sweep(self._rng.permutation(active), terms, self._state)
+            if programme.total is not None:
+                b += self._constant * (beta.sum() - programme.total)
+            pulse()
+        if not np.abs(beta).max() < programme.largest(features.size):
             raise Unbounded
-        point = Point.at(programme, features, programme.feasible(beta))
-        run.epoch_done(point.value, point.shortfall, updates)
+        self.point = Point.at(programme, features, programme.feasible(beta))
+        return self.point
+
+
+def _by_coordinates(point: Point, features: Features, run: Run) -> Point:
+    ascent = Ascent(point, features)
+    while not (run.exhausted or point.shortfall <= run.tol):
+        if point.standing.violation <= rounding(point.beta, features.size, point.programme.unit):
+            break
+        point = ascent.epoch(run.pulse)
+        run.epoch_done(point.value, point.shortfall, ascent.updates)
     return point
 
 

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from prspec.runtime.prefetch import prefetch
+
 kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 exact_kernel = njit(cache=True, nogil=True, error_model="numpy")
 inline = njit(forceinline=True, error_model="numpy")
@@ -177,40 +179,57 @@ def combine_sparse(X: Any, rows: Any, centre: Any, factors: Any, squared: bool, 
             out[columns[stored]] += factors[place] * (value * value if squared else value)
 
 
-@kernel
-def sweep(
-    X: Any, columns: Any, offsets: Any, rows: Any, centre: Any, order: Any, terms: Any, state: Any
-) -> int:
-    """Maximise over each variable in `order`, one at a time. Returns how many moved.
+@inline
+def coordinate_step(p: int, product: float, square: float, terms: Any, beta: Any, b: Any) -> Any:
+    """Maximise over one variable, given w·x and x·x. Returns the factor of x to add to w.
 
-    Without `columns`, X is dense and flat. `b` is what a `constant` in the kernel adds to a score.
+    `b` is what a `constant` in the kernel adds to a score.
     """
     target, ridge, lower, upper, slope, constant = terms
+    curvature = max(slope * square + constant + ridge[p], 1e-100)
+    new = beta[p] + (target[p] - ridge[p] * beta[p] - product - b[0]) / curvature
+    new = min(max(new, lower[p]), upper[p])
+    step, beta[p] = new - beta[p], new
+    b[0] += constant * step
+    return slope * step
+
+
+@kernel
+def sweep(X: Any, rows: Any, centre: Any, order: Any, terms: Any, state: Any) -> int:
+    """Maximise over each variable in `order`, one at a time. Returns how many moved."""
     beta, w, b = state
     changes = 0
     for p in order:
-        row, score, square = rows[p], b[0], 0.0
-        if columns is None:
+        x, product, square = X[rows[p]], 0.0, 0.0
+        for i in range(len(w)):
+            value = x[i] - centre[i]
+            product, square = product + value * w[i], square + value * value
+        factor = coordinate_step(p, product, square, terms, beta, b)
+        if factor != 0.0:
+            changes += 1
             for i in range(len(w)):
-                value = X[row * len(w) + i] - centre[i]
-                score, square = score + value * w[i], square + value * value
-        else:
+                w[i] += factor * (x[i] - centre[i])
+    return changes
+
+
+@exact_kernel
+def sweep_sparse(X: Any, rows: Any, centre: Any, order: Any, terms: Any, state: Any) -> int:
+    (values, columns, offsets), (beta, w, b) = X, state
+    changes = 0
+    for place, p in enumerate(order):
+        ahead = rows[order[min(place + 3, len(order) - 1)]]
+        for entry in range(np.intp(offsets[ahead]), np.intp(offsets[ahead + 1]), 8):
+            prefetch(values, entry)
+            prefetch(columns, entry)
+        row, product, square = rows[p], 0.0, 0.0
+        for stored in range(offsets[row], offsets[row + 1]):
+            value = np.float64(values[stored])
+            product, square = product + value * w[columns[stored]], square + value * value
+        factor = coordinate_step(p, product, square, terms, beta, b)
+        if factor != 0.0:
+            changes += 1
             for stored in range(offsets[row], offsets[row + 1]):
-                value = np.float64(X[stored])
-                score, square = score + value * w[columns[stored]], square + value * value
-        curvature = max(slope * square + constant + ridge[p], 1e-100)
-        new = beta[p] + (target[p] - ridge[p] * beta[p] - score) / curvature
-        new = min(max(new, lower[p]), upper[p])
-        step, beta[p] = new - beta[p], new
-        if step == 0.0:
-            continue
-        changes, b[0] = changes + 1, b[0] + constant * step
-        if columns is None:
-            for i in range(len(w)):
-                w[i] += slope * step * (X[row * len(w) + i] - centre[i])
-        else:
-            for stored in range(offsets[row], offsets[row + 1]):
-                w[columns[stored]] += slope * step * X[stored]
+                w[columns[stored]] += factor * values[stored]
     return changes
 
 

@@ -40,6 +40,10 @@ class Point:
         support = np.flatnonzero(beta)
         return cls(programme, beta, matrix.times(support, beta[support]))
 
+    @classmethod
+    def start(cls, programme: Programme, matrix: KernelMatrix) -> "Point":
+        return cls.at(programme, matrix, programme.feasible(np.zeros(len(programme))))
+
     def moved_to(self, beta: Floats, matrix: KernelMatrix) -> "Point":
         changed = np.flatnonzero(beta != self.beta)
         if 2 * len(changed) > np.count_nonzero(beta):

@@ -22,7 +22,7 @@ _SLOW_EPOCHS = 8
 
 
 def solve(programme: Programme, gram: Gram, run: Run, cache_bytes: int) -> Point:
-    point = Point.at(programme, gram, programme.feasible(np.zeros(len(programme))))
+    point = Point.start(programme, gram)
     solver = _Solver(programme, gram, run, cache_bytes)
     while True:
         steps = solver.steps

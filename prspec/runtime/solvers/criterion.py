@@ -160,6 +160,15 @@ class Criterion:
         products = [self.problem.penalty_product(weights, row) for row in signs]
         return np.asarray(np.sqrt(np.mean(np.square(products), axis=0)))
 
+    def ridge(self) -> Floats | None:
+        """The penalty's curvature in each weight, if all that it does is to draw each towards 0."""
+        if not (self.facts.penalty == "quadratic" and self.facts.separable_penalty):
+            return None
+        zeros = np.zeros(self.size)
+        curvature = self.penalty_diagonal(zeros)
+        plain = (curvature >= 0).all() and not self.problem.penalty(zeros).gradient.any()
+        return curvature if plain else None
+
     @cached_property
     def design(self) -> Design | None:
         if not self.problem.kernels.has("design"):

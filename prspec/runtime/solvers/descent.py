@@ -112,10 +112,13 @@ class Descent:
                 return of_loss(direction) + criterion.problem.penalty_product(weights, direction)
 
             diagonal = criterion.loss_diagonal(weights) + abs(criterion.penalty_diagonal(weights))
-            inverse = None
             if self._needs_low_rank:
                 inverse = low_rank.inverse(criterion, weights, diagonal)
-            self._model = Products(times, diagonal, inverse=inverse)
+                self._model = Products(times, diagonal, inverse=inverse)
+            elif self._steady and low_rank.applies(criterion):
+                self._model = Products(times, diagonal, low_rank.worth_in_products(criterion))
+            else:
+                self._model = Products(times, diagonal)
             finite = np.isfinite(diagonal).all()
         if not finite:
             # As for |r|^1.5 at r = 0. The metric alone then gives the direction.

@@ -30,6 +30,12 @@ def applies(criterion: Criterion) -> bool:
     return bool(plain and dense_enough and criterion.design and criterion.count < criterion.size)
 
 
+def worth_in_products(criterion: Criterion) -> int:
+    """About what a step with this preconditioner costs: so long may the diagonal be tried."""
+    held = min(criterion.count, _MOST_VALUES // criterion.size)
+    return 20 + int(held**2 * criterion.size / criterion.pass_work / 16)
+
+
 def inverse(
     criterion: Criterion, weights: Floats, diagonal: Floats
 ) -> Callable[[Floats], Floats] | None:

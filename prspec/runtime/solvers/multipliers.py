@@ -14,7 +14,7 @@ import numpy as np
 
 from prspec.runtime.arrays import Floats, Integers, Rows
 from prspec.runtime.problem import Evaluation, Problem
-from prspec.runtime.solvers import smoothing
+from prspec.runtime.solvers import hinges, smoothing
 from prspec.runtime.solvers.criterion import Criterion, Point
 from prspec.runtime.solvers.descent import Descent
 from prspec.runtime.solvers.models import Factors
@@ -159,13 +159,17 @@ def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
     if not (design and design.is_cheap and problem.in_memory):  # it keeps a number for each sample
         return smoothing.solve(criterion, start, run)
     first, rows = criterion.first(start), problem.samples.rows
-    masses = design.masses(rows)
+    best, masses = first, design.masses(rows)
+    if not criterion.forms_matrix:
+        best, within_tol = hinges.ascend(criterion, first, run)
+        if within_tol:
+            return _ending(best, run)
     terms = problem.loss_terms(rows, design.scores(rows, start))
     # In these units a typical sample is about one step of its slope away from no loss.
     width = float(masses @ np.abs(terms.loss) / (masses @ terms.slope[0] ** 2))
     width = width if 0 < width < math.inf else 1.0
     narrowest, multipliers = 1e-7 * width, np.zeros(len(rows))
-    best, weights, gap, strictness = first, start, abs(first.value) or 1.0, 0.01
+    weights, gap, strictness = best.weights, abs(best.value) or 1.0, 0.01
     metric = criterion.metric(start, whole=criterion.forms_matrix)
     least_gap, certified, idle = math.inf, 0, 0
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from prspec.runtime.arrays import Floats
-from prspec.runtime.solvers import separation
+from prspec.runtime.solvers import separation, span
 from prspec.runtime.solvers.criterion import Criterion, Point
 from prspec.runtime.solvers.descent import Descent, Proposal
 from prspec.runtime.solvers.run import Ending, Run, unbounded
@@ -21,6 +21,9 @@ _MEASURE = "the Newton decrement"
 
 def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
     point, first_value = _head_start(criterion, start, run)
+    point, within_tol = span.descend(criterion, point, run)
+    if within_tol:
+        return run.optimum(point.weights, point.value, _MEASURE)
     return finish(Descent(criterion, point, run.tick), first_value, run)
 
 

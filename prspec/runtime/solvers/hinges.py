@@ -1,0 +1,116 @@
+"""Coordinate ascent on the dual, for a piecewise linear loss of many weights with a ridge penalty.
+
+Such a loss is a sum of hinges, so its dual is the programme of a linear support vector machine with
+a variable for each hinge. The hinges are found from tangents of the loss. Those bound any convex
+loss from below, so the dual bounds J even if a kink was missed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from prspec.runtime.arrays import Floats
+from prspec.runtime.dual import linear
+from prspec.runtime.dual.features import Features
+from prspec.runtime.dual.programme import Programme
+from prspec.runtime.dual.run import Point as DualPoint
+from prspec.runtime.problem import Problem
+from prspec.runtime.solvers.criterion import Criterion, Point
+from prspec.runtime.solvers.run import Run
+
+_MOST_PROBES, _FARTHEST = 12, 1e30
+#: If this many epochs do not halve the gap, the columns are too unlike for steps on one sample.
+_PATIENCE = 12
+
+
+class Hinges(NamedTuple):
+    """loss(s) = base + Σ max(low·(s − kink), high·(s − kink)), with a row for each term."""
+
+    base: Floats
+    kink: Floats
+    low: Floats
+    high: Floats
+
+
+def hinges_of(problem: Problem) -> Hinges | None:
+    """None if the loss curves somewhere, or has more than a few pieces."""
+    rows = problem.samples.rows
+
+    def tangent(scores: Floats | float) -> Floats:
+        """Its value at 0, and its slope."""
+        terms = problem.loss_terms(rows, np.full((1, len(rows)), scores))
+        return np.array([terms.loss - terms.slope[0] * scores, terms.slope[0]])
+
+    # Only slopes can be read far away; the values are taken as near as those slopes hold.
+    slopes, far = [tangent(side * _FARTHEST)[1] for side in (-1, 1)], 1.0
+    while not np.array_equal([(left := tangent(-far))[1], (last := tangent(far))[1]], slopes):
+        if (far := 32 * far) > _FARTHEST**0.5:
+            return None
+    first, right = left, last
+    found: list[tuple[Floats, ...]] = []
+    for _ in range(_MOST_PROBES):
+        jump = right[1] - left[1]
+        kink = np.divide(left[0] - right[0], jump, out=np.zeros(len(rows)), where=jump > 0)
+        between = tangent(kink)
+        above = between[0] - left[0] + (between[1] - left[1]) * kink
+        if (missed := above > 1e-14 * (far * np.abs(slopes).sum(axis=0) + np.abs(left[0]))).any():
+            right = np.where(missed, between, right)
+            continue
+        found.append((kink, np.zeros(len(rows)), jump) if found else (kink, left[1], right[1]))
+        if np.array_equal(right[1], last[1]):
+            return Hinges(first[0] + first[1] * found[0][0], *np.swapaxes(found, 0, 1))
+        left, right = right, last
+    return None
+
+
+class _Ridge(NamedTuple):
+    """The penalty's curvature in each weight on a column of X, and in the bias if there is one."""
+
+    columns: float
+    bias: float | None
+
+
+def _ridge_of(criterion: Criterion) -> _Ridge | None:
+    """None unless each column of X has one weight, and the penalty draws them alike towards 0."""
+    design, samples, curvature = criterion.design, criterion.problem.samples, criterion.ridge()
+    if not design or design.sources is None or samples.centre is not None or curvature is None:
+        return None
+    width = samples.X.shape[1]
+    order = np.argsort(design.sources)
+    columns, biases = np.split(curvature[design.positions[0, order]], [width])
+    plain = np.array_equal(design.sources[order], np.arange(max(criterion.size, width)))
+    if not (plain and columns.min() == columns.max() > 0):
+        return None
+    return _Ridge(float(columns[0]), float(biases[0]) if len(biases) else None)
+
+
+def ascend(criterion: Criterion, best: Point, run: Run) -> tuple[Point, bool]:
+    """The lowest point found, and whether the duality gap shows it to be within `tol`."""
+    problem, design, ridge = criterion.problem, criterion.design, _ridge_of(criterion)
+    if not (design and ridge and (hinges := hinges_of(problem))):
+        return best, False
+    rows, terms = problem.samples.rows, len(hinges.kink)
+    masses = design.masses(rows)
+    lower, upper = (np.ravel(-masses / ridge.columns * ends) for ends in (hinges.high, hinges.low))
+    free_bias = ridge.bias == 0
+    if free_bias and not lower.sum() < 0 < upper.sum():
+        return best, False
+    programme = Programme(
+        hinges.kink.ravel(), np.zeros(len(lower)), lower, upper, 0.0 if free_bias else None
+    )
+    intercept = ridge.columns / ridge.bias if ridge.bias else 0.0
+    features = Features(
+        problem.samples.X, np.tile(rows, terms), problem.threads, 1.0, intercept, centred=free_bias
+    )
+    base = float(masses @ hinges.base) + problem.penalty(np.zeros(criterion.size)).value
+    ascent = linear.Ascent(DualPoint.start(programme, features), features)
+    gaps: list[float] = []
+    while len(gaps) <= _PATIENCE or gaps[-1] < gaps[-1 - _PATIENCE] / 2:
+        dual, weights = ascent.epoch(run.tick), np.empty(criterion.size)
+        weights[design.positions[0]] = np.append(*linear.weights_of(dual, features))[design.sources]
+        best = min(criterion.at(weights, with_gradient=False), best, key=lambda point: point.value)
+        gaps.append(best.value - base - ridge.columns * dual.value)
+        if gaps[-1] <= run.tol * abs(best.value):
+            return best, True
+        run.epoch(best.weights, best.value)
+    return best, False
