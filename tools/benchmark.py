@@ -9,6 +9,7 @@ import importlib
 import json
 import pkgutil
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -24,6 +25,9 @@ def main() -> None:
     parser.add_argument("--list", action="store_true", help="only name the workloads")
     parser.add_argument("--skip", action="append", default=[], help="leave out this peer")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument(
+        "--limit", type=float, default=10, help="seconds after which a hopeless peer is stopped"
+    )
     parser.add_argument("--json", type=Path, help="merge the results into this file")
     arguments = parser.parse_args()
     for module in pkgutil.iter_modules(benchmarks.__path__):
@@ -40,8 +44,10 @@ def main() -> None:
     print(machine, flush=True)
     equal = True
     for name in chosen:
-        result = harness.run(name, arguments.rounds, machine, arguments.skip)
-        print(harness.describe(name, result), flush=True)
+        start = time.perf_counter()
+        result = harness.run(name, arguments.rounds, machine, arguments.skip, arguments.limit)
+        print(harness.describe(name, result))
+        print(f"  measured in {time.perf_counter() - start:.0f} s", flush=True)
         equal &= all(peer["equal_quality"] for peer in result["peers"].values())
         if arguments.json:
             known = json.loads(arguments.json.read_text()) if arguments.json.exists() else {}

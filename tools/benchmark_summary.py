@@ -1,6 +1,7 @@
 """From `tools/benchmark.py --json FILE` to the table and the chart of `docs/performance.md`."""
 
 import json
+import math
 import re
 import sys
 from pathlib import Path
@@ -49,6 +50,11 @@ def _rows(result: dict[str, Any]) -> list[str]:
                 f"{low:.3g}–{high:.3g}" if low < high else "one round",
                 f"{target:g}" + ", **missed**" * (entry["ratio"] < target) if target else "",
             ]
+            if entry.get("stopped"):
+                cells[1:3] = [
+                    f"over {math.floor(entry['ratio'])}",
+                    f"stopped at {entry['seconds']:g} s",
+                ]
         rows.append(f"| {' | '.join(own + cells)} |")
         own = [""] * 4
     return rows

@@ -1,6 +1,7 @@
 """Interleaved timing at equal quality."""
 
 import gc
+import multiprocessing
 import os
 import statistics
 import time
@@ -26,6 +27,9 @@ class Peer:
     run: Callable[[], Any]
     #: The least ratio of its time to ours that we aim for.
     target: float | None = None
+    #: Given for a peer that may take minutes: a short run that imports and compiles what it needs.
+    #: The peer is then timed once, in a process that is stopped at the time limit.
+    rehearsal: Callable[[], Any] | None = None
 
 
 @dataclass
@@ -122,7 +126,32 @@ def _peak_memory(run: Callable[[], Any]) -> int:
     return peak
 
 
-def run(name: str, rounds: int, machine: Machine, skipped: list[str]) -> dict[str, Any]:
+def _within_limit(job: Workload, name: str, limit: float) -> tuple[float, float | None]:
+    """The time and the quality of one run, or `limit` and None. Only a process can be stopped."""
+    peer = job.peers[name]
+    assert peer.rehearsal is not None
+    peer.rehearsal()
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+
+    def timed() -> None:
+        seconds, result = _time(peer.run)
+        sender.send(seconds)
+        sender.send(float(job.quality(result)))
+
+    process = context.Process(target=timed)
+    process.start()
+    sender.close()  # so that a peer that crashes is an error here, and not a slow peer
+    try:
+        return (receiver.recv(), receiver.recv()) if receiver.poll(limit) else (limit, None)
+    finally:
+        process.kill()
+        process.join()
+
+
+def run(
+    name: str, rounds: int, machine: Machine, skipped: list[str], limit: float
+) -> dict[str, Any]:
     try:
         job = WORKLOADS[name]()
     except (ImportError, FileNotFoundError) as error:
@@ -130,28 +159,36 @@ def run(name: str, rounds: int, machine: Machine, skipped: list[str]) -> dict[st
     if isinstance(job, Measurement):
         return {"title": job.title, "figures": job.figures, "peers": {}}
     with closing(job):
-        return _compared(job, rounds, machine, skipped)
+        job.peers = {peer: entry for peer, entry in job.peers.items() if peer not in skipped}
+        return _compared(job, rounds, machine, limit)
 
 
-def _compared(job: Workload, rounds: int, machine: Machine, skipped: list[str]) -> dict[str, Any]:
-    job.peers = {peer: entry for peer, entry in job.peers.items() if peer not in skipped}
+def _compared(job: Workload, rounds: int, machine: Machine, limit: float) -> dict[str, Any]:
     runs = {"prspec": job.ours} | {peer: entry.run for peer, entry in job.peers.items()}
     job.ours()
-    first, qualities, missing = {}, {}, []
+    first, missing = {}, []
+    qualities: dict[str, Any] = {}
+    limited = {peer for peer, entry in job.peers.items() if entry.rehearsal}
     for contestant, function in runs.items():  # also warms each one up
         try:
+            if contestant in limited:
+                first[contestant], qualities[contestant] = _within_limit(job, contestant, limit)
+                continue
             first[contestant], result = _time(function)
             qualities[contestant] = float(job.quality(result))
         except ImportError:
             missing.append(contestant)
     fastest = min((first[peer] for peer in job.peers if peer in first), default=0)
     # Warming up means nothing beside a run of many seconds, so that run counts.
-    times = {name: [seconds] if seconds > _LONG_RUN else [] for name, seconds in first.items()}
+    times = {
+        name: [seconds] if seconds > _LONG_RUN or name in limited else []
+        for name, seconds in first.items()
+    }
     for _ in range(rounds):
         for contestant, seconds in times.items():
             aimed_at = contestant == "prspec" or job.peers[contestant].target
             wanted = aimed_at or not seconds or seconds[0] < _FAR_BEHIND * fastest
-            if wanted and len(seconds) < rounds:
+            if wanted and len(seconds) < rounds and contestant not in limited:
                 seconds.append(_settled_time(runs[contestant], first[contestant]))
     ours, quality = times.pop("prspec"), qualities["prspec"]
     seconds = statistics.median(ours)
@@ -164,7 +201,9 @@ def _compared(job: Workload, rounds: int, machine: Machine, skipped: list[str]) 
             "spread": [min(ratios), max(ratios)],
             "target": job.peers[peer].target,
             "quality": qualities[peer],
-            "equal_quality": quality <= qualities[peer] + job.tolerance * abs(qualities[peer]),
+            "stopped": qualities[peer] is None,
+            "equal_quality": qualities[peer] is None
+            or quality <= qualities[peer] + job.tolerance * abs(qualities[peer]),
         }
     bandwidth = machine.bandwidth[1 if job.threads == 1 else max(machine.bandwidth)]
     return {
@@ -193,6 +232,11 @@ def describe(name: str, result: dict[str, Any]) -> str:
         + "".join(f", {share:.0%} of {limit}" for limit, share in shares.items() if share),
     ]
     for peer, entry in result["peers"].items():
+        if entry["stopped"]:
+            lines.append(
+                f"  {peer:26}stopped at {entry['seconds']:g} s, over {entry['ratio']:.0f}x"
+            )
+            continue
         low, high = entry["spread"]
         target = entry["target"]
         verdict = (

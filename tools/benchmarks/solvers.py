@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 from sklearn import datasets, linear_model, svm
+from sklearn.feature_extraction.text import TfidfTransformer
 
 import prspec
 from benchmarks.harness import Peer, Workload, reference_file, workload
@@ -50,6 +51,18 @@ def _adult() -> tuple[Any, Any]:
     return X, (y > 0).astype(int)
 
 
+def _text() -> tuple[Any, Any]:
+    """The tf-idf of 100 words in each row, drawn by Zipf's law."""
+    rng, size = np.random.default_rng(0), 20_000
+    odds = 1 / (np.arange(size) + 10)
+    words = rng.choice(size, 100 * size, p=odds / odds.sum()).astype(np.int32)
+    places = np.arange(size, dtype=np.int32).repeat(100), words
+    X = TfidfTransformer().fit_transform(sparse.csr_array((np.ones(len(words)), places)))
+    scores = X @ rng.standard_normal(X.shape[1])
+    scores += 0.3 * scores.std() * rng.standard_normal(size)
+    return X, (scores > np.quantile(scores, 0.6)).astype(int)
+
+
 def _coefficients(model: Any) -> tuple[Any, Any]:
     return np.ravel(model.coef_), np.ravel(model.intercept_)[0]
 
@@ -64,7 +77,8 @@ def _glum(X: Any, y: Any) -> Any:
 def _skglm(X: Any, y: Any) -> Any:
     from skglm import GeneralizedLinearEstimator, datafits, penalties, solvers
 
-    solver = solvers.ProxNewton(fit_intercept=True)
+    # Its L-BFGS fits no intercept. One working set for all the weights suits a dense solution.
+    solver = solvers.ProxNewton(p0=X.shape[1], fit_intercept=True)
     penalty = penalties.L1_plus_L2(LAMBDA, 0.0)
     return GeneralizedLinearEstimator(datafits.Logistic(), penalty, solver).fit(X, y)
 
@@ -76,6 +90,10 @@ def _scikit_learn(X: Any, y: Any, solver: str, tol: float) -> Callable[[], Any]:
     return lambda: peer.fit(X, y)
 
 
+def _liblinear(X: Any, y: Any) -> Any:
+    return _scikit_learn(X, y, "liblinear", 1e-4)()
+
+
 def logistic(
     title: str, data: Callable[[], Any], target: float | None = None, *, lbfgs_tol: float = 1e-5
 ) -> Workload:
@@ -85,6 +103,11 @@ def logistic(
         w, w0 = _coefficients(model)
         return np.logaddexp(0, (1 - 2 * y) * (X @ w + w0)).mean() + LAMBDA / 2 * w @ w
 
+    def far_behind(fit: Callable[[Any, Any], Any]) -> Peer:
+        few = slice(None, None, len(y) // 300)
+        rehearsal = partial(fit, X[few].copy(), np.arange(len(y[few])) % 2)
+        return Peer(partial(fit, X, y), rehearsal=rehearsal if len(y) > 10_000 else None)
+
     return Workload(
         f"Logistic regression, {title}",
         lambda: prspec.Classifier("logistic").fit(X, y),
@@ -93,8 +116,8 @@ def logistic(
             "lbfgs": Peer(_scikit_learn(X, y, "lbfgs", lbfgs_tol)),
             "newton-cg": Peer(_scikit_learn(X, y, "newton-cg", 1e-5)),
             "glum": Peer(partial(_glum, X, y)),
-            "LIBLINEAR": Peer(_scikit_learn(X, y, "liblinear", 1e-4)),
-            "skglm": Peer(partial(_skglm, X, y)),
+            "LIBLINEAR": far_behind(_liblinear),
+            "skglm": far_behind(_skglm),
         },
         criterion,
     )
@@ -162,8 +185,8 @@ def lasso() -> Workload:
     )
 
 
-def hinge() -> Workload:
-    X, y = _adult()
+def hinge(title: str, data: Callable[[], Any]) -> Workload:
+    X, y = data()
     peer = svm.LinearSVC(
         C=1 / (LAMBDA * len(y)), loss="hinge", tol=0.01, max_iter=100_000, random_state=0
     )
@@ -173,7 +196,7 @@ def hinge() -> Workload:
         return np.maximum(0, 1 + (1 - 2 * y) * (X @ w + w0)).mean() + LAMBDA / 2 * w @ w
 
     return Workload(
-        "Hinge loss to the minimum, a1a.t",
+        f"Hinge loss to the minimum, {title}",
         lambda: prspec.Classifier("hinge").fit(X, y),
         {"LIBLINEAR": Peer(lambda: peer.fit(X, y))},
         criterion,
@@ -191,4 +214,5 @@ workload("logistic-unseen")(unseen)
 workload("softmax-digits")(softmax)
 workload("least-squares")(least_squares)
 workload("lasso")(lasso)
-workload("hinge-adult")(hinge)
+workload("hinge-adult")(partial(hinge, "a1a.t", _adult))
+workload("hinge-text")(partial(hinge, "20,000 x 20,000, like text", _text))
