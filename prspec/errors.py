@@ -11,6 +11,10 @@ class PrspecError(Exception):
 class SpecError(PrspecError):
     """A spec is malformed, or asks for something that its formulas cannot give."""
 
+    def _render_traceback_(self) -> list[str]:
+        """For IPython. The place that matters is in the spec, and the message shows it."""
+        return [f"SpecError: {self}"]
+
 
 class DataError(PrspecError, ValueError):
     """The data, a model file or an argument cannot be used."""

@@ -178,6 +178,8 @@ def feature(
     elif screening.is_free_text(column := interpret(table, name, notes)) and screened:
         reason = "has different text in nearly every row, like a row id"
     else:
+        if screened and screening.may_be_serial_dates(name, column):
+            notes.append(f"{quoted(name)} is used as a number. If it holds dates, --drop it.")
         return column
     notes.append(f"Left out {quoted(name)}, which {reason}; --keep uses it all the same.")
     return None

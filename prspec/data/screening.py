@@ -14,6 +14,7 @@ _ID_NAME = re.compile(
 )
 # These may also be measurements, such as an index of refraction or nitric oxide.
 _COUNTER_NAME = re.compile(r"#|index|idx|row|no\.?|nr\.?|obs|case|sample|record", re.IGNORECASE)
+_DATE_NAME = re.compile(r"(.*[\W_])?(date|datetime|timestamp)([\W_].*)?", re.IGNORECASE)
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?([-/])\d\d?\2\d\d(?:\d\d)?|\d\d?\.\d\d?\.\d{{4}}"
@@ -31,6 +32,11 @@ def holds_dates(column: Column) -> bool:
         return False
     values = [value for value in column.values if value not in MISSING]
     return 2 * sum(bool(_DATE.fullmatch(value)) for value in values) > len(values)
+
+
+def may_be_serial_dates(name: str, column: Column) -> bool:
+    """A spreadsheet cell that has lost its format shows a date as a count of days."""
+    return not isinstance(column, Text) and bool(_DATE_NAME.fullmatch(name))
 
 
 def is_empty(column: Column) -> bool:

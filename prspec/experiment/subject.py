@@ -116,9 +116,7 @@ class Subject:
         """From an estimator, a pipeline that ends in one, or a search over either."""
         if isinstance(model, Subject):
             return model
-        model = getattr(model, "best_estimator_", model)
-        steps = getattr(model, "steps", [])
-        estimator, before = (steps[-1][1] if steps else model), (model[:-1] if steps[1:] else None)
+        estimator, before = unwrapped(model)
         if not isinstance(fitted := getattr(estimator, "fitted_", None), Fitted):
             raise DataError(
                 "this needs a fitted prspec.Classifier or Regressor, or a pipeline that ends in "
@@ -146,6 +144,13 @@ class Subject:
         return replace(
             subject, target=_target(estimator, y, inputs.shape[0]), target_name=str(name)
         )
+
+
+def unwrapped(model: Any) -> tuple[Any, Any]:
+    """The estimator in a search or a pipeline, and the steps before it if there are any."""
+    model = getattr(model, "best_estimator_", model)
+    steps = getattr(model, "steps", [])
+    return (steps[-1][1] if steps else model), (model[:-1] if steps[1:] else None)
 
 
 def _numbered(count: int) -> list[str]:

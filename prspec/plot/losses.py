@@ -9,6 +9,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from prspec.errors import DataError, SpecError
+from prspec.experiment.subject import unwrapped
+from prspec.model import spec_of
 from prspec.plot import style
 from prspec.reference.evaluator import Branches, Evaluator, Neighbourhood
 from prspec.reference.numbers import Undefined, arithmetic
@@ -78,11 +80,12 @@ def draw(ax: Axes, curves: Curves, derivative: int, name: str = "") -> None:
 
 
 def _with_constants(given: Any) -> tuple[Spec, dict[str, float]]:
+    given = unwrapped(given)[0]
     if fitted := getattr(given, "fitted_", None):
         return fitted.spec, fitted.constants
-    if hasattr(given, "get_params"):
-        return _with_constants(given.spec)[0], dict(given.constants or {})
-    return load_spec(getattr(given, "spec", given)), {}
+    if hasattr(given, "get_params") and hasattr(given, "spec"):
+        return spec_of(given.spec), dict(given.constants or {})
+    return spec_of(given), {}
 
 
 def loss_curves(

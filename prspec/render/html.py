@@ -1,5 +1,6 @@
 """A page that needs no network and no script: browsers typeset MathML themselves."""
 
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
 from typing import NamedTuple
@@ -160,7 +161,8 @@ def blocks_html(section: Section) -> str:
 
 def paragraph(text: str, kind: str = "") -> str:
     """`kind` is "note", "warning" or nothing."""
-    return f'<p class="{kind}">{escape(text)}</p>' if kind else f"<p>{escape(text)}</p>"
+    markup = re.sub("`([^`]+)`", r"<code>\1</code>", escape(text))
+    return f'<p class="{kind}">{markup}</p>' if kind else f"<p>{markup}</p>"
 
 
 def table(

@@ -55,6 +55,13 @@ def test_columns_are_chosen_by_name_in_any_case_or_by_number(file):
         read_dataset(path, target="Kind", drop=["1"])
 
 
+def test_dates_that_a_spreadsheet_wrote_as_numbers_are_pointed_out(file):
+    path = file("visit_date,update,y\n45301,1,a\n45377,5,b\n")
+    (note,) = read_dataset(path).notes
+    assert "`visit_date` is used as a number" in note
+    assert not read_dataset(path, keep=["visit_date"]).notes
+
+
 def test_ids_dates_and_free_text_are_left_out_unless_kept(file):
     rows = [
         f"{i % 20},{900 - 7 * i},{i % 3},{i * i},{i},n{i},2024-01-{i % 9 + 1:02},,{'ab'[i % 2]}\n"

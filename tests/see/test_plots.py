@@ -65,6 +65,12 @@ def test_the_logistic_loss_and_its_derivatives(ax, derivative, expected):
     np.testing.assert_allclose(height, expected(margin), rtol=1e-12)
 
 
+def test_the_loss_of_a_pipeline_has_its_constants(ax):
+    pipeline = make_pipeline(StandardScaler(), Classifier("focal", {"gamma": 0}))
+    margin, height = curve(plot.loss(pipeline, ax=ax))
+    np.testing.assert_allclose(height, np.logaddexp(0, -margin), rtol=1e-12)
+
+
 def test_a_jump_is_a_gap_at_the_kink(ax):
     margin, slope = curve(
         plot.loss("perceptron-margin", derivative=1, constants={"b": 0.37}, ax=ax)
