@@ -17,7 +17,7 @@ from prspec.reference.numbers import Undefined, arithmetic
 from prspec.reference.weighted import Reference, Sample
 from prspec.runtime.arrays import Floats
 from prspec.runtime.shapes import Shapes
-from prspec.spec import Spec, WeightedSpec, load_spec
+from prspec.spec import Spec, WeightedSpec
 
 _POINTS = 121
 _HEIGHTS = (r"loss $\ell$", r"slope $\ell\,'$", r"curvature $\ell\,''$")

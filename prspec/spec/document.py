@@ -111,6 +111,8 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> SpecError:
     position = error.problem_mark.index if error.problem_mark else 0
     if source.content[position : position + 1] == "\t":
         return source.error(position, "YAML does not allow a tab here", "Use spaces.")
+    if source.content.startswith("```", position):
+        return source.error(position, "this is Markdown, not YAML", "Delete the lines with ```.")
     # Text pasted from a web page has these, and YAML notices only further on.
     if unbreakable := re.search(r"(?m)^([^#:\n]*:| *)\xa0", source.content):
         return source.error(

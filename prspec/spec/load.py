@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -63,13 +64,14 @@ def _check(document: Document, default_name: str) -> Spec:
 
 def _read(document: Document, default_name: str) -> Spec:
     top = check_block(TopLevel, document, next(iter(document), Text("")))
-    if top.name and not re.fullmatch(r"\w[\w. -]{0,99}", top.name):
+    given = unicodedata.normalize("NFC", top.name or "")  # an accent of its own is no letter
+    if given and not re.fullmatch(r"\w[\w. -]{0,99}", given):
         raise document["name"].error(
             "`name` becomes a file name, so it may hold only letters, digits, `-` and `_`"
         )
     if top.multiclass and top.task != "binary":
         raise key_of(document, "multiclass").error("`multiclass` applies only to a `binary` spec")
-    name = top.name or default_name[:100] or "spec"
+    name = given or default_name[:100] or "spec"
     common = {
         "name": name,
         "description": top.description.strip(),
