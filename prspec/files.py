@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from prspec.errors import DataError
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
@@ -28,3 +30,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_atomically(path: Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
+
+
+def write_result(path: str | Path, content: bytes) -> None:
+    """To a path that the user gave, whose faults are the user's to correct."""
+    try:
+        if Path(path).exists() and not Path(path).is_file():
+            raise DataError(f"{path} is a folder or a device. Give a file's name.")
+        write_atomically(Path(path).resolve(), content)
+    except OSError as error:
+        raise DataError(f"{path} cannot be written: {error.strerror}.") from error

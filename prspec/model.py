@@ -19,12 +19,12 @@ from prspec.training.labels import encode
 from prspec.training.weighted import problem_for
 
 
-def load(spec: SpecLike) -> "Model":
+def load(spec: "SpecLike | Model") -> "Model":
     """Read a spec, build it and validate it, unless the cache has it already.
 
     `spec` is a path, a shipped spec's name, or the spec itself as a mapping.
     """
-    return Model(load_spec(spec))
+    return Model(spec_of(spec))
 
 
 def spec_of(given: "SpecLike | Model") -> Spec:

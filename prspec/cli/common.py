@@ -20,12 +20,22 @@ if TYPE_CHECKING:
     from prspec.spec import Spec
     from prspec.training import Options
 
+_NOT_SPECS = (".csv", ".tsv", ".parquet", ".xlsx", ".libsvm", ".npy", ".npz", ".prspec")
+
+
+def _spec_given(source: str) -> str:
+    if source.startswith("sample:") or source.lower().endswith(_NOT_SPECS):
+        raise DataError(f"the first argument is the spec, and {source} is not one.")
+    return source
+
+
 SpecArgument = Annotated[
     str,
     typer.Argument(
         metavar="SPEC",
         help="A YAML file, or a shipped spec's name.",
         autocompletion=completion.specs,
+        callback=_spec_given,
     ),
 ]
 DataArgument = Annotated[

@@ -17,7 +17,7 @@ from prspec.data.columns import as_numbers, as_typed, interpret
 from prspec.data.matching import aligned, check_same_storage, find_column, text_keeper
 from prspec.data.sources import read_table
 from prspec.data.table import Column, Indices, Origin, Table, Text, row_indices
-from prspec.data.target import checked_labels, coded, labelled, unseen_labels
+from prspec.data.target import checked_labels, checked_values, coded, labelled, unseen_labels
 from prspec.errors import DataError
 from prspec.wording import quoted
 
@@ -104,7 +104,7 @@ def read_dataset(
     table = replace(table, origin=replace(table.origin, target=target_name))
     table = labelled(without_totals(table, notes), target_name, notes)
     if regression:
-        y, classes, codes = as_numbers(table, target_name), [], np.empty(0, np.intp)
+        y, classes, codes = checked_values(table, target_name), [], np.empty(0, np.intp)
     else:
         labels = checked_labels(table, target_name, target_name in typed, notes)
         classes = sorted_values(labels.values)

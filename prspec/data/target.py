@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prspec.data.cells import any_number, match_values, sorted_values
-from prspec.data.columns import as_categories, as_typed, blank_missing
-from prspec.data.table import Indices, Table, Text
+from prspec.data.columns import as_categories, as_numbers, as_typed, blank_missing
+from prspec.data.table import Indices, Numbers, Table, Text
 from prspec.errors import DataError
 from prspec.wording import counted, listed, quoted
 
@@ -37,6 +37,11 @@ def without_unlabelled(table: Table, name: str, missing: Any, notes: list[str]) 
         return table
     notes.append(f"Left out {counted(int(missing.sum()), 'row')} with no {quoted(name)}.")
     return table.take(~missing)
+
+
+def checked_values(table: Table, name: str) -> Numbers:
+    """A regression's target."""
+    return as_numbers(table, name, ways_out="or use a classifier's spec if the target is a class")
 
 
 def checked_labels(table: Table, name: str, typed: bool, notes: list[str]) -> Text:

@@ -5,13 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import fields
-from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from prspec import partitioned, training
@@ -121,12 +119,10 @@ class Estimator(BaseEstimator, ABC):
         **more: Any,
     ) -> Self:
         own = {name: value for name, value in vars(self).items() if name in _OPTIONS}
-        seed = self.random_state
-        if seed is not None and not isinstance(seed, Integral):
-            seed = check_random_state(seed).randint(2**31 - 1)
+        seed = inputs.seed_of(self.random_state)
         keeping = Checkpoint.continued(checkpoint) if checkpoint else nullcontext()
         with keeping as journal, progress_bar(spec.name) as progress:
-            more |= {"seed": seed or 0, "progress": progress, "checkpoint": journal}
+            more |= {"seed": seed, "progress": progress, "checkpoint": journal}
             options = training.Options(**own | more)
             if isinstance(data, partitioned.Parts):
                 self.fitted_ = partitioned.fit(spec, data, options)

@@ -80,7 +80,7 @@ class Classifier(ClassifierMixin, Estimator):
         resume = hasattr(self, "fitted_")
         if resume and classes is not None and set(classes) != set(self.classes_):
             raise DataError(f"`classes` must stay as in the first call: {self.classes_}")
-        if self.class_weight == "balanced":
+        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
             raise DataError("class_weight='balanced' needs all the data; give a dict of weights")
         classes = self.classes_ if resume else classes
         with self._all_or_nothing():

@@ -5,9 +5,11 @@ They take longer than a small fit, so a plain array that is sure to pass goes ar
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d, validate_data
 
@@ -56,6 +58,15 @@ def column(estimator: Any, y: Any) -> Any:
 
 
 def check_discrete(classes: Any) -> None:
+    if isinstance(classes[0], bytes):
+        raise DataError("labels cannot be bytes. Decode them, as with y.astype(str)")
     if not _is_plain(classes, 1, "biuU"):
         with _as_data_error():
             check_classification_targets(np.repeat(classes, 3))
+
+
+def seed_of(random_state: Any) -> int:
+    if random_state is None or isinstance(random_state, Integral):
+        return int(random_state or 0)
+    with _as_data_error():
+        return int(check_random_state(random_state).randint(2**31 - 1))

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
 from prspec.data import Encoder
 from prspec.errors import DataError, PrspecError
-from prspec.files import write_atomically
+from prspec.files import write_result
 from prspec.modelfile import archive, checks
 from prspec.spec import load_stored
 from prspec.spec.schema import Strategy
@@ -86,12 +86,7 @@ def write(path: str | Path, model: SavedModel) -> None:
         }
     )
     text = manifest.model_dump_json(indent=1, warnings=False, fallback=lambda value: value.item())
-    try:
-        if Path(path).exists() and not Path(path).is_file():
-            raise DataError(f"{path} is a folder or a device. Give a file's name.")
-        write_atomically(Path(path).resolve(), archive.pack(text.encode(), arrays))
-    except OSError as error:
-        raise DataError(f"{path} cannot be written: {error.strerror}.") from error
+    write_result(path, archive.pack(text.encode(), arrays))
 
 
 def read(path: str | Path) -> SavedModel:

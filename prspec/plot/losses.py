@@ -48,6 +48,7 @@ def loss(
         raise DataError(f"`derivative` must be 0, 1 or 2, not {derivative!r}")
     if span is not None and not -np.inf < span[0] < span[1] < np.inf:
         raise DataError(f"`span` must be two finite numbers in rising order, not {span!r}")
+    specs = tuple(specs[0]) if len(specs) == 1 and isinstance(specs[0], list) else specs
     given, pairs = dict(constants or {}), [_with_constants(spec) for spec in specs]
     for name in given.keys() - {name for spec, _ in pairs for name in spec.constants}:
         pairs[0][0].constants_with({name: given[name]})  # raises, with a suggestion

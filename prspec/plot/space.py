@@ -16,6 +16,7 @@ from prspec.runtime.arrays import Floats
 from prspec.runtime.problem import Problem
 from prspec.tracing import Run, Trace
 from prspec.tracing.table import weight_names
+from prspec.training.api import numbers
 
 _REGION = "#cfe8d5"
 #: The most samples whose lines are drawn, and the most steps that get an arrow each.
@@ -34,7 +35,7 @@ def weight_space(
     pairs = style.named(traces, lambda t: (_run(t).problem.spec.name, t.fitted.constants))
     runs = [_run(trace) for _, trace in pairs]
     problem, ax = runs[0].problem, style.axes(ax)
-    frame = np.array(limits, np.float64) if limits else _frame(runs)
+    frame = _frame(runs) if limits is None else numbers(limits, (2, 2), "`limits`")
     side = int(np.clip((2e7 / len(problem.samples)) ** 0.5, 24, 72))
     ticks = [np.linspace(low, high, side) for low, high in frame]
     grid = np.stack(np.meshgrid(*ticks), axis=-1).reshape(-1, 2)

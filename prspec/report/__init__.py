@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from prspec.errors import DataError
 from prspec.families import explain
-from prspec.files import write_atomically
+from prspec.files import write_result
 from prspec.render import html, write
 from prspec.spec import Spec
 
@@ -39,9 +40,11 @@ def save_report(model: Any, X: Any, y: Any, path: str | Path, *, test: Any = Non
     """Write the page about a fitted model and its training samples. `test` is a pair (X, y)."""
     from prspec.experiment.subject import Subject
 
+    if test is not None and not (isinstance(test, tuple | list) and len(test) == 2):
+        raise DataError("`test` must be a pair, as in test=(X_test, y_test)")
     held_back = None if test is None else Subject.of(model, *test)
     page = training_page(Subject.of(model, X, y), held_back)
-    write_atomically(Path(path).resolve(), page.encode())
+    write_result(path, page.encode())
 
 
 def _page(

@@ -16,6 +16,7 @@ from prspec.data.matching import aligned, text_keeper
 from prspec.data.table import Column, Origin
 from prspec.data.target import (
     checked_labels,
+    checked_values,
     class_codes,
     no_target,
     unseen_labels,
@@ -142,7 +143,7 @@ class _Reading:
                 f"Left out {counted(rows - self.rows, 'row')} with no {quoted(name)}."
             )
         if regression:
-            target.settle(as_numbers(target.summary(), name))
+            target.settle(checked_values(target.summary(), name))
             return []
         labels = checked_labels(target.summary(), name, name in self._typed, self.notes)
         if texts and not texts.complete:

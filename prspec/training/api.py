@@ -55,7 +55,9 @@ def class_factors(spec: Spec, class_weight: Any, mass: Floats) -> Floats | None:
         return None
     if not len(mass):
         raise DataError(f"`class_weight` needs classes, and `{spec.name}` is a regression")
-    if isinstance(class_weight, str) and class_weight == "balanced":
+    if isinstance(class_weight, str):
+        if class_weight != "balanced":
+            raise DataError(f"class_weight must be 'balanced' or a dict, not {class_weight!r}")
         class_weight = mass.sum() / np.count_nonzero(mass) / np.where(mass > 0, mass, np.inf)
     return numbers(class_weight, mass.shape, "class_weight", least=0)
 

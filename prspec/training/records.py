@@ -79,8 +79,9 @@ class Options:
             self._require(name, getattr(self, name) in choices, f"one of {', '.join(choices)}")
 
     def _require(self, name: str, holds: Any, wanted: str) -> None:
-        if getattr(self, name) is not None and not holds:
-            raise DataError(f"`{name}` must be {wanted}; got {getattr(self, name)!r}")
+        value = getattr(self, name)
+        if not holds and (value is not None or getattr(Options, name) is not None):
+            raise DataError(f"`{name}` must be {wanted}; got {value!r}")
 
 
 @dataclass

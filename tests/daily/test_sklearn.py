@@ -90,3 +90,16 @@ def test_plain_arrays_go_around_no_check():
         model.fit(X, Y + 0.5)
     whole = np.rint(X).astype(np.int8)
     assert np.array_equal(model.predict_proba(whole), model.predict_proba(whole.tolist()))
+
+
+@pytest.mark.parametrize(
+    ("parameters", "complaint"),
+    [
+        ({"patience": None, "holdout": 0.2}, "`patience` must be"),
+        ({"random_state": "a"}, "cannot be used to seed"),
+        ({"class_weight": "Balanced"}, "must be 'balanced' or a dict"),
+    ],
+)
+def test_a_bad_parameter_is_a_data_error(parameters, complaint):
+    with pytest.raises(prspec.DataError, match=complaint):
+        prspec.Classifier(**parameters).fit(X, Y)

@@ -256,3 +256,8 @@ def test_every_public_table_trains_and_predicts_as_it_is(cli, reference_data, re
         result = cli("train", "perceptron", file, *options).json
         labels = cli("predict", "m", file).labels
         assert len(labels) >= result["samples"] and {*labels} <= {*result["classes"]}, file
+
+
+def test_a_mix_up_of_spec_and_data_is_named(cli):
+    assert "first argument is the spec" in cli("train", "sample:iris", "logistic", status=2).err
+    assert "a classifier's spec" in cli("train", "least-squares", "sample:iris", status=2).err
