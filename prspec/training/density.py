@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from prspec.build import kernels_of, source_of
+from prspec.build import kernels_of
 from prspec.errors import DataError, SpecError
 from prspec.runtime.arrays import Floats, Matrix
 from prspec.runtime.density import search
@@ -35,7 +35,7 @@ def has_probabilities(spec: Spec) -> bool:
 
 def learns_in_pieces(spec: Spec) -> bool:
     """Whether sufficient statistics are all that training needs of the data."""
-    return "\nESTIMATES = " in source_of(spec)
+    return kernels_of(spec).has("ESTIMATES")
 
 
 def linear_form(fitted: Fitted) -> None:
