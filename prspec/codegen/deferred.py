@@ -59,7 +59,7 @@ class Deferred:
         kernel.code.add(
             f"span = min({kernel.size('block')}, 32, max(8, {units} // 4))",
             f"x_block, overlaps = np.empty((span, {kernel.size('d')})), np.empty((span, span))",
-            f"products, waiting = np.empty((span, {units})), np.empty((span, {units}))",
+            f"products, waiting = np.empty(({units}, span)), np.empty((span, {units}))",
             "count, decay = 0, 1.0",
         )
 
@@ -78,7 +78,7 @@ class Deferred:
         kernel.allocate(product.name, product.indices)
         code.comment(kernel.describe(product))
         (unit,) = product.indices
-        kernel.store([unit], [(product.target, Read("@decay") * Read("@products", _SLOT, unit))])
+        kernel.store([unit], [(product.target, Read("@decay") * Read("@products", unit, _SLOT))])
         term = Read("@overlaps", _SLOT, _EARLIER) * Read("@waiting", _EARLIER, unit)
         kernel.add_up(product.target, [unit], [_EARLIER], term)
 

@@ -26,6 +26,7 @@ _IDENTIFIERS = """
     predictions
     loss_gradient hessian_product penalty_gradient penalty_product design loss_terms sample_values
     rule steps should_stop done sample span slot overlaps products waiting decay nonzero
+    team member board gradients results pieces piece mine
 """
 
 

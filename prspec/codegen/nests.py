@@ -100,7 +100,7 @@ def ordered(nest: Nest, reduced: Sequence[Index] = ()) -> Nest:
     """Put innermost the loop that runs along memory."""
     along_row = [r.subscripts[0] for r in feature_reads(nest.content)]
     along_row = [index for index in along_row if index in nest.loops]
-    arrays = sorted(reads(nest.content), key=lambda read: -len(read.subscripts))
+    arrays = sorted(reads(nest.content), key=lambda read: -len(indices(read) & set(nest.loops)))
     last_axes = (indices(read.subscripts[-1]) for read in arrays if read.subscripts)
     contiguous = next((axis for axis in last_axes if axis & set(nest.loops)), set())
 

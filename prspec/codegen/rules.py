@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import sympy as sp
 
-from prspec.codegen import text
 from prspec.codegen.kernel import Context, Kernel
 from prspec.codegen.printer import Printer
 from prspec.codegen.vectors import LAG, Space, VectorWriter, outliving
@@ -16,6 +15,7 @@ from prspec.spec.syntax import Name, unparse, walk
 STEP_PARAMETERS = (
     *("X", "target", "sample_weight", "rows", "weights", "state", "constants", "sizes", "scale"),
 )
+_RULE_PARAMETERS = ("weights", "state", "gradient", "constants", "sizes")
 
 
 def stored_vectors(rule: RuleProgram, settings: Rule) -> list[Read]:
@@ -38,9 +38,9 @@ def compiled_rule(context: Context) -> str:
     (rule, settings), kernel = _parts(context), Kernel(context)
     index, lasting = Index("#p", "n_weights"), stored_vectors(rule, settings)
     scratch = [vector for vector in outliving(rule.steps) if vector not in (A, *lasting)]
-    sources = {A: "weights", GRAD: "gradient"}
-    sources |= {vector: f"state[{place}]" for place, vector in enumerate(lasting)}
-    sources |= dict.fromkeys(scratch, "np.empty(len(weights))")
+    sources = {A: "weights[start:stop]", GRAD: "gradient[start:stop]"}
+    sources |= {vector: f"state[{place}, start:stop]" for place, vector in enumerate(lasting)}
+    sources |= dict.fromkeys(scratch, "np.empty(n_weights)")
     space = Space((index,), lambda vector: Read(vector.array, index))
     kernel.code.comment(*rule_comments(settings))
     kernel.code.add("changed = False")
@@ -48,60 +48,14 @@ def compiled_rule(context: Context) -> str:
     stored = [vector for vector in sources if vector != LAG]
     VectorWriter(kernel, [space], stored, averaged=settings.keep == "average").write(rule.steps)
     kernel.code.add("return changed")
-    kernel.allocations["@n_weights"] = "n_weights = len(weights)"
+    kernel.allocations["@n_weights"] = "n_weights = stop - start"
     for vector, source in sources.items():
         if vector.array in kernel.used_arrays:
             kernel.allocations[vector.array] = f"{kernel.names(vector.array)} = {source}"
     return kernel.finish(
         "rule",
-        ("weights", "state", "gradient", "constants", "sizes", kernel.names(K.array), "seen"),
-        "One step, in place. Returns whether it changed the weights.",
-    )
-
-
-def mini_batch_steps(context: Context, sparse: bool) -> str:
-    spec, code = context.derivation.spec, text.Code()
-    k, suffix = context.names(K.array), "_sparse" * sparse
-    code.add("gradient = np.empty(len(weights))", "updates, cost, reach = 0, 0.0, 0.0")
-    with code.block("for first in range(0, len(rows), batch_size)"):
-        code.add("batch = rows[first : first + batch_size]")
-        with code.block("for position in range(len(gradient))"):
-            code.add("gradient[position] = 0.0")
-        per_row = "scale / len(batch)" if spec.reduce == "mean" else "scale"
-        code.add(
-            f"total, far = loss_gradient{suffix}(",
-            "    X, target, sample_weight, batch, weights, constants, sizes,",
-            f"    {per_row}, np.bool_(True), gradient,  # a literal would compile it again",
-            ")",
-        )
-        with code.block("if not far <= limit"):
-            code.add(f"return first, {k}, updates, cost, far")
-        code.add(
-            "reach = max(reach, far)", "cost += total" + " * len(batch)" * (spec.reduce == "mean")
-        )
-        if "penalty" in spec.formulas:
-            share = "1.0"
-            if spec.reduce == "sum":
-                code.add("mass = 0.0")
-                row = "row // (sizes[2] - 1)" if context.pairs else "row"
-                with code.block("for row in batch"):
-                    code.add(f"mass += sample_weight[{row}] if len(sample_weight) else 1.0")
-                share = f"mass / constants[{len(spec.constants)}]"
-            code.add(f"penalty_gradient(weights, constants, sizes, {share}, gradient)")
-        code.add(
-            f"{k} += 1.0",
-            f"updates += rule(weights, state, gradient, constants, sizes, {k}, seen)",
-            "seen += 1.0",
-        )
-    code.add(f"return len(rows), {k}, updates, cost, reach")
-    return text.function(
-        "kernel",
-        f"steps{suffix}",
-        (*STEP_PARAMETERS, k, "seen", "limit", "batch_size"),
-        "Run the rule on `rows`, a batch at a time, changing `weights` and `state` in place.\n\n"
-        "Returns the rows taken, k, the steps that changed the weights, the sum of the losses\n"
-        "met on the way, and the reach. It stops early if the reach passes `limit`.",
-        code.lines,
+        (*_RULE_PARAMETERS, kernel.names(K.array), "seen", "start", "stop"),
+        "One step, in place, for the weights from `start` to `stop`. Returns whether any changed.",
     )
 
 
@@ -148,7 +102,7 @@ class _ArrayFunction:
         for vector, source in sources.items():
             if vector.array in kernel.used_arrays:
                 kernel.allocations[vector.array] = f"{kernel.names(vector.array)} = {source}"
-        parameters = ("weights", "state", "gradient", "constants", "sizes", kernel.names(K.array))
+        parameters = (*_RULE_PARAMETERS, kernel.names(K.array))
         return kernel.finish(name, (*parameters, "hessian", *more), doc, compiled=False)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 
 from prspec.codegen import layout, passes, rules, text
+from prspec.codegen.batches import mini_batch_steps
 from prspec.codegen.kernel import Context
 from prspec.codegen.nests import NotSparse
 from prspec.codegen.online import single_sample_steps
@@ -63,7 +64,7 @@ def _functions(context: Context) -> Iterator[str]:
         over_rows.insert(0, single_sample_steps)
     elif rule and rule.compiled:
         yield rules.compiled_rule(context)
-        yield rules.mini_batch_steps(context, sparse=False)
+        yield mini_batch_steps(context, sparse=False)
     elif rule:
         yield rules.array_rule(context)
         if observed := rules.sample_reads(context):
@@ -91,4 +92,4 @@ def _functions(context: Context) -> Iterator[str]:
         except NotSparse:
             continue  # the runtime hands the dense kernel a few rows at a time
         if write is passes.loss_gradient and rule and rule.compiled and not rule.per_sample:
-            yield rules.mini_batch_steps(context, sparse=True)
+            yield mini_batch_steps(context, sparse=True)

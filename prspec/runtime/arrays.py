@@ -1,4 +1,4 @@
-"""Names for the array types that the runtime passes around."""
+"""The array types that the runtime passes around."""
 
 from typing import Any
 
@@ -11,3 +11,9 @@ Integers = NDArray[np.int64]
 Rows = NDArray[np.uint32]
 #: A C-contiguous float64 or float32 array, or a SciPy CSR matrix of either.
 Matrix = Any
+
+
+def aligned(length: int) -> Floats:
+    """Zeros that start on a cache line: vector loads that straddle two cost a fifth more."""
+    room = np.zeros(length + 8)
+    return room[-room.ctypes.data % 64 // 8 :][:length]

@@ -16,6 +16,11 @@ from prspec.runtime.stepper import RuleState, Stepper, Tally
 from prspec.spec import Rule
 
 
+def _norm(vector: Floats) -> float:
+    """Without BLAS, whose threads would wake and then spin on the cores that the steps need."""
+    return math.sqrt(np.einsum("i,i", vector, vector))
+
+
 def mistakes(problem: Problem, weights: Floats) -> float:
     """The weight of the misclassified samples; for regression, J."""
     if problem.spec.task == "regression":
@@ -30,7 +35,7 @@ def _misclassified(problem: Problem, weights: Floats) -> float:
         wrong = scores.argmax(axis=0) != target
     else:
         wrong = (scores[0] > 0) != (target > 0 if samples.rivals == 1 else True)
-    return float(samples.weights_of(samples.rows) @ wrong)
+    return float(samples.weights_of(samples.rows).sum(where=wrong))
 
 
 def epoch_rows(rows: Rows, order: str, seed: int, epoch: int) -> Rows:
@@ -144,7 +149,7 @@ class RuleRun:
                 return _Ending(True, "an epoch changed no weight")
             return _Ending(False, "stalled: no weight changes, though the gradient is not small")
         with np.errstate(over="ignore"):
-            moved, size = np.linalg.norm(weights - before), np.linalg.norm(weights)
+            moved, size = _norm(weights - before), _norm(weights)
         if not (tally.updates and moved < rule.tol * size and self._rests()):
             return None
         # A rule can circle back to where it began. The losses on the way then differ from J.
@@ -168,9 +173,9 @@ class RuleRun:
 
     def _rests(self) -> bool:
         """Whether the gradient is small beside the one that the run began with."""
-        first_slope = np.linalg.norm(self._at_start.gradient)
+        first_slope = _norm(self._at_start.gradient)
         result = self._stepper.whole_criterion(self._state.weights)
-        slope, size = np.linalg.norm(result.gradient), np.linalg.norm(self._state.weights)
+        slope, size = _norm(result.gradient), _norm(self._state.weights)
         small = math.sqrt(max(self._rule.tol, 1e-16))
         # The second test serves a run that began at the optimum.
         return bool(

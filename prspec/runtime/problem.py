@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -86,14 +85,10 @@ class Problem:
 
     def step(self, rows: Rows) -> "Problem":
         """The criterion whose gradient a rule sees on a step over `rows`."""
-        scale, share = self.step_factors(rows)
-        return replace(self, samples=self.samples.only(rows), scale=scale, share=share)
-
-    def step_factors(self, rows: Rows) -> tuple[float, float]:
-        """The `scale` and the `share` of a step over `rows`."""
+        samples = self.samples.only(rows)
         if self.spec.reduce == "sum":
-            return self.scale, float(self.samples.weights_of(rows).sum()) / self.constants["n"]
-        return self.scale * len(self.samples) / len(rows), self.share
+            return replace(self, samples=samples, share=samples.mass / self.constants["n"])
+        return replace(self, samples=samples, scale=self.scale * len(self.samples) / len(rows))
 
     @property
     def spec(self) -> WeightedSpec:
@@ -128,6 +123,12 @@ class Problem:
             return float(8 + 2 * self.shapes.work * X.nnz / math.prod(X.shape))
         return 8 + self.shapes.work
 
+    @cached_property
+    def pace(self) -> int:
+        """How much faster than plain loops the kernels get through `row_work`."""
+        looks_up = self.samples.sparse and self.kernels.has("loss_gradient_sparse")
+        return 1 if looks_up or not self.kernels.has("matrix_product") else 6
+
     def kernel(self, name: str) -> Bound:
         """The kernel for these rows: its sparse form if they are sparse and it has one."""
         X = self.samples.X
@@ -141,19 +142,15 @@ class Problem:
         """`function(problem, *inputs)`, where `combine` joins its results for parts of the data."""
         return function(self, *inputs)
 
-    def blas_limit(self) -> AbstractContextManager[None]:
-        return threads.one_blas_thread() if self.kernels.has("gemm") else nullcontext()
-
     def over_pieces(self, function: Callable[[slice], R], factor: float = 1) -> Iterator[R]:
         """Call `function`, in threads, on fixed slices of `samples.rows`; results come in order.
 
         `factor` is how many times the cost of a score it spends on each row.
         """
         # Each piece has a gradient of its own, which must not cost more than its rows.
-        least = math.ceil(4 * self.size / self.row_work)
-        pieces = threads.slices(len(self.samples), self.row_work * factor, least)
-        with self.blas_limit():
-            yield from threads.in_order(function, pieces, self.threads)
+        work = self.row_work / self.pace
+        pieces = threads.slices(len(self.samples), work * factor, math.ceil(4 * self.size / work))
+        return threads.in_order(function, pieces, self.threads)
 
     def _accumulate(self, name: str, weights: Floats, *inputs: Any) -> Iterator[tuple[Any, Floats]]:
         kernel, fixed = self.kernel(name), (self.constant_array, self.shapes.array, self.scale)
@@ -170,7 +167,8 @@ class Problem:
         value, gradient, reach = 0.0, np.zeros(self.size), 0.0
         with np.errstate(all="ignore"):
             for results, part in self._accumulate("loss_gradient", weights, with_gradient):
-                gradient += part
+                if with_gradient:
+                    gradient += part
                 for cost, far in results:
                     value, reach = value + cost, float(np.maximum(reach, far))
         return Evaluation(value, gradient, reach)

@@ -4,30 +4,26 @@ import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from prspec.errors import DataError, TrainingError
 from prspec.runtime import advice
-from prspec.runtime.arrays import Floats, Rows
-from prspec.runtime.batches import SplitBatches
+from prspec.runtime.arrays import Floats, Rows, aligned
 from prspec.runtime.formulas import evaluate
 from prspec.runtime.hessian import RuleHessian
 from prspec.runtime.problem import Evaluation, Problem
+from prspec.runtime.teams import Team, pieces_for
 from prspec.spec import Rule
 
 #: Operations in one call of a kernel: a few hundredths of a second, so that Ctrl-C is heard.
 _CALL_WORK = 100_000_000
-#: A mini-batch of this many operations is spread over threads.
-_THREADED_BATCH_WORK = 6_000_000
 _PREFETCH_BYTES = 2_000_000
 
 
 def _aligned(values: Floats) -> Floats:
-    """A copy that starts on a cache line: vector loads that straddle two cost a fifth more."""
-    room = np.empty(len(values) + 8)
-    copy = room[-room.ctypes.data % 64 // 8 :][: len(values)]
+    copy = aligned(len(values))
     copy[:] = values
     return copy
 
@@ -83,7 +79,12 @@ class Stepper:
         self.shift = 0.0
         #: A bound on the reach besides the kernels' own. Validation tries that it is obeyed.
         self.limit = math.inf
-        large_batch = min(self._batch, len(samples)) * problem.row_work > _THREADED_BATCH_WORK
+        batch = min(self._batch, len(samples))
+        # The kernel takes a batch's rows all at once, which sparse ones made dense may not allow.
+        made_dense = samples.sparse and not problem.kernels.has("steps_sparse")
+        large_batch = batch * problem.row_work > _CALL_WORK / (16 if made_dense else 1)
+        #: Into how many the kernel cuts a batch.
+        self.pieces = pieces_for(batch, problem.row_work, problem.size)
         #: Whether one kernel takes many steps, or each is a threaded pass and a call of `rule`.
         self.in_kernel = rule.compiled and (rule.per_sample or not large_batch)
         stored = samples.X.data.nbytes if samples.sparse else samples.X.nbytes
@@ -120,40 +121,40 @@ class Stepper:
             work = problem.row_work
             if problem.kernel("steps").dense or not rule.per_sample:
                 work += 4 * problem.size / self._batch
-            length *= max(1, int(_CALL_WORK / work / self._batch))
-        with problem.blas_limit():
-            done = 0
-            while done < len(rows):
-                part = rows[done : done + (self._batch if step_done else length)]
-                if self.in_kernel:
-                    self._run_kernel(state, part, tally, in_order)
-                elif rule.compiled:
-                    self._step_in_threads(state, part, tally)
-                else:
-                    self._step(state, part, tally)
-                if step_done and not step_done(part, state.weights):
-                    step_done = None
-                done += len(part)
-                tick(done / len(rows))
+            length *= max(1, int(_CALL_WORK * problem.pace / work / self._batch))
+        done = 0
+        while done < len(rows):
+            part = rows[done : done + (self._batch if step_done else length)]
+            if self.in_kernel:
+                self._run_kernel(state, part, tally, in_order)
+            elif rule.compiled:
+                self._step_in_threads(state, part, tally)
+            else:
+                self._step(state, part, tally)
+            if step_done and not step_done(part, state.weights):
+                step_done = None
+            done += len(part)
+            tick(done / len(rows))
         return tally
+
+    @cached_property
+    def _team(self) -> Team:
+        return Team(self.pieces, self._problem.size, self._problem.threads)
 
     def _run_kernel(self, state: RuleState, rows: Rows, tally: Tally, in_order: bool) -> None:
         problem, samples = self._problem, self._problem.samples
         kernel = problem.kernel("steps")
         limit = min(kernel.limit, problem.limit(), self.limit)
         scale = problem.scale * len(samples) if self._mean else 1.0
-        last = (
-            self._batch
-            if not self._rule.per_sample
-            else self.look_ahead * (not (in_order and self._short_rows))
-        )
+        if self._rule.per_sample:
+            function, last = kernel.call, self.look_ahead * (not (in_order and self._short_rows))
+        else:
+            function, last = partial(self._team.run, kernel.call), self._batch
         fixed = problem.constant_array, problem.shapes.array, scale
 
-        def call(
-            data: tuple[object, ...], on: RuleState, last: int
-        ) -> tuple[int, int, float, float]:
+        def call(data: tuple[object, ...], on: RuleState) -> tuple[int, int, float, float]:
             counts = on.k, on.seen, min(limit, sys.float_info.max), last
-            done, on.k, updates, cost, reach = kernel.call(
+            done, on.k, updates, cost, reach = function(
                 *data, on.weights, on.vectors, *fixed, *counts
             )
             on.seen += -(-done // self._batch)
@@ -161,7 +162,7 @@ class Stepper:
 
         for _, data in samples.arguments(rows, dense=kernel.dense, multiple=self._batch):
             before = state.copy()
-            done, updates, cost, reach = call(data, state, last)
+            done, updates, cost, reach = call(data, state)
             tally.updates, tally.reach = tally.updates + updates, max(tally.reach, reach)
             tally.loss += cost / len(samples) if self._mean else cost
             finite = bool(np.isfinite(state.weights).all())
@@ -172,25 +173,25 @@ class Stepper:
             good, bad = 0, -(-done // self._batch) + finite
             while bad - good > 1 and not finite:
                 middle, trial = (good + bad) // 2, before.copy()
-                call((*data[:3], data[3][: middle * self._batch]), trial, last)
+                call((*data[:3], data[3][: middle * self._batch]), trial)
                 good, bad = (middle, bad) if np.isfinite(trial.weights).all() else (good, middle)
             trial = before.copy()
-            call((*data[:3], data[3][: (bad - 1) * self._batch]), trial, last)
+            call((*data[:3], data[3][: (bad - 1) * self._batch]), trial)
             raise TrainingError(advice.overflow(problem, before.seen + bad, trial.weights))
-
-    @cached_property
-    def _batches(self) -> SplitBatches:
-        return SplitBatches(self._problem, self._batch)
 
     def _step_in_threads(self, state: RuleState, rows: Rows, tally: Tally) -> None:
         problem = self._problem
-        loss, gradient, reach = self._batches.evaluate(state.weights, rows)
+        step = problem.step(rows)
+        loss, gradient, reach = step.loss(state.weights)
+        with np.errstate(all="ignore"):
+            gradient += step.penalty(state.weights).gradient
         problem.check_reach(reach, problem.limit(), f"at step {state.seen + 1:,.0f}")
         if not math.isfinite(reach):  # the step before overflowed
             raise TrainingError(advice.overflow(problem, max(state.seen, 1), state.weights))
         tally.loss += loss * len(rows) / len(problem.samples) if self._mean else loss
         fixed = problem.constant_array, problem.shapes.array, state.k + 1, state.seen
-        tally.updates += problem.kernels.get("rule")(state.weights, state.vectors, gradient, *fixed)
+        arrays = state.weights, state.vectors, gradient
+        tally.updates += problem.kernels.get("rule")(*arrays, *fixed, 0, problem.size)
         state.k, state.seen = state.k + 1, state.seen + 1
 
     def _step(self, state: RuleState, rows: Rows, tally: Tally) -> None:

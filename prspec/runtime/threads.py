@@ -57,16 +57,11 @@ def in_order(function: Callable[[T], R], items: Iterable[T], threads: int) -> It
             future.cancel()
 
 
-def together(function: Callable[[int], R], count: int, threads: int) -> list[R]:
-    """`function` of 0 to `count` - 1, for calls so short that this thread had better take part."""
-    threads = 1 if getattr(_state, "in_pool", False) else min(threads, count)
-
-    def share(first: int) -> list[R]:
-        return [function(number) for number in range(first, count, threads)]
-
-    others = [_pool(os.getpid(), threads).submit(share, first) for first in range(1, threads)]
-    shares = [share(0), *(other.result() for other in others)]
-    return [shares[number % threads][number // threads] for number in range(count)]
+def beside(threads: int, function: Callable[..., R], *arguments: Any) -> list[Future[R]]:
+    """Start a call on the pool, unless this thread is one of the pool's."""
+    if getattr(_state, "in_pool", False):
+        return []
+    return [_pool(os.getpid(), threads).submit(function, *arguments)]
 
 
 @cache

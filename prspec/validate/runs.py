@@ -50,6 +50,7 @@ def _epochs(probe: Probe) -> int:
 def _stepper(problem: Problem, probe: Probe, *, in_kernel: bool) -> Stepper:
     stepper = Stepper(problem, _rule(probe), _BATCH)
     stepper.shift, stepper.look_ahead = _SHIFT, probe.seed % 2
+    stepper.pieces = 1 + probe.seed % 3
     stepper.in_kernel &= in_kernel
     return stepper
 

@@ -62,6 +62,11 @@ def _matrix_product(out: Any, keep: float, factor: float, *operands: Any) -> Non
     corner[...] = factor * A[:height, :depth] @ B[:depth, :width] + (keep * corner if keep else 0)
 
 
+def _advance(counters: Any, place: int, value: int) -> int:
+    old, counters[place] = counters[place], max(counters[place], value)
+    return old
+
+
 def _poisoned(shape: Any, dtype: Any = np.float64) -> Any:
     """`np.empty` whose use before it is filled cannot go unnoticed."""
     return np.full(shape, math.nan if np.dtype(dtype).kind == "f" else 2**30, dtype)
@@ -77,6 +82,8 @@ _REPLACEMENTS = {
     "prefetch": lambda array, offset: None,
     "prefetch_row": lambda array, row: None,
     "matrix_product": _matrix_product,
+    "observe": lambda counters, place: counters[place],
+    "advance": _advance,
 } | {
     name: _returning_float64(function)
     for module in (elementary, distributions)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-_FILES = ("machine.py", "elementary.py", "special.py", "moments.py", "logsums.py")
+_FILES = ("machine", "products", "teams", "elementary", "special", "moments", "logsums")
 
 
 @cache
@@ -16,7 +16,7 @@ def definitions() -> dict[str, tuple[str, frozenset[str]]]:
     """Each top-level name, in order, with its text and the names that it mentions."""
     found = {}
     for file in _FILES:
-        source = (Path(__file__).parent / file).read_text(encoding="utf-8")
+        source = (Path(__file__).parent / f"{file}.py").read_text(encoding="utf-8")
         lines = source.splitlines()
         for node in ast.parse(source).body:
             if isinstance(node, ast.FunctionDef):

@@ -1,0 +1,213 @@
+"""Products of matrices, in vector registers.
+
+One side of each is a block of samples, so they are thin. BLAS copies both operands before it
+multiplies, which costs a third of its time here. This copies only a panel of the right one.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from prspec.codegen.support.machine import inline, kernel
+
+# A tile's rows, and a panel's: the tile stays in registers, and the panel in the nearest cache.
+TILE_HEIGHT = 6
+PANEL_DEPTH = 128
+
+
+def tile_widths(context: Any) -> Any:
+    """Any multiples of 8 are right on any processor. The last one fills its registers."""
+    return (8, 16, 32) if "+avx512f" in context.codegen().magic_tuple()[2] else (8,)
+
+
+def in_each_lane(builder: Any, value: Any, lanes: int) -> Any:
+    """LLVM code for a vector with `value` in each lane."""
+    zeros, first = cgutils.ir.VectorType(value.type, lanes)(None), cgutils.int32_t(0)
+    places = cgutils.ir.VectorType(first.type, lanes)(None)
+    return builder.shuffle_vector(builder.insert_element(zeros, value, first), zeros, places)
+
+
+def move_lanes(builder: Any, address: Any, count: Any, lanes: int, value: Any) -> Any:
+    """LLVM code that stores the first `count` lanes of `value`, or for None, loads that many."""
+    ir = cgutils.ir
+    vector = ir.VectorType(ir.DoubleType(), lanes)
+    address, loaded = builder.bitcast(address, vector.as_pointer()), None
+    if value is None:
+        loaded = cgutils.alloca_once(builder, vector)
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(lanes)), True) as branches:
+        with branches[0]:
+            if loaded:
+                builder.store(builder.load(address, align=8), loaded)
+            else:
+                builder.store(value, address, align=8)
+        with branches[1]:
+            places = ir.VectorType(count.type, lanes)([*range(lanes)])
+            mask = builder.icmp_signed("<", places, in_each_lane(builder, count, lanes))
+            given = [address, cgutils.int32_t(8), mask]
+            given = [*given, vector(None)] if loaded else [value, *given]
+            kind = ir.FunctionType(vector if loaded else ir.VoidType(), [u.type for u in given])
+            name = f"llvm.masked.{'load' if loaded else 'store'}.v{lanes}f64.p0"
+            result = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), given)
+            if loaded:
+                builder.store(result, loaded)
+    return loaded and builder.load(loaded)
+
+
+def pointer_to(builder: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """LLVM code for a pointer into a matrix, which is (address, bytes down, bytes across)."""
+    address, *strides = cgutils.unpack_tuple(builder, matrix)
+    for count, stride in zip((row, column), strides, strict=True):
+        count = stride.type(count) if isinstance(count, int) else count
+        address = builder.add(address, builder.mul(count, stride))
+    return builder.inttoptr(address, cgutils.ir.DoubleType().as_pointer())
+
+
+@intrinsic
+def new_panel(typing_context: Any) -> Any:
+    """A matrix on the caller's stack, as wide as a tile."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wide, whole = tile_widths(context)[-1], cgutils.intp_t
+        room = cgutils.alloca_once(builder, cgutils.ir.DoubleType(), PANEL_DEPTH * wide)
+        room.align = 64
+        return cgutils.pack_array(builder, [builder.ptrtoint(room, whole), whole(8 * wide), whole(8)])
+
+    return types.UniTuple(types.intp, 3)(), build
+
+
+@intrinsic
+def copy_square(typing_context: Any, target: Any, source: Any, shape: Any, flipped: Any) -> Any:
+    """Fill 8 by 8 elements with a corner of `source` of at most that `shape`, or its transpose."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        to, of = (lambda row, n=n: pointer_to(builder, arguments[n], row, 0) for n in (0, 1))
+        height, width = cgutils.unpack_tuple(builder, arguments[2])
+        whole, rows = width.type, []
+        for row in map(whole, range(8)):
+            count = builder.select(builder.icmp_signed("<", row, height), width, whole(0))
+            rows.append(move_lanes(builder, of(row), count, 8, None))
+        with builder.if_else(arguments[3]) as branches:
+            for branch, rounds in zip(branches, (3, 0), strict=True):
+                with branch:
+                    turned, order = rows, cgutils.ir.VectorType(cgutils.int32_t, 8)
+                    for _ in range(rounds):  # three perfect shuffles make a transpose
+                        turned = [
+                            builder.shuffle_vector(
+                                upper, lower, order([half + n // 2 + n % 2 * 8 for n in range(8)])
+                            )
+                            for upper, lower in zip(turned[:4], turned[4:], strict=True)
+                            for half in (0, 4)
+                        ]
+                    for row, value in enumerate(turned):
+                        move_lanes(builder, to(row), whole(8), 8, value)
+
+    return types.void(target, source, shape, types.boolean), build
+
+
+@intrinsic
+def multiply_tile(typing_context: Any, out: Any, A: Any, B: Any, shape: Any, factors: Any) -> Any:
+    """out = keep·out + factor·A·B for one tile. B must be as wide as the tile."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        to, left, right = arguments[:3]
+        height, width, depth = cgutils.unpack_tuple(builder, arguments[3])
+        keep, factor = cgutils.unpack_tuple(builder, arguments[4])
+        whole, fused = width.type, {"flags": ["contract"]}
+        # Rows past the edge repeat the first one, and are not stored.
+        inside = [builder.icmp_signed("<", whole(row), height) for row in range(TILE_HEIGHT)]
+        rows = [builder.select(flag, whole(row), whole(0)) for row, flag in enumerate(inside)]
+        kept = builder.select(builder.fcmp_ordered("==", keep, keep.type(0)), whole(0), width)
+
+        def tile(lanes: int) -> None:
+            vector = cgutils.ir.VectorType(keep.type, lanes)
+            sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
+            with cgutils.for_range(builder, depth) as step:
+                line = move_lanes(builder, pointer_to(builder, right, step.index, 0), whole(lanes), lanes, None)
+                for row, total in zip(rows, sums, strict=True):
+                    number = in_each_lane(builder, builder.load(pointer_to(builder, left, row, step.index)), lanes)
+                    term = builder.fmul(number, line, **fused)
+                    builder.store(builder.fadd(builder.load(total), term, **fused), total)
+            for row, total in enumerate(sums):
+                with builder.if_then(inside[row], True):
+                    address = pointer_to(builder, to, row, 0)
+                    old = move_lanes(builder, address, kept, lanes, None)
+                    old = builder.fmul(in_each_lane(builder, keep, lanes), old)
+                    new = builder.fmul(in_each_lane(builder, factor, lanes), builder.load(total), **fused)
+                    move_lanes(builder, address, width, lanes, builder.fadd(old, new, **fused))
+
+        widths = tile_widths(context)
+        for narrower, lanes in zip((0, *widths), widths, strict=False):
+            too_wide = builder.icmp_signed(">", width, whole(narrower))
+            with builder.if_then(builder.and_(too_wide, builder.icmp_signed("<=", width, whole(lanes)))):
+                tile(lanes)
+
+    return types.void(out, A, B, shape, factors), build
+
+
+@inline
+def from_element(matrix: Any, row: int, column: int) -> Any:
+    address, down, across = matrix
+    return address + row * down + column * across, down, across
+
+
+@kernel
+def multiply_matrices(out: Any, keep: float, factor: float, A: Any, B: Any, shape: Any) -> None:
+    (height, width, depth), panel = shape, new_panel()
+    wide, flipped = panel[1] // 8, B[2] != 8
+    for first in range(0, depth, PANEL_DEPTH):
+        deep = min(PANEL_DEPTH, depth - first)
+        for left in range(0, width, wide):
+            across, right = min(wide, width - left), from_element(B, first, left)
+            if flipped or across < wide or height > 4 * TILE_HEIGHT:
+                for n in range(0, across if across <= 16 else wide, 8):
+                    for k in range(0, deep, 8):
+                        to, (address, down, along) = from_element(panel, k, n), from_element(right, k, n)
+                        if flipped:
+                            copy_square(to, (address, along, 8), (across - n, deep - k), True)
+                        else:
+                            copy_square(to, (address, down, 8), (deep - k, across - n), False)
+                right = panel
+            for top in range(0, height, TILE_HEIGHT):
+                tile, part = from_element(out, top, left), from_element(A, top, first)
+                factors = 1.0 if first else keep, factor
+                multiply_tile(tile, part, right, (height - top, across, deep), factors)
+
+
+@inline
+def located(array: Any, transposed: bool) -> Any:
+    address, down = np.intp(array.ctypes.data), 8 * array.shape[1]
+    return (address, 8, down) if transposed else (address, down, 8)
+
+
+@inline
+def matrix_product(
+    out: Any, keep: float, factor: float, A: Any, B: Any, transposed: Any, shape: Any
+) -> None:
+    """out = keep·out + factor·A·B, on the top left corner that `shape` gives."""
+    left, right = located(A, np.bool_(transposed[0])), located(B, np.bool_(transposed[1]))
+    multiply_matrices(located(out, np.bool_(False)), keep, float(factor), left, right, shape)
+
+
+@kernel
+def look_ahead(
+    W: Any, X: Any, rows: Any, first: int, count: int, block: Any, WX: Any, XX: Any, waiting: Any
+) -> None:
+    """Copy the next rows to `block`, multiply them by W and by each other, and clear `waiting`."""
+    units, width = W.shape
+    for slot in range(count):
+        row = rows[first + slot]
+        for i in range(width):
+            block[slot, i] = X[row, i]
+        for j in range(units):
+            waiting[slot, j] = 0.0
+    matrix_product(WX, 0.0, 1.0, W, block, (False, True), (units, count, width))
+    matrix_product(XX, 0.0, 1.0, block, block, (False, True), (count, count, width))
+
+
+@inline
+def catch_up(W: Any, decay: float, waiting: Any, block: Any, count: int) -> None:
+    """W = decay·W + the outer products of the rows of `waiting` and `block`."""
+    matrix_product(W, decay, 1.0, waiting, block, (True, False), (*W.shape, count))
