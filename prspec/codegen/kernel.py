@@ -88,7 +88,7 @@ class Kernel(Loops):
         self._views: list[tuple[str, list[str]]] = []
         self._originals: dict[str, Statement] = {}
         self._varying = set(SAMPLE_INPUTS)
-        self._prefetched = False
+        self._row_loops = 0
         self._watched: list[str] = []
 
     def _comment(self, statement: Statement) -> str:
@@ -152,14 +152,17 @@ class Kernel(Loops):
             self.code.add(f"y = y_block[{s}]")
 
     def _prefetch_in_block(self) -> list[str]:
-        """For the block's first loop over rows of X; later ones find them in the cache."""
-        if self._prefetched or "x_block" in self.used_arrays:
+        """The block's first loop over X waits for memory, so the second fetches for it."""
+        self._row_loops += 1
+        s = self.names.index(SAMPLE)
+        if "x_block" in self.used_arrays or self._row_loops > 2:
             return []
-        self._prefetched = True
-        return [f"prefetch_row(X, {self._later_row()})"]
+        if self._row_loops == 1:
+            return [self._prefetch_row(f"first + {s} + 16")]
+        return [f"if {s} % 2 == 0:", "    " + self._prefetch_row(f"first + count + 16 + {s} // 2")]
 
-    def _later_row(self) -> str:
-        return self._row(f"min(first + {self.names.index(SAMPLE)} + 12, len(rows) - 1)")
+    def _prefetch_row(self, position: str) -> str:
+        return f"prefetch_row(X, {self._row(f'min({position}, len(rows) - 1)')})"
 
     def _row(self, position: str) -> str:
         if self.context.pairs:
@@ -168,7 +171,10 @@ class Kernel(Loops):
 
     @contextmanager
     def samples(self, *, prefetch: bool = False) -> Iterator[None]:
-        """The loop over `rows`. What its body turns out to need is loaded at its top."""
+        """The loop over `rows`. What its body turns out to need is loaded at its top.
+
+        With `prefetch`, the kernel has the parameter `ahead`.
+        """
         if self.blocked:
             header = f"for first in range(0, len(rows), {self.size('block')})"
         else:
@@ -186,7 +192,9 @@ class Kernel(Loops):
 
     def _load_sample(self, prefetch: bool) -> None:
         used = self.used_arrays
-        if prefetch:
+        if self.sparse and not prefetch:
+            self.allocations["@ahead"] = "ahead = 8"
+        if prefetch or self.sparse:
             self._prefetch()
         lines = self._target_lines("position", "")
         if self.sparse:

@@ -22,7 +22,7 @@ IDENTIFIERS = (
     "x_block",
     "y_block",
     "total",
-    "other",
+    "sums",
     "best",
     "candidate",
     "stored",
@@ -243,12 +243,19 @@ class Loops:
     def _sum_stored(
         self, loops: Sequence[Index], piece: Nest, stored: Index, operator: str
     ) -> None:
-        """Two sums that take turns, so that each addition need not wait for the one before."""
+        """Four sums that take turns, so that each addition need not wait for the one before."""
         target, term = piece.content
-        self.code.add("total = other = 0.0")
+        scaled = [read for read in reads(term) if read.array in self.scales and self._along_features(read)]
+        is_factor = len(scaled) == 1 and not (term / scaled[0]).has(scaled[0])
+        scales, factor = self.scales, ""
+        if is_factor:  # the weights' common scale multiplies the sum, not each term
+            self.scales, factor = {}, f"{self.print(scales[scaled[0].array])} * "
+        self.code.add("sums = 0.0, 0.0, 0.0, 0.0")
         with self.nest(loops, piece.content, stored):
-            self.code.add(f"total, other = other, total + {self.print.term(term)}")
-        self.code.add(f"{self.element(target)} {operator} total + other")
+            self.code.add(f"sums = sums[1], sums[2], sums[3], sums[0] + {self.print.term(term)}")
+        self.scales = scales
+        total = "(sums[0] + sums[1]) + (sums[2] + sums[3])"
+        self.code.add(f"{self.element(target)} {operator} {f'{factor}({total})' if factor else total}")
 
     def operand(self, read: Read) -> tuple[str, Sequence[sp.Expr]]:
         """A matrix's variable, and its indices in the order of its axes."""

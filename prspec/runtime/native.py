@@ -11,19 +11,24 @@ kernel = njit(cache=True, nogil=True, error_model="numpy")
 @kernel
 def draw(rows: Any, seed: int, replace: bool, out: Any) -> None:
     """Fill `out` with a permutation of `rows`, or with draws from them. NumPy's is 4x slower."""
-    state, half = np.uint64(seed), np.uint64(32)
-    for position in range(len(rows)):
-        state += np.uint64(0x9E3779B97F4A7C15)  # SplitMix64
-        bits = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        bound = np.uint64(len(rows) if replace else position + 1)
-        low = ((bits & np.uint64(0xFFFFFFFF)) * bound) >> half
-        chosen = ((bits >> half) * bound + low) >> half
-        if replace:
-            out[position] = rows[chosen]
-        else:
-            out[position] = out[chosen]
-            out[chosen] = rows[position]
+    state, half, chosen = np.uint64(seed), np.uint64(32), np.empty(256, np.uint64)
+    for first in range(0, len(rows), len(chosen)):
+        count = min(len(chosen), len(rows) - first)
+        # Choosing first leaves a loop so short that many of its loads are under way at once.
+        for place in range(count):
+            state += np.uint64(0x9E3779B97F4A7C15)  # SplitMix64
+            bits = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+            bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+            bound = np.uint64(len(rows) if replace else first + place + 1)
+            low = ((bits & np.uint64(0xFFFFFFFF)) * bound) >> half
+            chosen[place] = ((bits >> half) * bound + low) >> half
+        for place in range(count):
+            position = np.uint64(first + place)
+            if replace:
+                out[position] = rows[chosen[place]]
+            else:
+                out[position] = out[chosen[place]]
+                out[chosen[place]] = rows[position]
 
 
 @kernel

@@ -19,7 +19,8 @@ from prspec.spec import Rule
 
 #: Operations in one call of a kernel: a few hundredths of a second, so that Ctrl-C is heard.
 _CALL_WORK = 100_000_000
-_PREFETCH_BYTES = 2_000_000
+#: Rows are prefetched unless they all fit in the cache, as far ahead as its nearest level allows.
+_CACHED_BYTES, _BYTES_AHEAD = 2_000_000, 18_000
 
 
 def _aligned(values: Floats) -> Floats:
@@ -89,7 +90,8 @@ class Stepper:
         self.in_kernel = rule.compiled and (rule.per_sample or not large_batch)
         stored = samples.X.data.nbytes if samples.sparse else samples.X.nbytes
         #: How many rows ahead to prefetch.
-        self.look_ahead = 12 if stored > _PREFETCH_BYTES else 0
+        rows_ahead = min(max(_BYTES_AHEAD * samples.X.shape[0] // max(stored, 1), 4), 48)
+        self.look_ahead = rows_ahead if stored > _CACHED_BYTES else 0
         # The processor's own prefetching keeps up with short rows that come in order.
         self._short_rows = self.look_ahead > 0 and stored < 200 * samples.X.shape[0]
         unequal = len(samples.weight) and np.ptp(samples.weights_of(samples.rows))

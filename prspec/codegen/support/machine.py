@@ -62,5 +62,7 @@ def prefetch(typing_context: Any, array: Any, offset: Any) -> Any:
 @inline
 def prefetch_row(X: Any, row: int) -> None:
     width = X.shape[1]
-    for column in range(0, min(width, 1024) + 7, 8):
+    last = min(width, 1024) - 1
+    for column in range(0, last, 8):
         prefetch(X, row * width + column)
+    prefetch(X, row * width + last)
