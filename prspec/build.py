@@ -37,6 +37,9 @@ def kernels_of(spec: Spec) -> Kernels:
 
 
 def _check(kernels: Kernels, name: str, layout: str) -> Verdict:
+    from prspec.validate.products import check_products
+
+    check_products(kernels)
     verdict: Verdict = stage("validate", kernels.spec).check(kernels, name, layout)
     return verdict
 

@@ -245,7 +245,9 @@ class Loops:
     ) -> None:
         """Four sums that take turns, so that each addition need not wait for the one before."""
         target, term = piece.content
-        scaled = [read for read in reads(term) if read.array in self.scales and self._along_features(read)]
+        scaled = [
+            read for read in reads(term) if read.array in self.scales and self._along_features(read)
+        ]
         is_factor = len(scaled) == 1 and not (term / scaled[0]).has(scaled[0])
         scales, factor = self.scales, ""
         if is_factor:  # the weights' common scale multiplies the sum, not each term
@@ -255,7 +257,9 @@ class Loops:
             self.code.add(f"sums = sums[1], sums[2], sums[3], sums[0] + {self.print.term(term)}")
         self.scales = scales
         total = "(sums[0] + sums[1]) + (sums[2] + sums[3])"
-        self.code.add(f"{self.element(target)} {operator} {f'{factor}({total})' if factor else total}")
+        self.code.add(
+            f"{self.element(target)} {operator} {f'{factor}({total})' if factor else total}"
+        )
 
     def operand(self, read: Read) -> tuple[str, Sequence[sp.Expr]]:
         """A matrix's variable, and its indices in the order of its axes."""

@@ -14,6 +14,7 @@ R = TypeVar("R")
 _SHARED_WORK, _PIECE_WORK = 200_000, 5_000_000
 #: Each piece has a gradient of its own to clear and to add, which fewer rows would not repay.
 _PIECE_ROWS = 32
+_DISMISSED = 2**62
 
 
 def pieces_for(batch_size: int, row_work: float, weights: int) -> int:
@@ -34,12 +35,20 @@ class Team:
         board = aligned(8 * pieces + 8).view(np.int64)
         team = board, self._gradients, aligned(8 * pieces).reshape(pieces, 8)
         helpers = []
+
+        def take_part(member: int) -> R:
+            try:
+                return kernel(*arguments, team, member)
+            except BaseException:  # nobody may wait for the piece that this member held
+                board[-8] = _DISMISSED
+                raise
+
         try:
             for member in range(1, self._members):
-                helpers += threads.beside(self._members, kernel, *arguments, team, member)
+                helpers += threads.beside(self._members, take_part, member)
             return kernel(*arguments, team, 0)
         finally:
-            board[-8] = -1
+            board[-8] = _DISMISSED
             for helper in helpers:
                 if not helper.cancel():
                     helper.result()

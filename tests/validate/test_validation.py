@@ -95,3 +95,10 @@ print(fitted.report.converged, len(compiled.buffer), heavy)
 """
     output = subprocess.check_output([sys.executable, "-c", script], env=os.environ, text=True)
     assert output.strip() == "True 0 set()"
+
+
+def test_a_fault_in_a_deep_matrix_product_is_found():
+    spec = load_spec("softmax")
+    source = build.source_of(spec).replace("1.0 if first else keep", "keep")
+    with pytest.raises(prspec.ValidationError, match="multiplies a 13 by 131 matrix"):
+        build.validate_source(spec, source)

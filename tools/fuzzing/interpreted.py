@@ -100,4 +100,5 @@ class InterpretedKernels(Kernels):
         namespace["__builtins__"] = vars(builtins) | {"__import__": _import}
         exec(compile(code, "<generated>", "exec"), namespace)
         namespace |= {name: new for name, new in _REPLACEMENTS.items() if name in namespace}
+        namespace.pop("multiply_matrices", None)  # it works on addresses
         return module

@@ -73,7 +73,9 @@ def new_panel(typing_context: Any) -> Any:
         wide, whole = tile_widths(context)[-1], cgutils.intp_t
         room = cgutils.alloca_once(builder, cgutils.ir.DoubleType(), PANEL_DEPTH * wide)
         room.align = 64
-        return cgutils.pack_array(builder, [builder.ptrtoint(room, whole), whole(8 * wide), whole(8)])
+        return cgutils.pack_array(
+            builder, [builder.ptrtoint(room, whole), whole(8 * wide), whole(8)]
+        )
 
     return types.UniTuple(types.intp, 3)(), build
 
@@ -83,12 +85,13 @@ def copy_square(typing_context: Any, target: Any, source: Any, shape: Any, flipp
     """Fill 8 by 8 elements with a corner of `source` of at most that `shape`, or its transpose."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        to, of = (lambda row, n=n: pointer_to(builder, arguments[n], row, 0) for n in (0, 1))
         height, width = cgutils.unpack_tuple(builder, arguments[2])
         whole, rows = width.type, []
         for row in map(whole, range(8)):
             count = builder.select(builder.icmp_signed("<", row, height), width, whole(0))
-            rows.append(move_lanes(builder, of(row), count, 8, None))
+            rows.append(
+                move_lanes(builder, pointer_to(builder, arguments[1], row, 0), count, 8, None)
+            )
         with builder.if_else(arguments[3]) as branches:
             for branch, rounds in zip(branches, (3, 0), strict=True):
                 with branch:
@@ -102,7 +105,8 @@ def copy_square(typing_context: Any, target: Any, source: Any, shape: Any, flipp
                             for half in (0, 4)
                         ]
                     for row, value in enumerate(turned):
-                        move_lanes(builder, to(row), whole(8), 8, value)
+                        address = pointer_to(builder, arguments[0], row, 0)
+                        move_lanes(builder, address, whole(8), 8, value)
 
     return types.void(target, source, shape, types.boolean), build
 
@@ -125,9 +129,13 @@ def multiply_tile(typing_context: Any, out: Any, A: Any, B: Any, shape: Any, fac
             vector = cgutils.ir.VectorType(keep.type, lanes)
             sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
             with cgutils.for_range(builder, depth) as step:
-                line = move_lanes(builder, pointer_to(builder, right, step.index, 0), whole(lanes), lanes, None)
+                line = move_lanes(
+                    builder, pointer_to(builder, right, step.index, 0), whole(lanes), lanes, None
+                )
                 for row, total in zip(rows, sums, strict=True):
-                    number = in_each_lane(builder, builder.load(pointer_to(builder, left, row, step.index)), lanes)
+                    number = in_each_lane(
+                        builder, builder.load(pointer_to(builder, left, row, step.index)), lanes
+                    )
                     term = builder.fmul(number, line, **fused)
                     builder.store(builder.fadd(builder.load(total), term, **fused), total)
             for row, total in enumerate(sums):
@@ -135,13 +143,17 @@ def multiply_tile(typing_context: Any, out: Any, A: Any, B: Any, shape: Any, fac
                     address = pointer_to(builder, to, row, 0)
                     old = move_lanes(builder, address, kept, lanes, None)
                     old = builder.fmul(in_each_lane(builder, keep, lanes), old)
-                    new = builder.fmul(in_each_lane(builder, factor, lanes), builder.load(total), **fused)
+                    new = builder.fmul(
+                        in_each_lane(builder, factor, lanes), builder.load(total), **fused
+                    )
                     move_lanes(builder, address, width, lanes, builder.fadd(old, new, **fused))
 
         widths = tile_widths(context)
         for narrower, lanes in zip((0, *widths), widths, strict=False):
             too_wide = builder.icmp_signed(">", width, whole(narrower))
-            with builder.if_then(builder.and_(too_wide, builder.icmp_signed("<=", width, whole(lanes)))):
+            with builder.if_then(
+                builder.and_(too_wide, builder.icmp_signed("<=", width, whole(lanes)))
+            ):
                 tile(lanes)
 
     return types.void(out, A, B, shape, factors), build
@@ -164,7 +176,10 @@ def multiply_matrices(out: Any, keep: float, factor: float, A: Any, B: Any, shap
             if flipped or across < wide or height > 4 * TILE_HEIGHT:
                 for n in range(0, across if across <= 16 else wide, 8):
                     for k in range(0, deep, 8):
-                        to, (address, down, along) = from_element(panel, k, n), from_element(right, k, n)
+                        to, (address, down, along) = (
+                            from_element(panel, k, n),
+                            from_element(right, k, n),
+                        )
                         if flipped:
                             copy_square(to, (address, along, 8), (across - n, deep - k), True)
                         else:

@@ -2,7 +2,8 @@
 
 Member 0 opens each stage once the last is done. Any member may claim any piece of it, so member 0
 never waits for a thread that has not started. The board has a cache line for each piece, with the
-last stage in which it was claimed and done, and one for the open stage, or -1 at the end.
+last stage in which it was claimed and done, and one for the open stage. To open a stage that
+never comes dismisses the team.
 """
 
 from typing import Any
@@ -64,7 +65,7 @@ def claim_piece(board: Any, member: int, mine: Any) -> bool:
         advance(board, 8 * done + 1, stage)
     elif member == 0:
         advance(board, opened, stage)
-    while 0 <= observe(board, opened) < stage:
+    while observe(board, opened) < stage:
         spins = give_way(spins)
     # Each member starts with the piece that it had before, which is still in its cache.
     for turn in range(pieces if observe(board, opened) == stage else 0):
@@ -73,7 +74,7 @@ def claim_piece(board: Any, member: int, mine: Any) -> bool:
             mine[0] = piece
             return True
     for piece in range(pieces if member == 0 else 0):
-        while observe(board, 8 * piece + 1) < stage:
+        while observe(board, 8 * piece + 1) < stage == observe(board, opened):
             spins = give_way(spins)
     return False
 
