@@ -95,7 +95,7 @@ def module(
     functions = list(functions)
     helpers = support.source_of(_mentioned(functions))
     helpers = [_without_annotations(helper) for helper in helpers]
-    decorators = [helper for helper in helpers if "njit(" in helper]
+    decorators = [helper for helper in helpers if "= njit(" in helper]
     helpers = [helper for helper in helpers if helper not in decorators]
     title = f"{spec.name}: {spec.description}" if spec.description else spec.name
     docstring = [*textwrap.wrap(printable(title), _WIDTH - 3), "", f"{MARK} {spec.digest}.", ""]
@@ -131,12 +131,13 @@ def _without_annotations(source: str) -> str:
 
 def _imports(used: set[str]) -> str:
     from_numba = ", ".join(name for name in ("njit", "types") if name in used)
+    extending = ", ".join(name for name in ("intrinsic", "register_jitable") if name in used)
     lines = [
         "import math\n" * ("math" in used),
         "import numpy as np" * ("np" in used),
         f"from numba import {from_numba}",
         "from numba.core import cgutils" * ("cgutils" in used),
-        "from numba.extending import intrinsic" * ("intrinsic" in used),
+        f"from numba.extending import {extending}" * bool(extending),
     ]
     return "\n".join(filter(None, lines))
 

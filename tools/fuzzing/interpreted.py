@@ -50,7 +50,7 @@ def _import(name: str, *arguments: Any) -> Any:
 
 @cache
 def _numba() -> Any:
-    return MagicMock(njit=_njit, intrinsic=lambda function: None)
+    return MagicMock(njit=_njit, intrinsic=lambda function: None, register_jitable=lambda f: f)
 
 
 def _matrix_product(out: Any, keep: float, factor: float, *operands: Any) -> None:

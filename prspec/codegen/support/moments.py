@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from prspec.codegen.support.machine import matrix_product, sparse_kernel
+from prspec.codegen.support.machine import sparse_kernel
+from prspec.codegen.support.products import matrix_product
 
 
 @sparse_kernel

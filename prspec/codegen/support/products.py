@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from prspec.codegen.support.machine import inline, kernel
 
@@ -191,19 +191,20 @@ def multiply_matrices(out: Any, keep: float, factor: float, A: Any, B: Any, shap
                 multiply_tile(tile, part, right, (height - top, across, deep), factors)
 
 
-@inline
+@register_jitable
 def located(array: Any, transposed: bool) -> Any:
     address, down = np.intp(array.ctypes.data), 8 * array.shape[1]
     return (address, 8, down) if transposed else (address, down, 8)
 
 
-@inline
+# With `njit`, this would be compiled anew for each value of `transposed`.
+@register_jitable
 def matrix_product(
     out: Any, keep: float, factor: float, A: Any, B: Any, transposed: Any, shape: Any
 ) -> None:
     """out = keep·out + factor·A·B, on the top left corner that `shape` gives."""
-    left, right = located(A, np.bool_(transposed[0])), located(B, np.bool_(transposed[1]))
-    multiply_matrices(located(out, np.bool_(False)), keep, float(factor), left, right, shape)
+    left, right = located(A, transposed[0]), located(B, transposed[1])
+    multiply_matrices(located(out, False), keep, float(factor), left, right, shape)
 
 
 @kernel
