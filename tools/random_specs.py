@@ -6,6 +6,7 @@ Each must agree with the reference in every kernel, or be refused for a true rea
 """
 
 import argparse
+import gc
 import json
 import sys
 import time
@@ -24,6 +25,7 @@ def main() -> None:
     parser.add_argument("--only", type=int, nargs="+", metavar="SEED")
     parser.add_argument("--compiled", action="store_true")
     arguments = parser.parse_args()
+    gc.set_threshold(50_000)  # the collector would spend a tenth of the time on SymPy's objects
     kind, tally = Kernels if arguments.compiled else InterpretedKernels, Counter[tuple[str, str]]()
     for seed in arguments.only or range(arguments.seed, arguments.seed + arguments.count):
         start, document = time.process_time(), spec_for(seed)

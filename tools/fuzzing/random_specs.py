@@ -23,7 +23,7 @@ _FAMILIES = [
     density_specs.density,
 ]
 #: The refusals that a well-formed spec can truly meet.
-_REFUSALS = re.compile("zero everywhere|no real value|no finite real value")
+_REFUSALS = re.compile("zero everywhere|no real value|no finite real value|lose their digits")
 
 
 class Outcome(NamedTuple):
