@@ -82,17 +82,13 @@ class Derivation:
     @cached_property
     def loss_of_scores(self) -> Program | None:
         """`loss`, `∇g` and `~∇g` for given scores; None if the loss reads weights past them."""
-        if not self._scores_suffice:
+        if self.spec.loss_reads_weights:
             return None
         plain_scores = any(s.name == "g" for s in needed_for(self.values, ["loss"]))
         values = self.values if plain_scores and self.linear else self._program(given_scores=True)
         values = needed_for(values, ["loss"], given=["g"])
         gradient = [*values, *reverse(values, "loss", self.scores)]
         return [*gradient, *forward(gradient, self.scores)]
-
-    @cached_property
-    def _scores_suffice(self) -> bool:
-        return not self.spec.needed_for("loss", given=["g"]) & self.weights.keys()
 
     @cached_property
     def linear(self) -> bool:
@@ -121,7 +117,7 @@ class Derivation:
     @cached_property
     def design(self) -> Program | None:
         """`∇w` of the score, which is the row of Y in H = YᵀDY, where H has that form."""
-        if not (self.linear and self._scores_suffice):
+        if not self.linear or self.spec.loss_reads_weights:
             return None
         if self.spec.task == "multiclass" and not self.class_blocks:
             return None

@@ -24,9 +24,10 @@ from prspec.spec.syntax import (
     Reduction,
     children,
     names_in,
+    needed_for,
     walk,
 )
-from prspec.spec.weighted import define_all
+from prspec.spec.update import require_auto
 
 MATRIX = "positive-definite"
 DOMAINS = ("real", "positive", "unit", MATRIX)
@@ -34,6 +35,7 @@ DOMAINS = ("real", "positive", "unit", MATRIX)
 STATISTICS = {"mean": 1, "cov": 2}
 #: What a prior may know of all classes together, so that it need not depend on the units.
 POOLED = ("pooled_mean", "pooled_variance")
+_NO_RULE = "a likelihood is maximised by `update: auto`"
 _SAMPLE, _PARAMETERS, _POOLED = (frozenset([name]) for name in ("sample", "parameters", "pooled"))
 
 
@@ -157,7 +159,7 @@ def read_density(document: Document, common: dict[str, Any]) -> DensitySpec:
     scope = constants.copy()
     parameters = tuple(_parameter(key, text, scope) for key, text in block["parameters"].items())
     scope.entries["x"] = Entry((Axis(FEATURES),), _SAMPLE)
-    density = tuple(define_all(block, ["parameters"], scope))
+    density = scope.define_all(block, ["parameters"])
     _check_used(density, parameters, block, scope)
     bayes = None
     if has_prior:
@@ -175,7 +177,7 @@ def read_density(document: Document, common: dict[str, Any]) -> DensitySpec:
         parameters=parameters,
         density=density,
         bayes=bayes,
-        update=Auto() if bayes else _read_update(document),
+        update=Auto() if bayes else require_auto(document, _NO_RULE),
     )
 
 
@@ -211,12 +213,9 @@ def _declare(scope: Scope, head: Name, entry: Entry, domain: str) -> None:
 def _check_used(
     density: tuple[Formula, ...], parameters: tuple[Parameter, ...], block: Document, scope: Scope
 ) -> None:
-    entry, used = scope.entries["log_density"], {"log_density"}
-    if not entry.inputs >= _SAMPLE:
+    if not scope.entries["log_density"].inputs >= _SAMPLE:
         raise block["log_density"].error("`log_density` does not depend on `x`")
-    for formula in reversed(density):
-        if formula.name in used:
-            used |= {split_view(name)[1] for name in names_in(formula.body)}
+    used = {split_view(name)[1] for name in needed_for(density, "log_density")}
     for key, parameter in zip(block["parameters"], parameters, strict=True):
         if parameter.name not in used:
             raise key.error(f"`log_density` does not use the parameter `{parameter.name}`")
@@ -224,17 +223,6 @@ def _check_used(
         raise key_of(block, "parameters").error(
             "no parameter differs between the classes, so nothing tells them apart"
         )
-
-
-def _read_update(document: Document) -> Auto:
-    stated = document.get("update", "auto")
-    if stated == "auto":
-        return Auto()
-    owner = key_of(document, "update")
-    if not isinstance(stated, dict) or stated.get("rule") != "auto":
-        raise owner.error("a likelihood is maximised by `update: auto`")
-    checked = check_block(schema.AutoUpdate, stated, owner)
-    return Auto(checked.epochs, checked.tol)
 
 
 def _read_bayes(document: Document, density: Scope) -> Bayes:
@@ -259,10 +247,10 @@ def _read_bayes(document: Document, density: Scope) -> Bayes:
     scope = scope.without(_POOLED, "Only the values of `hyperparameters` can use it.")
 
     of_parameters = scope.without(_SAMPLE, "A prior does not see the samples.")
-    prior = tuple(define_all(block, ["hyperparameters"], of_parameters))
+    prior = of_parameters.define_all(block, ["hyperparameters"])
     scope = scope.without(_PARAMETERS, "The parameters are unknown; use the hyperparameters.")
     posterior = _read_posterior(document["update"], hyperparameters, scope.copy())
-    return Bayes(hyperparameters, prior, posterior, (*define_all(document["predict"], [], scope),))
+    return Bayes(hyperparameters, prior, posterior, scope.define_all(document["predict"]))
 
 
 def _read_posterior(

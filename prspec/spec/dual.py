@@ -16,7 +16,7 @@ from prspec.spec.schema import check_block, key_of
 from prspec.spec.scope import Entry, Scope
 from prspec.spec.source import Text
 from prspec.spec.syntax import Axis, Call, Expr, Formula, Name, Reduction, names_in, walk
-from prspec.spec.weighted import define_all
+from prspec.spec.update import require_auto
 
 #: The size that `p` and `q` count.
 ROWS = "n_samples"
@@ -70,7 +70,7 @@ def read_dual(document: Document, common: dict[str, Any]) -> DualSpec:
         scope.entries[name] = Entry((Axis(ROWS),) * axes, frozenset([name]))
     block, owner = document["criterion"], key_of(document, "criterion")
     _check_keys(block, owner)
-    criterion = tuple(define_all(block, ["subject_to"], scope))
+    criterion = scope.define_all(block, ["subject_to"])
     subject_to = tuple(_read_constraint(text, scope) for text in block.get("subject_to", ()))
     # Any key is a valid helper, so a misspelt `subject_to` would silently drop a constraint.
     used = names_in(*(formula.body for formula in criterion), *subject_to)
@@ -85,7 +85,7 @@ def read_dual(document: Document, common: dict[str, Any]) -> DualSpec:
         kernel=PairFormula("kernel_block", kernel),
         criterion=criterion,
         subject_to=subject_to,
-        update=_read_update(document),
+        update=require_auto(document, "a dual is maximised by a solver, and takes no rule"),
     )
 
 
@@ -161,17 +161,3 @@ def _least_sizes(
             if isinstance(node, Name) and any(isinstance(s, int) for s in node.subscripts):
                 raise node.at.error("the dual must treat all samples alike", "Use a letter.")
     return scope.sizes.finish()
-
-
-def _read_update(document: Document) -> Auto:
-    block = document.get("update", "auto")
-    if block == "auto":
-        return Auto()
-    owner = key_of(document, "update")
-    if not isinstance(block, dict) or block.get("rule") != "auto":
-        raise owner.error(
-            "a dual is maximised by a solver, and takes no rule",
-            "Write `update: auto`, or `rule: auto` with `epochs` and `tol` under it.",
-        )
-    limits = check_block(schema.AutoUpdate, block, owner)
-    return Auto(limits.epochs, limits.tol)

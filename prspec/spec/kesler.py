@@ -27,7 +27,7 @@ _SIDES = {"label": "own", "#rival": "rival"}
 def kesler(spec: WeightedSpec) -> WeightedSpec:
     """The spec on all classes' weights at once. Its score must be linear in the weights."""
     weights = {weight.name for weight in spec.weights}
-    if spec.needed_for("loss", given=["g"]) & weights:
+    if spec.loss_reads_weights:
         raise spec.formulas["loss"].at.error(
             "Kesler's construction needs a loss that depends on the weights only through `g`"
         )

@@ -8,8 +8,9 @@ from typing import Any, TypeGuard
 
 from prspec.errors import SpecError, did_you_mean
 from prspec.spec.document import Document, read_file
+from prspec.spec.parser import NAME
 from prspec.spec.schema import key_of
-from prspec.spec.source import Text
+from prspec.spec.source import Text, composed
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 #: Inside the package in a wheel, beside it in a checkout.
@@ -130,9 +131,9 @@ def _with_named_rule(update: Document, named: Any, name: Text) -> Document:
 
 
 def _constants_used(form: Document, block: Any) -> Document:
-    words = {word for text in scalars(block) for word in re.findall(r"\w+", text)}
+    words = {word for text in scalars(block) for word in re.findall(NAME, composed(text))}
     constants = form["constants"] if isinstance(form["constants"], dict) else {}
-    return {name: value for name, value in constants.items() if name in words}
+    return {name: value for name, value in constants.items() if composed(name) in words}
 
 
 def scalars(value: Any) -> Iterator[Text]:

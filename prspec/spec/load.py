@@ -2,7 +2,6 @@
 
 import json
 import re
-import unicodedata
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from prspec.spec.dual import read_dual
 from prspec.spec.model import Spec
 from prspec.spec.neighbours import read_neighbours, read_windows
 from prspec.spec.schema import TopLevel, check_block, key_of
-from prspec.spec.source import Text
+from prspec.spec.source import Text, composed, without_marks
 from prspec.spec.weighted import read_weighted
 
 SpecLike = str | Path | Mapping[str, Any] | Spec
@@ -44,7 +43,10 @@ def load_spec(spec: SpecLike) -> Spec:
     if not isinstance(spec, str | Path):
         raise SpecError(f"a spec is a path, a shipped spec's name or a mapping, not {spec!r}")
     path = library.locate(spec)
-    return _check(library.resolve_file(path), re.sub(r"[^\w-]+", "-", path.stem).strip("-"))
+    name = re.sub(
+        r"[^\w-]+", lambda gap: "-" if without_marks(gap[0]) else gap[0], composed(path.stem)
+    )
+    return _check(library.resolve_file(path), name.strip("-"))
 
 
 def load_stored(document: Mapping[str, Any]) -> Spec:
@@ -64,19 +66,19 @@ def _check(document: Document, default_name: str) -> Spec:
 
 def _read(document: Document, default_name: str) -> Spec:
     top = check_block(TopLevel, document, next(iter(document), Text("")))
-    given = unicodedata.normalize("NFC", top.name or "")  # an accent of its own is no letter
-    if given and not re.fullmatch(r"\w[\w. -]{0,99}", given):
+    name = composed(top.name)
+    if name and (len(name) > 100 or not re.fullmatch(r"\w[\w. -]*", without_marks(name))):
         raise document["name"].error(
             "`name` becomes a file name, so it may hold only letters, digits, `-` and `_`"
         )
     if top.multiclass and top.task != "binary":
         raise key_of(document, "multiclass").error("`multiclass` applies only to a `binary` spec")
-    name = given or default_name[:100] or "spec"
+    name = name or default_name[:100] or "spec"
     common = {
         "name": name,
         "description": top.description.strip(),
         "task": top.task,
-        "constants": top.constants,
+        "constants": {composed(key): value for key, value in top.constants.items()},
         "multiclass": top.multiclass,
         "document": {"name": name} | plain(document) | {"name": name},
     }

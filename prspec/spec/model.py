@@ -11,7 +11,8 @@ from typing import Any, ClassVar
 from prspec.errors import DataError, did_you_mean
 from prspec.spec.schema import Keep, Order, Protocol, Strategy, Task
 from prspec.spec.scope import CLASSES, FEATURES, TERMS
-from prspec.spec.syntax import Call, Expr, Formula, Name, Reduction, names_in
+from prspec.spec.source import composed
+from prspec.spec.syntax import Call, Expr, Formula, Name, Reduction, names_in, needed_for
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -46,17 +47,20 @@ class Spec:
         return hashlib.sha256(content.encode()).hexdigest()[:16]
 
     @property
+    def least_features(self) -> int:
+        return self.least_sizes.get(FEATURES, (0, ""))[0]
+
+    @property
     def module_name(self) -> str:
         return self.name.replace("-", "_").replace(".", "_").replace(" ", "_")
 
     def constants_with(self, overrides: Mapping[str, Any] | None) -> dict[str, float]:
         """All constants in declared order, with `overrides` in place of their defaults."""
         values = dict(self.constants)
-        for name, value in (overrides or {}).items():
+        for key, value in (overrides or {}).items():
+            name = composed(str(key))
             if name not in values:
-                advice = (
-                    did_you_mean(str(name), values) or f"It has: {', '.join(values) or 'none'}."
-                )
+                advice = did_you_mean(name, values) or f"It has: {', '.join(values) or 'none'}."
                 raise DataError(f"the spec `{self.name}` has no constant `{name}`. {advice}")
             try:
                 values[name] = float(value)
@@ -160,11 +164,12 @@ class WeightedSpec(Spec):
 
     def needed_for(self, name: str, given: Collection[str] = ()) -> set[str]:
         """The names that a formula reads, directly or not, without looking into `given`."""
-        needed = {name}
-        for formula in reversed(self.formulas.values()):
-            if formula.name in needed and formula.name not in given:
-                needed |= names_in(formula.body)
-        return needed
+        return needed_for(self.formulas.values(), name, given=given)
+
+    @cached_property
+    def loss_reads_weights(self) -> bool:
+        """Whether the loss depends on the weights other than through the scores."""
+        return any(w.name in self.needed_for("loss", given=["g"]) for w in self.weights)
 
     @cached_property
     def loss_reads_features(self) -> bool:

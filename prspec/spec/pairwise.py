@@ -18,8 +18,7 @@ from prspec.spec.document import Document
 from prspec.spec.schema import key_of
 from prspec.spec.scope import FEATURES, RESERVED, Entry, Scope, constant_scope
 from prspec.spec.source import Text
-from prspec.spec.syntax import Axis, Formula, names_in
-from prspec.spec.weighted import define_all
+from prspec.spec.syntax import Axis, Formula, needed_for
 
 #: The inputs of whatever is computed from a sample, for `Scope.without`.
 SAMPLES = frozenset({"x", "u"})
@@ -44,11 +43,7 @@ class PairFormula:
     @cached_property
     def reads(self) -> set[str]:
         """The names that the output needs, directly or not."""
-        needed = {self.output.name}
-        for formula in reversed(self.formulas):
-            if formula.name in needed:
-                needed |= names_in(formula.body)
-        return needed
+        return needed_for(self.formulas, self.output.name)
 
 
 def pair_scope(constants: Iterable[Text]) -> Scope:
@@ -70,7 +65,7 @@ def read_pair_formulas(
     for key in block:
         if key not in settings and not isinstance(block[key], Text):
             raise key.error(f"`{key}` must be one formula")
-    formulas = tuple(define_all(block, settings, scope))
+    formulas = scope.define_all(block, settings)
     if formulas[-1].name != output:
         raise formulas[-1].at.error(
             f"nothing uses `{formulas[-1].name}`", f"Helper formulas go above `{output}`."

@@ -7,7 +7,7 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
-from prspec.spec.source import Place, Text
+from prspec.spec.source import Place, Text, composed
 from prspec.spec.syntax import (
     COMPARISONS,
     MATRIX_FUNCTIONS,
@@ -26,9 +26,11 @@ MAX_LENGTH = 10_000
 MAX_DEPTH = 100
 _LONG_CHAIN = 12
 
+#: Letters may carry combining accents, as in x̄.
+NAME = r"[^\W\d][\w\u0300-\u036f]*"
 _TOKEN = re.compile(
     r"\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
-    r"|(?P<name>[^\W\d]\w*)|(?P<sign>\*\*|[<>=!]=|\S))"
+    rf"|(?P<name>{NAME})|(?P<sign>\*\*|[<>=!]=|\S))"
 )
 #: Signs that arrive with a formula pasted from a paper.
 _SPELLINGS = {
@@ -92,7 +94,7 @@ def _tokens(text: Text) -> list[_Token]:
     tokens = []
     for match in _TOKEN.finditer(text):
         kind = str(match.lastgroup)
-        word, at = match[kind], Place(text, match.start(kind))
+        word, at = composed(match[kind]), Place(text, match.start(kind))
         if kind == "name" and word in PRECEDENCE and word != "neg":
             kind = "sign"
         elif kind == "name" and not (

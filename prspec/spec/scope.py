@@ -1,11 +1,12 @@
 """Resolve the names in formulas, and work out the size of every index."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from prspec.errors import SpecError, did_you_mean
+from prspec.spec.document import Document
 from prspec.spec.parser import parse, parse_head
-from prspec.spec.source import Place, Text
+from prspec.spec.source import Place, Text, composed
 from prspec.spec.syntax import (
     FUNCTIONS,
     PRECEDENCE,
@@ -118,6 +119,13 @@ class Scope:
         formula = self.formula(key, text)
         self.declare(formula.name, Entry(formula.axes, self.inputs_of(formula.body)), formula.at)
         return formula
+
+    def define_all(self, block: Document, settings: Collection[str] = ()) -> tuple[Formula, ...]:
+        """Define, in order, the keys of `block` that are not among its `settings`."""
+        keys = [key for key in block if key not in settings]
+        for key in keys:
+            self.absent[parse_head(key).name] = "A formula sees only those above it. Move it up."
+        return tuple(self.define(key, block[key]) for key in keys)
 
     def formula(self, key: Text, text: Text) -> Formula:
         head = parse_head(key)
@@ -235,7 +243,7 @@ def constant_scope(constants: Iterable[Text], reserved: frozenset[str] = RESERVE
     scope = Scope({name: Entry() for name in ("pi", "d", "n")}, reserved=reserved)
     for key in constants:
         head = parse_head(key)
-        if head.subscripts or head.name != key:
+        if head.subscripts or head.name != composed(key):
             raise key.error("a constant is one number with a plain name")
         scope.declare(head.name, Entry(meaning="a constant"), head.at)
     return scope

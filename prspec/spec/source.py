@@ -1,11 +1,22 @@
 """Text that remembers where in a file it stood, so that an error can point at it."""
 
+import unicodedata
 from dataclasses import dataclass
 from typing import Self
 
 from prspec.errors import SpecError
 
 _SHOWN_WIDTH = 100
+
+
+def without_marks(word: str) -> str:
+    """Without combining accents and vowel signs, which `\\w` does not count as parts of a word."""
+    return "".join(c for c in word if not unicodedata.category(c).startswith("M"))
+
+
+def composed(word: str) -> str:
+    """One spelling for an accented letter, whether it came as one character or as two."""
+    return word if without_marks(word) == word else unicodedata.normalize("NFC", word)
 
 
 @dataclass(frozen=True)

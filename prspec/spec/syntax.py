@@ -1,6 +1,6 @@
 """The syntax tree of a formula."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
@@ -137,6 +137,15 @@ def walk(node: Expr) -> Iterator[Expr]:
 
 def names_in(*nodes: Expr | None) -> set[str]:
     return {part.name for node in nodes if node for part in walk(node) if isinstance(part, Name)}
+
+
+def needed_for(formulas: Iterable[Formula], *names: str, given: Collection[str] = ()) -> set[str]:
+    """`names`, and all that their formulas read, directly or not, without looking into `given`."""
+    needed = set(names)
+    for formula in reversed([*formulas]):
+        if formula.name in needed and formula.name not in given:
+            needed |= names_in(formula.body)
+    return needed
 
 
 def map_children(node: Expr, change: Callable[[Expr], Expr]) -> Expr:

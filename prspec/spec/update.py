@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from prspec.spec import schema
+from prspec.spec.document import Document
 from prspec.spec.model import Auto, Rule
 from prspec.spec.parser import parse, parse_head
 from prspec.spec.schema import check_block, key_of
@@ -28,12 +29,31 @@ _RESERVED = RESERVED | {"a", "k", "grad", "H", *VECTOR_FUNCTIONS}
 _WHOLE_Y = "y as a vector"
 
 
-def read_update(block: Any, owner: Text, outer: Scope, weights: tuple[Formula, ...]) -> Rule | Auto:
+def read_auto(block: Any, owner: Text) -> Auto | None:
+    """None if the block states anything but `auto`."""
     if block == "auto":
         return Auto()
-    if isinstance(block, dict) and block.get("rule") == "auto":
-        limits = check_block(schema.AutoUpdate, block, owner)
-        return Auto(limits.epochs, limits.tol)
+    if not isinstance(block, dict) or block.get("rule") != "auto":
+        return None
+    limits = check_block(schema.AutoUpdate, block, owner)
+    return Auto(limits.epochs, limits.tol)
+
+
+def require_auto(document: Document, problem: str) -> Auto:
+    """The update of a family that takes no rule."""
+    if "update" not in document:
+        return Auto()
+    owner = key_of(document, "update")
+    if auto := read_auto(document["update"], owner):
+        return auto
+    raise owner.error(
+        problem, "Write `update: auto`, or `rule: auto` with `epochs` and `tol` under it."
+    )
+
+
+def read_update(block: Any, owner: Text, outer: Scope, weights: tuple[Formula, ...]) -> Rule | Auto:
+    if auto := read_auto(block, owner):
+        return auto
     settings = check_block(schema.Update, block, owner)
     per_sample = settings.protocol in ("single-sample", "online")
     if "when" in block and not per_sample:

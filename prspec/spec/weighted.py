@@ -1,6 +1,5 @@
 """Check the blocks of a spec with weights: discriminant, criterion, predict and expect."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +20,7 @@ from prspec.spec.syntax import (
     Formula,
     Name,
     names_in,
+    needed_for,
     unparse,
 )
 from prspec.spec.update import read_update
@@ -51,7 +51,7 @@ def read_weighted(document: Document, common: dict[str, Any]) -> WeightedSpec:
     scope.entries["y"] = Entry((Axis(TERMS),), _SAMPLE)
 
     scope.absent |= dict.fromkeys(("z", "t", "label"), "A discriminant cannot see the target.")
-    discriminant = tuple(define_all(block, schema.Discriminant.model_fields, scope))
+    discriminant = scope.define_all(block, schema.Discriminant.model_fields)
     _check_score(discriminant, task, scope, owner)
 
     scope.absent |= dict.fromkeys(("z", "t", "label"), _TARGET_ADVICE[task])
@@ -60,7 +60,7 @@ def read_weighted(document: Document, common: dict[str, Any]) -> WeightedSpec:
         scope.entries[name] = Entry(axes, _TARGET)
     block, owner = document["criterion"], key_of(document, "criterion")
     reduce = check_block(schema.Criterion, block, owner).reduce
-    criterion = tuple(define_all(block, ["reduce"], scope))
+    criterion = scope.define_all(block, ["reduce"])
     _check_criterion(criterion, discriminant, scope)
 
     update = read_update(document["update"], key_of(document, "update"), scope, weights)
@@ -81,15 +81,6 @@ def read_weighted(document: Document, common: dict[str, Any]) -> WeightedSpec:
         predict=predict,
         expect=expect,
     )
-
-
-def define_all(block: Document, settings: Any, scope: Scope) -> Iterator[Formula]:
-    """Check, in order, the keys of `block` that are not among its `settings`."""
-    keys = [key for key in block if key not in settings]
-    for key in keys:
-        scope.absent[parse_head(key).name] = "A formula sees only those above it. Move it up."
-    for key in keys:
-        yield scope.define(key, block[key])
 
 
 def read_sizes(block: Document, scope: Scope) -> dict[str, Expr]:
@@ -172,10 +163,7 @@ def _check_criterion(
 
 
 def _check_weights_used(weights: tuple[Formula, ...], formulas: tuple[Formula, ...]) -> None:
-    used = {"g", "loss", "penalty"}
-    for formula in reversed(formulas):
-        if formula.name in used:
-            used |= names_in(formula.body)
+    used = needed_for(formulas, "g", "loss", "penalty")
     for weight in weights:
         if weight.name not in used:
             raise weight.at.error(f"neither `g` nor the criterion uses the weight `{weight.name}`")

@@ -69,10 +69,10 @@ def _facts(derivation: Derivation, loss: Shape, penalty: Shape) -> Facts:
     used = (convex, loss.smooth, penalty.l1)
     conditions = {condition for proof in used for condition in proof or ()}
     implied = {c.replace(">", ">=").replace("<", "<=") for c in conditions if "=" not in c}
-    bypassed = derivation.spec.needed_for("loss", given=["g"]) & derivation.weights.keys()
+    spec = derivation.spec
     return Facts(
         linear=derivation.linear,
-        one_score=derivation.linear and derivation.spec.task != "multiclass" and not bypassed,
+        one_score=derivation.linear and spec.task != "multiclass" and not spec.loss_reads_weights,
         loss=_smoothness(loss),
         penalty="none" if penalty.degree == 0 else "l1" if is_l1 else _smoothness(penalty),
         separable_penalty=penalty.separable is not None,
