@@ -11,7 +11,7 @@ from prspec.errors import DataError, SpecError
 from prspec.families import stage
 from prspec.runtime.arrays import Floats
 from prspec.runtime.samples import as_matrix
-from prspec.spec import Spec
+from prspec.spec import Spec, WeightedSpec
 from prspec.training.records import Data, Fitted, Options
 
 
@@ -46,7 +46,19 @@ def fit_by(
         only = labels[int(mass.argmax())]
         raise DataError(f"there is only one class ({only}); training needs at least two classes")
     priors, costs = _priors(spec, options, len(mass)), _costs(spec, options, len(mass))
-    return replace(train(), mass=total, class_mass=mass, priors=priors, costs=costs)
+    fitted = replace(train(), mass=total, class_mass=mass, priors=priors, costs=costs)
+    fitted.report.warnings[:0] = _idle_options(spec, options)
+    return fitted
+
+
+def _idle_options(spec: Spec, options: Options) -> list[str]:
+    """Warnings, not errors: a search over several specs may give them all the same options."""
+    rule, idle = spec.rule if isinstance(spec, WeightedSpec) else None, []
+    if options.order is not None and rule is None:
+        idle.append(f"`order` has no effect: `{spec.name}` has no rule that visits the samples.")
+    if options.batch_size is not None and not (rule and rule.protocol == "mini-batch"):
+        idle.append(f"`batch_size` has no effect: `{spec.name}` has no `mini-batch` rule.")
+    return idle
 
 
 def class_factors(spec: Spec, class_weight: Any, mass: Floats) -> Floats | None:
