@@ -9,11 +9,13 @@ from prspec.codegen import loops, nests, text
 from prspec.codegen.loops import Loops
 from prspec.codegen.names import Names
 from prspec.codegen.nests import SAMPLE
+from prspec.derive.cases import split_cases
 from prspec.derive.density import Derivation, Estimator
 from prspec.derive.density.forms import with_constants_lifted
 from prspec.derive.density.moments import Moments
 from prspec.derive.density.solve import for_each_class
 from prspec.derive.differentiate import gradient_name
+from prspec.derive.logdomain import stable_form
 from prspec.ir.program import Program, Statement, dependents
 from prspec.ir.symbols import Index, Read
 from prspec.render import equation
@@ -138,7 +140,7 @@ def _statistics(spec: DensitySpec, moments: Moments, helpers: Program) -> str:
             )
             code.comment(kernel.describe(feature))
             target = Read(feature.name, Read("@row"), *feature.indices or [0])
-            kernel.store(feature.indices, [(target, feature.body)])
+            kernel.store(feature.indices, [(target, stable_form(split_cases(feature.body)))])
     code.add("")
     values = {name: names(feature.name) for name, feature in moments.features.items()}
     for name, array in values.items():

@@ -39,13 +39,13 @@ class _Rewriter:
         self._identities = identities
 
     def rewrite(self, node: sp.Expr) -> sp.Expr:
-        if isinstance(node, Where):
-            return Where(node.args[0], *map(self.rewrite, node.args[1:]))
         if not node.args:
             return node
         arguments = [self.rewrite(argument) for argument in node.args]
         u = arguments[0]
         match node:
+            case sp.Eq() | sp.Ne():  # SymPy would spend long on trying to decide it
+                return node.func(*arguments, evaluate=False)
             case f.Sigmoid():
                 return sp.exp(-f.Softplus(-u))
             case f.Phi():
@@ -214,9 +214,12 @@ def _one_plus(sign: sp.Expr, function: sp.Expr, *, exact: bool) -> sp.Expr | Non
     if isinstance(function, sp.exp):
         complement = _one_minus_exp(function.args[0])
         return complement if exact or isinstance(complement, sp.exp) else None
-    if isinstance(function, f.Expm1) or function.as_base_exp()[1] != 2:
-        return None
-    return f.Sech2(function.base.args[0]) if isinstance(function.base, f.Tanh) else None
+    match function.args if function.is_Pow else None:
+        case (f.Tanh(args=(u,)), 2):
+            return f.Sech2(u)
+        case (sp.erf(args=(u,)), 2):
+            return 4 * sp.exp(f.LogPhi(sp.sqrt(2) * u) + f.LogPhi(-sp.sqrt(2) * u))
+    return None
 
 
 def _is_bounded(exponent: sp.Expr) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import sympy as sp
 
-from prspec.derive.cases import map_branches, split_cases
+from prspec.derive.cases import split_cases
 from prspec.derive.logdomain import stable_form, stable_log
 from prspec.ir import functions as f
 from prspec.ir.lower import largest
@@ -101,9 +101,7 @@ class _Rewrite:
     def _stable(self, body: sp.Expr) -> sp.Expr:
         if self._two_valued and body.has(*SATURATING, f.Softplus):
             body = _split_targets(body)
-        return map_branches(
-            split_cases(body), lambda branch: stable_form(branch, self._log_of, self._identities)
-        )
+        return stable_form(split_cases(body), self._log_of, self._identities)
 
     def _log_of(self, read: Read) -> sp.Expr | None:
         if read.array in self._sums and read.array not in self._logs:

@@ -10,6 +10,7 @@ from prspec.spec.syntax import Call, Expr, Formula, Name, Number, Reduction, nam
 
 #: An array's name, and a position in it.
 Element = tuple[str, tuple[int, ...]]
+_PLAIN_NUMBERS = (int, float)
 _TESTS = {
     "<": operator.lt,
     "<=": operator.le,
@@ -54,26 +55,26 @@ class Evaluator:
 
     def element(self, name: str, position: tuple[int, ...] = ()) -> Value:
         key = name, position
-        if key not in self._known:
+        if (value := self._known.get(key)) is None:
             if name in self.inputs:
                 value = self.inputs[name]
                 for index in position:
                     value = value[index]
-                if isinstance(value, int | float):
-                    value = self.arithmetic.mp.mpf(value)
+                if isinstance(value, _PLAIN_NUMBERS):
+                    value = self.arithmetic.exact(value)
             else:
                 formula = self.formulas[name]
                 value = self.value(formula.body, dict(zip(formula.indices, position, strict=True)))
-            if key in self.nudges:
+            if self.nudges and key in self.nudges:
                 value = self.arithmetic.add(value, self.nudges[key])
             self._known[key] = value
-        return self._known[key]
+        return value
 
     def position(self, node: Name, bound: Mapping[str, int]) -> tuple[int, ...]:
-        return tuple(
-            s if isinstance(s, int) else bound[s] if s in bound else self.inputs[s]
-            for s in node.subscripts
-        )
+        position: tuple[int, ...] = ()
+        for s in node.subscripts:
+            position += (s if isinstance(s, int) else bound[s] if s in bound else self.inputs[s],)
+        return position
 
     def value(self, node: Expr, bound: Mapping[str, int]) -> Value:
         mp = self.arithmetic.mp
@@ -82,7 +83,7 @@ class Evaluator:
                 return self.element(node.name, self.position(node, bound))
             return +mp.pi if node.name == "pi" else mp.mpf(bound[node.name])
         if isinstance(node, Number):
-            return mp.mpf(node.value.numerator) / node.value.denominator
+            return self.arithmetic.exact(node.value.numerator, node.value.denominator)
         if isinstance(node, Reduction):
             return self._reduce(node, bound)
         assert isinstance(node, Call)

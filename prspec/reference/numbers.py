@@ -32,6 +32,9 @@ class Arithmetic:
         self.mp = mp = mpmath.MPContext()
         mp.prec = bits
         self.zero, self.one = mp.zero, mp.one
+        #: A number or a fraction. Converting one costs more than adding or multiplying it.
+        self.exact = lru_cache(_REMEMBERED)(lambda above, below=1: mp.mpf(above) / below)
+        self._widest_gap = bits // 2
         self.functions: dict[str, Callable[..., Value]] = {
             "+": self.add,
             "-": self.subtract,
@@ -72,10 +75,12 @@ class Arithmetic:
         return u if type(u) is Pair else Pair(u, self.zero)
 
     def _join(self, u: Any, v: Any) -> Value:
-        if u and v:
-            gap = self.mp.mag(u) - self.mp.mag(v)
-            if self.mp.prec // 2 < abs(gap) != self.mp.inf:
-                return Pair(u, v) if gap > 0 else Pair(v, u)
+        # mpmath's own `mag` would take longer than the sum. Zero and infinity have no digits.
+        _, u_digits, u_exponent, u_length = u._mpf_
+        _, v_digits, v_exponent, v_length = v._mpf_
+        gap = u_exponent + u_length - v_exponent - v_length
+        if u_digits and v_digits and abs(gap) > self._widest_gap:
+            return Pair(u, v) if gap > 0 else Pair(v, u)
         return u + v
 
     def negate(self, u: Value) -> Value:
@@ -161,6 +166,21 @@ class Arithmetic:
         u = self._argument(u)
         smaller = self._erfc(abs(u) / self.mp.sqrt(2)) / 2
         return smaller if u < 0 else self.subtract(self.one, smaller)
+
+
+class _Rounded(Arithmetic):
+    def __init__(self) -> None:
+        super().__init__(384)
+        self.functions = {name: self._rounded(exact) for name, exact in self.functions.items()}
+
+    def _rounded(self, function: Callable[..., Value]) -> Callable[..., Value]:
+        return lambda *arguments: self.mp.mpf(float(self.real(function(*arguments))))
+
+
+@cache
+def float64_arithmetic() -> Arithmetic:
+    """Rounds the result of each operation, as a program that copied the formulas would."""
+    return _Rounded()
 
 
 @cache

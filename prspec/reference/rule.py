@@ -66,7 +66,8 @@ class RuleInterpreter:
     shift: float = 0.0
     state: dict[str, Vector] = field(init=False)
     k: int = 0
-    updates: int = 0
+    #: For each step on which the rule ran, the largest change of a weight in float64.
+    moves: list[float] = field(default_factory=list)
     #: The weights after each step.
     path: list[Vector] = field(default_factory=list)
     #: The sum of weight·loss, at the weights that each sample met.
@@ -107,9 +108,8 @@ class RuleInterpreter:
                 values.own[line.name] = values.of(
                     line.body, as_vector=line.name in self.rule.vectors
                 )
-            # A numerical slope of w^3 at 0 is 1e-39, not 0, and that is no update.
             moves = zip(values.own["a"], self.weights, strict=True)
-            self.updates += any(abs(float(new) - float(old)) > 1e-30 for new, old in moves)
+            self.moves.append(max(abs(float(new) - float(old)) for new, old in moves))
             self.weights = values.own["a"]
             self.state = {name: values.own[name] for name in self.state}
         self.path.append(self.weights)

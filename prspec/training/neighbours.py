@@ -84,6 +84,7 @@ def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
     search = Search(kernels, fitted.constants, fitted.mass, kept.X, count)
     log_votes, native = kernels.get("log_votes"), cache.native("prspec.runtime.neighbours.native")
     shares, workers = np.zeros((X.shape[0], fitted.n_classes)), threads.thread_count(n_jobs)
+    limit = kernels.limit("log_votes")
 
     def fill(piece: slice) -> None:
         distances, rows = search.nearest(X, piece)
@@ -92,6 +93,7 @@ def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
         voting = weights.cumsum(axis=1) - weights < k * (1 - _ROUNDING)
         for fault, what in (
             (~(distances < np.inf), f"fewer than {k} samples at a finite distance from"),
+            (distances > limit, f"accurate votes only up to the distance {limit:g}, too near for"),
             (np.isnan(votes), "a vote that is negative or has no value, for"),
         ):
             if (faulty := (fault & voting).any(axis=1)).any():

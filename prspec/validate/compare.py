@@ -28,7 +28,7 @@ class Mismatch(Exception):
     def __str__(self) -> str:
         return (
             f"{self.quantity}: the code gives {self.found:.12g}, "
-            f"the formulas give {self.expected:.12g}"
+            f"the formulas give {self.expected:.12g} (relative error {self.error:.1e})"
         )
 
 

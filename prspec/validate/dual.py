@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from prspec.errors import ValidationError
 from prspec.reference.evaluator import Branches, Evaluator, Neighbourhood
 from prspec.reference.numbers import Undefined, arithmetic
 from prspec.runtime.arrays import Floats
@@ -16,11 +15,12 @@ from prspec.runtime.kernels import DENSE, Kernels, Verdict
 from prspec.runtime.pairwise import Pairwise
 from prspec.spec.dual import ROWS, DualSpec
 from prspec.spec.syntax import call
+from prspec.validate import SPARSE
 from prspec.validate.compare import Mismatch, Quantities, compare
+from prspec.validate.failures import nowhere_defined, wrong_code
 from prspec.validate.pairwise import (
     PROBE_MASS,
     REGIONS,
-    SPARSE,
     check_pair,
     reference_value,
     varied_constants,
@@ -49,16 +49,9 @@ def check(kernels: Kernels, name: str, layout: str) -> Verdict:
         except Undefined:
             continue
         except Mismatch as mismatch:
-            raise ValidationError(
-                f"the code for `{spec.name}` does not match its formulas.\n"
-                f"  In `{name}`, {mismatch} (relative error {mismatch.error:.1e}).\n"
-                f"  At: alpha = {probe.alpha}, z = {probe.z}, constants {dict(probe.constants)}."
-            ) from None
+            raise wrong_code(spec, name, mismatch, probe.describe()) from None
     if not errors:
-        raise ValidationError(
-            f"cannot validate {subject} of `{spec.name}`: the formulas have no finite real value "
-            "at any point tried. Look for a division by zero."
-        )
+        raise nowhere_defined(spec, subject)
     return Verdict(subject, len(errors), max(errors))
 
 
@@ -73,7 +66,7 @@ def _unit_scale(expected: Quantities) -> Callable[[], Quantities]:
 
 def _mercer(kernels: Kernels, spec: DualSpec) -> str:
     """Refuse an asymmetric kernel, and say whether it was seen to be indefinite."""
-    rng, least = np.random.default_rng(0), spec.least_sizes.get("d", (0, ""))[0]
+    rng, least = np.random.default_rng(0), spec.least_features
     tried, findings = 0, dict[tuple[float, float], tuple[float, float] | None]()
     for region in (*REGIONS[:2], (0.05, 10.0)):
         for width in (least + 1, least + 3, least + 12):
@@ -120,6 +113,9 @@ class _Probe:
     def vector(self) -> Floats:
         return np.array([*self.constants.values(), len(self.z), self.X.shape[1]], np.float64)
 
+    def describe(self) -> str:
+        return f"alpha = {self.alpha}, z = {self.z}, constants {dict(self.constants)}"
+
     def evaluator(self, alpha: Sequence[Any], branches: Branches | None = None) -> Evaluator:
         sizes = {ROWS: len(self.z), "d": self.X.shape[1]}
         inputs = {**self.constants, "n": sizes[ROWS], "d": sizes["d"], "alpha": alpha}
@@ -136,7 +132,7 @@ class _Probe:
 
 
 def _probes(spec: DualSpec) -> Iterator[_Probe]:
-    rng, width = np.random.default_rng(0), spec.least_sizes.get("d", (0, ""))[0] + 5
+    rng, width = np.random.default_rng(0), spec.least_features + 5
     for constants in varied_constants(spec):
         for size, z in ((1.0, [1.0, -1.0, -1.0, 1.0]), (800.0, [-1.0, 1.0, 1.0])):
             root = rng.uniform(-1, 1, (len(z), len(z)))

@@ -1,27 +1,30 @@
 """Validate the kernels of a spec with nearest neighbours."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from prspec.errors import ValidationError
 from prspec.reference.evaluator import Evaluator
-from prspec.reference.numbers import Undefined, arithmetic
+from prspec.reference.numbers import Arithmetic, Undefined, arithmetic
 from prspec.runtime.kernels import DENSE, Kernels, Verdict
 from prspec.runtime.neighbours import FUNCTION
 from prspec.spec.neighbours import NeighbourSpec
-from prspec.validate.compare import TOLERANCE
+from prspec.validate import SPARSE
+from prspec.validate.compare import TOLERANCE, Mismatch
+from prspec.validate.failures import wrong_code
 from prspec.validate.pairwise import (
     PROBE_MASS,
-    SPARSE,
     check_pair,
     reference_value,
     varied_constants,
 )
 
-_DISTANCES = np.array([-0.6, 0, 1e-9, 0.03, 0.4, 1, 2.3, 7, 40, 800, 1e6])
+#: A vote must be right at the near distances. The far ones give its validated range.
+_NEAR, _FAR = [-0.6, 0, 1e-9, 0.03, 0.4, 1, 2.3], [7.0, 20.0, 40.0, 200.0, 800.0, 1e6]
 _WIDTH = 5
 
 
@@ -43,7 +46,7 @@ def check(kernels: Kernels, name: str, layout: str) -> Verdict:
 
 def _check_order(spec: NeighbourSpec) -> None:
     rng = np.random.default_rng(0)
-    x, *samples = rng.uniform(0.1, 1.5, (16, max(_WIDTH, spec.least_sizes.get("d", (0,))[0])))
+    x, *samples = rng.uniform(0.1, 1.5, (16, max(_WIDTH, spec.least_features)))
     samples.sort(key=lambda u: math.dist(x, u))
     for constants in varied_constants(spec):
         try:
@@ -57,32 +60,40 @@ def _check_order(spec: NeighbourSpec) -> None:
             )
 
 
-def _log_vote(spec: NeighbourSpec, inputs: Mapping[str, float]) -> Any:
-    numbers = arithmetic(extreme=False)
+def _log_vote(spec: NeighbourSpec, inputs: Mapping[str, float], numbers: Arithmetic) -> Any:
     vote = Evaluator(numbers, {"vote": spec.vote}, inputs, {}).element("vote")
     return numbers.real(numbers.functions["log"](vote)) if numbers.real(vote) else -math.inf
 
 
 def _check_votes(kernels: Kernels, spec: NeighbourSpec) -> Verdict:
-    errors = []
-    for constants in varied_constants(spec):
-        found = kernels.blank(len(_DISTANCES))
-        inputs = {**constants, "n": PROBE_MASS, "d": _WIDTH}
-        kernels.get("log_votes")(_DISTANCES, np.array([*inputs.values()], np.float64), found)
-        for distance, log in zip(_DISTANCES.tolist(), found.tolist(), strict=True):
-            try:
-                expected = float(_log_vote(spec, inputs | {"distance": distance}))
-            except Undefined:
-                continue
-            # An absolute error in the logarithm is a relative one in the vote.
-            errors.append(0 if log == expected else abs(log - expected) / max(1, abs(expected)))
-            if not errors[-1] <= TOLERANCE:
-                raise ValidationError(
-                    f"the code for `{spec.name}` does not match its formulas.\n  At the distance "
-                    f"{distance:g}, `log_votes` gives {log:.12g}, and the formulas {expected:.12g}."
-                )
+    errors, passed, limit = [*_vote_errors(kernels, spec, _NEAR)], max(_NEAR), math.inf
+    for distance in _FAR:
+        try:
+            errors += [*_vote_errors(kernels, spec, [distance])]
+        except ValidationError:
+            limit = passed
+            break
+        passed = distance
     if not errors:
         raise ValidationError(
             f"the `vote` of `{spec.name}` is negative, or has no value, at every distance tried"
         )
-    return Verdict("the vote", len(errors), max(errors))
+    return Verdict("the vote", len(errors), max(errors), limit)
+
+
+def _vote_errors(kernels: Kernels, spec: NeighbourSpec, distances: list[float]) -> Iterator[float]:
+    for constants in varied_constants(spec):
+        found, inputs = kernels.blank(len(distances)), {**constants, "n": PROBE_MASS, "d": _WIDTH}
+        kernels.get("log_votes")(np.array(distances), np.array([*inputs.values()]), found)
+        for distance, log in zip(distances, found.tolist(), strict=True):
+            formula = partial(_log_vote, spec, inputs | {"distance": distance})
+            try:
+                expected = float(formula(arithmetic(extreme=False)))
+            except Undefined:
+                continue
+            # An absolute error in the logarithm is a relative one in the vote.
+            error = 0 if log == expected else abs(log - expected) / max(1, abs(expected))
+            if not error <= TOLERANCE:
+                mismatch = Mismatch("the log of the vote", log, expected, error)
+                raise wrong_code(spec, "log_votes", mismatch, f"the distance {distance:g}", formula)
+            yield error

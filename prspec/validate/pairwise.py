@@ -7,13 +7,14 @@ A family's `check(kernels, name, layout)` returns `check_pair(kernels, pair, lay
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from prspec.errors import ValidationError
 from prspec.reference.evaluator import Evaluator
-from prspec.reference.numbers import Undefined, arithmetic
+from prspec.reference.numbers import Arithmetic, Undefined, arithmetic
 from prspec.runtime.arrays import Floats
 from prspec.runtime.kernels import DENSE, Kernels, Verdict
 from prspec.runtime.pairwise import Pairwise
@@ -22,8 +23,8 @@ from prspec.spec import Spec
 from prspec.spec.pairwise import PairFormula
 from prspec.spec.syntax import Call
 from prspec.validate.compare import Mismatch, compare
+from prspec.validate.failures import nowhere_defined, wrong_code
 
-SPARSE = "sparse float64 int32"
 #: The value of `n` in probes.
 PROBE_MASS = 7.0
 #: The ranges that features are drawn from. A formula may have values in only some.
@@ -40,10 +41,15 @@ def varied_constants(spec: Spec) -> list[dict[str, float]]:
 
 
 def reference_value(
-    pair: PairFormula, constants: Mapping[str, float], n: float, x: Floats, u: Floats
+    pair: PairFormula,
+    constants: Mapping[str, float],
+    n: float,
+    x: Floats,
+    u: Floats,
+    numbers: Arithmetic | None = None,
 ) -> Any:
-    """The formula as written, in high precision. The logarithm of 0 is minus infinity."""
-    numbers = arithmetic(extreme=False)
+    """The formula as written, by default in high precision. The log of 0 is minus infinity."""
+    numbers = numbers or arithmetic(extreme=False)
     inputs = {**constants, "n": n, "d": len(x), "x": x.tolist(), "u": u.tolist()}
     evaluator = Evaluator(numbers, {f.name: f for f in pair.formulas}, inputs, {"d": len(x)})
     match pair.output.body:
@@ -69,31 +75,21 @@ class _Validation:
     def __init__(self, kernels: Kernels, pair: PairFormula, layout: str) -> None:
         self._kernels, self._pair, self._layout = kernels, pair, layout
         self._rng = np.random.default_rng(0)
-        self._width = max(5, kernels.spec.least_sizes.get("d", (0, ""))[0])
+        self._width = max(5, kernels.spec.least_features)
         self._count, self._worst = 0, 0.0
 
     def run(self) -> Verdict:
         spec, limit, passed = self._kernels.spec, math.inf, 3.0
         subject = f"the {self._pair.output.name.replace('#', ' ').replace('_', ' ')}"
-        try:
-            for probe in self._ordinary():
-                self._try(probe)
-        except Mismatch as mismatch:
-            raise ValidationError(
-                f"the code for `{spec.name}` does not match its formulas.\n  In "
-                f"`{self._pair.function}`, {mismatch} (relative error {mismatch.error:.1e})."
-            ) from None
+        for probe in self._ordinary():
+            self._try(probe)
         if not self._count:
-            raise ValidationError(
-                f"cannot validate {subject} of `{spec.name}`: the formulas have no finite real "
-                "value at any point tried. Look for a log or a root of something negative, or a "
-                "division by zero."
-            )
+            raise nowhere_defined(spec, subject)
         for level in _LEVELS:
             try:
                 for probe in self._extreme(level):
                     self._try(probe)
-            except Mismatch:
+            except ValidationError:
                 limit = passed
                 break
             passed = level
@@ -116,7 +112,8 @@ class _Validation:
         # Enough columns for a vector loop and its remainder; then rows with few stored values.
         X, U = self._draw(REGIONS[1], self._width + 6, across=37)
         yield _Probe(X[:1] / 2, U / 2, settings[0])
-        if self._layout.startswith("sparse"):
+        skips_zeros = self._kernels.table("PAIRWISE")[self._pair.function]["skips_zeros"]
+        if skips_zeros and self._layout.startswith("sparse"):
             for region in REGIONS[:2]:
                 X, U = self._draw(region, self._width + 200)
                 X[0, 3:] = X[1, 1:-1] = U[1, :2] = U[1, 4:] = U[2] = 0
@@ -168,5 +165,7 @@ class _Validation:
         except Mismatch as mismatch:
             shown = (np.array2string(v, precision=9, threshold=12, separator=", ") for v in (x, u))
             settings = "".join(f", {key} = {value:g}" for key, value in probe.constants.items())
-            mismatch.quantity += " at x = {}, u = {}".format(*shown) + settings
-            raise
+            place = "x = {}, u = {}".format(*shown) + settings
+            formula = partial(reference_value, self._pair, probe.constants, PROBE_MASS, x, u)
+            spec, function = self._kernels.spec, self._pair.function
+            raise wrong_code(spec, function, mismatch, place, formula) from None

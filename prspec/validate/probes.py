@@ -5,11 +5,12 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from prspec.errors import SpecError
-from prspec.reference.numbers import Undefined, arithmetic
+from prspec.reference.numbers import Arithmetic, Undefined, arithmetic
 from prspec.reference.weighted import Reference, Sample
 from prspec.runtime.arrays import Floats
 from prspec.runtime.kernels import Kernels
@@ -56,11 +57,24 @@ class Probe:
         inputs = self.constants, self.weights.tolist(), self.samples, self.visits
         return repr((spec.digest, sizes, self.kind, self.seed, *inputs))
 
+    @property
+    def floor(self) -> float:
+        """The least scale of an error. Of a derivative that is exactly 0, the reference's
+        differences leave 1e-38 at a root, and elsewhere their rounding, 1e-77."""
+        return 0.0 if self.extreme else 1e-20 if self.kind == "kink" else 1e-50
+
     @cached_property
     def reference(self) -> Reference:
         constants = {**self.constants, "n": sum(sample.weight for sample in self.visited)}
         numbers = arithmetic(extreme=self.extreme)
         return Reference(self.shapes.spec, numbers, constants, self.shapes.sizes)
+
+    def value(self, name: str, numbers: Arithmetic) -> Any:
+        """The sum of a formula's elements over the visits."""
+        reference = replace(self.reference, arithmetic=numbers)
+        points = [reference.at([*self.weights], sample) for sample in self.merged]
+        places = reference.positions(name)
+        return sum(numbers.real(at.element(name, place)) for at in points for place in places)
 
     def problem(self, kernels: Kernels, layout: str) -> Problem:
         X = in_layout(np.array([sample.x for sample in self.samples]), layout)

@@ -97,7 +97,10 @@ def run_check(kernels: Kernels, name: str) -> Check:
         if rule.keep == "average":
             quantities["the average"] = [sum(at) / len(at) for at in zip(*run.path, strict=True)]
         if not probe.extreme:  # out there, a step is near the rounding of the weights
-            quantities |= {"the count of updates": [run.updates], "the losses met": [run.loss]}
+            quantities["the losses met"] = [run.loss]
+            # A numerical slope of w^3 at 0 is 1e-39, so a move of that size may or may not be one.
+            if not any(0 < move < 1e-30 for move in run.moves):
+                quantities["the count of updates"] = [np.count_nonzero(run.moves)]
         return quantities
 
     if name == "steps":

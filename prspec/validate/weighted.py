@@ -7,18 +7,18 @@ from functools import partial
 
 import numpy as np
 
-from prspec.errors import ValidationError
 from prspec.reference.numbers import Undefined
 from prspec.runtime.kernels import DENSE, Kernels, Verdict
 from prspec.spec import WeightedSpec
+from prspec.validate import SPARSE
 from prspec.validate.checks import CHECKS, Check, with_reach
 from prspec.validate.compare import Mismatch, Quantities, compare
+from prspec.validate.failures import nowhere_defined, wrong_code
 from prspec.validate.probes import Probe, Prober
 from prspec.validate.runs import run_check, stop_check
 
 _LEVELS = (10.0, 40.0, 200.0, 800.0)
 _ORDINARY_PROBES, _MOST_ATTEMPTS = 3, 30
-_SPARSE = "sparse float64 int32"
 _known: dict[tuple[str, str], Quantities] = {}
 
 
@@ -26,21 +26,17 @@ def kernels_to_check(kernels: Kernels, *, everything: bool) -> list[tuple[str, s
     """Names and layouts: what training on a dense float64 table needs, or all that there are."""
     spec = kernels.spec
     assert isinstance(spec, WeightedSpec)
-    names = ["scores", "loss_gradient"]
-    names += ["penalty_gradient"] * ("penalty" in spec.formulas) + ["predictions"] * bool(
-        spec.predict
-    )
-    if everything or spec.rule is None or "H" in spec.rule.reads:
+    rule, names = spec.rule, ["scores", "loss_gradient"]
+    names += filter(kernels.has, ("penalty_gradient", "predictions"))
+    if everything or rule is None or "H" in rule.reads:
         names += filter(kernels.has, ("hessian_product", "penalty_product", "loss_terms", "design"))
-    if spec.rule:
-        names += ["steps" if spec.rule.compiled else "rule"] + ["should_stop"] * bool(
-            spec.rule.stop
-        )
-    names += ["rule"] * bool(
-        everything and spec.rule and "rule" not in names and kernels.has("rule")
-    )
+    if rule and rule.compiled:
+        names += ["steps", *["rule"] * (everything and kernels.has("rule"))]
+    elif rule:
+        names.append("rule")
+    names += filter(kernels.has, ["should_stop"])
     sparse = [f"{name}_sparse" for name in names if everything and kernels.has(f"{name}_sparse")]
-    return [(name, DENSE) for name in names] + [(name, _SPARSE) for name in sparse]
+    return [(name, DENSE) for name in names] + [(name, SPARSE) for name in sparse]
 
 
 def check(kernels: Kernels, name: str, layout: str) -> Verdict:
@@ -81,11 +77,7 @@ class _Validation:
             if self._count == _ORDINARY_PROBES:
                 break
         if not self._count:
-            raise ValidationError(
-                f"cannot validate {self._check.subject} of `{self._kernels.spec.name}`: the "
-                "formulas have no finite real value at any point tried. Look for a log or a root "
-                "of something negative, or a division by zero."
-            )
+            raise nowhere_defined(self._kernels.spec, self._check.subject)
         for probe in (self._prober.wide(), *self._prober.degenerate(), *self._prober.kinks()):
             self._insist(probe)
         limit = self._accurate_range() if self._check.reach else math.inf
@@ -96,11 +88,8 @@ class _Validation:
         try:
             self._try(probe)
         except Mismatch as mismatch:
-            raise ValidationError(
-                f"the code for `{self._kernels.spec.name}` does not match its formulas.\n"
-                f"  In `{self._name}`, {mismatch} (relative error {mismatch.error:.1e}).\n"
-                f"  At: {probe.describe()}."
-            ) from None
+            spec, formula = self._kernels.spec, partial(probe.value, self._check.output)
+            raise wrong_code(spec, self._name, mismatch, probe.describe(), formula) from None
 
     def _try(self, probe: Probe) -> None:
         """Compare at one probe, unless the formulas have no value there that float64 can hold."""
@@ -112,8 +101,7 @@ class _Validation:
             with np.errstate(all="ignore"):  # an overflow is a finding, not a warning
                 found = check.found(probe.problem(self._kernels, self._layout), probe)
             excuses = partial(check.expected, rounded), partial(check.expected, nearby)
-            # At a kink, a derivative may be exactly 0, and the reference's differences 1e-38.
-            error = compare(found, expected, *excuses, floor=1e-20 * (probe.kind == "kink"))
+            error = compare(found, expected, *excuses, floor=probe.floor)
         except Undefined:
             return
         self._count, self._worst = self._count + 1, max(self._worst, error)

@@ -4,15 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from prspec.errors import ValidationError
 from prspec.reference.numbers import arithmetic
 from prspec.runtime import windows
 from prspec.runtime.arrays import Floats
 from prspec.runtime.kernels import DENSE, Kernels, Verdict
 from prspec.runtime.pairwise import Pairwise
 from prspec.spec.neighbours import WindowSpec
+from prspec.validate import SPARSE
 from prspec.validate.compare import TOLERANCE
-from prspec.validate.pairwise import PROBE_MASS, REGIONS, SPARSE, check_pair, varied_constants
+from prspec.validate.failures import wrong_code
+from prspec.validate.pairwise import PROBE_MASS, REGIONS, check_pair, varied_constants
 
 
 def kernels_to_check(kernels: Kernels, *, everything: bool) -> list[tuple[str, str]]:
@@ -75,8 +76,7 @@ def _error(kernels: Kernels, name: str, found: Floats, expected: Floats) -> floa
         gaps = abs(found - expected) / np.maximum(1, abs(expected))
     error = float(np.where(found == expected, 0, gaps).max(initial=0))
     if not error <= TOLERANCE:
-        raise ValidationError(
-            f"the code for `{kernels.spec.name}` does not match its formulas.\n"
-            f"  `{name}` does not give the sum of the windows (relative error {error:.1e})."
+        raise wrong_code(
+            kernels.spec, name, f"the sum of the windows has the relative error {error:.1e}"
         )
     return error

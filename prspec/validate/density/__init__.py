@@ -5,13 +5,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from prspec.errors import DataError, ValidationError
+from prspec.errors import DataError
 from prspec.reference.numbers import Undefined
 from prspec.runtime.kernels import DENSE, Kernels, Verdict
 from prspec.spec.density import DensitySpec
 from prspec.validate.compare import Mismatch
 from prspec.validate.density import checks
 from prspec.validate.density.probes import Probe, probes
+from prspec.validate.failures import nowhere_defined, wrong_code
 
 _CHECKS: dict[str, tuple[str, Callable[..., float]]] = {
     "log_densities": ("the log density", checks.log_densities),
@@ -49,18 +50,15 @@ def check(kernels: Kernels, name: str, layout: str) -> Verdict:
         try:
             return holds(probe)
         except Mismatch as mismatch:
-            raise ValidationError(
-                f"the code for `{spec.name}` does not match its formulas.\n"
-                f"  In `{name}`, {mismatch} (relative error {mismatch.error:.1e}).\n"
-                f"  At: {probe.describe()}."
-            ) from None
+            raise wrong_code(spec, name, mismatch, probe.describe()) from None
 
     inside = [probe for probe in probes(kernels) if insist(probe)]
     if not inside:
-        raise ValidationError(
-            f"cannot validate `{name}` of `{spec.name}`: at no point tried do the formulas have a "
-            "finite real value, with the parameters inside their domains. Look for a wrong sign, a "
-            "log or a root of something negative, or a matrix that is not positive definite."
+        raise nowhere_defined(
+            spec,
+            f"`{name}`",
+            "a wrong sign that puts a parameter outside its domain",
+            "a matrix that is not positive definite",
         )
     limit, passed = math.inf, _SAFE_LEVEL
     if name not in _OF_ONE_SAMPLE:

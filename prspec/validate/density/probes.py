@@ -91,7 +91,7 @@ class Probe:
 
 def probes(kernels: Kernels) -> Iterator[Probe]:
     rng = np.random.default_rng(0)
-    least = kernels.spec.least_sizes.get("d", (0, ""))[0]
+    least = kernels.spec.least_features
     settings = varied_constants(kernels.spec)
     for attempt in range(2 * len(_REGIONS)):
         width = max(least, 3 - attempt % 2)
