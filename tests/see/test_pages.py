@@ -54,7 +54,7 @@ def test_derive_compiles_nothing_and_needs_no_matplotlib(tmp_path):
     assert "have not been validated on this machine" in page
     assert "prspec build" in page
     assert "passed" not in text_of(page.partition("Generated code</h2>")[0])
-    assert "needs the `plot` extra" in page
+    assert "needs the <code>plot</code> extra" in page
     assert "def steps" in text_of(page)
 
 
@@ -110,7 +110,7 @@ def test_without_matplotlib_the_report_has_the_numbers(blobs, tmp_path, monkeypa
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     first_row = np.bincount(model.predict(blobs[0][::3]), minlength=3)
     assert not images(page)
-    assert "needs the `plot` extra" in page
+    assert "needs the <code>plot</code> extra" in page
     assert f"decided 0 1 2 0 {' '.join(map(str, first_row))}" in text_of(page)
 
 
