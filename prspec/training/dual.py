@@ -1,38 +1,26 @@
 """Fitting and predicting for kernel machines."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from prspec.build import kernels_of
-from prspec.errors import DataError, SpecError, TrainingError
+from prspec.errors import DataError, SpecError
 from prspec.runtime import threads
-from prspec.runtime.arrays import Floats, Matrix, Rows
-from prspec.runtime.dual import isolation, linear, mercer, working_sets
+from prspec.runtime.arrays import Floats, Matrix
+from prspec.runtime.dual import working_sets
 from prspec.runtime.dual.features import Features
-from prspec.runtime.dual.gram import Gram, HeldGram
-from prspec.runtime.dual.programme import Unbounded
-from prspec.runtime.dual.run import Point, Run
-from prspec.runtime.dual.stated import StatedDual
 from prspec.runtime.pairwise import Pairwise
-from prspec.runtime.samples import Samples, as_matrix, check_finite, is_sparse
+from prspec.runtime.samples import as_matrix, check_finite, is_sparse
 from prspec.spec.dual import DualSpec
 from prspec.training import strategies
+from prspec.training.machines import Machine, Trainer
 from prspec.training.records import Data, Fitted, Options, Report
 
-#: Megabytes of kernel values kept while training, unless `cache_size` says otherwise.
-_CACHE_SIZE = 200
-#: The training samples on which Mercer's condition is tested.
-_MERCER_ROWS = 64
-_SCALE_ADVICE = "Standardise the features, or lower the upper bound on alpha."
-_TOO_NARROW = (
-    "The kernel is too narrow for these features: it is nearly 0 between most samples and all the "
-    "others. The model only memorises the training set, and will put most new samples in one "
-    "class. Use --standardize (a StandardScaler in Python), and widen the kernel if this persists."
-)
+#: What a kernel value costs beside its features, and the cost of a Gram matrix below which a
+#: machine is mostly Python: threads would only pass its lock back and forth.
+_VALUE_COST, _THREADED_WORK = 50, 5e7
 
 
 def has_probabilities(spec: DualSpec) -> bool:
@@ -51,25 +39,24 @@ def fit(spec: DualSpec, data: Data, options: Options, previous: Fitted | None) -
     contests = strategies.contests(strategy, classes)
     names = [contest.describe(data.labels) for contest in contests]
 
-    def train(place: int, tick: Callable[[float], None]) -> _Machine:
+    def train(place: int, tick: Callable[[float], None]) -> Machine:
         def solved() -> dict[str, Any]:
             machine = trainer.train(*contests[place].targets(data), tick)
             return {**vars(machine), "report": vars(machine.report)}
 
         journal = options.checkpoint
         fields = journal.remembered(solved, place, options.epochs) if journal else solved()
-        return _Machine(report=Report(**fields.pop("report")), **fields)
+        return Machine(report=Report(**fields.pop("report")), **fields)
 
     with threads.one_blas_thread():
-        trainer = _Trainer(spec, constants, data, options)
-        # A large problem has the threads and the whole cache to itself.
+        trainer = Trainer(spec, constants, data, options)
         sizes = np.sort(np.bincount(data.target))[-2 if strategy == "one-vs-one" else 0 :]
-        machines = strategies.run_all(
-            train,
-            names,
-            options.progress,
-            trainer.threads if sizes.sum() <= working_sets.WHOLE else 1,
-        )
+        rows = int(sizes.sum())
+        if rows**2 * (_VALUE_COST + data.X.size / data.X.shape[0]) < _THREADED_WORK:
+            trainer.threads = 1
+        # A large problem has the threads and the whole cache to itself.
+        at_once = trainer.threads if rows <= working_sets.WHOLE else 1
+        machines = strategies.run_all(train, names, options.progress, at_once)
     report = strategies.merged([machine.report for machine in machines], names)
     report.warnings[:0] = filter(None, [trainer.indefinite, trainer.narrow])
     weights, memory = _arrays(machines, data.X, several=strategy is not None)
@@ -86,148 +73,8 @@ def _check_options(spec: DualSpec, options: Options, previous: Fitted | None) ->
             raise DataError(f"`{name}` does not apply to `{spec.name}`, which is a kernel machine")
 
 
-@dataclass
-class _Machine:
-    """One two-class model."""
-
-    #: The rows of X that are support vectors, with each one's alpha and z.
-    support: Rows
-    alpha: Floats
-    z: Floats
-    #: `bias`, and for a linear kernel, `w` and `w0`.
-    weights: dict[str, Any]
-    margin: float
-    kkt_residual: float
-    report: Report
-
-
-class _Trainer:
-    def __init__(
-        self, spec: DualSpec, constants: dict[str, float], data: Data, options: Options
-    ) -> None:
-        self._spec, self._X, self._options = spec, data.X, options
-        self._kernels, samples = kernels_of(spec), Samples.of(data.X, (), data.weight)
-        function = spec.kernel.function
-        self._pairs = Pairwise(
-            self._kernels, function, constants, samples.mass, data.X, samples.rows
-        )
-        self._line = _line_of(spec, self._pairs.constants)
-        self.threads = threads.thread_count(options.n_jobs)
-        self.indefinite = self._test_mercer(samples.rows)
-        narrow = not self._line and isolation.is_typical(self._pairs, samples.rows)
-        self.narrow = _TOO_NARROW * narrow
-
-    def _test_mercer(self, rows: Rows) -> str:
-        """`build` could test only the default constants, and no real data."""
-        rows = rows[:: -(-len(rows) // _MERCER_ROWS)]
-        Gram(self._pairs, rows, 1, lambda: None).block(np.arange(len(rows)))  # refuses NaN
-        gram = self._pairs.matrix(self._X, rows, rows)
-        if pair := mercer.asymmetric_pair(gram):
-            raise DataError(
-                f"the kernel of `{self._spec.name}` is not symmetric: for rows {rows[pair[0]]} and "
-                f"{rows[pair[1]]} (counted from 0) it is {gram[pair]:.6g} one way and "
-                f"{gram[pair[::-1]]:.6g} the other"
-            )
-        if not (found := mercer.negative_eigenvalue(gram)):
-            return ""
-        return (
-            f"The kernel is indefinite on these data: the Gram matrix of {len(rows)} samples has "
-            f"the negative eigenvalue {found[0]:.3g} (the largest is {found[1]:.3g}). The solution "
-            "may be only a local maximum."
-        )
-
-    def train(self, z: Floats, weight: Floats | None, tick: Callable[[float], None]) -> _Machine:
-        samples, options, update = Samples.of(self._X, z, weight), self._options, self._spec.update
-        rows, z = samples.rows, z[samples.rows]
-        constants = self._pairs.constants.copy()
-        constants[-2] = samples.mass
-        dual = StatedDual(self._kernels, constants, z, samples.weights_of(rows))
-        tol = update.tol if options.tol is None else options.tol
-        run = Run(options.epochs or update.epochs, tol, tick)
-        if not len(rows) or z.min() == z.max():
-            return self._walkover(z)
-        try:
-            point, weights = self._solve(dual, rows, run)
-        except Unbounded:
-            raise TrainingError(self._why_unbounded()) from None
-        beta, squared_norm = point.beta, float(point.beta @ point.f)
-        half_width = float(np.ptp(dual.programme.target)) / 2
-        support = np.flatnonzero(beta)
-        residual = dual.kkt_residual(beta, point.f, point.standing.bias)
-        return _Machine(
-            rows[support],
-            (z * beta)[support],
-            z[support],
-            weights,
-            half_width / math.sqrt(squared_norm) if squared_norm > 0 else math.inf,
-            residual,
-            self._report(dual, point, run, residual),
-        )
-
-    def _walkover(self, z: Floats) -> _Machine:
-        """A class with no sample of positive weight loses to any other."""
-        weights: dict[str, Any] = {"bias": float(z[0]) if len(z) else 0.0}
-        if self._line:
-            weights |= {"w": np.zeros(self._X.shape[1]), "w0": weights["bias"]}
-        report = Report(0.0, True, "a class has no samples")
-        return _Machine(np.empty(0, np.uint32), z[:0], z[:0], weights, math.inf, 0.0, report)
-
-    def _solve(self, dual: StatedDual, rows: Rows, run: Run) -> tuple[Point, dict[str, Any]]:
-        programme = dual.programme
-        if not self._line:
-            size = _CACHE_SIZE if self._options.cache_size is None else self._options.cache_size
-            kind = HeldGram if len(rows) <= working_sets.WHOLE else Gram
-            gram = kind(self._pairs, rows, self.threads, run.pulse)
-            point = working_sets.solve(programme, gram, run, int(size * 1e6))
-            return point, {"bias": point.standing.bias}
-        features = Features(self._X, rows, self.threads, *self._line, centred=programme.total == 0)
-        point = linear.solve(programme, features, run)
-        w, w0 = linear.weights_of(point, features)
-        return point, {"bias": point.standing.bias - float(w @ features.centre), "w": w, "w0": w0}
-
-    def _why_unbounded(self) -> str:
-        cause = (
-            "the kernel is indefinite"
-            if self.indefinite
-            else "the classes are not separable with this kernel, or only by a margin too thin "
-            "for float64 (standardising the features may widen it)"
-        )
-        return (
-            f"the dual has no maximum, and alpha grows without limit: {cause}. "
-            "Use a soft margin, with an upper bound such as `0 <= alpha[p] <= C`."
-        )
-
-    def _report(self, dual: StatedDual, point: Point, run: Run, residual: float) -> Report:
-        value = dual.evaluate(dual.z * point.beta, point.f)[0]
-        for record in run.history:
-            record["criterion"] = dual.at_origin[0] + dual.coupling * record["criterion"]
-        warnings = []
-        if run.converged(point):
-            reason = f"the duality gap is within {max(run.tol, run.FINEST):g} of the dual"
-            reason = "the KKT conditions hold" if self.indefinite else reason
-        else:
-            limit = f"reached the limit of {run.epochs} epoch{'s' * (run.epochs > 1)}"
-            reason = limit if run.exhausted else "rounding errors hide any further gain"
-            advice = "Allow more epochs." if run.exhausted and run.epochs < 1000 else _SCALE_ADVICE
-            if dual.programme.largest(1.0) < math.inf:
-                advice += " With no upper bound on alpha, the classes must be separable."
-            left = f"The KKT residual is {residual:.1e}."
-            warnings = [f"Training did not converge: {reason}. {left} {advice}"]
-        updates = int(sum(record["updates"] for record in run.history))
-        return Report(value, not warnings, reason, run.history, updates, warnings)
-
-
-def _line_of(spec: DualSpec, constants: Floats) -> tuple[float, float] | None:
-    """The slope and intercept, if at these constants the kernel is an inner product of [x, 1]."""
-    kernels = kernels_of(spec)
-    if not kernels.has("linear_kernel"):
-        return None
-    slope, intercept = kernels.get("linear_kernel")(constants)
-    return (slope, intercept) if 0 < slope < math.inf and 0 <= intercept < math.inf else None
-
-
 def _arrays(
-    machines: list[_Machine], X: Matrix, *, several: bool
+    machines: list[Machine], X: Matrix, *, several: bool
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The weights and the memory. All the machines share one list of support vectors."""
     support = np.unique(np.concatenate([machine.support for machine in machines])).astype(np.int64)

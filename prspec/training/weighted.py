@@ -259,7 +259,7 @@ class Run:
             criterion = self._criterion(problem)
             criterion = remembering.Remembering(criterion, journal) if journal else criterion
             outcome = dispatch.solve(criterion, start, self.update, monitor, self.shared)
-            return outcome, continuing.after_fit(problem, outcome.weights)
+            return outcome, continuing.after_fit(criterion, outcome.weights)
         state, epochs = RuleState.start(problem, self.update, start), 0
         if memory:
             counts = memory["counts"]

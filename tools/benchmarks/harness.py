@@ -28,7 +28,7 @@ class Peer:
     #: The least ratio of its time to ours that we aim for.
     target: float | None = None
     #: Given for a peer that may take minutes: a short run that imports and compiles what it needs.
-    #: The peer is then timed once, in a process that is stopped at the time limit.
+    #: Its first real run is in a process that is stopped at the time limit; a long one is its last.
     rehearsal: Callable[[], Any] | None = None
 
 
@@ -179,6 +179,7 @@ def _compared(job: Workload, rounds: int, machine: Machine, limit: float) -> dic
         except ImportError:
             missing.append(contestant)
     fastest = min((first[peer] for peer in job.peers if peer in first), default=0)
+    limited = {peer for peer in limited & first.keys() if first[peer] > min(_LONG_RUN, limit / 2)}
     # Warming up means nothing beside a run of many seconds, so that run counts.
     times = {
         name: [seconds] if seconds > _LONG_RUN or name in limited else []

@@ -106,7 +106,7 @@ def logistic(
     def far_behind(fit: Callable[[Any, Any], Any]) -> Peer:
         few = slice(None, None, len(y) // 300)
         rehearsal = partial(fit, X[few].copy(), np.arange(len(y[few])) % 2)
-        return Peer(partial(fit, X, y), rehearsal=rehearsal if len(y) > 10_000 else None)
+        return Peer(partial(fit, X, y), rehearsal=rehearsal)
 
     return Workload(
         f"Logistic regression, {title}",

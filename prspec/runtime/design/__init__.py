@@ -39,6 +39,8 @@ class Design:
         #: For each column of Y, the column of [x, 1] that it repeats; None if Y is anything else.
         self.sources: Integers | None = like.sources if like else _sources(problem)
         self._classes, self._width = self.positions.shape
+        #: The pairs of scores on and below the diagonal.
+        self._pairs = _lower_pairs(self._classes)
         X = problem.samples.X
         self._stored = X.nnz / X.shape[0] if problem.samples.sparse else X.shape[1]
         self._sparse = problem.samples.sparse and self.sources is not None
@@ -55,7 +57,7 @@ class Design:
     @property
     def gram_work(self) -> float:
         """What a row adds to the cost of YᵀDY, in the units of `Problem.row_work`."""
-        pairs = self._classes * (self._classes + 1) / 2
+        pairs = len(self._pairs[0])
         if self._sparse_products:
             return float(pairs * (20 + 2 * self._stored**2))
         return float(pairs * self._inner * (1 + self._inner / 2 / _BLAS_GAIN))
@@ -112,47 +114,37 @@ class Design:
             yield from threads.in_order(function, pieces, self.problem.threads)
 
     def _products(self, rows: Rows, factors: Floats) -> Floats:
-        """The blocks on and below the diagonal, for pairs of classes."""
-        pairs = [(c, k) for c in range(self._classes) for k in range(c + 1) if factors[c, k].any()]
-        total = np.zeros((self._classes, self._classes, self._inner, self._inner))
-        if self._sparse_products:
-            for pair in pairs:
-                for place, Y, some in self._blocks(rows, dense=False):
-                    self._native.add_sparse_products(Y, some, factors[pair][place], total[pair])
-                total[pair] += total[pair].T.copy()
-            return total
-        if self._inner <= _WIDEST_TILED and pairs:
-            tiles, chosen = self._tiles, tuple(np.transpose(pairs))
-            lines, space = factors[chosen], tiles.workspace(len(pairs), self._inner)
+        """A block for each of `_pairs`, of which only the lower triangle counts."""
+        lines = np.ascontiguousarray(factors[self._pairs])
+        if self._inner <= _WIDEST_TILED and not self._sparse_products:
+            space = self._tiles.workspace(len(lines), self._inner)
             for place, Y, some in self._blocks(rows, dense=True, short=self._sparse):
-                tiles.add_products(Y, some, np.ascontiguousarray(lines[:, place]), *space)
-            lower = space[0][:, : self._inner, : self._inner]
-            total[chosen] = np.where(np.tri(self._inner, dtype=bool), lower, lower.swapaxes(1, 2))
-            return total
-        scaled = None
+                self._tiles.add_products(Y, some, np.ascontiguousarray(lines[:, place]), *space)
+            return np.asarray(space[0])
+        totals, scaled = np.zeros((len(lines), self._inner, self._inner)), None
+        if self._sparse_products:
+            for place, Y, some in self._blocks(rows, dense=False):
+                for line, half in zip(lines, totals, strict=True):
+                    self._native.add_sparse_products(Y, some, line[place], half)
+            return totals + totals.swapaxes(1, 2)
         for place, Y, some in self._blocks(rows, dense=True, short=True):
             scaled = np.empty((len(some), self._inner)) if scaled is None else scaled
-            for pair in pairs:
-                top, bottom = self._native.scale_by_sign(Y, some, factors[pair][place], scaled)
+            for line, total in zip(lines, totals, strict=True):
+                top, bottom = self._native.scale_by_sign(Y, some, line[place], scaled)
                 # NumPy sees that AᵀA is symmetric, and does half the work.
                 if top:
-                    total[pair] += scaled[:top].T @ scaled[:top]
+                    total += scaled[:top].T @ scaled[:top]
                 if bottom < len(scaled):
-                    total[pair] -= scaled[bottom:].T @ scaled[bottom:]
-        return total
+                    total -= scaled[bottom:].T @ scaled[bottom:]
+        return totals
 
     def _arranged(self, parts: Iterator[Floats]) -> Floats:
-        total = np.zeros((self._classes, self._classes, self._inner, self._inner))
-        for part in parts:
-            total += part
-        if self._classes == 1:
-            return np.ascontiguousarray(total[0, 0][self._columns][:, self._columns])
-        for c in range(self._classes):
-            total[:c, c] = total[c, :c]
-        order = np.empty(self.problem.size, np.int64)
-        order[self.positions] = self._columns + self._inner * np.arange(self._classes)[:, None]
-        flat = total.transpose(0, 2, 1, 3).reshape(self._classes * self._inner, -1)
-        return flat[order].take(order, axis=1)
+        matrix, total = np.zeros((self.problem.size,) * 2), next(parts, None)
+        if total is not None:
+            for part in parts:
+                total += part
+            self._native.arrange(total, *self._pairs, self.positions, self._columns, matrix)
+        return matrix
 
     def masses(self, rows: Rows) -> Floats:
         """What each sample's loss is multiplied by in J."""
@@ -254,6 +246,11 @@ class Design:
 def stacked(upper: Floats, lower: Floats) -> Floats:
     """The triangle of the QR factorisation of one matrix on top of another."""
     return np.asarray(np.linalg.qr(np.vstack([upper, lower]), mode="r"))
+
+
+def _lower_pairs(count: int) -> tuple[Integers, Integers]:
+    pairs = [(c, k) for c in range(count) for k in range(c + 1)]
+    return np.array([c for c, _ in pairs]), np.array([k for _, k in pairs])
 
 
 def _sources(problem: Problem) -> Integers | None:

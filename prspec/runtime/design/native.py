@@ -78,6 +78,17 @@ def add_sparse_products(X: Any, rows: Any, factors: Any, half: Any) -> None:
         half[last, last] += 0.5 * factor
 
 
+@kernel
+def arrange(blocks: Any, down: Any, across: Any, positions: Any, columns: Any, out: Any) -> None:
+    """The symmetric matrix over the weights, from the lower triangles for pairs of scores."""
+    for pair in range(len(blocks)):
+        block, own, other = blocks[pair], positions[down[pair]], positions[across[pair]]
+        for i in range(len(columns)):
+            for j in range(len(columns)):
+                value = block[max(columns[i], columns[j]), min(columns[i], columns[j])]
+                out[own[i], other[j]] = out[other[j], own[i]] = value
+
+
 @njit(cache=True, nogil=True)
 def precise_product(A: Any, vector: Any, out: Any) -> None:
     """A·vector as if in twice the precision: Dekker's exact products, Knuth's exact sums."""

@@ -91,12 +91,13 @@ def add_products(X: Any, rows: Any, factors: Any, totals: Any, A: Any, B: Any) -
             A[k, columns] = 1.0
         ahead, last = start + depth, min(start + 2 * depth, len(rows))
         for pair in range(len(factors)):
-            C = totals[pair]
+            C, idle = totals[pair], True
             for k in range(depth):
                 factor = factors[pair, start + k]
+                idle &= factor == 0.0
                 for column in range(width):
                     B[k, column] = factor * A[k, column]
-            for i in range(0, width, LANES):
+            for i in range(0, 0 if idle else width, LANES):
                 j = 0
                 while j <= i:
                     # A little of the next block before each tile keeps memory and arithmetic busy.

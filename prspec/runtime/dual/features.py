@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
-from scipy.sparse import hstack
 
-from prspec.runtime import threads
+from prspec.runtime import cache, threads
 from prspec.runtime.arrays import Floats, Integers, Matrix, Rows
 from prspec.runtime.dual.programme import EPSILON, native
 from prspec.runtime.samples import is_sparse, kernel_form
@@ -54,6 +53,10 @@ class Features:
     def __len__(self) -> int:
         return len(self._rows)
 
+    def _pieces(self, count: int, least: int = 1) -> list[slice]:
+        """These loops are so light that only a long one gains by a thread."""
+        return threads.slices(count, self.stored / 4, least)
+
     def dots(self, w: Floats, places: Integers | None = None) -> Floats:
         rows = self._rows if places is None else self._rows[places]
         out = np.empty(len(rows))
@@ -61,7 +64,7 @@ class Features:
         def fill(part: slice) -> None:
             self._dots(self._form, rows[part], self.centre, w, out[part])
 
-        list(threads.in_order(fill, threads.slices(len(rows), self.stored), self._threads))
+        list(threads.in_order(fill, self._pieces(len(rows)), self._threads))
         return out
 
     def combine(self, places: Integers, factors: Floats, *, squared: bool = False) -> Floats:
@@ -73,7 +76,7 @@ class Features:
             self._combine(self._form, rows[part], self.centre, factors[part], squared, out)
             return out
 
-        parts = threads.slices(len(rows), self.stored, least=int(4 * self.width / self.stored))
+        parts = self._pieces(len(rows), least=int(4 * self.width / self.stored))
         return sum(threads.in_order(add, parts, self._threads), np.zeros(self.width))
 
     def _gathered(self, places: Integers) -> Any:
@@ -84,16 +87,20 @@ class Features:
         """Σ weights·y·yᵀ for y = [x, 1]."""
 
         def add(part: slice) -> Any:
-            rows, roots = self._gathered(places[part]), np.sqrt(weights[part])[:, None]
             if thin:
-                Y = hstack([rows.multiply(roots), roots], "csr")
-                return (Y.T @ Y).toarray()
+                half = np.zeros((self.width + 1,) * 2)
+                products = cache.native("prspec.runtime.design.native").add_sparse_products
+                products(self._form, self._rows[places[part]], weights[part], half)
+                return half + half.T
+            rows, roots = self._gathered(places[part]), np.sqrt(weights[part])[:, None]
             Y = np.hstack([(rows.toarray() if self.sparse else rows) * roots, roots])
             return Y.T @ Y
 
-        thin = self.width > 30 * self.stored
-        length = max(256, int(_BLOCK_VALUES / (self.stored if thin else self.width)))
-        parts = [slice(start, start + length) for start in range(0, len(places), length)]
+        thin = self.width > 4 * self.stored
+        # A part must be worth the matrix that it fills.
+        length = 8 * (self.width / self.stored) ** 2 + 8192 if thin else _BLOCK_VALUES / self.width
+        step = max(256, int(length))
+        parts = [slice(start, start + step) for start in range(0, len(places), step)]
         return sum(threads.in_order(add, parts, self._threads), np.zeros((self.width + 1,) * 2))
 
     def products(self, places: Integers) -> Floats:

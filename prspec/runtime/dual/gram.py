@@ -149,10 +149,14 @@ class HeldGram(Gram):
     def block(self, places: Integers) -> Floats:
         if np.array_equal(places, np.arange(len(self._rows))):
             return self._values
-        return self._values.take(places, axis=0).take(places, axis=1)
+        out = np.empty((len(places), len(places)))
+        native().gather(self._values, places.astype(np.uint32), out)
+        return out
 
     def times(self, places: Integers, factors: Floats) -> Floats:
-        return np.bincount(places, factors, len(self._rows)) @ self._values
+        f = np.zeros(len(self._rows))
+        native().add_rows(f, self._values, places, factors, 0)
+        return f
 
 
 class RowCache:

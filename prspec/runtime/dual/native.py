@@ -134,6 +134,15 @@ def keep_rows(table: Any, slots: Any, start: int, block: Any) -> None:
 
 
 @kernel
+def gather(K: Any, places: Any, out: Any) -> None:
+    """The rows and columns of K at these places."""
+    for down in range(len(places)):
+        into, row = out[down], K[places[down]]
+        for across in range(len(places)):
+            into[across] = row[places[across]]
+
+
+@kernel
 def compact(space: Any, width: int, rows: Any, columns: Any) -> None:
     """Keep some rows and columns, both in rising order, of the flat table at the start."""
     for k in range(len(rows)):

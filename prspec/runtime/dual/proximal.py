@@ -37,6 +37,11 @@ class Proximal:
         widths = programme.upper - programme.lower
         self._sigma = min(float(widths.max()) / programme.unit, 100 / self._features.size)
 
+    @property
+    def weights(self) -> tuple[Floats, float]:
+        """w and w0 of the score w·x + w0."""
+        return self._w, self._b - float(self._w @ self._features.centre)
+
     def estimated_gradient(self) -> Floats:
         """G, if w is that of β, which it is only after an exact round."""
         biased = self._programme.total is not None
@@ -68,7 +73,7 @@ class Proximal:
             own = move_w @ move_w / features.slope + self._bias_curvature * move_b**2
             t = self._step_length(descent, float(own), wish, stiffness, change)
             self._w, self._b = self._w + t * move_w, self._b + t * move_b
-            self._residual -= t * change
+            self._residual = self._residual - t * change
             wish -= t * stiffness * change
             # A whole step that frees and binds nobody has reached the minimum, up to rounding.
             same = abs(t - 1) < 1e-3 and np.array_equal(free, np.flatnonzero(programme.free(wish)))

@@ -64,7 +64,7 @@ def exact_on_face(part: Programme, K: Floats, beta: Floats, G: Floats) -> Floats
     free = np.arange(len(beta))
     for _ in range(5):
         slope = (G - hessian @ (new - beta))[free]
-        matrix = hessian[np.ix_(free, free)]
+        matrix = hessian[free][:, free] if len(free) < len(beta) else hessian.copy()
         if part.total is not None:
             # Changes that sum to 0 do not feel a constant, and with it, the system is regular.
             matrix, slope = matrix + matrix.diagonal().mean(), slope - slope.mean()

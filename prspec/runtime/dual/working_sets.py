@@ -5,7 +5,7 @@ import numpy as np
 from prspec.runtime.arrays import Floats, Integers
 from prspec.runtime.dual import subproblem
 from prspec.runtime.dual.gram import Gram, RowCache
-from prspec.runtime.dual.programme import Programme, Standing, rounding
+from prspec.runtime.dual.programme import Programme, Standing, native, rounding
 from prspec.runtime.dual.run import Point, Run, shortfall
 
 #: Up to this many samples are one working set.
@@ -113,7 +113,7 @@ class _Solver:
             return None
         self.steps += steps
         if len(chosen) == len(active):
-            G[chosen] -= K @ change
+            native().add_rows(G, K, moved, -change[moved], 0)
         else:
             G -= self._cache.times(chosen[moved], change[moved], few.free(new)[moved])
         G[chosen] -= few.ridge * change

@@ -18,6 +18,7 @@ from prspec.runtime.problem import Evaluation, Problem
 from prspec.runtime.solvers.centring import Centring, origin_for
 from prspec.runtime.solvers.criterion import Criterion
 from prspec.runtime.solvers.dispatch import solve_centred
+from prspec.runtime.solvers.factors import in_units, units_of
 from prspec.spec import Auto
 
 #: A plain fit leaves an expansion too, where that takes about a millisecond and little space.
@@ -68,9 +69,8 @@ class Expansion:
 
 def _curving_up(matrix: Floats) -> Floats:
     """A loss may be concave in places, but an expansion that is would have no minimum."""
-    units = np.sqrt(np.abs(matrix.diagonal()))
-    units[units == 0] = 1
-    values, vectors = np.linalg.eigh(matrix / units / units[:, None])
+    units = units_of(matrix)
+    values, vectors = np.linalg.eigh(in_units(matrix, units))
     root = vectors * np.sqrt(np.abs(values)) * units[:, None]
     return np.asarray(root @ root.T)
 
@@ -107,14 +107,14 @@ class _Continued(Criterion):
         return self
 
 
-def after_fit(problem: Problem, weights: Floats) -> dict[str, Any]:
+def after_fit(criterion: Criterion, weights: Floats) -> dict[str, Any]:
     """What lets pieces follow a plain fit. All the runs of one fit give the same names."""
+    problem = criterion.problem
     work = problem.samples.X.shape[0] * problem.samples.rivals * problem.size**2
     if not (problem.in_memory and problem.facts.smooth_and_linear):
         return {}
     if problem.size > _FREE_WEIGHTS or work > _FREE_WORK:
         return {}
-    criterion = Criterion(problem)
     centring = Centring(criterion, origin := origin_for(criterion))
     weights = centring.inward(weights)
     return vars(Expansion.empty(weights, origin).including(centring.criterion, weights))

@@ -24,6 +24,7 @@ R = TypeVar("R")
 _MOST_WITH_DESIGN, _MOST_BY_PRODUCTS = 1500, 300
 #: What calling into the kernels costs, in the units of `Problem.row_work`.
 _CALL_WORK = 100_000
+_CHEAP_PASS = 1e7
 _GROUPS = 24
 
 
@@ -182,6 +183,11 @@ class Criterion:
     @property
     def pass_work(self) -> float:
         return _CALL_WORK + self.count * self.problem.row_work
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether a pass takes a few milliseconds at most, so that weights may be refined."""
+        return self.pass_work < _CHEAP_PASS
 
     @property
     def matrix_work(self) -> float:

@@ -10,7 +10,8 @@ from prspec.errors import TrainingError
 from prspec.runtime.arrays import Floats
 from prspec.runtime.solvers import low_rank
 from prspec.runtime.solvers.criterion import Criterion, Point
-from prspec.runtime.solvers.models import Matrix, Model, Products, Secants, square_root
+from prspec.runtime.solvers.factors import root_of
+from prspec.runtime.solvers.models import Matrix, Model, Products, Secants
 from prspec.runtime.solvers.proximal import l1_step, steepest
 from prspec.runtime.solvers.search import Found, search
 
@@ -43,8 +44,8 @@ class Descent:
         if steady and criterion.forms_matrix and criterion.matrix_work > criterion.pass_work:
             enough = max(_LEAST_SAMPLES, _SAMPLES_EACH * criterion.size)
             self._stride = min(max(criterion.count // enough, 1), _LONGEST_STRIDE)
-        self._constant = criterion.facts.loss == "quadratic"
         self._sampled = criterion.thinned(self._stride)
+        #: Kept only if it is the same everywhere.
         self._loss_matrix: Floats | None = None
         self._model: Model | None = None
         self._secants = Secants(30)
@@ -56,7 +57,7 @@ class Descent:
         #: Steps in a row that were cut short by the validated range, and the reach refused.
         self._pinned, self._barred = 0, 0.0
         #: The model behind the last proposal, and the damping in it.
-        self._solved: Model
+        self._solved: Model | None = None
         self._damping_used = 0.0
         #: Whether conjugate gradients have failed with the diagonal as their preconditioner.
         self._needs_low_rank = False
@@ -131,20 +132,29 @@ class Descent:
 
     def _matrix_model(self) -> Matrix:
         criterion, weights = self._sampled, self.point.weights
-        if self._loss_matrix is None or not self._constant:
-            self._loss_matrix = criterion.loss_matrix(weights)
-        added = criterion.penalty_matrix(weights)
-        if criterion.design and criterion.problem.score_count > 1:
-            self._hold_common_shifts(self._loss_matrix, added)
-        model = Matrix(self._loss_matrix + added, convex=criterion.facts.convex)
-        usable = criterion.l1 is None and not self.damping and np.isfinite(model.matrix).all()
+        # Fresh memory is slow, so the old matrices are freed first and the sum is made in place.
+        self._model = self._solved = None
+        of_loss = criterion.loss_matrix(weights) if self._loss_matrix is None else self._loss_matrix
+        self._loss_matrix = of_loss if criterion.facts.loss == "quadratic" else None
+        matrix = self._beside(of_loss)
+        matrix += of_loss
+        model = Matrix(matrix, convex=criterion.facts.convex)
+        usable = criterion.l1 is None and not self.damping and np.isfinite(matrix).all()
         if not (usable and model.factors.doubtful and model.factors.downhill is None):
             return model
         # Nearly dependent columns would pass for dependent ones, and the run end too soon.
-        of_loss, below = criterion.loss_triangle(weights), square_root(added)
-        if of_loss is None or below is None:
+        if (upper := criterion.loss_triangle(weights)) is None:
             return model
-        return Matrix(model.matrix, convex=model.convex, root=np.vstack([of_loss, below]))
+        if (lower := root_of(self._beside(of_loss))) is None:
+            return model
+        return Matrix(matrix, convex=model.convex, root=np.vstack([upper, lower]))
+
+    def _beside(self, of_loss: Floats) -> Floats:
+        """What the model has beside the loss's Hessian."""
+        added = self._sampled.penalty_matrix(self.point.weights)
+        if self._sampled.design and self._sampled.problem.score_count > 1:
+            self._hold_common_shifts(of_loss, added)
+        return added
 
     def _hold_common_shifts(self, of_loss: Floats, added: Floats) -> None:
         """Where J ignores a shift of one weight in all classes alike, give that shift curvature.
@@ -255,6 +265,7 @@ class Descent:
             return
         metric = self._metric()
         extent = float(step @ (metric @ step if metric.ndim > 1 else metric * step))
+        assert self._solved is not None
         curvature = abs(float(step @ self._solved.times(step)))
         if not extent > 0:
             return

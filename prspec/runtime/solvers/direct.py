@@ -11,7 +11,8 @@ from prspec.runtime.arrays import Floats
 from prspec.runtime.design import stacked
 from prspec.runtime.solvers import newton
 from prspec.runtime.solvers.criterion import Criterion, Point
-from prspec.runtime.solvers.models import Products, square_root
+from prspec.runtime.solvers.factors import in_units, root_of, units_of
+from prspec.runtime.solvers.models import Products
 from prspec.runtime.solvers.run import Ending, Run, unbounded
 
 #: The most weights for which a matrix is factorised.
@@ -67,10 +68,7 @@ def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
 
 def _in_one_pass(criterion: Criterion, inverse: Inverse) -> Ending | None:
     """From a sample's minimum, the step is so short that its rounding errors do not show."""
-    if (
-        criterion.count < _PILOT_STRIDE * 30 * criterion.size
-        or criterion.pass_work < newton.CHEAP_PASS
-    ):
+    if criterion.count < _PILOT_STRIDE * 30 * criterion.size or criterion.is_cheap:
         return None
     pilot, zeros = criterion.thinned(_PILOT_STRIDE), np.zeros(criterion.size)
     of_pilot = _by_cholesky(pilot.loss_matrix(zeros) + pilot.penalty_matrix(zeros))[0]
@@ -111,9 +109,8 @@ def _by_cholesky(matrix: Floats) -> tuple[Inverse | None, float]:
 
     Rows of zeros are left out.
     """
-    units = np.sqrt(np.abs(matrix.diagonal()))
-    units[units == 0] = 1
-    scaled = matrix / units / units[:, None]
+    units = units_of(matrix)
+    scaled = in_units(matrix, units)
     unused = np.flatnonzero(~matrix.any(axis=0))
     scaled[unused, unused] = 1
     factor, failed = lapack.dpotrf(scaled)
@@ -130,9 +127,9 @@ def _by_qr(criterion: Criterion, matrix: Floats, of_penalty: Floats) -> tuple[In
 
     Also whether that number is so large that the rounding of the gradient will show.
     """
-    of_loss, below = criterion.loss_triangle(np.zeros(len(matrix))), square_root(of_penalty)
+    of_loss, below = criterion.loss_triangle(np.zeros(len(matrix))), root_of(of_penalty)
     if of_loss is None or below is None:
-        R = square_root(matrix)
+        R = root_of(matrix)
     else:
         R = stacked(of_loss, below) if len(below) else of_loss
     if R is None:

@@ -1,11 +1,11 @@
-"""Coordinate ascent on the dual, for a piecewise linear loss of many weights with a ridge penalty.
+"""A piecewise linear loss with a ridge penalty, by the solvers for linear duals.
 
 Such a loss is a sum of hinges, so its dual is the programme of a linear support vector machine with
 a variable for each hinge. The hinges are found from tangents of the loss. Those bound any convex
 loss from below, so the dual bounds J even if a kink was missed.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,14 +13,14 @@ from prspec.runtime.arrays import Floats
 from prspec.runtime.dual import linear
 from prspec.runtime.dual.features import Features
 from prspec.runtime.dual.programme import Programme
-from prspec.runtime.dual.run import Point as DualPoint
 from prspec.runtime.problem import Problem
 from prspec.runtime.solvers.criterion import Criterion, Point
 from prspec.runtime.solvers.run import Run
 
 _MOST_PROBES, _FARTHEST = 12, 1e30
-#: If this many epochs do not halve the gap, the columns are too unlike for steps on one sample.
+#: If this many epochs do not halve the gap, the method of multipliers takes over.
 _PATIENCE = 12
+_EXTRA_ROUNDS = 3
 
 
 class Hinges(NamedTuple):
@@ -103,14 +103,40 @@ def ascend(criterion: Criterion, best: Point, run: Run) -> tuple[Point, bool]:
         problem.samples.X, np.tile(rows, terms), problem.threads, 1.0, intercept, centred=free_bias
     )
     base = float(masses @ hinges.base) + problem.penalty(np.zeros(criterion.size)).value
-    ascent = linear.Ascent(DualPoint.start(programme, features), features)
-    gaps: list[float] = []
-    while len(gaps) <= _PATIENCE or gaps[-1] < gaps[-1 - _PATIENCE] / 2:
-        dual, weights = ascent.epoch(run.tick), np.empty(criterion.size)
-        weights[design.positions[0]] = np.append(*linear.weights_of(dual, features))[design.sources]
-        best = min(criterion.at(weights, with_gradient=False), best, key=lambda point: point.value)
-        gaps.append(best.value - base - ridge.columns * dual.value)
-        if gaps[-1] <= run.tol * abs(best.value):
-            return best, True
+    kind = linear.NewtonRounds if criterion.forms_matrix else linear.CoordinateAscent
+    method = kind(programme, features, run.tol)
+
+    def lowest(best: Point, weights: tuple[Floats, float]) -> Point:
+        flat = np.empty(criterion.size)
+        flat[design.positions[0]] = np.append(*weights)[design.sources]
+        return min(criterion.at(flat, with_gradient=False), best, key=lambda point: point.value)
+
+    def one_epoch() -> tuple[float, dict[str, Any]]:
+        return method.epoch(run.tick)[1], method.state()
+
+    shortfalls: list[float] = []
+    certified = 0
+    while not method.is_spent:
+        shortfall, state = criterion.remembered(one_epoch, "dual epoch", len(shortfalls), certified)
+        method.restore(state)
+        best, dual = lowest(best, method.weights), method.point
+        if dual.shortfall <= run.tol:
+            dual = dual.polished(features)
+            best = lowest(best, linear.weights_of(dual, features))
+        gap, allowed = best.value - base - ridge.columns * dual.value, run.tol * abs(best.value)
+        if certified or gap <= allowed:
+            certified += 1
+            if is_refined(criterion, certified, gap, 1e-6 * allowed):
+                break
+            continue
         run.epoch(best.weights, best.value)
-    return best, False
+        shortfalls.append(shortfall)
+        if len(shortfalls) > _PATIENCE and not shortfall < shortfalls[-1 - _PATIENCE] / 2:
+            break
+    return best, certified > 0
+
+
+def is_refined(criterion: Criterion, rounds: int, gap: float, goal: float) -> bool:
+    """Whether to stop after so many rounds within `tol`. Cheap ones go on to more digits."""
+    cheap = criterion.is_cheap and criterion.forms_matrix
+    return not cheap or rounds > _EXTRA_ROUNDS or gap <= goal

@@ -5,16 +5,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from prspec.runtime.arrays import Floats
+from prspec.runtime.solvers.factors import FLAT, Factors
 
-#: With a unit diagonal, less curvature than this cannot be told from none.
-_FLAT = 1e-14
-#: Below this, the rounding of a sum over many samples may be a large part of it.
-_DOUBTFUL = 1e-12
-#: From a triangle, less than this cannot be told from none.
-_FLAT_ROOT = 1e-25
 _MOST_PRODUCTS = 400
 #: With a preconditioner that is nearly exact, this accuracy takes only a few products.
 _CHEAP_ACCURACY = 1e-3
@@ -26,79 +20,6 @@ class Solution(NamedTuple):
     complete: bool = True
     #: Whether it was cut short for taking too long.
     exhausted: bool = False
-
-
-def square_root(matrix: Floats) -> Floats | None:
-    """R with RᵀR = `matrix`, or None if that has negative curvature."""
-    units = np.sqrt(np.abs(matrix.diagonal()))
-    if np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal() > 0):
-        return np.diag(units)[units > 0]
-    units[units == 0] = 1
-    values, vectors = np.linalg.eigh(matrix / units / units[:, None])
-    noise = 100 * np.finfo(np.float64).eps * np.abs(values).max()
-    kept = values > noise
-    return None if values[0] < -100 * noise else (vectors[:, kept] * values[kept] ** 0.5).T * units
-
-
-class Factors:
-    """A positive definite stand-in for a symmetric matrix, which ignores the units of its rows."""
-
-    def __init__(self, matrix: Floats, *, convex: bool, root: Floats | None = None) -> None:
-        """With `root`, R such that RᵀR is the matrix, twice as many digits of it are known."""
-        self.units = np.sqrt(np.abs(matrix.diagonal()))
-        self.units[self.units == 0] = 1
-        scaled = matrix / self.units / self.units[:, None]
-        #: A direction in which the matrix is plainly negative, if there is one.
-        self.downhill: Floats | None = None
-        self._eigen: tuple[Floats, Floats] | None = None
-        self._flat = _FLAT if root is None else _FLAT_ROOT
-        least = self._flat * len(matrix) ** 0.5
-        if root is None:
-            factor, order, rank, _ = lapack.dpstrf(scaled.T, tol=least, lower=1)
-        else:
-            upper, order = lapack.dgeqp3(root / self.units)[:2]
-            factor, rank = np.triu(upper).T, np.count_nonzero(upper.diagonal() ** 2 > least)
-        self._kept, self._rest = order[:rank] - 1, order[rank:] - 1
-        self._lower, self._below = np.asfortranarray(factor[:rank, :rank]), factor[rank:, :rank]
-        #: Whether rounding may hide the curvature in some direction.
-        self.doubtful = rank < np.count_nonzero(matrix.diagonal()) or bool(
-            rank and self._lower[-1, -1] ** 2 < _DOUBTFUL
-        )
-        if len(self._rest) and not convex and root is None:
-            remainder = scaled[np.ix_(self._rest, self._rest)] - self._below @ self._below.T
-            if not np.abs(remainder).max() < 100 * _FLAT:
-                values, vectors = np.linalg.eigh(scaled)
-                self._eigen = np.maximum(np.abs(values), _FLAT * np.abs(values).max()), vectors
-                self.downhill = vectors[:, 0] / self.units if values[0] < -1e-6 else None
-
-    @cached_property
-    def _null(self) -> Floats:
-        """A basis of the directions with no curvature, in the scaled units."""
-        basis = np.zeros((len(self.units), len(self._rest)))
-        basis[self._rest, np.arange(len(self._rest))] = 1
-        if len(self._kept):
-            basis[self._kept] = -lapack.dtrtrs(self._lower, self._below.T, lower=1, trans=1)[0]
-        return np.where(np.abs(basis) < 1e-9, 0.0, basis)
-
-    @cached_property
-    def _orthonormal_null(self) -> Floats:
-        return np.linalg.qr(self._null / self.units[:, None])[0]
-
-    def solve(self, right: Floats, negligible: float) -> Floats:
-        """Directions with no curvature are left alone, if the gain in them is `negligible`."""
-        scaled, solution = right / self.units, np.zeros(len(right))
-        if self._eigen:
-            values, vectors = self._eigen
-            return np.asarray(vectors @ (scaled @ vectors / values) / self.units)
-        if len(self._kept):
-            solution[self._kept] = lapack.dpotrs(self._lower, scaled[self._kept], lower=1)[0]
-        solution /= self.units
-        if not len(self._rest):
-            return solution
-        slopes = scaled @ self._null
-        if slopes @ slopes > self._flat * negligible:
-            return np.asarray(solution + self._null @ slopes / self._flat / self.units)
-        return np.asarray(solution - self._orthonormal_null @ (solution @ self._orthonormal_null))
 
 
 class Matrix:
@@ -118,11 +39,8 @@ class Matrix:
 
     def positive(self) -> "Matrix":
         """The same, with any negative curvature turned round."""
-        if self.convex or self.factors._eigen is None:
-            return self
-        values, vectors = self.factors._eigen
-        vectors = vectors * self.factors.units[:, None]
-        return Matrix(vectors * values @ vectors.T, convex=True)
+        turned = None if self.convex else self.factors.turned()
+        return self if turned is None else Matrix(turned, convex=True)
 
     def solve(
         self, right: Floats, accuracy: float, negligible: float, free: Any = None
@@ -168,11 +86,11 @@ class Products:
         direction = precondition(residual)
         size = first = float(residual @ direction)
         for _ in range(self._most if free is None else min(self._most, int(free.sum()) + 10)):
-            if size <= accuracy**2 * first or size <= _FLAT * negligible:
+            if size <= accuracy**2 * first or size <= FLAT * negligible:
                 return Solution(solution)
             product = self.times(direction)
             curvature = float(direction @ product)
-            least = _FLAT * float(direction**2 @ self.diagonal) or _FLAT * size
+            least = FLAT * float(direction**2 @ self.diagonal) or FLAT * size
             # With `inverse`, the penalty gives true curvature, however slight beside the diagonal.
             if not curvature > (0 if better else least):
                 return Solution(solution + size / max(least, -curvature) * direction, False)

@@ -2,156 +2,25 @@
 
 Each round minimises, by Newton's method, J with each loss replaced by its Moreau envelope, shifted
 by that sample's multiplier. The envelope's slopes are the next multipliers, and with them comes
-a duality gap. All that is known of the loss is what the kernel `loss_terms` returns.
+a duality gap.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from prspec.runtime.arrays import Floats, Integers, Rows
-from prspec.runtime.problem import Evaluation, Problem
+from prspec.runtime.arrays import Floats
 from prspec.runtime.solvers import hinges, smoothing
 from prspec.runtime.solvers.criterion import Criterion, Point
 from prspec.runtime.solvers.descent import Descent
-from prspec.runtime.solvers.models import Factors
-from prspec.runtime.solvers.newton import CHEAP_PASS
+from prspec.runtime.solvers.envelope import Envelope
+from prspec.runtime.solvers.factors import Factors
 from prspec.runtime.solvers.proximal import steepest
 from prspec.runtime.solvers.run import Ending, Run
 from prspec.runtime.solvers.search import ROUNDING
 
-_MOST_STEPS, _MOST_CUTS, _EXTRA_ROUNDS = 60, 60, 3
-
-
-class Nearest(NamedTuple):
-    """For each sample, the score s that minimises loss(s) + (s − v)²/2σ, and what holds there."""
-
-    score: Floats
-    loss: Floats
-    #: The envelope's slope at v, which is a slope of the loss at s.
-    slope: Floats
-    #: The envelope's curvature at v: 1/σ where s is at a kink.
-    curvature: Floats
-
-
-def nearest(problem: Problem, rows: Rows, given: Floats, width: float) -> Nearest:
-    """The proximal points of `given`, with σ = `width`."""
-
-    def probe(places: Integers | slice, scores: Floats) -> Floats:
-        terms = problem.loss_terms(rows[places], scores[None])
-        return np.array([scores, terms.loss, terms.slope[0], terms.curvature[0]])
-
-    # The point lies between v and v − σ·slope(v), and is the latter if the slope stays the same.
-    near = probe(slice(None), given)
-    found = probe(slice(None), given - width * near[2])
-    places = np.flatnonzero(found[2] != near[2])
-    found[3] = np.nan_to_num(1 / (width + 1 / np.abs(found[3])))
-    near, far, v = near[:, places], found[:, places], given[places]
-    low, high = np.where(near[0] < far[0], near, far), np.where(near[0] < far[0], far, near)
-    last = near
-    for cut in range(_MOST_CUTS):
-        if not len(places):
-            break
-        # The two tangents bound the loss from below, and are all of it around a single kink.
-        span = high[0] - low[0]
-        corner = low[0] + (high[2] * span - (high[1] - low[1])) / (high[2] - low[2])
-        corner = np.where(np.isfinite(corner), np.clip(corner, low[0], high[0]), low[0] + span / 2)
-        guess = np.fmin(np.fmax(corner, v - width * high[2]), v - width * low[2])
-        newton = last[0] - (last[0] + width * last[2] - v) / (1 + width * last[3])
-        curved = (last[3] > 0) & (low[0] < newton) & (newton < high[0]) & (cut % 3 != 2)
-        last = probe(places, np.clip(np.where(curved, newton, guess), low[0], high[0]))
-        excess = last[0] + width * last[2] - v
-        size = np.abs(last[0]) + np.abs(v)
-        smooth = np.abs(excess) <= 4e-16 * (size + width * np.abs(last[2]))
-        bound = np.maximum(*(end[1] + end[2] * (last[0] - end[0]) for end in (low, high)))
-        noise = 1e-15 * (np.abs(low[1]) + np.abs(high[1]) + size * (abs(low[2]) + abs(high[2])))
-        tight = ~curved & (last[1] - bound <= noise) & np.isfinite(noise)
-        done = smooth | tight | (cut == _MOST_CUTS - 1)
-        slope = np.where(smooth, last[2], np.clip((v - last[0]) / width, low[2], high[2]))
-        kinked = ~smooth & (high[2] - low[2] > 2 * span * (low[3] + high[3]))
-        curvature = np.where(kinked, 1 / width, 1 / (width + 1 / np.abs(last[3])))
-        found[:, places] = last[0], last[1], slope, curvature
-        low, high = np.where(excess < 0, last, low), np.where(excess < 0, high, last)
-        places = places[~done]
-        v, low, high, last = (array[..., ~done] for array in (v, low, high, last))
-    return Nearest(*found)
-
-
-class Envelope(Criterion):
-    """The smooth criterion of one round."""
-
-    def __init__(self, criterion: Criterion, multipliers: Floats, width: float) -> None:
-        super().__init__(criterion.problem, criterion)
-        assert criterion.design is not None
-        self._design, self._rows = criterion.design, criterion.problem.samples.rows
-        self._multipliers, self._width = multipliers, width
-        self._seen: tuple[Floats, Floats] | None = None
-
-    def evaluate(self, weights: Floats, *, with_gradient: bool = True) -> Evaluation:
-        #: Each sample's score, then the rows of its `Nearest`.
-        table = np.empty((5, self.count))
-
-        def piece(part: slice) -> tuple[float, Floats]:
-            rows, shift = self._rows[part], self._multipliers[part]
-            scores, masses = self._design.scores(rows, weights)[0], self._design.masses(rows)
-            found = nearest(self.problem, rows, scores + self._width * shift, self._width)
-            table[0, part], table[1:, part] = scores, found
-            losses = found.loss + self._width / 2 * (found.slope**2 - shift**2)
-            gradient = self._design.combination(rows, (masses * found.slope)[None])
-            return float(masses @ losses), gradient
-
-        def quietly(part: slice) -> tuple[float, Floats]:
-            with np.errstate(all="ignore"):
-                return piece(part)
-
-        value, gradient, _ = self.problem.penalty(weights)
-        for cost, slope in self.problem.over_pieces(quietly):
-            value, gradient = value + cost, gradient + slope
-        self._seen = weights, table
-        return Evaluation(value, gradient, float(np.abs(table[0]).max()))
-
-    def state(self, weights: Floats) -> tuple[Floats, Nearest]:
-        """The scores, and their proximal points."""
-        if self._seen is None or self._seen[0] is not weights:
-            self.evaluate(weights)
-        assert self._seen is not None
-        return self._seen[1][0], Nearest(*self._seen[1][1:])
-
-    def _curved(self, weights: Floats) -> tuple[Rows, Floats]:
-        """The samples that have any curvature, which near the end are few, and its size."""
-        curvature = self.state(weights)[1].curvature
-        places = np.flatnonzero(curvature)
-        return self._rows[places], self._design.masses(self._rows[places]) * curvature[places]
-
-    def loss_matrix(self, weights: Floats) -> Floats:
-        rows, factors = self._curved(weights)
-        return self._design.gram(rows, factors[None, None])
-
-    def loss_triangle(self, weights: Floats) -> None:
-        return None
-
-    def loss_diagonal(self, weights: Floats) -> Floats:
-        rows, factors = self._curved(weights)
-        return self._design.combination(rows, factors[None], squared=True)
-
-    def loss_product(self, weights: Floats) -> Callable[[Floats], Floats]:
-        rows, factors = self._curved(weights)
-        problem = replace(self.problem, samples=self.problem.samples.only(rows))
-
-        def times(direction: Floats) -> Floats:
-            def piece(part: slice) -> Floats:
-                moved = self._design.scores(rows[part], direction) - offsets[:, part]
-                return self._design.combination(rows[part], factors[part] * moved)
-
-            return sum(problem.over_pieces(piece), np.zeros(self.size))
-
-        if not len(rows):
-            return np.zeros_like
-        offsets = self._design.scores(rows, np.zeros(self.size))
-        return times
+_MOST_STEPS = 60
 
 
 def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
@@ -159,11 +28,10 @@ def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
     if not (design and design.is_cheap and problem.in_memory):  # it keeps a number for each sample
         return smoothing.solve(criterion, start, run)
     first, rows = criterion.first(start), problem.samples.rows
-    best, masses = first, design.masses(rows)
-    if not criterion.forms_matrix:
-        best, within_tol = hinges.ascend(criterion, first, run)
-        if within_tol:
-            return _ending(best, run)
+    best, within_tol = hinges.ascend(criterion, first, run)
+    if within_tol:
+        return _ending(best, run)
+    masses = design.masses(rows)
     terms = problem.loss_terms(rows, design.scores(rows, start))
     # In these units a typical sample is about one step of its slope away from no loss.
     width = float(masses @ np.abs(terms.loss) / (masses @ terms.slope[0] ** 2))
@@ -199,8 +67,7 @@ def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
         allowed = max(run.tol * abs(best.value), floor)
         if certified or gap <= allowed:
             certified += 1
-            cheap = criterion.pass_work < CHEAP_PASS and criterion.forms_matrix
-            if not cheap or certified > _EXTRA_ROUNDS or gap <= max(1e-6 * allowed, floor):
+            if hinges.is_refined(criterion, certified, gap, max(1e-6 * allowed, floor)):
                 return _ending(best, run)
         elif idle >= 15 and least_gap <= 1e-10 * abs(first.value):
             return Ending(best.weights, best.value, True, "J is at its minimum, to rounding")

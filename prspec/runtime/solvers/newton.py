@@ -10,8 +10,6 @@ from prspec.runtime.solvers.descent import Descent, Proposal
 from prspec.runtime.solvers.run import Ending, Run, unbounded
 from prspec.runtime.solvers.search import ROUNDING
 
-#: Below this work for a pass (a few milliseconds), the weights are refined beyond `tol`.
-CHEAP_PASS = 1e7
 _MOST_EXTRA_STEPS = 6
 #: Steps in a row for which conjugate gradients may fail before the run is given up.
 _MOST_EXHAUSTED = 25
@@ -82,7 +80,7 @@ def finish(
 def _refine(descent: Descent, proposal: Proposal, allowed: float) -> Proposal:
     """J is near enough, but the weights are only as near as its square root: improve them."""
     criterion = descent.criterion
-    cheap = criterion.pass_work < CHEAP_PASS and criterion.facts.linear
+    cheap = criterion.is_cheap and criterion.facts.linear
     goal = allowed * (1e-9 if cheap and criterion.forms_matrix else 1e-3 if cheap else 0.125)
     for left in reversed(range(_MOST_EXTRA_STEPS if cheap else 1)):
         if proposal.decrease <= goal or not descent.advance(proposal) or not left:

@@ -160,6 +160,8 @@ class _InSpan(Criterion):
 
 def descend(criterion: Criterion, best: Point, run: Run) -> tuple[Point, bool]:
     """The lowest point found, and whether its gradient shows it to be within `tol`."""
+    if best.weights.any() and not criterion.facts.convex:
+        return best, False  # steps start from 0, which may lie in another valley
     if not (span := Span.of(criterion, run)):
         return best, False
     inner = _InSpan(criterion, span)

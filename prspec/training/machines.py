@@ -1,0 +1,174 @@
+"""Training one two-class kernel machine."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from prspec.build import kernels_of
+from prspec.errors import DataError, TrainingError
+from prspec.runtime import threads
+from prspec.runtime.arrays import Floats, Rows
+from prspec.runtime.dual import isolation, linear, mercer, working_sets
+from prspec.runtime.dual.features import Features
+from prspec.runtime.dual.gram import Gram, HeldGram
+from prspec.runtime.dual.programme import Unbounded
+from prspec.runtime.dual.run import Point, Run
+from prspec.runtime.dual.stated import StatedDual
+from prspec.runtime.pairwise import Pairwise
+from prspec.runtime.samples import Samples
+from prspec.spec.dual import DualSpec
+from prspec.training.records import Data, Options, Report
+
+#: Megabytes of kernel values kept while training, unless `cache_size` says otherwise.
+_CACHE_SIZE = 200
+#: The training samples on which Mercer's condition is tested.
+_MERCER_ROWS = 64
+_SCALE_ADVICE = "Standardise the features, or lower the upper bound on alpha."
+_TOO_NARROW = (
+    "The kernel is too narrow for these features: it is nearly 0 between most samples and all the "
+    "others. The model only memorises the training set, and will put most new samples in one "
+    "class. Use --standardize (a StandardScaler in Python), and widen the kernel if this persists."
+)
+
+
+@dataclass
+class Machine:
+    """One two-class model."""
+
+    #: The rows of X that are support vectors, with each one's alpha and z.
+    support: Rows
+    alpha: Floats
+    z: Floats
+    #: `bias`, and for a linear kernel, `w` and `w0`.
+    weights: dict[str, Any]
+    margin: float
+    kkt_residual: float
+    report: Report
+
+
+class Trainer:
+    def __init__(
+        self, spec: DualSpec, constants: dict[str, float], data: Data, options: Options
+    ) -> None:
+        self._spec, self._X, self._options = spec, data.X, options
+        self._kernels, samples = kernels_of(spec), Samples.of(data.X, (), data.weight)
+        function = spec.kernel.function
+        self._pairs = Pairwise(
+            self._kernels, function, constants, samples.mass, data.X, samples.rows
+        )
+        self._line = _line_of(spec, self._pairs.constants)
+        self.threads = threads.thread_count(options.n_jobs)
+        self.indefinite = self._test_mercer(samples.rows)
+        narrow = not self._line and isolation.is_typical(self._pairs, samples.rows)
+        self.narrow = _TOO_NARROW * narrow
+
+    def _test_mercer(self, rows: Rows) -> str:
+        """`build` could test only the default constants, and no real data."""
+        rows = rows[:: -(-len(rows) // _MERCER_ROWS)]
+        Gram(self._pairs, rows, 1, lambda: None).block(np.arange(len(rows)))  # refuses NaN
+        gram = self._pairs.matrix(self._X, rows, rows)
+        if pair := mercer.asymmetric_pair(gram):
+            raise DataError(
+                f"the kernel of `{self._spec.name}` is not symmetric: for rows {rows[pair[0]]} and "
+                f"{rows[pair[1]]} (counted from 0) it is {gram[pair]:.6g} one way and "
+                f"{gram[pair[::-1]]:.6g} the other"
+            )
+        if not (found := mercer.negative_eigenvalue(gram)):
+            return ""
+        return (
+            f"The kernel is indefinite on these data: the Gram matrix of {len(rows)} samples has "
+            f"the negative eigenvalue {found[0]:.3g} (the largest is {found[1]:.3g}). The solution "
+            "may be only a local maximum."
+        )
+
+    def train(self, z: Floats, weight: Floats | None, tick: Callable[[float], None]) -> Machine:
+        samples, options, update = Samples.of(self._X, z, weight), self._options, self._spec.update
+        rows, z = samples.rows, z[samples.rows]
+        constants = self._pairs.constants.copy()
+        constants[-2] = samples.mass
+        dual = StatedDual(self._kernels, constants, z, samples.weights_of(rows))
+        tol = update.tol if options.tol is None else options.tol
+        run = Run(options.epochs or update.epochs, tol, tick)
+        if not len(rows) or z.min() == z.max():
+            return self._walkover(z)
+        try:
+            point, weights = self._solve(dual, rows, run)
+        except Unbounded:
+            raise TrainingError(self._why_unbounded()) from None
+        beta, squared_norm = point.beta, float(point.beta @ point.f)
+        half_width = float(np.ptp(dual.programme.target)) / 2
+        support = np.flatnonzero(beta)
+        residual = dual.kkt_residual(beta, point.f, point.standing.bias)
+        return Machine(
+            rows[support],
+            (z * beta)[support],
+            z[support],
+            weights,
+            half_width / math.sqrt(squared_norm) if squared_norm > 0 else math.inf,
+            residual,
+            self._report(dual, point, run, residual),
+        )
+
+    def _walkover(self, z: Floats) -> Machine:
+        """A class with no sample of positive weight loses to any other."""
+        weights: dict[str, Any] = {"bias": float(z[0]) if len(z) else 0.0}
+        if self._line:
+            weights |= {"w": np.zeros(self._X.shape[1]), "w0": weights["bias"]}
+        report = Report(0.0, True, "a class has no samples")
+        return Machine(np.empty(0, np.uint32), z[:0], z[:0], weights, math.inf, 0.0, report)
+
+    def _solve(self, dual: StatedDual, rows: Rows, run: Run) -> tuple[Point, dict[str, Any]]:
+        programme = dual.programme
+        if not self._line:
+            size = _CACHE_SIZE if self._options.cache_size is None else self._options.cache_size
+            kind = HeldGram if len(rows) <= working_sets.WHOLE else Gram
+            gram = kind(self._pairs, rows, self.threads, run.pulse)
+            point = working_sets.solve(programme, gram, run, int(size * 1e6))
+            return point, {"bias": point.standing.bias}
+        features = Features(self._X, rows, self.threads, *self._line, centred=programme.total == 0)
+        point = linear.solve(programme, features, run)
+        w, w0 = linear.weights_of(point, features)
+        return point, {"bias": point.standing.bias - float(w @ features.centre), "w": w, "w0": w0}
+
+    def _why_unbounded(self) -> str:
+        cause = (
+            "the kernel is indefinite"
+            if self.indefinite
+            else "the classes are not separable with this kernel, or only by a margin too thin "
+            "for float64 (standardising the features may widen it)"
+        )
+        return (
+            f"the dual has no maximum, and alpha grows without limit: {cause}. "
+            "Use a soft margin, with an upper bound such as `0 <= alpha[p] <= C`."
+        )
+
+    def _report(self, dual: StatedDual, point: Point, run: Run, residual: float) -> Report:
+        value = dual.evaluate(dual.z * point.beta, point.f)[0]
+        for record in run.history:
+            record["criterion"] = dual.at_origin[0] + dual.coupling * record["criterion"]
+        warnings = []
+        if run.converged(point):
+            reason = f"the duality gap is within {max(run.tol, run.FINEST):g} of the dual"
+            reason = "the KKT conditions hold" if self.indefinite else reason
+        else:
+            limit = f"reached the limit of {run.epochs} epoch{'s' * (run.epochs > 1)}"
+            reason = limit if run.exhausted else "rounding errors hide any further gain"
+            advice = "Allow more epochs." if run.exhausted and run.epochs < 1000 else _SCALE_ADVICE
+            if dual.programme.largest(1.0) < math.inf:
+                advice += " With no upper bound on alpha, the classes must be separable."
+            left = f"The KKT residual is {residual:.1e}."
+            warnings = [f"Training did not converge: {reason}. {left} {advice}"]
+        updates = int(sum(record["updates"] for record in run.history))
+        return Report(value, not warnings, reason, run.history, updates, warnings)
+
+
+def _line_of(spec: DualSpec, constants: Floats) -> tuple[float, float] | None:
+    """The slope and intercept, if at these constants the kernel is an inner product of [x, 1]."""
+    kernels = kernels_of(spec)
+    if not kernels.has("linear_kernel"):
+        return None
+    slope, intercept = kernels.get("linear_kernel")(constants)
+    return (slope, intercept) if 0 < slope < math.inf and 0 <= intercept < math.inf else None
