@@ -139,6 +139,12 @@ def names_in(*nodes: Expr | None) -> set[str]:
     return {part.name for node in nodes if node for part in walk(node) if isinstance(part, Name)}
 
 
+def calls_in(*nodes: Expr) -> set[str]:
+    """The functions, operators and reducers that the formulas use."""
+    parts = (part for node in nodes for part in walk(node) if isinstance(part, Call | Reduction))
+    return {part.function if isinstance(part, Call) else part.reducer for part in parts}
+
+
 def needed_for(formulas: Iterable[Formula], *names: str, given: Collection[str] = ()) -> set[str]:
     """`names`, and all that their formulas read, directly or not, without looking into `given`."""
     needed = set(names)

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from prspec.errors import ValidationError
 from prspec.reference.numbers import Arithmetic, Undefined, arithmetic, float64_arithmetic
 from prspec.spec import Spec
 from prspec.validate.compare import TOLERANCE
 
-#: The value of a formula at the point of a failure, in a given arithmetic.
+#: The value of a formula, or a list of values, at the point of a failure, in a given arithmetic.
 Evaluation = Callable[[Arithmetic], Any]
 
 
@@ -30,7 +32,8 @@ def _loses_digits(formula: Evaluation) -> bool:
     exact = None
     try:
         exact = formula(arithmetic(extreme=False))
-        return bool(abs(formula(float64_arithmetic()) - exact) > TOLERANCE * abs(exact))
+        errors = np.abs(np.subtract(formula(float64_arithmetic()), exact))
+        return bool(np.any(errors > TOLERANCE * np.abs(exact)))
     except Undefined:
         return exact is not None
 

@@ -19,7 +19,7 @@ from prspec.runtime.samples import Samples, in_layout
 from prspec.runtime.shapes import Shapes
 from prspec.spec import WeightedSpec
 from prspec.spec.scope import CLASSES, FEATURES, TERMS
-from prspec.spec.syntax import Call, Reduction, names_in, walk
+from prspec.spec.syntax import calls_in, names_in
 
 #: Up to this many weights, derivatives are compared one by one; beyond, along random directions.
 FEW_WEIGHTS = 12
@@ -69,12 +69,13 @@ class Probe:
         numbers = arithmetic(extreme=self.extreme)
         return Reference(self.shapes.spec, numbers, constants, self.shapes.sizes)
 
-    def value(self, name: str, numbers: Arithmetic) -> Any:
-        """The sum of a formula's elements over the visits."""
-        reference = replace(self.reference, arithmetic=numbers)
+    def values(self, output: str, numbers: Arithmetic) -> list[Any]:
+        """Every element of a formula, and of those that it reads, for each visited sample."""
+        reference, spec = replace(self.reference, arithmetic=numbers), self.shapes.spec
+        names = sorted(spec.needed_for(output) & spec.formulas.keys())
+        places = [(name, place) for name in names for place in reference.positions(name)]
         points = [reference.at([*self.weights], sample) for sample in self.merged]
-        places = reference.positions(name)
-        return sum(numbers.real(at.element(name, place)) for at in points for place in places)
+        return [numbers.real(at.element(*place)) for at in points for place in places]
 
     def problem(self, kernels: Kernels, layout: str) -> Problem:
         X = in_layout(np.array([sample.x for sample in self.samples]), layout)
@@ -174,11 +175,7 @@ class Prober:
         rule = self._spec.rule
         bodies = [formula.body for formula in self._spec.formulas.values()]
         bodies += [line.body for line in rule.lines] if rule else []
-        calls = {node.function for body in bodies for node in walk(body) if isinstance(node, Call)}
-        sums = {
-            node.reducer for body in bodies for node in walk(body) if isinstance(node, Reduction)
-        }
-        if not ((calls | sums) & _SWITCHES or (rule and rule.when)):
+        if not (calls_in(*bodies) & _SWITCHES or (rule and rule.when)):
             return
         probe = self._draw("kink", 11, self._shapes(2), 2, [0, 1], 0)
         ones = [replace(sample, x=[1.0] * len(sample.x)) for sample in probe.samples]

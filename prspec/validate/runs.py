@@ -16,7 +16,7 @@ from prspec.runtime.problem import Problem
 from prspec.runtime.samples import layout_of
 from prspec.runtime.stepper import RuleState, Stepper
 from prspec.spec import Rule
-from prspec.spec.syntax import names_in
+from prspec.spec.syntax import calls_in, names_in
 from prspec.validate.checks import Check
 from prspec.validate.compare import Quantities
 from prspec.validate.probes import FEW_WEIGHTS, Probe
@@ -98,14 +98,23 @@ def run_check(kernels: Kernels, name: str) -> Check:
             quantities["the average"] = [sum(at) / len(at) for at in zip(*run.path, strict=True)]
         if not probe.extreme:  # out there, a step is near the rounding of the weights
             quantities["the losses met"] = [run.loss]
-            # A numerical slope of w^3 at 0 is 1e-39, so a move of that size may or may not be one.
-            if not any(0 < move < 1e-30 for move in run.moves):
+            if _is_countable(rule, run.moves):
                 quantities["the count of updates"] = [np.count_nonzero(run.moves)]
         return quantities
 
     if name == "steps":
         return Check("short runs of the rule", found, expected, reach=_step_reach, reach_visits=1)
     return Check("short runs of the rule", found, expected)
+
+
+def _is_countable(rule: Rule, moves: list[float]) -> bool:
+    """Whether rounding cannot decide which steps changed the weights."""
+    # A numerical slope of w^3 at 0 is 1e-39, not 0.
+    if any(0 < move < 1e-30 for move in moves):
+        return False
+    # Weights that were scaled to a norm miss it in the last digit, and are scaled again.
+    has_norm = calls_in(*(line.body for line in rule.lines)) & {"dot", "norm"}
+    return not has_norm or all(moves) or not any(moves)
 
 
 def _step_reach(problem: Problem, probe: Probe) -> float:

@@ -1,7 +1,7 @@
 """Validate one kernel of a spec with weights: ordinary inputs, kinks, then ever larger ones."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -88,7 +88,7 @@ class _Validation:
         try:
             self._try(probe)
         except Mismatch as mismatch:
-            spec, formula = self._kernels.spec, partial(probe.value, self._check.output)
+            spec, formula = self._kernels.spec, partial(probe.values, self._check.output)
             raise wrong_code(spec, self._name, mismatch, probe.describe(), formula) from None
 
     def _try(self, probe: Probe) -> None:
@@ -136,11 +136,24 @@ class _Validation:
         assert self._check.reach is not None
         for probe in self._prober.to_stretch():
             problem = probe.problem(self._kernels, self._layout)
-            for _ in range(8):
-                reach = self._check.reach(problem, probe)
-                if not 0 < reach < math.inf or abs(reach / level - 1) < 0.01:
-                    break
-                # Where the reach grows faster than the weights, a full correction would overshoot.
-                factor = (level / reach) ** (1 if probe.shapes.spec.plainly_linear else 0.6)
-                probe = replace(probe, weights=probe.weights * float(f"{factor:.4g}"))
-            yield replace(probe, extreme=True)
+            yield _stretch(probe, partial(self._check.reach, problem), level)
+
+
+def _stretch(probe: Probe, reach_of: Callable[[Probe], float], level: float) -> Probe:
+    """Take the reach to grow as a power of the weights, and correct that power at each step."""
+    power = least = 1 if probe.shapes.spec.plainly_linear else 5 / 3
+    reach = reach_of(probe)
+    for _ in range(10):
+        if not 0 < reach < math.inf or abs(reach / level - 1) < 0.01:
+            break
+        factor = float(f"{(level / reach) ** (1 / power):.4g}")
+        scaled = replace(probe, weights=probe.weights * factor)
+        further = reach_of(scaled)
+        if factor == 1 or (factor > 1 and further < reach / 2):  # weights may divide a score too
+            break
+        if not 0 < further < math.inf:
+            power *= 4
+            continue
+        power = max(least, (math.log(further) - math.log(reach)) / math.log(factor))
+        probe, reach = scaled, further
+    return probe

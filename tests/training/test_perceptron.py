@@ -127,3 +127,11 @@ def test_a_shuffle_is_uniform_and_new_each_epoch():
     assert (np.sort(kinds) == rows).all()
     assert len(kinds) == 24
     assert 60 < counts.min() <= counts.max() < 140
+
+
+@pytest.mark.parametrize(
+    ("spec", "option"), [("perceptron", {"batch_size": 8}), ("logistic", {"order": "cyclic"})]
+)
+def test_an_option_without_effect_is_named(spec, option):
+    with pytest.warns(prspec.TrainingWarning, match=f"`{next(iter(option))}` has no effect"):
+        prspec.Classifier(spec, **option).fit(IRIS, SPECIES == 0)

@@ -1,0 +1,71 @@
+"""The smallest spec that shows each kind of fault that random specs have found."""
+
+import numpy as np
+import pytest
+from fuzzing.interpreted import InterpretedKernels
+from fuzzing.random_specs import outcome
+
+import prspec
+
+CONSTANTS = {"b": 0.5, "gamma": 1.5, "eta": 0.1}
+SQUARED = "sum(i, (x[i] - u[i])^2)"
+
+
+def weighted(loss, g="sum(i, w[i]*x[i])", update="auto", task="regression", **more):
+    return {
+        "task": task,
+        "constants": CONSTANTS,
+        "discriminant": {"weights": {"w[i]": 0}, "g": g},
+        "criterion": {"loss": loss, **more},
+        "update": update,
+    }
+
+
+def classifier(**discriminant):
+    return {"task": "multiclass", "constants": CONSTANTS, "discriminant": discriminant}
+
+
+def voting(vote):
+    return classifier(distance=SQUARED, neighbours=1, vote=vote)
+
+
+def density(log_density, parameters):
+    return classifier(parameters=parameters, log_density=log_density) | {"criterion": "likelihood"}
+
+
+MUST_AGREE = {
+    "one minus the square of a product": voting("max(0, 1 - (distance*b)^2)"),
+    "a condition that cancels": voting("max(0, 1 - tanh(distance)^2)"),
+    "one minus a squared erf": voting("1 - erf(3*distance)^2"),
+    "a vote that underflows far out": voting("softplus(-distance)"),
+    "a statistic that cancels": density(
+        "sum(i, -(log(1 - Phi(x[i])) - mu[i])^2)", {"mu[i]": "real"}
+    ),
+    "a score that falls as the weights grow": weighted(
+        "sqrt(1 + g^2) - 1 + t*g^4", "sum(i, w[i]*x[i])/(1 + sum(i, w[i]^2))"
+    ),
+    "a score of high degree": weighted("exp(sin(g))", "sum(i, w[i]*x[i])^7"),
+    "a step that only rounds": weighted(
+        "max(0, t*g)",
+        update={"protocol": "single-sample", "rule": {"a": "(a - grad)/max(1, 7*norm(a - grad))"}},
+    ),
+    "a curvature of exactly 0": weighted("(g - t)/(1 + erf(x[0])^2)"),
+}
+
+
+@pytest.mark.parametrize("fault", MUST_AGREE)
+def test_it_agrees_with_the_reference(fault):
+    result = outcome(MUST_AGREE[fault], InterpretedKernels)
+    assert result.kind.startswith("agreed"), result.message
+
+
+def test_a_formula_that_cancels_takes_the_blame():
+    result = outcome(voting("sqrt(1 + distance^2) - 1"), InterpretedKernels)
+    assert "lose their digits" in result.message
+
+
+def test_a_vote_is_not_used_beyond_its_validated_range():
+    model = prspec.Classifier(voting("softplus(-distance)")).fit([[0.0], [1.0]], [0, 1])
+    assert model.predict([[5.0]]) == [1]
+    with pytest.raises(prspec.DataError, match="only up to the distance 200"):
+        model.predict(np.array([[50.0]]))
