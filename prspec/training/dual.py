@@ -20,7 +20,7 @@ from prspec.training.records import Data, Fitted, Options, Report
 
 #: What a kernel value costs beside its features, and the cost of a Gram matrix below which a
 #: machine is mostly Python: threads would only pass its lock back and forth.
-_VALUE_COST, _THREADED_WORK = 50, 5e7
+_VALUE_COST, _THREADED_WORK = 50, 1e8
 
 
 def has_probabilities(spec: DualSpec) -> bool:

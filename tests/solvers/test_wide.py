@@ -96,3 +96,10 @@ def test_a_run_that_is_cut_short_says_so(words):
     with pytest.warns(prspec.TrainingWarning, match="limit of 1 epoch"):
         model = prspec.Classifier("hinge", epochs=1, tol=1e-12).fit(words[0], words[1] > 3)
     assert not model.converged_
+
+
+def test_a_loss_that_is_flat_for_most_of_few_samples_converges(solved):
+    X = np.random.default_rng(0).normal(size=(60, 200)) * np.logspace(-3, 3, 200)
+    y = np.arange(60) % 2
+    wide, narrow = (solved("squared-hinge", Z, y, epochs=100) for Z in (X, rotated(X)[:, :60]))
+    assert wide.criterion_ == pytest.approx(narrow.criterion_, rel=2e-6, abs=0)

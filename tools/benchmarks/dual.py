@@ -131,12 +131,12 @@ def _linear() -> Workload:
     )
 
 
-@workload("svm-100k")
+@workload("svm-50k")
 def _memory() -> Workload:
-    """For the peak memory. LIBSVM would take minutes."""
-    X, y = _data(100_000, 20)
+    """For the peak memory. The whole kernel matrix would take 20 GB."""
+    X, y = _data(50_000, 20)
     return Workload(
-        "Gaussian SVM, 100,000 x 20",
+        "Gaussian SVM, 50,000 x 20",
         lambda: prspec.Classifier("svm-gaussian", {"sigma": 10**0.5}).fit(X, y),
         {},
         quality=lambda model: -model.criterion_,

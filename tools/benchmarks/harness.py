@@ -235,7 +235,7 @@ def describe(name: str, result: dict[str, Any]) -> str:
     for peer, entry in result["peers"].items():
         if entry["stopped"]:
             lines.append(
-                f"  {peer:26}stopped at {entry['seconds']:g} s, over {entry['ratio']:.0f}x"
+                f"  {peer:26}stopped at {entry['seconds']:g} s, over {int(entry['ratio'])}x"
             )
             continue
         low, high = entry["spread"]

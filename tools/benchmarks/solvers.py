@@ -187,6 +187,7 @@ def lasso() -> Workload:
 
 def hinge(title: str, data: Callable[[], Any]) -> Workload:
     X, y = data()
+    # Its bias has a penalty, so J stays about 1e-4 too high, and a finer `tol` would gain nothing.
     peer = svm.LinearSVC(
         C=1 / (LAMBDA * len(y)), loss="hinge", tol=0.01, max_iter=100_000, random_state=0
     )

@@ -31,6 +31,12 @@ class Proposal(NamedTuple):
     exhausted: bool
 
 
+def _is_held(criterion: Criterion) -> bool:
+    """Whether a ridge penalty bounds the steps of nearly all the weights."""
+    ridge = criterion.ridge()
+    return ridge is not None and bool(np.mean(ridge > 0) > 0.9)
+
+
 class Descent:
     """`propose` and `advance` take turns. `point` is always the lowest so far."""
 
@@ -259,6 +265,10 @@ class Descent:
         """Damp the model so that it would have given the length that the search found."""
         if isinstance(self._model, Products) and self._model.inverse:
             self.damping = 0.0  # it would spoil the preconditioner, and the penalty bounds steps
+            return
+        criterion = self.criterion
+        if criterion.facts.linear and criterion.count <= criterion.size and _is_held(criterion):
+            self.damping = 0.0  # it would keep the few samples from moving to their places
             return
         self.damping = self._damping_used
         if not length or (length >= 0.3 and not self.damping):
