@@ -1,9 +1,13 @@
 """The smallest spec that shows each kind of fault that random specs have found."""
 
+from random import Random
+
 import numpy as np
 import pytest
+from fuzzing.density_specs import conjugate
+from fuzzing.formulas import Writer
 from fuzzing.interpreted import InterpretedKernels
-from fuzzing.random_specs import outcome
+from fuzzing.random_specs import outcome, validate_everything
 
 import prspec
 
@@ -38,18 +42,18 @@ MUST_AGREE = {
     "a condition that cancels": voting("max(0, 1 - tanh(distance)^2)"),
     "one minus a squared erf": voting("1 - erf(3*distance)^2"),
     "a vote that underflows far out": voting("softplus(-distance)"),
-    "a statistic that cancels": density(
-        "sum(i, -(log(1 - Phi(x[i])) - mu[i])^2)", {"mu[i]": "real"}
-    ),
+    "a statistic that cancels": conjugate(Writer(Random(0), {}), "log(1 - Phi(x[i]))")
+    | {"task": "multiclass", "constants": CONSTANTS},
     "a score that falls as the weights grow": weighted(
         "sqrt(1 + g^2) - 1 + t*g^4", "sum(i, w[i]*x[i])/(1 + sum(i, w[i]^2))"
     ),
-    "a score of high degree": weighted("exp(sin(g))", "sum(i, w[i]*x[i])^7"),
     "a step that only rounds": weighted(
         "max(0, t*g)",
         update={"protocol": "single-sample", "rule": {"a": "(a - grad)/max(1, 7*norm(a - grad))"}},
     ),
-    "a curvature of exactly 0": weighted("(g - t)/(1 + erf(x[0])^2)"),
+    "a curvature of exactly 0": weighted(
+        "(g - t)/(1 + erf(x[0])^2)", "sum(i, w[i]*max(x[i], w[i]))"
+    ),
 }
 
 
@@ -57,6 +61,12 @@ MUST_AGREE = {
 def test_it_agrees_with_the_reference(fault):
     result = outcome(MUST_AGREE[fault], InterpretedKernels)
     assert result.kind.startswith("agreed"), result.message
+
+
+def test_a_score_of_high_degree_gets_its_true_range():
+    spec = weighted("log(gamma + exp(g))", "sum(i, w[i]*x[i])^7")
+    limits = {v.subject: v.limit for v in validate_everything(spec, InterpretedKernels)}
+    assert 600 < limits["the loss and its gradient"] < 710  # where exp overflows
 
 
 def test_a_formula_that_cancels_takes_the_blame():

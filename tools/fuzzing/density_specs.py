@@ -22,7 +22,7 @@ _OF_QUADRATIC = ["-q/2", "-q/2", "-(gamma + d)/2*log(1 + q/gamma)", "-sqrt(b + q
 def density(random: Random) -> dict[str, Any]:
     writer = Writer(random, {})
     value = writer.formula("i", writer.pick([0, 0, 1]), "x[i]")
-    kind = writer.pick([_closed_form, _closed_form, _any_form, _any_form, _elliptical, _conjugate])
+    kind = writer.pick([_closed_form, _closed_form, _any_form, _any_form, _elliptical, conjugate])
     return {"task": "multiclass", "constants": CONSTANTS, "criterion": "likelihood"} | kind(
         writer, value
     )
@@ -68,7 +68,7 @@ def _elliptical(writer: Writer, value: str) -> dict[str, Any]:
     return {"discriminant": discriminant}
 
 
-def _conjugate(writer: Writer, value: str) -> dict[str, Any]:
+def conjugate(writer: Writer, value: str) -> dict[str, Any]:
     """A normal mean of known variance, under a normal prior."""
 
     def normal(gap: str, variance: str) -> str:
