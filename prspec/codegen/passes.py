@@ -138,9 +138,12 @@ def hessian_product(context: Context, sparse: bool) -> str:
     )
 
 
-def _of_penalty(context: Context, program: Program, names: Sequence[str], *also: str) -> Kernel:
+def _of_penalty(
+    context: Context, views: dict[str, str], program: Program, names: Sequence[str], *also: str
+) -> Kernel:
     kernel = Kernel(context)
-    kernel.view("weights")
+    for flat, prefix in {"weights": "", **views}.items():
+        kernel.view(flat, prefix)
     program, results = _separate(program, names, *also)
     kernel.compute(kernel.prepare(program))
     _add_results(kernel, [s.with_body(SHARE * s.body) for s in results])
@@ -150,8 +153,7 @@ def _of_penalty(context: Context, program: Program, names: Sequence[str], *also:
 def penalty_gradient(context: Context) -> str:
     derivation = context.derivation
     names = [*map(gradient_name, derivation.weights)]
-    kernel = _of_penalty(context, derivation.penalty_gradient, names, "penalty")
-    kernel.view("gradient", "∇")
+    kernel = _of_penalty(context, {"gradient": "∇"}, derivation.penalty_gradient, names, "penalty")
     kernel.code.add(f"return {kernel.print(Read('penalty'))}")
     return kernel.finish(
         "penalty_gradient",
@@ -163,9 +165,8 @@ def penalty_gradient(context: Context) -> str:
 def penalty_product(context: Context) -> str:
     derivation = context.derivation
     names = [tangent_name(gradient_name(weight)) for weight in derivation.weights]
-    kernel = _of_penalty(context, derivation.penalty_hessian, names)
-    kernel.view("direction", "~")
-    kernel.view("product", "~∇")
+    views = {"direction": "~", "product": "~∇"}
+    kernel = _of_penalty(context, views, derivation.penalty_hessian, names)
     return kernel.finish(
         "penalty_product",
         ("weights", "constants", "sizes", kernel.names(SHARE.array), "direction", "product"),
