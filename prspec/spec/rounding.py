@@ -29,7 +29,7 @@ def rounded(spec: WeightedSpec, parts: Collection[str]) -> WeightedSpec | None:
     def change(node: Expr) -> Expr:
         if not names_in(node) & spec.learned:
             return node
-        return _rounded(map_children(node, change), spec.learned)
+        return _rounded(map_children(_guarded(node, spec.learned), change), spec.learned)
 
     def changed(formulas: tuple[Formula, ...]) -> tuple[Formula, ...]:
         return tuple(
@@ -49,6 +49,39 @@ def rounded(spec: WeightedSpec, parts: Collection[str]) -> WeightedSpec | None:
         predict=(),
         expect=(),
     )
+
+
+def _guarded(node: Expr, learned: frozenset[str]) -> Expr:
+    """Rounding computes both branches of a `where` on both sides of its test.
+
+    So under a log, a root or a quotient, what the test bounds is held on the branch's own side.
+    """
+    match node:
+        case Call("where", (Call(">" | ">=" | "<" | "<=" as test, (left, right)), yes, no)):
+            moving, bound = (left, right) if names_in(left) & learned else (right, left)
+            is_above = test.startswith(">") == (moving is left)
+        case _:
+            return node
+    if names_in(bound) & learned or not names_in(moving) & learned:
+        return node
+
+    def held(part: Expr, side: str, at_risk: bool = False) -> Expr:
+        if at_risk and part == moving:
+            return call(side, moving, bound)
+        return map_children(part, lambda child: held(child, side, at_risk or _is_partial(part)))
+
+    sides = ("max", "min") if is_above else ("min", "max")
+    return replace(node, arguments=(node.arguments[0], *map(held, (yes, no), sides)))
+
+
+def _is_partial(node: Expr) -> bool:
+    """Whether this function lacks a value for some arguments."""
+    match node:
+        case Call("^", (_, Number(power))):
+            return power.denominator != 1
+        case Call("/", (_, Number())):
+            return False
+    return isinstance(node, Call) and node.function in ("log", "log1p", "sqrt", "/", "^")
 
 
 def _lifted(square: Expr) -> Expr:

@@ -10,6 +10,10 @@ from fuzzing.interpreted import InterpretedKernels
 from fuzzing.random_specs import outcome, validate_everything
 
 import prspec
+from prspec.reference.evaluator import Evaluator
+from prspec.reference.numbers import arithmetic
+from prspec.spec import load_spec
+from prspec.spec.rounding import RADIUS, rounded
 
 CONSTANTS = {"b": 0.5, "gamma": 1.5, "eta": 0.1}
 SQUARED = "sum(i, (x[i] - u[i])^2)"
@@ -51,6 +55,11 @@ MUST_AGREE = {
         "max(0, t*g)",
         update={"protocol": "single-sample", "rule": {"a": "(a - grad)/max(1, 7*norm(a - grad))"}},
     ),
+    "a penalty that couples the bias": weighted("(g - t)^2", penalty="sum(i, (w[i] - w0)^2)")
+    | {"discriminant": "linear"},
+    "a statistic that becomes constant": density(
+        "sum(i, -((sigmoid(x[i]) - mu[i])/v)^2/2 - log(v))", {"mu[i]": "real", "v": "positive"}
+    ),
     "a curvature of exactly 0": weighted(
         "(g - t)/(1 + erf(x[0])^2)", "sum(i, w[i]*max(x[i], w[i]))"
     ),
@@ -67,6 +76,16 @@ def test_a_score_of_high_degree_gets_its_true_range():
     spec = weighted("log(gamma + exp(g))", "sum(i, w[i]*x[i])^7")
     limits = {v.subject: v.limit for v in validate_everything(spec, InterpretedKernels)}
     assert 600 < limits["the loss and its gradient"] < 710  # where exp overflows
+
+
+@pytest.mark.parametrize(
+    "loss", ["where(g > 1, log(g), 1 - g)", "where(1 >= g, 1 - g, log(g^1.5)/1.5)"]
+)
+@pytest.mark.parametrize(("g", "exact"), [(-2, 3), (0, 1), (1, 0), (np.e, 1)])
+def test_a_guarded_branch_keeps_its_domain_when_the_kink_is_rounded(loss, g, exact):
+    formulas = rounded(load_spec(weighted(loss)), ["loss"]).formulas
+    value = Evaluator(arithmetic(extreme=False), formulas, {"g": g, RADIUS: 1e-6}, {})
+    assert float(value.element("loss")) == pytest.approx(exact, abs=1e-5)
 
 
 def test_a_formula_that_cancels_takes_the_blame():

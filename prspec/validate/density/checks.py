@@ -17,12 +17,15 @@ from prspec.validate.compare import TOLERANCE, Mismatch, Quantities, compare
 from prspec.validate.density.probes import CLASSES, Probe
 
 
-def _compare(probe: Probe, found: Quantities, expected: Callable[[Probe], Quantities]) -> float:
+def _compare(
+    probe: Probe, found: Quantities, expected: Callable[[Probe], Quantities], floor: float = 0.0
+) -> float:
     return compare(
         found,
         expected(probe),
         lambda: expected(probe.moved(scale=1 + 1e-14 * probe.noise())),
         lambda: expected(probe.moved(shift=0.01 * probe.noise())),
+        floor,
     )
 
 
@@ -121,7 +124,9 @@ def statistics(probe: Probe) -> float:
                 known[name] += array.ravel().tolist()
         return {name: known.get(name) or array.ravel().tolist() for name, array in whole.items()}
 
-    return _compare(probe, found, expected)  # type: ignore[arg-type]
+    # Of a feature that is constant, the variance is the square of its mean's rounding error.
+    largest = max(abs(array).max() for name, array in whole.items() if name.startswith("mean"))
+    return _compare(probe, found, expected, 1e-20 * largest**2)  # type: ignore[arg-type]
 
 
 def _learned(probe: Probe) -> dict[str, Floats]:
