@@ -96,7 +96,7 @@ def network(
         # JAX takes the very same steps; scikit-learn starts from weights of its own.
         tolerance=0.1 if len(peers) > 1 else 1e-6,
         flops=epochs * rows * hidden * (4 * d + 6 * CLASSES),
-        threads=1,
+        threads=2 if batch > 1 else 1,
     )
 
 
