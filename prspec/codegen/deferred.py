@@ -30,6 +30,8 @@ class Deferred:
     decay: sp.Expr
     #: u, for one unit.
     change: sp.Expr
+    #: Whether the weight has a row for each feature.
+    transposed: bool
 
     @classmethod
     def find(
@@ -37,19 +39,22 @@ class Deferred:
     ) -> "Deferred | None":
         """`new` is what a step assigns to the element `weight`."""
         readers = [statement for statement in program if weight.array in statement.inputs]
-        if [index.size == "d" for index in weight.subscripts] != [False, True] or len(readers) != 1:
+        over_features = [index.size == "d" for index in weight.subscripts]
+        if sorted(over_features) != [False, True] or len(readers) != 1:
             return None
-        (unit, feature), (product,) = weight.subscripts, readers
+        transposed = over_features[0]
+        order = slice(None, None, -1 if transposed else 1)
+        (unit, feature), (product,) = weight.subscripts[order], readers
         if len(product.indices) != 1 or len(product.reduced) != 1 or product.reducer != "sum":
             return None
-        x = Read("x", feature)
-        plain = Read(weight.array, *product.indices, *product.reduced) * Read("x", *product.reduced)
+        x, axes = Read("x", feature), (*product.indices, *product.reduced)[order]
+        plain = Read(weight.array, *axes) * Read("x", *product.reduced)
         decay, change = new.diff(weight), new.diff(x)
         if product.body != plain or sp.expand(new - decay * weight - change * x) != 0:
             return None
         if indices(decay) or feature in indices(change) or arrays(decay, change) & set(weights):
             return None
-        return cls(weight.array, product, unit, decay, change)
+        return cls(weight.array, product, unit, decay, change, transposed)
 
     def begin(self, kernel: Kernel) -> None:
         units = kernel.size(self.unit.size)
@@ -68,12 +73,12 @@ class Deferred:
         code, product, weight = kernel.code, self.product, self._matrix(kernel)
         code.comment(f"The steps of up to `span` samples wait, and reach {weight} all at once.")
         code.add("slot = position % span")
-        buffers = "x_block, products, overlaps, waiting"
+        buffers = "(x_block, products, overlaps, waiting)"
         with code.block("if slot == 0"):
             self.finish(kernel)
             code.add(
                 "count, decay = min(span, len(rows) - position), 1.0",
-                f"look_ahead({weight}, X, rows, position, count, {buffers})",
+                f"look_ahead({weight}, {self.transposed}, X, rows, position, count, {buffers})",
             )
         kernel.allocate(product.name, product.indices)
         code.comment(kernel.describe(product))
@@ -95,7 +100,9 @@ class Deferred:
             kernel.code.add(f"changed |= {kernel.print(waiting)} * overlaps[slot, slot] != 0.0")
 
     def finish(self, kernel: Kernel) -> None:
-        kernel.code.add(f"catch_up({self._matrix(kernel)}, decay, waiting, x_block, count)")
+        weight = self._matrix(kernel)
+        sides = "x_block, waiting" if self.transposed else "waiting, x_block"
+        kernel.code.add(f"catch_up({weight}, decay, {sides}, count)")
 
     def _matrix(self, kernel: Kernel) -> str:
         return kernel.operand(Read(self.weight))[0]

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 import sympy as sp
 
 from prspec.codegen import nests
+from prspec.codegen.contractions import MatrixProduct, as_matrix_product, is_stored
 from prspec.codegen.names import Names
 from prspec.codegen.nests import SAMPLE, Nest, NotSparse
 from prspec.codegen.printer import Printer
@@ -58,7 +59,7 @@ class Loops:
         #: One line for each temporary array, to run before the loops.
         self.allocations: dict[str, str] = {}
         self.describe = describe
-        self._shared_calls = Counter[str]()
+        self._numbers = Counter[str]()
         self.print = Printer(self._symbol, is_integer=_is_integer, is_narrow=_is_feature)
 
     def _symbol(self, symbol: Read | Index) -> str:
@@ -168,9 +169,7 @@ class Loops:
             for part in sp.postorder_traversal(body):
                 if calls[part] > 1 and part not in named and part != body:
                     call = self.print(part.xreplace(named))
-                    stem = getattr(part, "code", type(part).__name__)
-                    self._shared_calls[stem] += 1
-                    named[part] = Read(f"#{stem}{self._shared_calls[stem]}")
+                    named[part] = self._numbered(getattr(part, "code", type(part).__name__))
                     self.code.add(f"{self.print(named[part])} = {call}")
             self.code.add(f"{self.element(target)} = {self.print(body.xreplace(named))}")
 
@@ -188,7 +187,7 @@ class Loops:
         loops = (*free, *reduced)
         for term in sp.Add.make_args(body):
             nest = Nest(loops, sp.Tuple(target, term))
-            if SAMPLE in loops and (product := nests.as_matrix_product(target, reduced, term)):
+            if product := as_matrix_product(free, reduced, term):
                 products.append(product)
             elif nests.pin(nest) != nest:
                 pieces += self.pieces(nests.pin(nest))
@@ -202,7 +201,7 @@ class Loops:
             if piece.content[1] != 0
         ]
         for product in products:
-            self._matrix_product(target, product, keep=not fresh)
+            self._add_product(target, free, reduced, product, fresh=fresh)
             fresh = False
         # The first piece can overwrite the target if it visits each element once.
         if fresh and not (pieces and _visits_once(pieces[0], free) and target.subscripts):
@@ -269,17 +268,43 @@ class Loops:
         self.used_arrays.add(read.array)
         return self.names(read.array), read.subscripts
 
-    def _matrix_product(self, target: Read, product: nests.MatrixProduct, *, keep: bool) -> None:
-        (out, (down, across)), (left, left_axes), (right, right_axes) = map(
-            self.operand, (target, product.left, product.right)
+    def _numbered(self, stem: str, *axes: Index) -> Read:
+        """A new variable."""
+        self._numbers[stem] += 1
+        read = Read(f"#{stem}{self._numbers[stem]}", *axes)
+        self.allocate(read.array, axes)
+        return read
+
+    def _add_product(
+        self,
+        target: Read,
+        free: Sequence[Index],
+        reduced: Sequence[Index],
+        product: MatrixProduct,
+        *,
+        fresh: bool,
+    ) -> None:
+        down, across, depth = product.down, product.across, product.depth
+        (left, left_axes), (right, right_axes) = (
+            self.operand(side if is_stored(side) else self._stored_side(side, axes))
+            for side, axes in ((product.left, (down, depth)), (product.right, (depth, across)))
         )
-        (depth,) = set(left_axes) - {down}
+        direct = target.subscripts == (down, across) and not indices(product.rest)
+        out = target if direct else self._numbered("product", down, across)
+        keep, factor = float(direct and not fresh), self.print(product.rest if direct else sp.S.One)
         flipped = left_axes[0] != down, right_axes[1] != across
         shape = ", ".join(self.size(index.size) for index in (down, across, depth))
-        factor = self.print(product.factor)
-        self.code.add(
-            f"matrix_product({out}, {float(keep)}, {factor}, {left}, {right}, {flipped}, ({shape}))"
-        )
+        operands = f"{self.operand(out)[0]}, {keep}, {factor}, {left}, {right}"
+        self.code.add(f"matrix_product({operands}, {flipped}, ({shape}))")
+        if not direct:
+            remaining = [index for index in reduced if index != depth]
+            self.add_up(target, free, remaining, product.rest * out, fresh=fresh)
+
+    def _stored_side(self, side: sp.Expr, axes: tuple[Index, Index]) -> Read:
+        loops = nests.ordered(Nest(axes, sp.Tuple(side))).loops
+        read = self._numbered("factor", *loops)
+        self.store(loops, [(read, side)])
+        return read
 
     def _argmax(self, statement: Statement) -> None:
         content = sp.Tuple(statement.target, statement.body)

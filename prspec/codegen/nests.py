@@ -104,6 +104,11 @@ def ordered(nest: Nest, reduced: Sequence[Index] = ()) -> Nest:
     last_axes = (indices(read.subscripts[-1]) for read in arrays if read.subscripts)
     contiguous = next((axis for axis in last_axes if axis & set(nest.loops)), set())
 
+    # Under w[i,j], a sample's features are the outer loop, and each meets a whole row of weights.
+    widest = indices(arrays[0]) if arrays else set()
+    if SAMPLE not in nest.loops and widest > contiguous and widest - contiguous <= set(along_row):
+        along_row = []
+
     def depth(index: Index) -> tuple[int, bool]:
         if index == SAMPLE:
             return (-1 if along_row else 3), False
@@ -128,29 +133,3 @@ def at_zero_feature(expression: sp.Expr) -> sp.Expr:
         return expression.xreplace(dict.fromkeys(feature_reads(expression), sp.S.Zero))
     except TypeError:  # a comparison with 1/0
         raise NotSparse from None
-
-
-@dataclass(frozen=True)
-class MatrixProduct:
-    factor: sp.Expr
-    #: The operands with the target's first and second index.
-    left: Read
-    right: Read
-
-
-def as_matrix_product(
-    target: Read, reduced: Sequence[Index], term: sp.Expr
-) -> MatrixProduct | None:
-    factors = sp.Mul.make_args(term)
-    varying = [factor for factor in factors if indices(factor)]
-    if (len(target.subscripts), len(reduced), len(varying)) != (2, 1, 2):
-        return None
-    for left, right in (varying, varying[::-1]):
-        if all(
-            isinstance(operand, Read)
-            and len(operand.subscripts) == 2
-            and set(operand.subscripts) == {index, *reduced}
-            for operand, index in zip((left, right), target.subscripts, strict=True)
-        ):
-            return MatrixProduct(sp.Mul(*(u for u in factors if u not in varying)), left, right)
-    return None

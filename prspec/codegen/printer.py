@@ -9,6 +9,7 @@ from prspec.ir.symbols import Index, Read, Where
 
 _CHOICE, _OR, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _POWER, _ATOM = range(9)
 _OWN_VERSIONS = {sp.Abs: "abs", sp.sign: "sign", sp.exp: "exp", sp.log: "log", sp.tanh: "tanh"}
+_OWN_VERSIONS |= {sp.cosh: "cosh", sp.sinh: "sinh"}
 _IN_NUMPY = {"abs", "sign", "exp", "log", "log1p", "expm1", "tanh", "sin", "cos", "sinh", "cosh"}
 
 

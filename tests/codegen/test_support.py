@@ -35,6 +35,8 @@ CASES = [
     (elementary.sigmoid, lambda u: 1 / (1 + mp.exp(-u)), BOTH_SIDES, 1e-15),
     (elementary.softplus, lambda u: mp.log1p(mp.exp(u)), BOTH_SIDES, 1e-15),
     (elementary.tanh, mp.tanh, BOTH_SIDES, 1e-15),
+    (elementary.cosh, mp.cosh, [*BOTH_SIDES, 710.4], 1e-15),
+    (elementary.sinh, mp.sinh, [*BOTH_SIDES, 710.4], 1e-15),
     (elementary.sech2, lambda u: mp.sech(u) ** 2, BOTH_SIDES, 2e-15),
     (elementary.log_cosh, lambda u: mp.log1p(2 * mp.sinh(u / 2) ** 2), BOTH_SIDES, 2e-15),
     # Rounding u/√2 alone costs u² units in the last place.
@@ -58,7 +60,7 @@ def test_is_accurate(case):
     np.testing.assert_allclose(found, expected, rtol=tolerance, atol=1e-307)
 
 
-@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sign"])
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "cosh", "sinh", "sign"])
 def test_treats_special_values_as_numpy_does(name):
     points = [math.nan, math.inf, -math.inf, 0.0, -1.0, 709.7, 709.8, -745.0, -746.0, 1e308, -1e308]
     with np.errstate(all="ignore"):

@@ -104,6 +104,18 @@ def sech2(u: float) -> Any:
 
 
 @inline
+def cosh(u: float) -> Any:
+    root = exp(0.5 * abs(u))  # exp(|u|) itself would overflow before the result does
+    return 0.5 * root * root + 0.5 / root / root
+
+
+@inline
+def sinh(u: float) -> Any:
+    e = expm1(0.5 * abs(u))
+    return math.copysign(e * (1.0 + 0.5 * e) * (1.0 + 1.0 / ((1.0 + e) * (1.0 + e))), u)
+
+
+@inline
 def log_cosh(u: float) -> Any:
     e = expm1(abs(u))
     return abs(u) - 0.6931471805599453 if abs(u) > 20.0 else log1p(e * e / (2.0 + 2.0 * e))

@@ -209,21 +209,22 @@ def matrix_product(
 
 @kernel
 def look_ahead(
-    W: Any, X: Any, rows: Any, first: int, count: int, block: Any, WX: Any, XX: Any, waiting: Any
+    W: Any, transposed: bool, X: Any, rows: Any, first: int, count: int, buffers: Any
 ) -> None:
     """Copy the next rows to `block`, multiply them by W and by each other, and clear `waiting`."""
-    units, width = W.shape
+    block, WX, XX, waiting = buffers
+    units, width = len(WX), X.shape[1]
     for slot in range(count):
         row = rows[first + slot]
         for i in range(width):
             block[slot, i] = X[row, i]
         for j in range(units):
             waiting[slot, j] = 0.0
-    matrix_product(WX, 0.0, 1.0, W, block, (False, True), (units, count, width))
+    matrix_product(WX, 0.0, 1.0, W, block, (transposed, True), (units, count, width))
     matrix_product(XX, 0.0, 1.0, block, block, (False, True), (count, count, width))
 
 
 @inline
-def catch_up(W: Any, decay: float, waiting: Any, block: Any, count: int) -> None:
-    """W = decay·W + the outer products of the rows of `waiting` and `block`."""
-    matrix_product(W, decay, 1.0, waiting, block, (True, False), (*W.shape, count))
+def catch_up(W: Any, decay: float, left: Any, right: Any, count: int) -> None:
+    """W = decay·W + the outer products of the first `count` rows on the left and the right."""
+    matrix_product(W, decay, 1.0, left, right, (True, False), (*W.shape, count))
