@@ -17,7 +17,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 #: Arithmetic operations: less is not worth a thread, and more would keep Ctrl-C waiting.
-_LEAST_WORK, _PIECE_WORK = 400_000, 5_000_000
+_LEAST_WORK, _PIECE_WORK = 750_000, 5_000_000
 _state = threading.local()
 
 
