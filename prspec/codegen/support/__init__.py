@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-_FILES = ("machine", "products", "teams", "elementary", "special", "moments", "logsums")
+_FILES = ("machine", "lanes", "products", "teams", "elementary", "special", "moments", "logsums")
 
 
 @cache

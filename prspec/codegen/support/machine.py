@@ -54,16 +54,21 @@ def borrowed(typing_context: Any, array: Any) -> Any:
     return array(array), build
 
 
+def start_loading(builder: Any, pointer: Any) -> None:
+    """LLVM code for a prefetch."""
+    address = builder.bitcast(pointer, cgutils.voidptr_t)
+    hints = [address, *map(cgutils.int32_t, (0, 3, 1))]
+    kind = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [hint.type for hint in hints])
+    builder.call(builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), hints)
+
+
 @intrinsic
 def prefetch(typing_context: Any, array: Any, offset: Any) -> Any:
     """Start loading the element at this offset into the cache. Any offset is safe."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(array)(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        hints = [address, *map(cgutils.int32_t, (0, 3, 1))]
-        kind = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [hint.type for hint in hints])
-        builder.call(builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), hints)
+        start_loading(builder, builder.gep(data, [arguments[1]]))
 
     return types.void(array, types.intp), build
 

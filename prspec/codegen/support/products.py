@@ -11,7 +11,14 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
-from prspec.codegen.support.machine import inline, kernel
+from prspec.codegen.support.lanes import (
+    in_each_lane,
+    load_lanes,
+    store_lanes,
+    times_plus,
+    transposed_lanes,
+)
+from prspec.codegen.support.machine import inline, kernel, start_loading
 
 # A tile's rows, and a panel's: the tile stays in registers, and the panel in the nearest cache.
 TILE_HEIGHT = 6
@@ -21,39 +28,6 @@ PANEL_DEPTH = 128
 def tile_widths(context: Any) -> Any:
     """Any multiples of 8 are right on any processor. The last one fills its registers."""
     return (8, 16, 32) if "+avx512f" in context.codegen().magic_tuple()[2] else (8,)
-
-
-def in_each_lane(builder: Any, value: Any, lanes: int) -> Any:
-    """LLVM code for a vector with `value` in each lane."""
-    zeros, first = cgutils.ir.VectorType(value.type, lanes)(None), cgutils.int32_t(0)
-    places = cgutils.ir.VectorType(first.type, lanes)(None)
-    return builder.shuffle_vector(builder.insert_element(zeros, value, first), zeros, places)
-
-
-def move_lanes(builder: Any, address: Any, count: Any, lanes: int, value: Any) -> Any:
-    """LLVM code that stores the first `count` lanes of `value`, or for None, loads that many."""
-    ir = cgutils.ir
-    vector = ir.VectorType(ir.DoubleType(), lanes)
-    address, loaded = builder.bitcast(address, vector.as_pointer()), None
-    if value is None:
-        loaded = cgutils.alloca_once(builder, vector)
-    with builder.if_else(builder.icmp_signed(">=", count, count.type(lanes)), True) as branches:
-        with branches[0]:
-            if loaded:
-                builder.store(builder.load(address, align=8), loaded)
-            else:
-                builder.store(value, address, align=8)
-        with branches[1]:
-            places = ir.VectorType(count.type, lanes)([*range(lanes)])
-            mask = builder.icmp_signed("<", places, in_each_lane(builder, count, lanes))
-            given = [address, cgutils.int32_t(8), mask]
-            given = [*given, vector(None)] if loaded else [value, *given]
-            kind = ir.FunctionType(vector if loaded else ir.VoidType(), [u.type for u in given])
-            name = f"llvm.masked.{'load' if loaded else 'store'}.v{lanes}f64.p0"
-            result = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), given)
-            if loaded:
-                builder.store(result, loaded)
-    return loaded and builder.load(loaded)
 
 
 def pointer_to(builder: Any, matrix: Any, row: Any, column: Any) -> Any:
@@ -73,9 +47,8 @@ def new_panel(typing_context: Any) -> Any:
         wide, whole = tile_widths(context)[-1], cgutils.intp_t
         room = cgutils.alloca_once(builder, cgutils.ir.DoubleType(), PANEL_DEPTH * wide)
         room.align = 64
-        return cgutils.pack_array(
-            builder, [builder.ptrtoint(room, whole), whole(8 * wide), whole(8)]
-        )
+        matrix = builder.ptrtoint(room, whole), whole(8 * wide), whole(8)
+        return cgutils.pack_array(builder, matrix)
 
     return types.UniTuple(types.intp, 3)(), build
 
@@ -89,72 +62,66 @@ def copy_square(typing_context: Any, target: Any, source: Any, shape: Any, flipp
         whole, rows = width.type, []
         for row in map(whole, range(8)):
             count = builder.select(builder.icmp_signed("<", row, height), width, whole(0))
-            rows.append(
-                move_lanes(builder, pointer_to(builder, arguments[1], row, 0), count, 8, None)
-            )
-        with builder.if_else(arguments[3]) as branches:
-            for branch, rounds in zip(branches, (3, 0), strict=True):
-                with branch:
-                    turned, order = rows, cgutils.ir.VectorType(cgutils.int32_t, 8)
-                    for _ in range(rounds):  # three perfect shuffles make a transpose
-                        turned = [
-                            builder.shuffle_vector(
-                                upper, lower, order([half + n // 2 + n % 2 * 8 for n in range(8)])
-                            )
-                            for upper, lower in zip(turned[:4], turned[4:], strict=True)
-                            for half in (0, 4)
-                        ]
-                    for row, value in enumerate(turned):
-                        address = pointer_to(builder, arguments[0], row, 0)
-                        move_lanes(builder, address, whole(8), 8, value)
+            rows.append(load_lanes(builder, pointer_to(builder, arguments[1], row, 0), 8, count))
+
+        def store(rows: Any) -> None:
+            for row, value in enumerate(rows):
+                store_lanes(builder, pointer_to(builder, arguments[0], row, 0), value, whole(8))
+
+        with builder.if_else(arguments[3]) as cases:
+            with cases[0]:
+                store(transposed_lanes(builder, rows))
+            with cases[1]:
+                store(rows)
 
     return types.void(target, source, shape, types.boolean), build
 
 
+def write_tile(builder: Any, lanes: int, arguments: Any) -> None:
+    """LLVM code for `multiply_tile` at one width."""
+    out, A, B, shape, factors = arguments
+    height, width, depth = cgutils.unpack_tuple(builder, shape)
+    keep, factor = cgutils.unpack_tuple(builder, factors)
+    whole, zeros = width.type, cgutils.ir.VectorType(keep.type, lanes)(None)
+    # Rows past the edge repeat the first one, and are not stored.
+    inside = [builder.icmp_signed("<", whole(row), height) for row in range(TILE_HEIGHT)]
+    rows = [builder.select(flag, whole(row), whole(0)) for row, flag in enumerate(inside)]
+    sums = [cgutils.alloca_once_value(builder, zeros) for _ in rows]
+    # The result, and the next tile's rows of A, may lie in another core's cache.
+    for row in rows:
+        for column in range(0, lanes, 8):
+            start_loading(builder, pointer_to(builder, out, row, column))
+    with cgutils.for_range(builder, depth) as step:
+        if lanes > 8:
+            later = builder.add(builder.and_(step.index, whole(7)), whole(TILE_HEIGHT))
+            start_loading(builder, pointer_to(builder, A, later, step.index))
+        line = load_lanes(builder, pointer_to(builder, B, step.index, 0), lanes, whole(lanes))
+        for row, total in zip(rows, sums, strict=True):
+            number = builder.load(pointer_to(builder, A, row, step.index))
+            builder.store(times_plus(builder, number, line, builder.load(total)), total)
+    # What is not kept is not read either: it may be NaN.
+    kept = builder.select(builder.fcmp_ordered("==", keep, keep.type(0)), whole(0), width)
+    for row, total in enumerate(sums):
+        with builder.if_then(inside[row], True):
+            pointer = pointer_to(builder, out, row, 0)
+            old = load_lanes(builder, pointer, lanes, kept)
+            old = builder.fmul(in_each_lane(builder, keep, lanes), old)
+            store_lanes(
+                builder, pointer, times_plus(builder, factor, builder.load(total), old), width
+            )
+
+
 @intrinsic
 def multiply_tile(typing_context: Any, out: Any, A: Any, B: Any, shape: Any, factors: Any) -> Any:
-    """out = keep·out + factor·A·B for one tile. B must be as wide as the tile."""
+    """out = keep·out + factor·A·B in the narrowest tile that will do. B must be as wide as that."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        to, left, right = arguments[:3]
-        height, width, depth = cgutils.unpack_tuple(builder, arguments[3])
-        keep, factor = cgutils.unpack_tuple(builder, arguments[4])
-        whole, fused = width.type, {"flags": ["contract"]}
-        # Rows past the edge repeat the first one, and are not stored.
-        inside = [builder.icmp_signed("<", whole(row), height) for row in range(TILE_HEIGHT)]
-        rows = [builder.select(flag, whole(row), whole(0)) for row, flag in enumerate(inside)]
-        kept = builder.select(builder.fcmp_ordered("==", keep, keep.type(0)), whole(0), width)
-
-        def tile(lanes: int) -> None:
-            vector = cgutils.ir.VectorType(keep.type, lanes)
-            sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
-            with cgutils.for_range(builder, depth) as step:
-                line = move_lanes(
-                    builder, pointer_to(builder, right, step.index, 0), whole(lanes), lanes, None
-                )
-                for row, total in zip(rows, sums, strict=True):
-                    number = in_each_lane(
-                        builder, builder.load(pointer_to(builder, left, row, step.index)), lanes
-                    )
-                    term = builder.fmul(number, line, **fused)
-                    builder.store(builder.fadd(builder.load(total), term, **fused), total)
-            for row, total in enumerate(sums):
-                with builder.if_then(inside[row], True):
-                    address = pointer_to(builder, to, row, 0)
-                    old = move_lanes(builder, address, kept, lanes, None)
-                    old = builder.fmul(in_each_lane(builder, keep, lanes), old)
-                    new = builder.fmul(
-                        in_each_lane(builder, factor, lanes), builder.load(total), **fused
-                    )
-                    move_lanes(builder, address, width, lanes, builder.fadd(old, new, **fused))
-
-        widths = tile_widths(context)
+        width, widths = builder.extract_value(arguments[3], 1), tile_widths(context)
         for narrower, lanes in zip((0, *widths), widths, strict=False):
-            too_wide = builder.icmp_signed(">", width, whole(narrower))
-            with builder.if_then(
-                builder.and_(too_wide, builder.icmp_signed("<=", width, whole(lanes)))
-            ):
-                tile(lanes)
+            needed = builder.icmp_signed(">", width, width.type(narrower))
+            enough = builder.icmp_signed("<=", width, width.type(lanes))
+            with builder.if_then(builder.and_(needed, enough)):
+                write_tile(builder, lanes, arguments)
 
     return types.void(out, A, B, shape, factors), build
 
@@ -173,13 +140,12 @@ def multiply_matrices(out: Any, keep: float, factor: float, A: Any, B: Any, shap
         deep = min(PANEL_DEPTH, depth - first)
         for left in range(0, width, wide):
             across, right = min(wide, width - left), from_element(B, first, left)
+            # A copy gives contiguous, padded rows, and pays if many tiles read it.
             if flipped or across < wide or height > 4 * TILE_HEIGHT:
                 for n in range(0, across if across <= 16 else wide, 8):
                     for k in range(0, deep, 8):
-                        to, (address, down, along) = (
-                            from_element(panel, k, n),
-                            from_element(right, k, n),
-                        )
+                        to = from_element(panel, k, n)
+                        address, down, along = from_element(right, k, n)
                         if flipped:
                             copy_square(to, (address, along, 8), (across - n, deep - k), True)
                         else:
