@@ -152,7 +152,7 @@ class Neighbourhood:
     ) -> None:
         self._arithmetic, self._function = arithmetic, function
         self._point = [arithmetic.mp.mpf(coordinate) for coordinate in point]
-        self._step = arithmetic.mp.ldexp(1, -64)
+        self._step = arithmetic.step
         self._branches = Branches()
         self._value = function(self._point, self._branches)
         self.value = arithmetic.real(self._value)

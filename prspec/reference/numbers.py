@@ -28,10 +28,12 @@ class Pair(NamedTuple):
 
 
 class Arithmetic:
-    def __init__(self, bits: int) -> None:
+    def __init__(self, bits: int, step_exponent: int = -64) -> None:
         self.mp = mp = mpmath.MPContext()
         mp.prec = bits
         self.zero, self.one = mp.zero, mp.one
+        #: Of numerical derivatives.
+        self.step = mp.ldexp(1, step_exponent)
         #: A number or a fraction. Converting one costs more than adding or multiplying it.
         self.exact = lru_cache(_REMEMBERED)(lambda above, below=1: mp.mpf(above) / below)
         self._widest_gap = bits // 2
@@ -184,6 +186,9 @@ def float64_arithmetic() -> Arithmetic:
 
 
 @cache
-def arithmetic(*, extreme: bool) -> Arithmetic:
-    """At extreme inputs, a second difference must still resolve 1e-308 beside 800."""
-    return Arithmetic(1280 if extreme else 384)
+def arithmetic(*, extreme: bool, coarse: bool = False) -> Arithmetic:
+    """At extreme inputs, a second difference must still resolve 1e-308 beside 800.
+
+    The `coarse` step shows how much of a derivative is the error of its differences.
+    """
+    return Arithmetic(1280 if extreme else 384, -60 if coarse else -64)

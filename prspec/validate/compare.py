@@ -10,6 +10,8 @@ import numpy as np
 from prspec.reference.numbers import Undefined
 
 TOLERANCE = 1e-9
+#: Of a derivative that is exactly 0, the rounding of 384 bits leaves about 1e-77.
+NOISE_FLOOR = 1e-50
 #: Below this, float64 has too few digits for a relative error to mean anything.
 _UNDERFLOW = 1e-290
 _OVERFLOW = 1e300
@@ -42,9 +44,10 @@ def compare(
     """The worst relative error; raises Mismatch if it is too large.
 
     Two more evaluations of the reference can excuse an error. `rounded`, with the inputs changed
-    in their last few digits, shows the formula's own conditioning. `nearby`, a short way off,
-    gives the scale at a root, where the value itself is no yardstick. In a tail, where the value
-    is small all around, it excuses nothing. No scale is taken to be below `floor`.
+    in their last few digits, shows the formula's own conditioning, and with a longer step, the
+    error of the reference's differences. `nearby`, a short way off, gives the scale at a root,
+    where the value itself is no yardstick. In a tail, where the value is small all around, it
+    excuses nothing. No scale is taken to be below `floor`.
     """
     wanted = _floats(expected)
     scales = {name: float(np.abs(values).max(initial=floor)) for name, values in wanted.items()}

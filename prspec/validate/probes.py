@@ -20,6 +20,7 @@ from prspec.runtime.shapes import Shapes
 from prspec.spec import WeightedSpec
 from prspec.spec.scope import CLASSES, FEATURES, TERMS
 from prspec.spec.syntax import calls_in, names_in
+from prspec.validate.compare import NOISE_FLOOR
 
 #: Up to this many weights, derivatives are compared one by one; beyond, along random directions.
 FEW_WEIGHTS = 12
@@ -39,6 +40,7 @@ class Probe:
     visits: Sequence[int]
     seed: int
     extreme: bool = False
+    coarse: bool = False
 
     @property
     def visited(self) -> list[Sample]:
@@ -59,14 +61,13 @@ class Probe:
 
     @property
     def floor(self) -> float:
-        """The least scale of an error. Of a derivative that is exactly 0, the reference's
-        differences leave 1e-38 at a root, and elsewhere their rounding, 1e-77."""
-        return 0.0 if self.extreme else 1e-20 if self.kind == "kink" else 1e-50
+        """The least scale of an error. At a kink, differences leave 1e-38 of a slope of 0."""
+        return 0.0 if self.extreme else 1e-20 if self.kind == "kink" else NOISE_FLOOR
 
     @cached_property
     def reference(self) -> Reference:
         constants = {**self.constants, "n": sum(sample.weight for sample in self.visited)}
-        numbers = arithmetic(extreme=self.extreme)
+        numbers = arithmetic(extreme=self.extreme, coarse=self.coarse)
         return Reference(self.shapes.spec, numbers, constants, self.shapes.sizes)
 
     def values(self, output: str, numbers: Arithmetic) -> list[Any]:

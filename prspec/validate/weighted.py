@@ -94,7 +94,7 @@ class _Validation:
     def _try(self, probe: Probe) -> None:
         """Compare at one probe, unless the formulas have no value there that float64 can hold."""
         check, noise = self._check, probe.random(len(probe.weights))
-        rounded = replace(probe, weights=probe.weights * (1 + 1e-14 * noise))
+        rounded = replace(probe, weights=probe.weights * (1 + 1e-14 * noise), coarse=True)
         nearby = replace(probe, weights=probe.weights + 0.1 * noise)
         try:
             expected = _expected(self._name, check, probe)

@@ -60,6 +60,12 @@ MUST_AGREE = {
     "a statistic that becomes constant": density(
         "sum(i, -((sigmoid(x[i]) - mu[i])/v)^2/2 - log(v))", {"mu[i]": "real", "v": "positive"}
     ),
+    "a root of high order at an extreme probe": weighted(
+        "(t - g)^4", "max(0, sum(i, w[i]*x[i]) - 50)", task="binary"
+    ),
+    "a density's slope of exactly 0": density(
+        "sum(i, -log((1 + (x[i] - mu[i])^2)/v) - log(v))", {"mu[i]": "real", "v": "unit"}
+    ),
     "a curvature of exactly 0": weighted(
         "(g - t)/(1 + erf(x[0])^2)", "sum(i, w[i]*max(x[i], w[i]))"
     ),

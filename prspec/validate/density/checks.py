@@ -13,7 +13,7 @@ from prspec.runtime.arrays import Floats
 from prspec.runtime.density.estimates import at_edge, computed
 from prspec.runtime.density.matrices import Factored
 from prspec.spec.density import MATRIX, split_view
-from prspec.validate.compare import TOLERANCE, Mismatch, Quantities, compare
+from prspec.validate.compare import NOISE_FLOOR, TOLERANCE, Mismatch, Quantities, compare
 from prspec.validate.density.probes import CLASSES, Probe
 
 
@@ -99,7 +99,7 @@ def log_likelihood(probe: Probe, scale: float = 1.0) -> float:
         f"its slope by {name}": [(result.gradient[name] * line).sum()]
         for name, line in lines.items()
     }
-    return _compare(probe, found, expected)
+    return _compare(probe, found, expected, NOISE_FLOOR)
 
 
 def statistics(probe: Probe) -> float:
