@@ -12,6 +12,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 from unittest.mock import MagicMock
 
+import numba
 import numpy as np
 from scipy import special
 
@@ -26,7 +27,8 @@ _MATH = SimpleNamespace(
     atan=np.arctan,
     erf=special.erf,
     erfc=special.erfc,
-    lgamma=special.gammaln,
+    # Near its roots, SciPy's has other last digits than the one that compiled code calls.
+    lgamma=numba.vectorize(lambda u: math.lgamma(float(u))),
 )
 
 
