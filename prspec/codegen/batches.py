@@ -20,8 +20,7 @@ def mini_batch_steps(context: Context, sparse: bool) -> str:
     code, k = text.Code(), context.names(K.array)
     code.add(
         "board, gradients, results = team",
-        "pieces, mine = len(gradients), np.empty(2, np.int64)",
-        "mine[0], mine[1] = -1, 0",
+        "pieces, mine = len(gradients), nothing_claimed()",
         "updates, cost, reach = 0, 0.0, 0.0",
     )
     with code.block("for first in range(0, len(rows), batch_size)"):

@@ -15,7 +15,7 @@ from prspec.runtime.kernels import DENSE, Kernels
 from prspec.runtime.problem import Problem
 from prspec.runtime.samples import layout_of
 from prspec.runtime.stepper import RuleState, Stepper
-from prspec.spec import Rule
+from prspec.spec import Rule, WeightedSpec
 from prspec.spec.syntax import calls_in, names_in
 from prspec.validate.checks import Check
 from prspec.validate.compare import Quantities
@@ -50,7 +50,6 @@ def _epochs(probe: Probe) -> int:
 def _stepper(problem: Problem, probe: Probe, *, in_kernel: bool) -> Stepper:
     stepper = Stepper(problem, _rule(probe), _BATCH)
     stepper.shift, stepper.look_ahead = _SHIFT, probe.seed % 2
-    stepper.pieces = 1 + probe.seed % 3
     stepper.in_kernel &= in_kernel
     return stepper
 
@@ -58,10 +57,20 @@ def _stepper(problem: Problem, probe: Probe, *, in_kernel: bool) -> Stepper:
 def run_check(kernels: Kernels, name: str) -> Check:
     """The check of `steps`, of `rule` or of `sample_values`."""
 
+    rule = kernels.spec.rule if isinstance(kernels.spec, WeightedSpec) else None
+    assert rule is not None
+    # Threads share a large batch in pieces, so a mini-batch kernel is tried that way too.
+    cuts = {"": 1} | ({", in two pieces": 2} if name == "steps" and not rule.per_sample else {})
+
     def found(problem: Problem, probe: Probe) -> Quantities:
+        runs = ((how, one_run(problem, probe, pieces)) for how, pieces in cuts.items())
+        return {what + how: values for how, run in runs for what, values in run.items()}
+
+    def one_run(problem: Problem, probe: Probe, pieces: int) -> Quantities:
         probe, rule = _runnable(probe), _rule(probe)
         problem = probe.problem(kernels, layout_of(problem.samples.X))
         stepper = _stepper(problem, probe, in_kernel=name == "steps")
+        stepper.pieces = pieces
         state = RuleState.start(problem, rule, probe.weights)
         try:
             tallies = [stepper.run(state, problem.samples.rows) for _ in range(_epochs(probe))]
@@ -100,7 +109,7 @@ def run_check(kernels: Kernels, name: str) -> Check:
             quantities["the losses met"] = [run.loss]
             if _is_countable(rule, run.moves):
                 quantities["the count of updates"] = [np.count_nonzero(run.moves)]
-        return quantities
+        return {what + how: values for how in cuts for what, values in quantities.items()}
 
     if name == "steps":
         return Check("short runs of the rule", found, expected, reach=_step_reach, reach_visits=1)

@@ -8,7 +8,7 @@ from scipy.special import softmax
 from sklearn.datasets import load_digits
 
 import prspec
-from prspec.codegen.support.teams import claim_piece
+from prspec.codegen.support.teams import claim_piece, nothing_claimed
 from prspec.runtime.teams import Team, pieces_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::prspec.TrainingWarning")
@@ -59,7 +59,7 @@ def test_each_piece_of_each_stage_is_done_once_and_after_the_stage_before():
     done = []
 
     def stages(team, member):
-        mine = np.array([-1, 0])
+        mine = nothing_claimed()
         for stage in range(200):
             while claim_piece(team[0], member, mine):
                 done.append((stage, mine[0]))
@@ -73,7 +73,7 @@ def test_a_helper_that_fails_holds_nobody_up():
     claimed = threading.Event()
 
     def stages(team, member):
-        mine = np.array([-1, 0])
+        mine = nothing_claimed()
         for _ in range(3):
             while claim_piece(team[0], member, mine):
                 if member:

@@ -100,7 +100,9 @@ def _time_limit(seconds: int = 20) -> Iterator[None]:
 def is_rejected(spec: Spec, mutant: Mutant, limits: dict[tuple[str, str], float]) -> bool:
     """Whether the checks that `prspec validate` makes refuse it. `limits` are the original's."""
     check = stage("validate", spec).check
-    direct = [kernel for kernel in limits if kernel[0] == mutant.function]
+    # Only `steps` gives `rule` a part of the weights.
+    names = {mutant.function, "steps"} if mutant.function == "rule" else {mutant.function}
+    direct = [kernel for kernel in limits if kernel[0] in names]
     try:
         with _time_limit():
             kernels = InterpretedKernels(spec, mutant.code, kernels_of)

@@ -8,6 +8,7 @@ never comes dismisses the team.
 
 from typing import Any
 
+import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -49,6 +50,13 @@ def give_way(typing_context: Any, spins: Any) -> Any:
         return builder.add(arguments[0], cgutils.intp_t(1))
 
     return types.intp(types.intp), build
+
+
+@inline
+def nothing_claimed() -> Any:
+    mine = np.empty(2, np.int64)
+    mine[0], mine[1] = -1, 0
+    return mine
 
 
 @kernel
