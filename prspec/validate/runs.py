@@ -95,6 +95,9 @@ def run_check(kernels: Kernels, name: str) -> Check:
         run = _interpreter(kernels, probe)
         visited = probe.visited
         size = {"batch": len(visited), "mini-batch": _BATCH}.get(rule.protocol, 1)
+        if rule.protocol == "mini-batch" and len(visited) > 1:
+            # The reach is measured on a step over one sample, which must have a value too.
+            _interpreter(kernels, probe).take(visited[:1], len(visited))
         for start in [*range(0, len(visited), size)] * _epochs(probe):
             run.take(visited[start : start + size], len(visited))
         quantities = {

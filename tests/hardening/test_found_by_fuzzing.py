@@ -10,6 +10,8 @@ from fuzzing.interpreted import InterpretedKernels
 from fuzzing.random_specs import outcome, validate_everything
 
 import prspec
+from prspec.derive.properties import prove
+from prspec.derive.weighted import Derivation
 from prspec.reference.evaluator import Evaluator
 from prspec.reference.numbers import arithmetic
 from prspec.spec import load_spec
@@ -24,7 +26,7 @@ def weighted(loss, g="sum(i, w[i]*x[i])", update="auto", task="regression", **mo
         "task": task,
         "constants": CONSTANTS,
         "discriminant": {"weights": {"w[i]": 0}, "g": g},
-        "criterion": {"loss": loss, **more},
+        "criterion": {**more, "loss": loss},
         "update": update,
     }
 
@@ -92,6 +94,19 @@ def test_a_guarded_branch_keeps_its_domain_when_the_kink_is_rounded(loss, g, exa
     formulas = rounded(load_spec(weighted(loss)), ["loss"]).formulas
     value = Evaluator(arithmetic(extreme=False), formulas, {"g": g, RADIUS: 1e-6}, {})
     assert float(value.element("loss")) == pytest.approx(exact, abs=1e-5)
+
+
+def test_a_kink_behind_a_root_and_a_test_of_the_target_is_not_called_smooth():
+    p = "where(1 - z*g > 0 and t < 1, sqrt(1 - z*g), 0)"
+    spec = load_spec(weighted("tanh(sqrt(1 + p^2))", task="binary", p=p))
+    assert prove(Derivation(spec, stable=True)).loss == "kinked"
+
+
+def test_adam_is_not_blamed_for_zero_over_zero():
+    spec = weighted(
+        "min(z - g, b)", task="binary", update={"protocol": "mini-batch", "rule": "adam"}
+    )
+    assert outcome(spec, InterpretedKernels).kind == "agreed"
 
 
 def test_a_formula_that_cancels_takes_the_blame():

@@ -14,15 +14,16 @@ from prspec.validate.probes import Prober
 _SCALES = (0.1, 1, 1, 3, 3, 10)
 
 
-def has_slope(spec: Any) -> bool:
-    """Whether the reference finds the loss's gradient to be other than 0 anywhere."""
+def has_derivative(spec: Any, *, second: bool) -> bool:
+    """Whether the reference finds the loss's gradient, or J's Hessian, other than 0 anywhere."""
     prober = Prober(spec, "loss")
     for number, scale in enumerate(_SCALES):
         probe = prober.ordinary(number)
         probe = replace(probe, weights=scale * probe.weights)
         with suppress(Undefined):
-            near = probe.reference.near([*probe.weights], probe.samples, 1, 0)
-            if abs(near.slope(probe.random(probe.shapes.count).tolist())) > 1e-30:
+            near = probe.reference.near([*probe.weights], probe.samples, 1, int(second))
+            along = probe.random(probe.shapes.count).tolist()
+            if abs(near.curvature(along, along) if second else near.slope(along)) > 1e-30:
                 return True
     return False
 

@@ -64,7 +64,9 @@ def outcome(document: dict[str, Any], kind: type[Kernels]) -> Outcome:
         message = f"{type(error).__name__}: {error}"
         if not (isinstance(error, SpecError | ValidationError) and _REFUSALS.search(message)):
             return Outcome("FAILED", message)
-        if "zero everywhere" in message and claims.has_slope(load_spec(document)):
-            return Outcome("FAILED", f"the reference finds a slope, against {message}")
+        if "zero everywhere" in message and claims.has_derivative(
+            load_spec(document), second="needs the Hessian" in message
+        ):
+            return Outcome("FAILED", f"the reference finds a derivative, against {message}")
         return Outcome("refused", message)
     return Outcome("agreed" + " within a range" * any(v.limit < math.inf for v in verdicts))

@@ -11,7 +11,7 @@ import sympy as sp
 
 from prspec.derive.properties.shape import ALWAYS, Kink, Proof, Shape, best, both, common, given
 from prspec.ir.functions import Abs, Sign
-from prspec.ir.symbols import Read
+from prspec.ir.symbols import Read, Where
 
 #: The variable, and its distance from one end of a piece.
 U, DISTANCE = Read("#u"), Read("#distance")
@@ -125,6 +125,9 @@ class Piecewise:
             body = _decide(body, switch, self._sign(switch_value(switch).xreplace({U: point})))
         if any(not power.exp.is_Number for power in body.atoms(sp.Pow)):
             body = sp.powsimp(body, combine="exp")  # the slope of u^p comes as p*u^p/u
+        for case in body.atoms(Where):  # SymPy takes 0 times an infinite branch to be 0
+            for branch in case.args[1:]:
+                self._at(branch, point)
         value = body.xreplace({U: point})
         for power in value.atoms(sp.Pow):
             if sp.expand(power.base) == 0:
