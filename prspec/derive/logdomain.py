@@ -39,6 +39,11 @@ class _Rewriter:
         self._identities = identities
 
     def rewrite(self, node: sp.Expr) -> sp.Expr:
+        if isinstance(node, Where):
+            test = self.rewrite(node.args[0])
+            if test in (sp.true, sp.false):  # the other branch may have no real value
+                return self.rewrite(node.args[1 if test else 2])
+            return Where(test, *map(self.rewrite, node.args[1:]))
         if not node.args:
             return node
         arguments = [self.rewrite(argument) for argument in node.args]
@@ -46,6 +51,8 @@ class _Rewriter:
         match node:
             case sp.Eq() | sp.Ne():  # SymPy would spend long on trying to decide it
                 return node.func(*arguments, evaluate=False)
+            case sp.Rel():  # SymPy refuses to compare what it finds not to be real
+                return node.func(*arguments, evaluate=all(a.is_extended_real for a in arguments))
             case f.Sigmoid():
                 return sp.exp(-f.Softplus(-u))
             case f.Phi():

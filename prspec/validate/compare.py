@@ -15,6 +15,8 @@ NOISE_FLOOR = 1e-50
 #: Below this, float64 has too few digits for a relative error to mean anything.
 _UNDERFLOW = 1e-290
 _OVERFLOW = 1e300
+#: The scale where terms cancel exactly, as in the curvature of sqrt(u)^2, and give none.
+_AT_ZERO = 1e-4
 
 #: Named lists of numbers. Each list is one vector: its error is relative to its largest element.
 Quantities = Mapping[str, Sequence[Any]]
@@ -47,7 +49,8 @@ def compare(
     in their last few digits, shows the formula's own conditioning, and with a longer step, the
     error of the reference's differences. `nearby`, a short way off, gives the scale at a root,
     where the value itself is no yardstick. In a tail, where the value is small all around, it
-    excuses nothing. No scale is taken to be below `floor`.
+    excuses nothing. No scale is taken to be below `floor`, and what stays under it all
+    around counts as 0.
     """
     wanted = _floats(expected)
     scales = {name: float(np.abs(values).max(initial=floor)) for name, values in wanted.items()}
@@ -61,6 +64,8 @@ def compare(
                 scales[name] = max(scales[name], excuse(values, wanted[name]))
         except Undefined:
             continue
+    zeros = [name for name, scale in scales.items() if scale <= max(floor, _UNDERFLOW)]
+    scales |= dict.fromkeys(zeros, max(floor, _AT_ZERO))
     return _worst(found, wanted, scales)
 
 

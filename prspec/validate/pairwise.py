@@ -161,6 +161,8 @@ class _Validation:
                 expected,
                 lambda: at(x * (1 + 1e-14 * noise)),
                 lambda: at(x + probe.surroundings * noise),
+                # An absolute error in a logarithm is a relative one in the value.
+                floor=float(name.startswith("log#")),
             )
         except Mismatch as mismatch:
             shown = (np.array2string(v, precision=9, threshold=12, separator=", ") for v in (x, u))

@@ -68,6 +68,11 @@ MUST_AGREE = {
     "a density's slope of exactly 0": density(
         "sum(i, -log((1 + (x[i] - mu[i])^2)/v) - log(v))", {"mu[i]": "real", "v": "unit"}
     ),
+    "a branch that is never real": weighted(
+        "max(t, where(log(sigmoid(g)) > 0, log(log(sigmoid(g))), g))"
+    ),
+    "a curvature that cancels to 0": weighted("t*g^2", "sqrt(9 + sum(i, w[i]*x[i]))"),
+    "a window very near 1": classifier(window=f"max(0, 1 - (sqrt(1 + {SQUARED}/1e9) - 1)^2)"),
     "a curvature of exactly 0": weighted(
         "(g - t)/(1 + erf(x[0])^2)", "sum(i, w[i]*max(x[i], w[i]))"
     ),
@@ -103,9 +108,7 @@ def test_a_kink_behind_a_root_and_a_test_of_the_target_is_not_called_smooth():
 
 
 def test_adam_is_not_blamed_for_zero_over_zero():
-    spec = weighted(
-        "min(z - g, b)", task="binary", update={"protocol": "mini-batch", "rule": "adam"}
-    )
+    spec = weighted("(z < 0)*g^2", task="binary", update={"protocol": "mini-batch", "rule": "adam"})
     assert outcome(spec, InterpretedKernels).kind == "agreed"
 
 
