@@ -119,12 +119,12 @@ class _PartitionedDesign(Design):
     def diagonal(self, weights: Floats | None) -> Any:
         return self.problem.merged(_of_design, "diagonal", weights)
 
-    def triangle(self, weights: Floats) -> Any:
-        return self.problem.merged(_of_design, "triangle", weights, combine=_stacked)
+    def triangle(self, weights: Floats | None, turned: bool = False) -> Any:
+        return self.problem.merged(_of_design, "triangle", weights, turned, combine=_stacked)
 
 
-def _of_design(problem: Problem, method: str, weights: Floats | None) -> Any:
-    return getattr(Design(problem), method)(weights)
+def _of_design(problem: Problem, method: str, *inputs: Any) -> Any:
+    return getattr(Design(problem), method)(*inputs)
 
 
 def _stacked(upper: Floats | None, lower: Floats | None) -> Floats | None:

@@ -127,3 +127,12 @@ def test_a_norm_in_the_penalty_zeroes_its_whole_group(cancer, solved):
     np.testing.assert_allclose(
         pull[:, norms > 0], groups[:, norms > 0] / norms[norms > 0], atol=2e-3
     )
+
+
+def test_a_wide_hinge_with_rows_that_contradict_each_other(solved):
+    rng = np.random.default_rng(0)
+    X = np.tile(rng.normal(size=(15, 1600)) * np.logspace(-3, 3, 1600), (2, 1))
+    z = rng.choice([-1.0, 1.0], 30)
+    # Any scores can be had for next to no penalty, so each contradictory pair costs 2.
+    least = 2 * np.sum(z[:15] != z[15:]) / 30
+    assert solved("hinge", X, z, {"lambda": 1.0}).criterion_ == pytest.approx(least, rel=1e-6)

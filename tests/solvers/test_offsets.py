@@ -1,5 +1,7 @@
 """Columns that lie far from 0 for their spread, as timestamps and IDs do."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -63,3 +65,48 @@ def test_nearly_dependent_monomials_are_told_apart(table, solved):
     X, y = table
     plain, shifted = (solved("quadratic", Z, y, {"lambda": 0}) for Z in (X, X + 1e4))
     assert shifted.criterion_ == pytest.approx(plain.criterion_, rel=1e-6)
+
+
+def _spec(loss, penalty):
+    criterion = {"loss": loss, "penalty": penalty}
+    return {"task": "binary", "discriminant": "linear", "criterion": criterion, "update": "auto"}
+
+
+def _start_and_end(X):
+    """Two columns that differ by 1e-8 of their spread, and whose difference is what counts."""
+    start = np.random.default_rng(0).integers(-(10**8), 10**8, len(X))
+    return np.c_[start, X], np.c_[start, start + X[:, 0], X[:, 1:]]
+
+
+@pytest.mark.parametrize("spec", ["hinge", "focal", "lasso"])
+def test_columns_that_are_nearly_alike_are_told_apart(table, spec):
+    X, y = table
+    kind = prspec.Regressor if spec == "lasso" else prspec.Classifier
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # rounding in the scores can keep a duality gap open
+        plain, alike = (kind(spec, constants={"lambda": 1e-9}).fit(Z, y) for Z in _start_and_end(X))
+    assert alike.converged_ or spec == "hinge"
+    assert alike.criterion_ == pytest.approx(plain.criterion_, rel=1e-6)
+
+
+def test_monomials_that_have_lost_their_digits_are_not_called_converged(table):
+    X, y = table
+    with pytest.warns(UserWarning, match=r"column 1 \(counted from 0\) lies near 1.7e\+09"):
+        assert not prspec.Classifier("quadratic").fit(X + OFFSETS, y).converged_
+
+
+def test_conjugate_gradients_do_not_vouch_for_far_columns(table):
+    # With a penalty on the bias, the columns cannot be centred.
+    X, y = table
+    spec = _spec("softplus(-z*g)", "0.01*(w0^2 + sum(i, w[i]^2))")
+    wide = sparse.hstack([X + OFFSETS, sparse.random_array((len(y), 1600), density=2e-3, rng=0)])
+    with pytest.warns(UserWarning, match="column 1 .* centre or standardise it"):
+        assert not prspec.Classifier(spec, epochs=30).fit(wide.tocsr(), y).converged_
+
+
+@pytest.mark.parametrize("spec", ["hinge", "squared-hinge"])
+def test_a_very_bad_start_does_not_loosen_the_tolerance(table, solved, spec):
+    X, y = table
+    start = {"w": np.full(4, 1e13), "w0": 0.0}
+    model = prspec.Classifier(spec).fit(X, y, initial_weights=start)
+    assert model.criterion_ == pytest.approx(solved(spec, X, y).criterion_, rel=1e-6)

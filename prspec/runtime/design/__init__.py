@@ -212,25 +212,34 @@ class Design:
             gradient[self.positions] += [product(Y.T, own) for own in slopes]
         return gradient
 
-    def triangle(self, weights: Floats) -> Floats | None:
+    def triangle(self, weights: Floats | None, turned: bool = False) -> Floats | None:
         """R with RᵀR = `hessian`, by QR, so that its condition is not squared.
 
-        None if some sample's curvature is negative.
+        None if some sample's curvature is negative, unless that may be `turned` round.
         """
-        rows, size = self.problem.samples.rows, self.problem.size
+        rows = self.problem.samples.rows
+        self._validate(weights)
+        return self.root(rows, lambda part: self.curvatures(rows[part], weights), turned)
+
+    def root(
+        self, rows: Rows, factors: Callable[[slice], Floats], turned: bool = False
+    ) -> Floats | None:
+        """The same for `gram`, whose `factors` are asked for a few of the rows at a time."""
+        size = self.problem.size
         length = max(2 * size, _BLOCK_VALUES * 2 // size) // self._classes + 1
 
         def piece(part: slice) -> Floats | None:
             R = np.empty((0, size))
             for start in range(part.start, part.stop, length):
-                some = rows[start : min(start + length, part.stop)]
-                values, vectors = np.linalg.eigh(self.curvatures(some, weights).transpose(2, 0, 1))
+                some = slice(start, min(start + length, part.stop))
+                values, vectors = np.linalg.eigh(factors(some).transpose(2, 0, 1))
+                values = np.abs(values) if turned else values
                 noise = 1e-14 * np.abs(values).max(axis=1, keepdims=True)
                 if (values < -noise).any():
                     return None
                 roots = vectors * np.sqrt(np.where(values > noise, values, 0))[:, None, :]
-                block = np.empty((len(some), self._classes, size))
-                Y = self.problem.design(some)
+                block = np.empty((len(values), self._classes, size))
+                Y = self.problem.design(rows[some])
                 block[:, :, self.positions] = np.einsum("sck,sj->skcj", roots, Y)
                 R = stacked(R, block.reshape(-1, size))
             return R

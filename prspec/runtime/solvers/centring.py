@@ -9,14 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from prspec.runtime.arrays import Floats
-from prspec.runtime.problem import Problem
 from prspec.runtime.solvers.criterion import Criterion
-
-#: A column is moved if most of its values are this near to their median, relatively.
-_NEAR = 1e-4
-#: A column that looks constant is most likely an indicator, unless it is at least this large.
-_LARGE = 1e3
-_ROWS_LOOKED_AT = 31
 
 
 def origin_for(criterion: Criterion) -> Floats:
@@ -24,39 +17,11 @@ def origin_for(criterion: Criterion) -> Floats:
     problem, origin = criterion.problem, np.zeros(criterion.size)
     if not problem.spec.plainly_linear or problem.spec.loss_reads_features:
         return origin
-    if problem.in_memory:
-        centre = _far_medians(problem)
-    elif abs(problem.samples.X).max() >= _LARGE:  # its rows hold the columns' typical sizes
-        centre = criterion.remembered(lambda: problem.merged(_far_medians, combine=_first), "far")
-    else:
-        return origin
+    centre = criterion.offsets.medians
     design = criterion.design if centre.any() else None
     if design and design.sources is not None and _has_free_bias(criterion):
         origin[design.positions] = np.append(centre, 0.0)[design.sources]
     return origin
-
-
-def _first(left: Floats, right: Floats) -> Floats:
-    return left
-
-
-def _far_medians(problem: Problem) -> Floats:
-    """The median of each column of X that lies far from 0 for its spread, and 0 for the others."""
-    samples, centre = problem.samples, np.zeros(problem.samples.X.shape[1])
-    some = samples.X[samples.rows[:: -(-len(samples) // _ROWS_LOOKED_AT)]]
-    columns = np.arange(len(centre))
-    if samples.sparse:
-        columns = np.flatnonzero(2 * np.bincount(some.indices) > some.shape[0])
-        some = some[:, columns].toarray()
-    median = np.sort(some, axis=0)[len(some) // 2]
-    with np.errstate(all="ignore"):
-        near = np.abs(some - median) < _NEAR * np.abs(median)
-    far = 2 * near.sum(axis=0) > len(some)
-    if far.any():
-        # Most values equal the median in a column of counts or codes too, but no others are near.
-        far &= (near & (some != median)).any(axis=0) | (np.abs(median) >= _LARGE)
-        centre[columns[far]] = median[far]
-    return centre
 
 
 def _biases(criterion: Criterion) -> np.ndarray:

@@ -17,12 +17,19 @@ class Choice(NamedTuple):
 def choose(facts: Facts) -> Choice:
     local = "" if facts.convex else ". J is not known to be convex, so the minimum may be local"
     if facts.loss == "kinked" and facts.penalty != "kinked" and facts.convex and facts.one_score:
-        return Choice(
-            "multipliers",
-            "the method of multipliers with Newton steps",
+        name = "the method of multipliers with Newton steps"
+        reason = (
             "the loss is a convex function of one linear score, so a duality gap can certify the "
-            "minimum in spite of any kinks",
+            "minimum in spite of any kinks"
         )
+        if facts.penalty == "quadratic" and facts.separable_penalty:
+            # The pieces are found from the kernels, so the facts cannot tell which it will be.
+            name = "ascent on its dual, with the method of multipliers as a fallback"
+            reason += (
+                ". The ascent needs a loss of a few straight pieces, a plain weighted sum of the "
+                "features, and the same penalty on each of their weights"
+            )
+        return Choice("multipliers", name, reason)
     if "kinked" in (facts.loss, facts.penalty):
         part = "loss" if facts.loss == "kinked" else "penalty"
         return Choice(

@@ -78,6 +78,8 @@ def _curving_up(matrix: Floats) -> Floats:
 class _Continued(Criterion):
     """J over this piece and the earlier ones."""
 
+    has_triangle = False
+
     def __init__(self, problem: Problem, earlier: Expansion, like: Criterion) -> None:
         super().__init__(problem, like)
         self._earlier, self._matrix = earlier, problem.scale * earlier.hessian
@@ -100,7 +102,7 @@ class _Continued(Criterion):
     def loss_diagonal(self, weights: Floats) -> Floats:
         return super().loss_diagonal(weights) + self._matrix.diagonal()
 
-    def loss_triangle(self, weights: Floats) -> None:
+    def loss_triangle(self, weights: Floats, *, turned: bool = False) -> None:
         return None
 
     def thinned(self, stride: int) -> Criterion:

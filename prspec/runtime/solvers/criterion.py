@@ -6,7 +6,7 @@ Each method that reads samples is a sum over them, or merges like one.
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -17,6 +17,8 @@ from prspec.runtime import hessian
 from prspec.runtime.arrays import Floats
 from prspec.runtime.design import Design
 from prspec.runtime.problem import Evaluation, Problem
+from prspec.runtime.solvers import offsets
+from prspec.runtime.solvers.factors import Factors
 
 R = TypeVar("R")
 
@@ -38,6 +40,9 @@ class Point(NamedTuple):
 
 
 class Criterion:
+    #: Whether `loss_triangle` can be had wherever there is a design.
+    has_triangle = True
+
     def __init__(self, problem: Problem, like: "Criterion | None" = None) -> None:
         """`like` is a criterion of the same model and X, whose findings are reused."""
         self.problem, self.size, self._like = problem, problem.size, like
@@ -73,9 +78,12 @@ class Criterion:
             return self.design.diagonal(weights)
         return self._spread(weights)
 
-    def loss_triangle(self, weights: Floats) -> Floats | None:
-        """R with RᵀR = `loss_matrix`, found without forming that, if there is a way."""
-        return self.design.triangle(weights) if self.design else None
+    def loss_triangle(self, weights: Floats, *, turned: bool = False) -> Floats | None:
+        """R with RᵀR = `loss_matrix`, found without forming that, if there is a way.
+
+        Only if it may be `turned` round is there a way for a sample with negative curvature.
+        """
+        return self.design.triangle(weights, turned) if self.design else None
 
     def precise_loss_gradient(self, weights: Floats) -> Floats:
         """Needed only where `loss_triangle` gave a result."""
@@ -176,6 +184,35 @@ class Criterion:
             return None
         return Design(self.problem, self._like.design if self._like else None)
 
+    @cached_property
+    def offsets(self) -> offsets.Offsets:
+        """Those of the columns as the kernels see them."""
+        problem = self.problem
+        if problem.samples.centre is not None:
+            return offsets.Offsets.none(problem)
+        if problem.in_memory:
+            return offsets.offsets_of(problem)
+        if abs(problem.samples.X).max() < offsets.LARGE:  # its rows hold the columns' typical sizes
+            return offsets.Offsets.none(problem)
+        find = partial(problem.merged, offsets.offsets_of, combine=offsets.first)
+        return offsets.Offsets(*self.remembered(find, "offsets"))
+
+    @cached_property
+    def metric_root(self) -> Floats | None:
+        """R with RᵀR = `metric`, if Y has columns that only R has the digits to tell apart."""
+        if not (self.design and self.forms_matrix and self.has_triangle):
+            return None
+        if self._like:
+            return self._like.metric_root
+        if self.design.sources is not None and not self.offsets.medians.any():
+            # Measured columns, such as a start and an end time, are alike in any few rows too.
+            if self.problem.samples.sparse or self.count <= self.size:
+                return None
+            few = self.thinned(max(1, self.count // (2 * self.size + 200)))
+            if few is not self and _fine_root(few.design) is None:
+                return None
+        return _fine_root(self.design)
+
     @property
     def forms_matrix(self) -> bool:
         return self.size <= (_MOST_WITH_DESIGN if self.design else _MOST_BY_PRODUCTS)
@@ -195,6 +232,15 @@ class Criterion:
         if not self.design:
             return 2 * self.size * self.pass_work
         return 3 * _CALL_WORK + self.count * self.design.gram_work + self.size**3 / 30
+
+
+def _fine_root(design: Design | None) -> Floats | None:
+    assert design is not None
+    metric = design.hessian(None)
+    if not (np.isfinite(metric).all() and Factors(metric, convex=True).doubtful):
+        return None
+    root = design.triangle(None)
+    return root if Factors(metric, convex=True, root=root).needs_root else None
 
 
 def _l1_factors(problem: Problem) -> Floats:

@@ -145,15 +145,24 @@ class Descent:
         matrix = self._beside(of_loss)
         matrix += of_loss
         model = Matrix(matrix, convex=criterion.facts.convex)
-        usable = criterion.l1 is None and not self.damping and np.isfinite(matrix).all()
-        if not (usable and model.factors.doubtful and model.factors.downhill is None):
+        if not np.isfinite(matrix).all():
             return model
         # Nearly dependent columns would pass for dependent ones, and the run end too soon.
-        if (upper := criterion.loss_triangle(weights)) is None:
+        if criterion.l1 is None and not model.factors.doubtful:
             return model
-        if (lower := root_of(self._beside(of_loss))) is None:
+        plain = criterion.l1 is None and not self.damping and model.factors.downhill is None
+        upper = criterion.loss_triangle(weights) if plain else None
+        if upper is None and self.criterion.metric_root is not None:
+            upper = criterion.loss_triangle(weights, turned=True)
+        if upper is None:
             return model
-        return Matrix(matrix, convex=model.convex, root=np.vstack([upper, lower]))
+        lower = root_of(beside := self._beside(of_loss))
+        if lower is None and self.criterion.metric_root is not None:
+            lower = root_of(Matrix(beside, convex=False).positive().matrix)
+        if lower is None:
+            return model
+        root = np.vstack([upper, lower])
+        return Matrix(matrix if model.convex else root.T @ root, convex=True, root=root)
 
     def _beside(self, of_loss: Floats) -> Floats:
         """What the model has beside the loss's Hessian."""
@@ -203,7 +212,9 @@ class Descent:
         else:
             damping = self.damping
         self._damping_used = damping
-        if damping:
+        if damping and isinstance(model, Matrix) and model.root is not None:
+            model = model.damped(damping, self._metric(), self.criterion.metric_root)
+        elif damping:
             model = model.damped(damping, self._metric())
 
         negligible, complete, exhausted = 1e-6 * allowed, True, False
@@ -252,6 +263,8 @@ class Descent:
         elif not self._age:
             self._adjust_damping(step, found.length)
         reusable = isinstance(self._model, Matrix) and self._steady
+        if self.criterion.l1 is not None and self.criterion.metric_root is not None:
+            reusable = False  # secants correct the matrix, not its root
         if reusable and found.length >= 0.3 and not (self.damping or self._damping_used):
             self._secants.add(
                 self.point.weights - before.weights, self.point.gradient - before.gradient
@@ -276,6 +289,9 @@ class Descent:
         metric = self._metric()
         extent = float(step @ (metric @ step if metric.ndim > 1 else metric * step))
         assert self._solved is not None
+        if extent < 1e-10 * float(step**2 @ (metric.diagonal() if metric.ndim > 1 else metric)):
+            root = criterion.metric_root
+            extent = extent if root is None else float(np.square(root @ step).sum())
         curvature = abs(float(step @ self._solved.times(step)))
         if not extent > 0:
             return

@@ -8,13 +8,14 @@ import numpy as np
 from prspec.runtime import threads
 from prspec.runtime.arrays import Floats
 from prspec.runtime.outcome import Monitor, Outcome
-from prspec.runtime.solvers import direct, multipliers, newton, quasi_newton, smoothing
+from prspec.runtime.solvers import direct, doubts, multipliers, newton, quasi_newton, smoothing
 from prspec.runtime.solvers.centring import Centring, origin_for
 from prspec.runtime.solvers.choice import choose
 from prspec.runtime.solvers.criterion import Criterion
 from prspec.runtime.solvers.run import Run, StoppedError
 from prspec.spec import Auto
 
+_FAR_WORSE = 10
 _SOLVERS = {
     "direct": direct.solve,
     "newton": newton.solve,
@@ -35,8 +36,17 @@ def solve(
     # QR copes with any origin, and the shortest of several solutions would depend on it.
     by_qr = choose(criterion.facts).method == "direct" and direct.factorises(criterion)
     centring = Centring(criterion, np.zeros(0) if by_qr else origin_for(criterion))
-    start = centring.inward(start)
+    start = _sound_start(centring.criterion, centring.inward(start))
     return solve_centred(centring.criterion, centring, start, settings, monitor, shared)
+
+
+def _sound_start(criterion: Criterion, start: Floats) -> Floats:
+    """What counts as rounding is judged by J at the start, so that must not be far too high."""
+    if not (criterion.facts.convex and start.any()):
+        return start
+    zeros = np.zeros_like(start)
+    given, plain = (criterion.at(weights, with_gradient=False).value for weights in (start, zeros))
+    return zeros if 0 < _FAR_WORSE * abs(plain) < given < np.inf else start
 
 
 def solve_centred(
@@ -56,5 +66,6 @@ def solve_centred(
             ending = _SOLVERS[choose(criterion.facts).method](criterion, start, run)
         except StoppedError as stopped:
             ending = stopped.ending
+        ending = doubts.reviewed(criterion, ending, run)
     outcome = run.outcome(ending)
     return replace(outcome, weights=centring.outward(outcome.weights))

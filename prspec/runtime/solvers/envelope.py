@@ -117,8 +117,13 @@ class Envelope(Criterion):
         rows, factors = self._curved(weights)
         return self._design.gram(rows, factors[None, None])
 
-    def loss_triangle(self, weights: Floats) -> None:
-        return None
+    def loss_triangle(self, weights: Floats, *, turned: bool = False) -> Floats | None:
+        if self.metric_root is None:  # so few samples curve that the matrix is often singular
+            return None
+        rows, factors = self._curved(weights)
+        if not len(rows):
+            return np.zeros((1, self.size))
+        return self._design.root(rows, lambda part: factors[None, None, part])
 
     def loss_diagonal(self, weights: Floats) -> Floats:
         rows, factors = self._curved(weights)

@@ -69,10 +69,12 @@ class Factors:
             factor, order = np.triu(upper).T, order - 1
         self._kept, self._rest = order[:rank], order[rank:]
         self._lower, self._below = np.asfortranarray(factor[:rank, :rank]), factor[rank:, :rank]
+        #: The least curvature that was told from none, with a unit diagonal.
+        self.rank, self.least = rank, float(self._lower[-1, -1] ** 2) if rank else 1.0
+        #: Whether the matrix has too few digits for that.
+        self.needs_root = self.least < _DOUBTFUL
         #: Whether rounding may hide the curvature in some direction.
-        self.doubtful = rank < np.count_nonzero(matrix.diagonal()) or bool(
-            rank and self._lower[-1, -1] ** 2 < _DOUBTFUL
-        )
+        self.doubtful = rank < np.count_nonzero(matrix.diagonal()) or self.needs_root
         if len(self._rest) and not convex and root is None:
             scaled = in_units(matrix, self.units)
             remainder = scaled[np.ix_(self._rest, self._rest)] - self._below @ self._below.T

@@ -18,9 +18,9 @@ from prspec.runtime.solvers.criterion import Criterion, Point
 from prspec.runtime.solvers.run import Run
 
 _MOST_PROBES, _FARTHEST = 12, 1e30
-#: If this many epochs do not halve the gap, the method of multipliers takes over.
+#: If this many epochs do not halve the gap, the next method takes over.
 _PATIENCE = 12
-_EXTRA_ROUNDS = 3
+_EXTRA_ROUNDS, _MOST_HINGES = 3, 2000
 
 
 class Hinges(NamedTuple):
@@ -103,37 +103,45 @@ def ascend(criterion: Criterion, best: Point, run: Run) -> tuple[Point, bool]:
         problem.samples.X, np.tile(rows, terms), problem.threads, 1.0, intercept, centred=free_bias
     )
     base = float(masses @ hinges.base) + problem.penalty(np.zeros(criterion.size)).value
-    kind = linear.NewtonRounds if criterion.forms_matrix else linear.CoordinateAscent
-    method = kind(programme, features, run.tol)
 
     def lowest(best: Point, weights: tuple[Floats, float]) -> Point:
         flat = np.empty(criterion.size)
         flat[design.positions[0]] = np.append(*weights)[design.sources]
         return min(criterion.at(flat, with_gradient=False), best, key=lambda point: point.value)
 
-    def one_epoch() -> tuple[float, dict[str, Any]]:
-        return method.epoch(run.tick)[1], method.state()
+    def climb(method: linear.Method, best: Point) -> tuple[Point, bool]:
+        def one_epoch() -> tuple[float, dict[str, Any]]:
+            return method.epoch(run.tick)[1], method.state()
 
-    shortfalls: list[float] = []
-    certified = 0
-    while not method.is_spent:
-        shortfall, state = criterion.remembered(one_epoch, "dual epoch", len(shortfalls), certified)
-        method.restore(state)
-        best, dual = lowest(best, method.weights), method.point
-        if dual.shortfall <= run.tol:
-            dual = dual.polished(features)
-            best = lowest(best, linear.weights_of(dual, features))
-        gap, allowed = best.value - base - ridge.columns * dual.value, run.tol * abs(best.value)
-        if certified or gap <= allowed:
-            certified += 1
-            if is_refined(criterion, certified, gap, 1e-6 * allowed):
+        shortfalls: list[float] = []
+        certified = 0
+        while not method.is_spent:
+            place = type(method).__name__, len(shortfalls), certified
+            shortfall, state = criterion.remembered(one_epoch, *place)
+            method.restore(state)
+            best, dual = lowest(best, method.weights), method.point
+            if dual.shortfall <= run.tol:
+                dual = dual.polished(features)
+                best = lowest(best, linear.weights_of(dual, features))
+            gap, allowed = best.value - base - ridge.columns * dual.value, run.tol * abs(best.value)
+            if certified or gap <= allowed:
+                certified += 1
+                if is_refined(criterion, certified, gap, 1e-6 * allowed):
+                    break
+                continue
+            run.epoch(best.weights, best.value)
+            shortfalls.append(shortfall)
+            if len(shortfalls) > _PATIENCE and not shortfall < shortfalls[-1 - _PATIENCE] / 2:
                 break
-            continue
-        run.epoch(best.weights, best.value)
-        shortfalls.append(shortfall)
-        if len(shortfalls) > _PATIENCE and not shortfall < shortfalls[-1 - _PATIENCE] / 2:
-            break
-    return best, certified > 0
+        return best, certified > 0
+
+    within_tol = False
+    if not criterion.forms_matrix:
+        best, within_tol = climb(linear.CoordinateAscent(programme, features, run.tol), best)
+    # Newton's system is over the weights or over the hinges, whichever are fewer.
+    if not within_tol and (criterion.forms_matrix or len(features) <= _MOST_HINGES):
+        best, within_tol = climb(linear.NewtonRounds(programme, features, run.tol), best)
+    return best, within_tol
 
 
 def is_refined(criterion: Criterion, rounds: int, gap: float, goal: float) -> bool:

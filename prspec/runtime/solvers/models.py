@@ -24,18 +24,22 @@ class Solution(NamedTuple):
 
 class Matrix:
     def __init__(self, matrix: Floats, *, convex: bool, root: Floats | None = None) -> None:
-        self.matrix, self.convex, self._root = matrix, convex, root
+        self.matrix, self.convex, self.root = matrix, convex, root
         self.diagonal = matrix.diagonal()
 
     @cached_property
     def factors(self) -> Factors:
-        return Factors(self.matrix, convex=self.convex, root=self._root)
+        return Factors(self.matrix, convex=self.convex, root=self.root)
 
     def times(self, vector: Floats) -> Floats:
-        return self.matrix @ vector
+        return self.matrix @ vector if self.root is None else (self.root @ vector) @ self.root
 
-    def damped(self, damping: float, metric: Floats) -> "Matrix":
-        return Matrix(self.matrix + damping * metric, convex=self.convex)
+    def damped(self, damping: float, metric: Floats, of_metric: Floats | None = None) -> "Matrix":
+        """`of_metric` is a root of `metric`."""
+        root = None
+        if self.root is not None and of_metric is not None:
+            root = np.vstack([self.root, damping**0.5 * of_metric])
+        return Matrix(self.matrix + damping * metric, convex=self.convex, root=root)
 
     def positive(self) -> "Matrix":
         """The same, with any negative curvature turned round."""
@@ -49,7 +53,8 @@ class Matrix:
         if free is None or free.all():
             return Solution(self.factors.solve(right, negligible))
         solution = np.zeros(len(right))
-        face = Factors(self.matrix[free][:, free], convex=self.convex)
+        root = None if self.root is None else self.root[:, free]
+        face = Factors(self.matrix[free][:, free], convex=self.convex, root=root)
         solution[free] = face.solve(right[free], negligible)
         return Solution(solution)
 

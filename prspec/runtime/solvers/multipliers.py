@@ -16,6 +16,7 @@ from prspec.runtime.solvers.criterion import Criterion, Point
 from prspec.runtime.solvers.descent import Descent
 from prspec.runtime.solvers.envelope import Envelope
 from prspec.runtime.solvers.factors import Factors
+from prspec.runtime.solvers.models import Matrix
 from prspec.runtime.solvers.proximal import steepest
 from prspec.runtime.solvers.run import Ending, Run
 from prspec.runtime.solvers.search import ROUNDING
@@ -30,7 +31,7 @@ def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
     first, rows = criterion.first(start), problem.samples.rows
     best, within_tol = hinges.ascend(criterion, first, run)
     if within_tol:
-        return _ending(best, run)
+        return _ending(best, run)._replace(proved=True)
     masses = design.masses(rows)
     terms = problem.loss_terms(rows, design.scores(rows, start))
     # In these units a typical sample is about one step of its slope away from no loss.
@@ -69,7 +70,7 @@ def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
             certified += 1
             if hinges.is_refined(criterion, certified, gap, max(1e-6 * allowed, floor)):
                 return _ending(best, run)
-        elif idle >= 15 and least_gap <= 1e-10 * abs(first.value):
+        elif idle >= 15 and least_gap <= floor * (1e4 if abs(best.value) <= 100 * floor else 10):
             return Ending(best.weights, best.value, True, "J is at its minimum, to rounding")
         elif idle >= 15:
             reason = f"stalled: the duality gap stays at {least_gap:.2g}"
@@ -100,6 +101,9 @@ def _residual(criterion: Criterion, point: Point, moved: Floats, metric: Floats)
     """The part of the gap that comes from a round's gradient not being quite zero."""
     slopes = steepest(point.gradient, point.weights, criterion.l1)
     shares = np.abs(slopes) * (np.abs(point.weights) + np.abs(moved))
+    root = criterion.metric_root
+    if root is not None:  # the minimum may then be any distance away, in weights
+        shares = np.where(slopes == 0, 0.0, np.inf)
     if criterion.facts.separable_penalty:
         shares = np.fmin(
             shares, slopes**2 / (2 * np.abs(criterion.penalty_diagonal(point.weights)))
@@ -107,8 +111,9 @@ def _residual(criterion: Criterion, point: Point, moved: Floats, metric: Floats)
     if metric.ndim == 1:
         return float(shares.sum())
     # Weight by weight is too gloomy where columns are nearly dependent; measure in scores too.
-    pull = abs(slopes @ Factors(metric, convex=True).solve(slopes, 0.0))
-    extent = sum(math.sqrt(abs(vector @ metric @ vector)) for vector in (point.weights, moved))
+    pull = abs(slopes @ Factors(metric, convex=True, root=root).solve(slopes, 0.0))
+    times = Matrix(metric, convex=True, root=root).times
+    extent = sum(math.sqrt(abs(vector @ times(vector))) for vector in (point.weights, moved))
     return min(float(shares.sum()), math.sqrt(pull) * extent)
 
 

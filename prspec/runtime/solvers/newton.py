@@ -21,7 +21,10 @@ def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
     point, first_value = _head_start(criterion, start, run)
     point, within_tol = span.descend(criterion, point, run)
     if within_tol:
-        return run.optimum(point.weights, point.value, _MEASURE)
+        # The ridge bounds J from below only if no weight is free of it.
+        ridge = criterion.ridge()
+        proved = ridge is not None and bool(ridge.all())
+        return run.optimum(point.weights, point.value, _MEASURE)._replace(proved=proved)
     return finish(Descent(criterion, point, run.tick), first_value, run)
 
 

@@ -24,21 +24,28 @@ def l1_step(model: Model, point: Point, l1: Floats, accuracy: float, negligible:
     weights, slopes, gained = point.weights.copy(), point.gradient.copy(), 0.0
     scales = np.where(model.diagonal > 0, model.diagonal, np.inf)
     rounds = _ROUNDS_WITH_MATRIX if isinstance(model, Matrix) else _ROUNDS_WITH_PRODUCTS
+    # Where columns are nearly dependent, no weight can gain much by moving alone.
+    delicate = isinstance(model, Matrix) and model.root is not None
     for _ in range(rounds):
-        if isinstance(model, Matrix):
+        if isinstance(model, Matrix) and not delicate:
             sweep = cache.native("prspec.runtime.solvers.native").sweep
             sweep(model.matrix, l1, weights, slopes, _SWEEPS)
         pull = steepest(slopes, weights, l1)
         free = (weights != 0) | (l1 == 0)
         # Only the most promising weights leave zero, so that the system stays well posed.
         waiting = np.flatnonzero(~free & (pull != 0))
-        most = max(10, int(free.sum()) // 2)
+        most = len(waiting) if delicate else max(10, int(free.sum()) // 2)
         free[waiting[np.argsort(-(pull[waiting] ** 2) / scales[waiting])[:most]]] = True
         if not free.any():
             return Solution(weights - point.weights)
         step, complete, _ = model.solve(-pull * free, accuracy, negligible, free)
         signs = np.where(weights == 0, -np.sign(pull), np.sign(weights)) * (l1 > 0)
         promised = -float(pull @ step) / 2
+        while delicate and (wrong := (weights == 0) & (step * signs < 0)).any():
+            free &= ~wrong
+            step = (
+                model.solve(-pull * free, accuracy, negligible, free)[0] if free.any() else 0 * step
+            )
         weights, slopes, gain = _along(model, weights, slopes, l1, step, signs)
         gained += gain
         outside = steepest(slopes, weights, l1) ** 2 / scales

@@ -5,6 +5,7 @@ each sum that it had before: the same steps follow, at no cost in passes over th
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from prspec.runtime.arrays import Floats
@@ -40,8 +41,12 @@ class Remembering(Criterion):
     def loss_diagonal(self, weights: Floats) -> Any:
         return self._sum("loss_diagonal", weights)
 
-    def loss_triangle(self, weights: Floats) -> Any:
-        return self._sum("loss_triangle", weights)
+    def loss_triangle(self, weights: Floats, *, turned: bool = False) -> Any:
+        return self._sum("loss_triangle", weights, turned=turned)
+
+    @cached_property
+    def metric_root(self) -> Any:
+        return self.remembered(lambda: self._inner.metric_root, "metric root")
 
     def metric(self, weights: Floats, *, whole: bool) -> Any:
         return self._sum("metric", weights, whole=whole)

@@ -19,6 +19,8 @@ class Ending(NamedTuple):
     value: float
     converged: bool
     reason: str
+    #: Whether a lower bound on J shows it, which holds however alike the columns are.
+    proved: bool = False
 
 
 class StoppedError(Exception):
@@ -77,7 +79,7 @@ class Run:
         return self.monitor.epoch_done(self.history[-1], weights)
 
     def outcome(self, ending: Ending) -> Outcome:
-        weights, value, converged, reason = ending
+        weights, value, converged, reason, _ = ending
         if weights is not self._last and self.epochs_left > 0:
             self._record(weights, value)
         return Outcome(weights, value, converged, reason, self.history, self._updates, self.notes)
