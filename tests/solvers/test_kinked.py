@@ -3,6 +3,9 @@ import pytest
 from scipy import optimize, sparse, special
 from sklearn import linear_model, svm
 
+import prspec
+from prspec.errors import TrainingError
+
 L1 = "lambda*sum(i, abs(w[i]))"
 
 
@@ -136,3 +139,8 @@ def test_a_wide_hinge_with_rows_that_contradict_each_other(solved):
     # Any scores can be had for next to no penalty, so each contradictory pair costs 2.
     least = 2 * np.sum(z[:15] != z[15:]) / 30
     assert solved("hinge", X, z, {"lambda": 1.0}).criterion_ == pytest.approx(least, rel=1e-6)
+
+
+def test_features_whose_squares_overflow_are_refused(cancer):
+    with pytest.raises(TrainingError, match="too large to square"):
+        prspec.Classifier("hinge").fit(cancer[0] * 1e160, cancer[1])

@@ -102,6 +102,8 @@ def ascend(criterion: Criterion, best: Point, run: Run) -> tuple[Point, bool]:
     features = Features(
         problem.samples.X, np.tile(rows, terms), problem.threads, 1.0, intercept, centred=free_bias
     )
+    if not np.isfinite(features.size):
+        return best, False
     base = float(masses @ hinges.base) + problem.penalty(np.zeros(criterion.size)).value
 
     def lowest(best: Point, weights: tuple[Floats, float]) -> Point:
