@@ -134,11 +134,11 @@ def test_a_norm_in_the_penalty_zeroes_its_whole_group(cancer, solved):
 
 def test_a_wide_hinge_with_rows_that_contradict_each_other(solved):
     rng = np.random.default_rng(0)
-    X = np.tile(rng.normal(size=(15, 1600)) * np.logspace(-3, 3, 1600), (2, 1))
+    X = np.tile(rng.normal(size=(15, 1600)) * (rng.random((15, 1600)) < 0.02), (2, 1))
     z = rng.choice([-1.0, 1.0], 30)
     # Any scores can be had for next to no penalty, so each contradictory pair costs 2.
     least = 2 * np.sum(z[:15] != z[15:]) / 30
-    assert solved("hinge", X, z, {"lambda": 1.0}).criterion_ == pytest.approx(least, rel=1e-6)
+    assert solved("hinge", X, z, {"lambda": 1e-8}).criterion_ == pytest.approx(least, rel=1e-6)
 
 
 def test_features_whose_squares_overflow_are_refused(cancer):

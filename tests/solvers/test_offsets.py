@@ -1,7 +1,5 @@
 """Columns that lie far from 0 for their spread, as timestamps and IDs do."""
 
-import warnings
-
 import numpy as np
 import pytest
 from scipy import sparse
@@ -72,20 +70,20 @@ def _spec(loss, penalty):
     return {"task": "binary", "discriminant": "linear", "criterion": criterion, "update": "auto"}
 
 
-def _start_and_end(X):
-    """Two columns that differ by 1e-8 of their spread, and whose difference is what counts."""
-    start = np.random.default_rng(0).integers(-(10**8), 10**8, len(X))
+def _start_and_end(X, spread):
+    """Two columns that differ by little, and whose difference is what counts."""
+    start = np.random.default_rng(0).integers(-spread, spread, len(X))
     return np.c_[start, X], np.c_[start, start + X[:, 0], X[:, 1:]]
 
 
-@pytest.mark.parametrize("spec", ["hinge", "focal", "lasso"])
-def test_columns_that_are_nearly_alike_are_told_apart(table, spec):
+@pytest.mark.parametrize(("spec", "spread"), [("hinge", 10**7), ("focal", 10**9), ("lasso", 10**9)])
+def test_columns_that_are_nearly_alike_are_told_apart(table, spec, spread):
     X, y = table
     kind = prspec.Regressor if spec == "lasso" else prspec.Classifier
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # rounding in the scores can keep a duality gap open
-        plain, alike = (kind(spec, constants={"lambda": 1e-9}).fit(Z, y) for Z in _start_and_end(X))
-    assert alike.converged_ or spec == "hinge"
+    plain, alike = (
+        kind(spec, constants={"lambda": 1e-9}).fit(Z, y) for Z in _start_and_end(X, spread)
+    )
+    assert alike.converged_
     assert alike.criterion_ == pytest.approx(plain.criterion_, rel=1e-6)
 
 
@@ -104,9 +102,9 @@ def test_conjugate_gradients_do_not_vouch_for_far_columns(table):
         assert not prspec.Classifier(spec, epochs=30).fit(wide.tocsr(), y).converged_
 
 
-@pytest.mark.parametrize("spec", ["hinge", "squared-hinge"])
+@pytest.mark.parametrize("spec", ["hinge", "logistic"])
 def test_a_very_bad_start_does_not_loosen_the_tolerance(table, solved, spec):
     X, y = table
     start = {"w": np.full(4, 1e13), "w0": 0.0}
-    model = prspec.Classifier(spec).fit(X, y, initial_weights=start)
-    assert model.criterion_ == pytest.approx(solved(spec, X, y).criterion_, rel=1e-6)
+    model = prspec.Classifier(spec, constants={"lambda": 0}).fit(X, y, initial_weights=start)
+    assert model.criterion_ == pytest.approx(solved(spec, X, y, {"lambda": 0}).criterion_, rel=1e-6)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from prspec.errors import TrainingError
 from prspec.runtime.arrays import Floats
 from prspec.runtime.solvers import hinges, smoothing
 from prspec.runtime.solvers.criterion import Criterion, Point
@@ -37,9 +38,11 @@ def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
     # In these units a typical sample is about one step of its slope away from no loss.
     width = float(masses @ np.abs(terms.loss) / (masses @ terms.slope[0] ** 2))
     width = width if 0 < width < math.inf else 1.0
-    narrowest, multipliers = 1e-7 * width, np.zeros(len(rows))
+    narrowest, widest, multipliers = 1e-7 * width, width, np.zeros(len(rows))
     weights, gap, strictness = best.weights, abs(best.value) or 1.0, 0.01
     metric = criterion.metric(start, whole=criterion.forms_matrix)
+    if not np.isfinite(metric).all():
+        raise TrainingError("the features are too large to square: standardise them")
     least_gap, certified, idle = math.inf, 0, 0
 
     def one_round() -> tuple[Any, ...]:
@@ -78,7 +81,10 @@ def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
         else:
             run.epoch(best.weights, best.value)
         strictness = max(strictness / 30, 1e-14) if residual > slack else strictness
-        if residual < 10 * slack or (steps <= 2 and slack > allowed / 10):
+        if idle >= 2 and residual > slack:
+            # The slopes carry the scores' rounding errors divided by the width.
+            narrowest = width = min(8 * width, widest)
+        elif residual < 10 * slack or (steps <= 2 and slack > allowed / 10):
             width = max(width / (8 if steps <= 4 else 4 if steps <= 12 else 1.5), narrowest)
 
 
