@@ -147,7 +147,7 @@ def estimate(probe: Probe) -> float:
         line = _along(probe, values, parameter.name, probe.direction(parameter, value))
         slope, curvature = line.slope([1]), line.curvature([1], [1])
         # Newton's step is how far the estimate is from the root.
-        error = float(abs(slope / curvature) / abs(value).max()) if curvature else np.inf
+        error = float(abs(slope / curvature) / (abs(value).max() or 1)) if curvature else np.inf
         if error > TOLERANCE:
             raise Mismatch(f"the score of {parameter.name}", float(slope), 0.0, error)
         if curvature > 0:
