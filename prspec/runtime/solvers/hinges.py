@@ -73,7 +73,9 @@ class _Ridge(NamedTuple):
 def _ridge_of(criterion: Criterion) -> _Ridge | None:
     """None unless each column of X has one weight, and the penalty draws them alike towards 0."""
     design, samples, curvature = criterion.design, criterion.problem.samples, criterion.ridge()
-    if not design or design.sources is None or samples.centre is not None or curvature is None:
+    if not design or design.sources is None or curvature is None:
+        return None
+    if samples.sparse and samples.centre is not None:  # `Features` centres only dense rows
         return None
     width = samples.X.shape[1]
     order = np.argsort(design.sources)
@@ -107,8 +109,9 @@ def ascend(criterion: Criterion, best: Point, run: Run) -> tuple[Point, bool]:
     base = float(masses @ hinges.base) + problem.penalty(np.zeros(criterion.size)).value
 
     def lowest(best: Point, weights: tuple[Floats, float]) -> Point:
-        flat = np.empty(criterion.size)
-        flat[design.positions[0]] = np.append(*weights)[design.sources]
+        (w, bias), flat, centre = weights, np.empty(criterion.size), problem.samples.centre
+        bias += 0.0 if centre is None else float(w @ centre)
+        flat[design.positions[0]] = np.append(w, bias)[design.sources]
         return min(criterion.at(flat, with_gradient=False), best, key=lambda point: point.value)
 
     def climb(method: linear.Method, best: Point) -> tuple[Point, bool]:
