@@ -1,5 +1,6 @@
 """For each kernel that leaves the weights alone: what it gives, and what the formulas say."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -145,9 +146,14 @@ def _penalty_expected(probe: Probe) -> Quantities:
     return {"the penalty": [near.value], "the penalty's gradient": slopes}
 
 
+def _lengths(probe: Probe) -> list[float]:
+    """Of each visit's direction, so that a kernel cannot take another's."""
+    return [1 + visit / 8 for visit in range(len(probe.visits))]
+
+
 def _terms_found(problem: Problem, probe: Probe) -> Quantities:
     scores = problem.outputs("scores", probe.weights, problem.score_count)[0]
-    along = np.repeat(probe.random(len(scores))[:, None], len(probe.visits), axis=1)
+    along = np.outer(probe.random(len(scores)), _lengths(probe))
     terms = problem.loss_terms(problem.samples.rows, scores, along)
     return dict(zip(_TERMS, (term.T.ravel().tolist() for term in terms), strict=True))
 
@@ -162,10 +168,11 @@ def _terms_expected(probe: Probe) -> Quantities:
         id(sample): probe.reference.near_elements([*probe.weights], sample, ("loss", ()), scores)
         for sample in probe.samples
     }
+    bends = _each_visit(probe, lambda s: [near[id(s)].curvature(unit, along) for unit in units])
     columns = (
         _each_visit(probe, lambda s: [near[id(s)].value]),
         _each_visit(probe, lambda s: [near[id(s)].slope(unit) for unit in units]),
-        _each_visit(probe, lambda s: [near[id(s)].curvature(unit, along) for unit in units]),
+        [*map(operator.mul, bends, np.repeat(_lengths(probe), len(units)).tolist())],
     )
     return dict(zip(_TERMS, columns, strict=True))
 

@@ -171,6 +171,15 @@ class Prober:
             rates = names_in(*(line.body for line in rule.lines)) & probe.constants.keys()
             yield replace(probe, constants={**probe.constants, **dict.fromkeys(rates, 0.0)})
 
+    def lopsided(self) -> Iterator[Probe]:
+        """The last unit or class leads the others, so that a search for the largest must see it."""
+        probe = self._draw("lopsided", 17, self._shapes(2), 1, [0], 0)
+        for name, array in probe.shapes.split(probe.weights).items():
+            if array.ndim > 1:
+                weights = probe.weights / 8
+                probe.shapes.split(weights)[name][-1] = 1
+                yield replace(probe, weights=weights)
+
     def kinks(self) -> Iterator[Probe]:
         """Round numbers that put scores exactly on 0, ±1 and the like, and just to either side."""
         rule = self._spec.rule

@@ -78,7 +78,8 @@ class _Validation:
                 break
         if not self._count:
             raise nowhere_defined(self._kernels.spec, self._check.subject)
-        for probe in (self._prober.wide(), *self._prober.degenerate(), *self._prober.kinks()):
+        prober = self._prober
+        for probe in (prober.wide(), *prober.degenerate(), *prober.lopsided(), *prober.kinks()):
             self._insist(probe)
         limit = self._accurate_range() if self._check.reach else math.inf
         subject = self._check.subject + (f" ({self._layout})" if self._layout != DENSE else "")

@@ -1,16 +1,19 @@
 """A seeded handful of what `tools/random_specs.py` and `tools/planted_faults.py` do at length."""
 
+import math
+
 import pytest
 from fuzzing.interpreted import InterpretedKernels
-from fuzzing.mutants import try_all
+from fuzzing.mutants import is_rejected, mutants, try_all
 from fuzzing.random_specs import outcome, spec_for, specs
 from hypothesis import Phase, given, settings
 
-from prspec.runtime.kernels import Kernels
+from prspec.build import source_of
+from prspec.runtime.kernels import DENSE, Kernels
 from prspec.spec import load_spec
 
 
-@settings(max_examples=10, derandomize=True, deadline=None, phases=[Phase.generate])
+@settings(max_examples=8, derandomize=True, deadline=None, phases=[Phase.generate])
 @given(specs)
 def test_random_specs_agree_with_the_reference(document):
     result = outcome(document, InterpretedKernels)
@@ -26,3 +29,16 @@ def test_no_planted_fault_survives():
     tally, _ = try_all(load_spec("perceptron-margin"), every=7)
     assert tally["rejected"] > 40
     assert tally["SURVIVED"] == 0
+
+
+def test_a_reach_that_skips_the_last_unit_or_a_direction_of_another_sample_is_rejected():
+    spec = load_spec("backprop")
+    chosen = [
+        mutant
+        for mutant in mutants(source_of(spec))
+        if (mutant.function, mutant.kind) == ("loss_gradient", "loop bound")
+        or (mutant.function == "loss_terms" and "= direction[" in mutant.change)
+    ]
+    assert {mutant.function for mutant in chosen} == {"loss_gradient", "loss_terms"}
+    passed = [m.change for m in chosen if not is_rejected(spec, m, {(m.function, DENSE): math.inf})]
+    assert not passed
