@@ -169,7 +169,8 @@ class Prober:
         yield replace(probe, samples=blank)
         if rule := self._spec.rule:
             rates = names_in(*(line.body for line in rule.lines)) & probe.constants.keys()
-            yield replace(probe, constants={**probe.constants, **dict.fromkeys(rates, 0.0)})
+            still = replace(probe, constants={**probe.constants, **dict.fromkeys(rates, 0.0)})
+            yield from (still, replace(still, weights=-probe.weights))  # one must make an error
 
     def lopsided(self) -> Iterator[Probe]:
         """The last unit or class leads the others, so that a search for the largest must see it."""

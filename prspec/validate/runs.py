@@ -198,11 +198,13 @@ def _rounded(vector: Vector) -> Floats:
 def _far_and_near(probe: Probe) -> list[Probe]:
     """The probe at many scales of its constants, so that `stop` comes out both ways."""
     short = replace(probe, visits=probe.visits[:2])
-    return [short] + [
+    varied = [
         replace(short, constants={**probe.constants, name: value})
         for name in sorted(names_in(_rule(probe).stop) & probe.constants.keys())
-        for value in (1e-3, 0.1, 1.0, 10.0, 1e3)
+        for value in (1.1e-3, 0.13, 1.07, 10.3, 1e3)
     ]
+    # At a kink the gradient is a round number too, and rounding would decide a tie.
+    return varied if varied and probe.kind == "kink" else [short, *varied]
 
 
 def _stops_found(problem: Problem, probe: Probe) -> Quantities:

@@ -43,6 +43,7 @@ def _check_sums(kernels: Kernels) -> Verdict:
     levels = np.array([0, -40, 40, -800, 800, -1e6, 0])[:, None]
     logs, log_weights = levels + 5 * rng.normal(size=(7, 70)), rng.normal(size=70)
     logs[-1, :50] = -np.inf
+    logs[4, :37] -= 300  # the total so far must be rescaled
     tops, totals = np.full(7, -np.inf), np.zeros(7)
     for part in (slice(37), slice(37, None)):
         kernels.get("add_windows")(logs[:, part].copy(), log_weights[part], tops, totals)
@@ -57,10 +58,10 @@ def _check_radial_sums(kernels: Kernels, spec: WindowSpec) -> Verdict:
     """Against plain sums of the window's blocks, which are validated themselves."""
     rng, errors = np.random.default_rng(0), []
     for (low, high), constants in zip(REGIONS, varied_constants(spec), strict=True):
-        # Several blocks with remainders; equal samples, and a cluster far from the centre.
-        U, weight = rng.uniform(low, high, (300, 5)), rng.uniform(0.5, 2, 300)
+        # Blocks that leave one row over; equal samples, and a cluster far from the centre.
+        U, weight = rng.uniform(low, high, (257, 5)), rng.uniform(0.5, 2, 257)
         U[:40] += 1e5
-        X = np.vstack([U[:70] + rng.uniform(0, high / 9, (70, 5)), U[::4]])
+        X = np.vstack([U[:64] + rng.uniform(0, high / 9, (64, 5)), U[::4]])
         pairs = Pairwise(kernels, windows.FUNCTION, constants, PROBE_MASS, U)
         with np.errstate(all="ignore"):
             logs = pairs.matrix(X, np.arange(len(X)), pairs.rows) + np.log(weight)

@@ -74,6 +74,11 @@ MUST_AGREE = {
     "a curvature that cancels to 0": weighted("t*g^2", "sqrt(9 + sum(i, w[i]*x[i]))"),
     "a window very near 1": classifier(window=f"max(0, 1 - (sqrt(1 + {SQUARED}/1e9) - 1)^2)"),
     "an estimate of 0": density("sum(i, -(exp(-x[i]^2) - mu[i])^2)", {"mu[i]": "real"}),
+    "a tie in `stop`": weighted(
+        "sin((t - g)*w0)",
+        update={"protocol": "batch", "rule": {"a": "a - eta*grad"}, "stop": "norm(eta*grad) < b"},
+    )
+    | {"discriminant": "linear"},
     "a curvature of exactly 0": weighted(
         "(g - t)/(1 + erf(x[0])^2)", "sum(i, w[i]*max(x[i], w[i]))"
     ),

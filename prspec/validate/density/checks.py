@@ -45,10 +45,10 @@ def log_densities(probe: Probe, scale: float = 1.0) -> float:
     values = _as_floats(_posteriors(probe)) if spec.bayes else probe.random_parameters()
     views = [probe.reference.with_views(spec.learned, probe.of_class(values, c)) for c in (0, 1)]
     probe = probe.moved(scale)
-    # More rows than one block holds; the first and the last few are compared.
-    X = np.vstack([probe.X[:1], np.resize(probe.X[::-1], (61, probe.width)), probe.X[1:5]])
+    # One row more than a block holds; the first and the last few are compared.
+    X = np.vstack([probe.X[:1], np.resize(probe.X[::-1], (60, probe.width)), probe.X[1:5]])
     found = probe.passes.log_densities(X, probe.passes.arguments(values, CLASSES))
-    found = np.delete(found, np.s_[1:62], axis=1)
+    found = np.delete(found, np.s_[1:61], axis=1)
 
     def label(c: int, row: int) -> str:
         return f"{name} of sample {row} in class {c}"
