@@ -44,13 +44,22 @@ REACH = {
 }
 
 # Sums may be reordered, which lets them use vector instructions. NaN and infinity stay intact.
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+# No kernel is passed to another, and the wrapper for that would take a tenth of the compiling.
+kernel = njit(
+    cache=True,
+    nogil=True,
+    error_model="numpy",
+    fastmath={"reassoc", "contract"},
+    no_cfunc_wrapper=True,
+)
 
 # Reordering only slows down loops that look their operands up.
-sparse_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+sparse_kernel = njit(
+    cache=True, nogil=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True
+)
 
 # Evaluated in the order written, and inlined so that the caller's loop can be vectorised.
-inline = njit(forceinline=True, error_model="numpy", fastmath={"contract"})
+inline = njit(forceinline=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True)
 
 
 @kernel
@@ -69,7 +78,7 @@ def scores(X, target, rows, weights, constants, sizes, out):
 
         # g_sum = Σ_i w[i]·x[i]
         for s in range(count):
-            prefetch_row(X, rows[min(first + s + 12, len(rows) - 1)])
+            prefetch_row(X, rows[min(first + s + 16, len(rows) - 1)])
             x = X[rows[first + s]]
             total = 0.0
             for i in range(d):
@@ -120,7 +129,7 @@ def loss_gradient(
 
         # g_sum = Σ_i w[i]·x[i]
         for s in range(count):
-            prefetch_row(X, rows[min(first + s + 12, len(rows) - 1)])
+            prefetch_row(X, rows[min(first + s + 16, len(rows) - 1)])
             x = X[rows[first + s]]
             total = 0.0
             for i in range(d):
@@ -152,6 +161,8 @@ def loss_gradient(
 
         # ∂J/∂w[i] = ∂J/∂g·x[i]
         for s in range(count):
+            if s % 2 == 0:
+                prefetch_row(X, rows[min(first + count + 16 + s // 2, len(rows) - 1)])
             x = X[rows[first + s]]
             for i in range(d):
                 grad_w[i] += dg[s] * x[i]
@@ -197,7 +208,7 @@ def hessian_product(
 
         # g_sum = Σ_i w[i]·x[i]
         for s in range(count):
-            prefetch_row(X, rows[min(first + s + 12, len(rows) - 1)])
+            prefetch_row(X, rows[min(first + s + 16, len(rows) - 1)])
             x = X[rows[first + s]]
             total = 0.0
             for i in range(d):
@@ -210,6 +221,8 @@ def hessian_product(
 
         # Δg_sum = Σ_i Δw[i]·x[i]
         for s in range(count):
+            if s % 2 == 0:
+                prefetch_row(X, rows[min(first + count + 16 + s // 2, len(rows) - 1)])
             x = X[rows[first + s]]
             total = 0.0
             for i in range(d):
@@ -357,19 +370,28 @@ def scores_sparse(X, target, rows, weights, constants, sizes, out):
     """Write g for each of `rows` to a column of `out`. Returns the reach."""
     values, columns, offsets = X
     w, w0 = unpack(weights, sizes)
+    ahead = 8
 
     reach = 0
     for position in range(len(rows)):
+        if ahead and position + 2 * ahead < len(rows):
+            # Waiting for memory costs more than the arithmetic does.
+            later = rows[position + ahead]
+            prefetch(target, later)
+            prefetch(offsets, rows[position + 2 * ahead])
+            for line in range(offsets[later], offsets[later + 1], 8):
+                prefetch(values, line)
+                prefetch(columns, line)
         row = rows[position]
         start, stop = offsets[row], offsets[row + 1]
 
         # g_sum = Σ_i w[i]·x[i]
         g_sum = 0.0
-        total = other = 0.0
+        sums = 0.0, 0.0, 0.0, 0.0
         for stored in range(start, stop):
             i = columns[stored]
-            total, other = other, total + w[i] * values[stored]
-        g_sum += total + other
+            sums = sums[1], sums[2], sums[3], sums[0] + w[i] * values[stored]
+        g_sum += (sums[0] + sums[1]) + (sums[2] + sums[3])
 
         # g = g_sum + w0
         g = g_sum + w0[0]
@@ -391,10 +413,19 @@ def loss_gradient_sparse(
     delta = constants[0]
     w, w0 = unpack(weights, sizes)
     grad_w, grad_w0 = unpack(gradient, sizes)
+    ahead = 8
     weighted = len(sample_weight) > 0
 
     cost, reach = 0.0, 0
     for position in range(len(rows)):
+        if ahead and position + 2 * ahead < len(rows):
+            # Waiting for memory costs more than the arithmetic does.
+            later = rows[position + ahead]
+            prefetch(target, later)
+            prefetch(offsets, rows[position + 2 * ahead])
+            for line in range(offsets[later], offsets[later + 1], 8):
+                prefetch(values, line)
+                prefetch(columns, line)
         row = rows[position]
         t = target[row]
         weight = scale * sample_weight[row] if weighted else scale
@@ -402,11 +433,11 @@ def loss_gradient_sparse(
 
         # g_sum = Σ_i w[i]·x[i]
         g_sum = 0.0
-        total = other = 0.0
+        sums = 0.0, 0.0, 0.0, 0.0
         for stored in range(start, stop):
             i = columns[stored]
-            total, other = other, total + w[i] * values[stored]
-        g_sum += total + other
+            sums = sums[1], sums[2], sums[3], sums[0] + w[i] * values[stored]
+        g_sum += (sums[0] + sums[1]) + (sums[2] + sums[3])
 
         # g = g_sum + w0
         # loss = {½·(t − g)² if |t − g| ≤ delta; (|t − g| − ½·delta)·delta otherwise}
@@ -445,9 +476,18 @@ def hessian_product_sparse(
     w, w0 = unpack(weights, sizes)
     delta_w, delta_w0 = unpack(direction, sizes)
     delta_grad_w, delta_grad_w0 = unpack(product, sizes)
+    ahead = 8
     weighted = len(sample_weight) > 0
 
     for position in range(len(rows)):
+        if ahead and position + 2 * ahead < len(rows):
+            # Waiting for memory costs more than the arithmetic does.
+            later = rows[position + ahead]
+            prefetch(target, later)
+            prefetch(offsets, rows[position + 2 * ahead])
+            for line in range(offsets[later], offsets[later + 1], 8):
+                prefetch(values, line)
+                prefetch(columns, line)
         row = rows[position]
         t = target[row]
         weight = scale * sample_weight[row] if weighted else scale
@@ -455,22 +495,22 @@ def hessian_product_sparse(
 
         # g_sum = Σ_i w[i]·x[i]
         g_sum = 0.0
-        total = other = 0.0
+        sums = 0.0, 0.0, 0.0, 0.0
         for stored in range(start, stop):
             i = columns[stored]
-            total, other = other, total + w[i] * values[stored]
-        g_sum += total + other
+            sums = sums[1], sums[2], sums[3], sums[0] + w[i] * values[stored]
+        g_sum += (sums[0] + sums[1]) + (sums[2] + sums[3])
 
         # g = g_sum + w0
         g = g_sum + w0[0]
 
         # Δg_sum = Σ_i Δw[i]·x[i]
         delta_g_sum = 0.0
-        total = other = 0.0
+        sums = 0.0, 0.0, 0.0, 0.0
         for stored in range(start, stop):
             i = columns[stored]
-            total, other = other, total + delta_w[i] * values[stored]
-        delta_g_sum += total + other
+            sums = sums[1], sums[2], sums[3], sums[0] + delta_w[i] * values[stored]
+        delta_g_sum += (sums[0] + sums[1]) + (sums[2] + sums[3])
 
         # Δg = Δg_sum + Δw0
         # Δ(∂J/∂g) = weight·Δg·{1 if |t − g| ≤ delta; 0 otherwise}
@@ -517,16 +557,21 @@ def borrowed(typing_context, array):
     return array(array), build
 
 
+def start_loading(builder, pointer):
+    """LLVM code for a prefetch."""
+    address = builder.bitcast(pointer, cgutils.voidptr_t)
+    hints = [address, *map(cgutils.int32_t, (0, 3, 1))]
+    kind = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [hint.type for hint in hints])
+    builder.call(builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), hints)
+
+
 @intrinsic
 def prefetch(typing_context, array, offset):
     """Start loading the element at this offset into the cache. Any offset is safe."""
 
     def build(context, builder, signature, arguments):
         data = context.make_array(array)(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        hints = [address, *map(cgutils.int32_t, (0, 3, 1))]
-        kind = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [hint.type for hint in hints])
-        builder.call(builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), hints)
+        start_loading(builder, builder.gep(data, [arguments[1]]))
 
     return types.void(array, types.intp), build
 
@@ -534,8 +579,10 @@ def prefetch(typing_context, array, offset):
 @inline
 def prefetch_row(X, row):
     width = X.shape[1]
-    for column in range(0, min(width, 1024) + 7, 8):
+    last = min(width, 1024) - 1
+    for column in range(0, last, 8):
         prefetch(X, row * width + column)
+    prefetch(X, row * width + last)
 
 
 @inline

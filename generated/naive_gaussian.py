@@ -30,13 +30,22 @@ ARGUMENTS = ["mu", "v"]
 ESTIMATES = ["mu", "v"]
 
 # Sums may be reordered, which lets them use vector instructions. NaN and infinity stay intact.
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+# No kernel is passed to another, and the wrapper for that would take a tenth of the compiling.
+kernel = njit(
+    cache=True,
+    nogil=True,
+    error_model="numpy",
+    fastmath={"reassoc", "contract"},
+    no_cfunc_wrapper=True,
+)
 
 # Reordering only slows down loops that look their operands up.
-sparse_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+sparse_kernel = njit(
+    cache=True, nogil=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True
+)
 
 # Evaluated in the order written, and inlined so that the caller's loop can be vectorised.
-inline = njit(forceinline=True, error_model="numpy", fastmath={"contract"})
+inline = njit(forceinline=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True)
 
 
 @kernel

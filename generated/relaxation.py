@@ -41,13 +41,22 @@ REACH = {
 }
 
 # Sums may be reordered, which lets them use vector instructions. NaN and infinity stay intact.
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+# No kernel is passed to another, and the wrapper for that would take a tenth of the compiling.
+kernel = njit(
+    cache=True,
+    nogil=True,
+    error_model="numpy",
+    fastmath={"reassoc", "contract"},
+    no_cfunc_wrapper=True,
+)
 
 # Reordering only slows down loops that look their operands up.
-sparse_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+sparse_kernel = njit(
+    cache=True, nogil=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True
+)
 
 # Evaluated in the order written, and inlined so that the caller's loop can be vectorised.
-inline = njit(forceinline=True, error_model="numpy", fastmath={"contract"})
+inline = njit(forceinline=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True)
 
 
 @kernel
@@ -136,7 +145,7 @@ def scores(X, target, rows, weights, constants, sizes, out):
         for s in range(count):
             g[s] = a[0]
         for s in range(count):
-            prefetch_row(X, rows[min(first + s + 12, len(rows) - 1)])
+            prefetch_row(X, rows[min(first + s + 16, len(rows) - 1)])
             x = X[rows[first + s]]
             total = 0.0
             for i in range(d):
@@ -185,7 +194,7 @@ def loss_gradient(
         for s in range(count):
             g[s] = a[0]
         for s in range(count):
-            prefetch_row(X, rows[min(first + s + 12, len(rows) - 1)])
+            prefetch_row(X, rows[min(first + s + 16, len(rows) - 1)])
             x = X[rows[first + s]]
             total = 0.0
             for i in range(d):
@@ -196,6 +205,8 @@ def loss_gradient(
         for s in range(count):
             loss_sum[s] = 1.0
         for s in range(count):
+            if s % 2 == 0:
+                prefetch_row(X, rows[min(first + count + 16 + s // 2, len(rows) - 1)])
             x = X[rows[first + s]]
             total = 0.0
             for i in range(d):
@@ -266,7 +277,7 @@ def hessian_product(
         for s in range(count):
             g[s] = a[0]
         for s in range(count):
-            prefetch_row(X, rows[min(first + s + 12, len(rows) - 1)])
+            prefetch_row(X, rows[min(first + s + 16, len(rows) - 1)])
             x = X[rows[first + s]]
             total = 0.0
             for i in range(d):
@@ -277,6 +288,8 @@ def hessian_product(
         for s in range(count):
             loss_sum[s] = 1.0
         for s in range(count):
+            if s % 2 == 0:
+                prefetch_row(X, rows[min(first + count + 16 + s // 2, len(rows) - 1)])
             x = X[rows[first + s]]
             total = 0.0
             for i in range(d):
@@ -341,7 +354,7 @@ def loss_terms(X, target, rows, constants, sizes, scores_in, direction, loss_out
         for s in range(count):
             loss_sum[s] = 1.0
         for s in range(count):
-            prefetch_row(X, rows[min(first + s + 12, len(rows) - 1)])
+            prefetch_row(X, rows[min(first + s + 16, len(rows) - 1)])
             x = X[rows[first + s]]
             total = 0.0
             for i in range(d):
@@ -418,18 +431,18 @@ def steps_sparse(
 
         # g = Σ_i a[i]·y[i]
         g = a[0]
-        total = other = 0.0
+        sums = 0.0, 0.0, 0.0, 0.0
         for stored in range(start, stop):
             i = columns[stored]
-            total, other = other, total + a[i + 1] * values[stored]
-        g += total + other
+            sums = sums[1], sums[2], sums[3], sums[0] + a[i + 1] * values[stored]
+        g += (sums[0] + sums[1]) + (sums[2] + sums[3])
 
         # loss_sum = Σ_i y[i]²
         loss_sum = 1.0
-        total = other = 0.0
+        sums = 0.0, 0.0, 0.0, 0.0
         for stored in range(start, stop):
-            total, other = other, total + np.float64(values[stored])**2
-        loss_sum += total + other
+            sums = sums[1], sums[2], sums[3], sums[0] + np.float64(values[stored])**2
+        loss_sum += (sums[0] + sums[1]) + (sums[2] + sums[3])
 
         # loss = {(b − z·g)²/(2·loss_sum) if b ≥ z·g; 0 otherwise}
         loss = 0.5 * (b - z * g)**2 / loss_sum if b - z * g >= 0.0 else 0.0
@@ -468,19 +481,28 @@ def scores_sparse(X, target, rows, weights, constants, sizes, out):
     """Write g for each of `rows` to a column of `out`. Returns the reach."""
     values, columns, offsets = X
     a = weights
+    ahead = 8
 
     reach = 0
     for position in range(len(rows)):
+        if ahead and position + 2 * ahead < len(rows):
+            # Waiting for memory costs more than the arithmetic does.
+            later = rows[position + ahead]
+            prefetch(target, later)
+            prefetch(offsets, rows[position + 2 * ahead])
+            for line in range(offsets[later], offsets[later + 1], 8):
+                prefetch(values, line)
+                prefetch(columns, line)
         row = rows[position]
         start, stop = offsets[row], offsets[row + 1]
 
         # g = Σ_i a[i]·y[i]
         g = a[0]
-        total = other = 0.0
+        sums = 0.0, 0.0, 0.0, 0.0
         for stored in range(start, stop):
             i = columns[stored]
-            total, other = other, total + a[i + 1] * values[stored]
-        g += total + other
+            sums = sums[1], sums[2], sums[3], sums[0] + a[i + 1] * values[stored]
+        g += (sums[0] + sums[1]) + (sums[2] + sums[3])
 
         reach = max(reach, magnitude(g))
         out[0, position] = g
@@ -499,10 +521,19 @@ def loss_gradient_sparse(
     b = constants[0]
     a = weights
     grad_a = gradient
+    ahead = 8
     weighted = len(sample_weight) > 0
 
     cost, reach = 0.0, 0
     for position in range(len(rows)):
+        if ahead and position + 2 * ahead < len(rows):
+            # Waiting for memory costs more than the arithmetic does.
+            later = rows[position + ahead]
+            prefetch(target, later)
+            prefetch(offsets, rows[position + 2 * ahead])
+            for line in range(offsets[later], offsets[later + 1], 8):
+                prefetch(values, line)
+                prefetch(columns, line)
         row = rows[position]
         z = target[row]
         weight = scale * sample_weight[row] if weighted else scale
@@ -510,18 +541,18 @@ def loss_gradient_sparse(
 
         # g = Σ_i a[i]·y[i]
         g = a[0]
-        total = other = 0.0
+        sums = 0.0, 0.0, 0.0, 0.0
         for stored in range(start, stop):
             i = columns[stored]
-            total, other = other, total + a[i + 1] * values[stored]
-        g += total + other
+            sums = sums[1], sums[2], sums[3], sums[0] + a[i + 1] * values[stored]
+        g += (sums[0] + sums[1]) + (sums[2] + sums[3])
 
         # loss_sum = Σ_i y[i]²
         loss_sum = 1.0
-        total = other = 0.0
+        sums = 0.0, 0.0, 0.0, 0.0
         for stored in range(start, stop):
-            total, other = other, total + np.float64(values[stored])**2
-        loss_sum += total + other
+            sums = sums[1], sums[2], sums[3], sums[0] + np.float64(values[stored])**2
+        loss_sum += (sums[0] + sums[1]) + (sums[2] + sums[3])
 
         # loss = {(b − z·g)²/(2·loss_sum) if b ≥ z·g; 0 otherwise}
         # term = weight·loss
@@ -556,9 +587,18 @@ def hessian_product_sparse(
     a = weights
     delta_a = direction
     delta_grad_a = product
+    ahead = 8
     weighted = len(sample_weight) > 0
 
     for position in range(len(rows)):
+        if ahead and position + 2 * ahead < len(rows):
+            # Waiting for memory costs more than the arithmetic does.
+            later = rows[position + ahead]
+            prefetch(target, later)
+            prefetch(offsets, rows[position + 2 * ahead])
+            for line in range(offsets[later], offsets[later + 1], 8):
+                prefetch(values, line)
+                prefetch(columns, line)
         row = rows[position]
         z = target[row]
         weight = scale * sample_weight[row] if weighted else scale
@@ -566,26 +606,26 @@ def hessian_product_sparse(
 
         # g = Σ_i a[i]·y[i]
         g = a[0]
-        total = other = 0.0
+        sums = 0.0, 0.0, 0.0, 0.0
         for stored in range(start, stop):
             i = columns[stored]
-            total, other = other, total + a[i + 1] * values[stored]
-        g += total + other
+            sums = sums[1], sums[2], sums[3], sums[0] + a[i + 1] * values[stored]
+        g += (sums[0] + sums[1]) + (sums[2] + sums[3])
 
         # loss_sum = Σ_i y[i]²
         loss_sum = 1.0
-        total = other = 0.0
+        sums = 0.0, 0.0, 0.0, 0.0
         for stored in range(start, stop):
-            total, other = other, total + np.float64(values[stored])**2
-        loss_sum += total + other
+            sums = sums[1], sums[2], sums[3], sums[0] + np.float64(values[stored])**2
+        loss_sum += (sums[0] + sums[1]) + (sums[2] + sums[3])
 
         # Δg = Σ_i Δa[i]·y[i]
         delta_g = delta_a[0]
-        total = other = 0.0
+        sums = 0.0, 0.0, 0.0, 0.0
         for stored in range(start, stop):
             i = columns[stored]
-            total, other = other, total + delta_a[i + 1] * values[stored]
-        delta_g += total + other
+            sums = sums[1], sums[2], sums[3], sums[0] + delta_a[i + 1] * values[stored]
+        delta_g += (sums[0] + sums[1]) + (sums[2] + sums[3])
 
         # Δ(∂J/∂g) = {weight·Δg/loss_sum if b ≥ z·g; 0 otherwise}
         delta_dg = weight * delta_g / loss_sum if b - z * g >= 0.0 else 0.0
@@ -628,16 +668,21 @@ def borrowed(typing_context, array):
     return array(array), build
 
 
+def start_loading(builder, pointer):
+    """LLVM code for a prefetch."""
+    address = builder.bitcast(pointer, cgutils.voidptr_t)
+    hints = [address, *map(cgutils.int32_t, (0, 3, 1))]
+    kind = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [hint.type for hint in hints])
+    builder.call(builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), hints)
+
+
 @intrinsic
 def prefetch(typing_context, array, offset):
     """Start loading the element at this offset into the cache. Any offset is safe."""
 
     def build(context, builder, signature, arguments):
         data = context.make_array(array)(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        hints = [address, *map(cgutils.int32_t, (0, 3, 1))]
-        kind = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [hint.type for hint in hints])
-        builder.call(builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), hints)
+        start_loading(builder, builder.gep(data, [arguments[1]]))
 
     return types.void(array, types.intp), build
 
@@ -645,5 +690,7 @@ def prefetch(typing_context, array, offset):
 @inline
 def prefetch_row(X, row):
     width = X.shape[1]
-    for column in range(0, min(width, 1024) + 7, 8):
+    last = min(width, 1024) - 1
+    for column in range(0, last, 8):
         prefetch(X, row * width + column)
+    prefetch(X, row * width + last)
