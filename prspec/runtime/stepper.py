@@ -204,6 +204,8 @@ class Stepper:
         when = f"at step {state.seen + 1:,.0f}"
         problem.check_reach(result.reach, problem.limit(with_hessian="H" in rule.reads), when)
         loss = result.value - step.penalty(start).value
+        if abs(loss) < 1e-5 * abs(result.value):  # the penalty has taken the loss's digits
+            loss = step.loss(start, with_gradient=False).value
         tally.loss += loss * len(rows) / len(problem.samples) if self._mean else loss
 
         fixed = problem.constant_array, problem.shapes.array, np.float64(state.k + 1)

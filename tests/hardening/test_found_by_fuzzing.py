@@ -79,6 +79,11 @@ MUST_AGREE = {
         update={"protocol": "batch", "rule": {"a": "a - eta*grad"}, "stop": "norm(eta*grad) < b"},
     )
     | {"discriminant": "linear"},
+    "a loss far below the penalty": weighted(
+        "1e-12*(g - t)^2",
+        update={"protocol": "batch", "rule": {"a": "a - eta*grad"}},
+        penalty="sum(i, w[i]^2)",
+    ),
     "a curvature of exactly 0": weighted(
         "(g - t)/(1 + erf(x[0])^2)", "sum(i, w[i]*max(x[i], w[i]))"
     ),
