@@ -15,7 +15,7 @@ from fuzzing.mutants import try_all
 from prspec.spec import load_spec
 
 SPECS = [
-    *("perceptron-margin", "focal", "backprop", "factorization-machine"),
+    *("perceptron", "perceptron-margin", "focal", "backprop", "factorization-machine"),
     *("svm-gaussian", "gaussian-ml", "naive-poisson", "parzen", "knn"),
 ]
 
