@@ -122,6 +122,6 @@ def _print_verdicts(verdicts: "list[Verdict]") -> None:
         print(note)
     if (limit := min(verdict.limit for verdict in verdicts)) < math.inf:
         print(
-            f"Beyond ±{limit:g}, float64 loses digits in these formulas. Training stops with an "
-            "error if a score or an activation's input leaves the range of a kernel that it uses."
+            f"Beyond ±{limit:g}, float64 loses digits in these formulas. A run stops with an "
+            "error if a value, such as a score, leaves the range of a kernel that it uses."
         )
