@@ -101,8 +101,7 @@ def _weighted(fitted: Fitted) -> None:
         state = {"last": (runs, size), "vectors": (runs, vectors, size), "counts": (runs, 3)}
     elif fitted.memory:
         state = {"mass": (runs,), "value": (runs,), "hessian": (runs, size, size)}
-        state |= {"centre": (runs, size), "gradient": (runs, size)}
-        state |= dict.fromkeys(fitted.memory.keys() & {"origin"}, (runs, size))
+        state |= dict.fromkeys(("centre", "gradient", "origin"), (runs, size))
     _check_arrays(fitted.memory, state, "memory")
     counts = [fitted.memory[name] for name in state.keys() & {"counts", "mass"}]
     _require(all((count >= 0).all() for count in counts), "it has a negative count")

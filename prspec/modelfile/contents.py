@@ -18,7 +18,7 @@ from prspec.spec.schema import Strategy
 from prspec.training import Fitted, Report
 
 FORMAT = "prspec-model"
-VERSION = 1
+VERSION = 2
 
 _Mass = Annotated[FiniteFloat, Field(ge=0)]
 
@@ -40,7 +40,7 @@ class _Manifest(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True, ser_json_inf_nan="strings")
 
     format: Literal["prspec-model"]
-    version: Literal[1]
+    version: Literal[1, 2]
     spec: dict[str, Any]
     constants: dict[str, FiniteFloat]
     n_features: Annotated[int, Field(ge=1, lt=2**31)]
@@ -132,6 +132,8 @@ def _assembled(manifest: _Manifest, arrays: dict[str, Any]) -> SavedModel:
     def folder(prefix: str) -> dict[str, Any]:
         return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
 
+    if manifest.version == 1 and "memory/centre" in arrays:  # its columns were never centred
+        arrays = arrays | {"memory/origin": np.zeros_like(arrays["memory/centre"])}
     report = manifest.report
     report.history = [_with_counts(record) for record in report.history]
     fitted = Fitted(

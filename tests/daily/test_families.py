@@ -82,3 +82,11 @@ def test_a_saved_model_is_the_same_and_no_array_of_it_can_be_swapped(name, stora
             with pytest.raises(prspec.DataError, match="is damaged"):
                 prspec.load_model(path)
                 pytest.fail(f"loaded with {member} = {replacement!r}")
+
+
+def test_a_version_1_file_goes_on_learning():
+    clf = prspec.load_model(VERSION_1 / "python.prspec")
+    before = clf.coef_.copy()
+    assert not clf.fitted_.memory["origin"].any()
+    clf.partial_fit(np.ones((1, clf.n_features_in_)), clf.classes_[:1])
+    assert (clf.coef_ < before).all()

@@ -170,7 +170,7 @@ def test_a_process_killed_at_random_moments_resumes(command, as_csv, blobs, monk
     from prspec.runtime import cache
 
     train = ["train", "mlp", as_csv(*blobs(classes=3)), "--stream", "--set", "hidden=5", "--json"]
-    train += ["--epochs", "100", "--tol", "0"]
+    train += ["--epochs", "1000", "--tol", "0"]
     unbroken = command(*train).result
     monkeypatch.setenv("PYTHONPATH", str(Path(prspec.__file__).parent.parent))
     pattern = f"checkpoints/{load_spec('mlp').digest}-*.checkpoint"
@@ -190,7 +190,7 @@ def test_a_process_killed_at_random_moments_resumes(command, as_csv, blobs, monk
             while written() == before:
                 assert process.poll() is None, process.stderr.read()
                 time.sleep(0.005)
-            time.sleep(rng.uniform(0.02, 0.2))
+            time.sleep(rng.uniform(0.005, 0.1))
             process.send_signal(how)
             said = process.stderr.read()
         assert process.returncode != 0

@@ -147,6 +147,7 @@ def minimise_with_piece(
             "`partial_fit` instead of `fit`: the weights are the same, and later pieces can follow."
         )
     if memory and memory["mass"]:
+        # An estimator that 0.1.0 pickled has no origin.
         earlier = Expansion(**{"origin": np.zeros_like(start), **memory})
         mass = earlier.mass + problem.samples.mass
         scale = problem.scale * (
