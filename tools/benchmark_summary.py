@@ -72,7 +72,7 @@ def _chart(results: dict[str, Any]) -> None:
     axes.bar_label(bars, [f"{ratio:.1f}×" for ratio in ratios], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(
-        xscale="log", xlim=(0.35, 1.6 * max(ratios)), xlabel="The fastest peer's time over prspec's"
+        xscale="log", xlim=(0.8, 1.6 * max(ratios)), xlabel="The fastest peer's time over prspec's"
     )
     axes.set_xticks([1, 2, 5, 10, 20], ["1", "2", "5", "10", "20"])
     axes.minorticks_off()
@@ -86,7 +86,9 @@ def main() -> None:
     results = {name: result for name, result in results.items() if "skipped" not in result}
     table = "\n".join([_HEADER, *(row for result in results.values() for row in _rows(result))])
     page = DOCS / "performance.md"
-    text = re.sub(r"\| Workload \| prspec (.+\n)+", lambda _: table + "\n", page.read_text("utf-8"))
+    text = re.sub(
+        r"\| Workload \| prspec (.+\n)+", lambda _: table + "\n", page.read_text("utf-8"), count=1
+    )
     page.write_text(text, "utf-8")
     _chart(results)
 
