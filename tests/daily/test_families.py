@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.sparse import csr_array
 from sklearn.datasets import load_iris
@@ -85,8 +86,8 @@ def test_a_saved_model_is_the_same_and_no_array_of_it_can_be_swapped(name, stora
 
 
 def test_a_version_1_file_goes_on_learning():
-    clf = prspec.load_model(VERSION_1 / "python.prspec")
-    before = clf.coef_.copy()
-    assert not clf.fitted_.memory["origin"].any()
-    clf.partial_fit(np.ones((1, clf.n_features_in_)), clf.classes_[:1])
-    assert (clf.coef_ < before).all()
+    clf, row = prspec.load_model(VERSION_1 / "python.prspec"), pd.DataFrame({"length": [1.0]})
+    before = clf.decision_function(row)
+    clf.partial_fit(row, [0])
+    # One row of the other class lowers the score, and the 24 earlier rows keep it positive.
+    assert 0 < clf.decision_function(row) < before
