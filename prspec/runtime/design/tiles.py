@@ -12,6 +12,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from prspec.runtime.arrays import aligned
 from prspec.runtime.prefetch import prefetch
 
 #: Any number is right on any processor; this one fills its registers.
@@ -69,9 +70,7 @@ _one, _two, _three = _tile(1), _tile(2), _tile(3)
 def workspace(pairs: int, columns: int) -> tuple[Any, Any, Any]:
     """Zeroed `totals`, `A` and `B` for `add_products`, whose rows start on cache lines."""
     width = -(-columns // LANES) * LANES
-    flat = np.zeros((pairs * width + 2 * _DEPTH) * width + 8)
-    start = -flat.ctypes.data % 64 // 8
-    rows = flat[start : start + len(flat) - 8].reshape(-1, width)
+    rows = aligned((pairs * width + 2 * _DEPTH) * width).reshape(-1, width)
     return rows[2 * _DEPTH :].reshape(pairs, width, width), rows[:_DEPTH], rows[_DEPTH : 2 * _DEPTH]
 
 
