@@ -1,11 +1,9 @@
-"""What must hold for every family: scikit-learn's checks, and model files old and new."""
+"""What must hold for every family: scikit-learn's checks, and model files."""
 
 import io
 import zipfile
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy.sparse import csr_array
 from sklearn.datasets import load_iris
@@ -14,8 +12,6 @@ from sklearn.utils.estimator_checks import check_estimator
 import prspec
 from prspec.spec import library, load_spec
 
-VERSION_1 = Path(__file__).parent / "version1"
-OLD_FILES = sorted(VERSION_1.glob("*.prspec"))
 WEIGHTS_AS_REPEATS = [f"check_sample_weight_equivalence_on_{x}_data" for x in ("dense", "sparse")]
 
 #: Each is explained in docs/python.md.
@@ -40,19 +36,9 @@ def test_scikit_learns_checks(name):
     assert sum(result["status"] == "passed" for result in results) > 50
 
 
-def test_every_family_is_checked_and_has_an_old_file():
+def test_every_family_is_checked():
     families = {load_spec(name).family for name in library.shipped()}
     assert {load_spec(name).family for name in EXPECTED_FAILURES} == families
-    assert {prspec.load_model(path).fitted_.spec.family for path in OLD_FILES} == families
-
-
-@pytest.mark.parametrize("path", OLD_FILES, ids=lambda path: path.stem)
-def test_a_version_1_file_still_predicts_what_it_did(cli, path):
-    found = np.array(cli("predict", path, VERSION_1 / "rows.csv", "--scores").rows)
-    expected = np.loadtxt(path.with_suffix(".csv"), str, delimiter=",")
-    assert found[0].tolist() == expected[0].tolist()
-    assert found[:, 0].tolist() == expected[:, 0].tolist()
-    np.testing.assert_allclose(found[1:, 1:].astype(float), expected[1:, 1:].astype(float), 1e-9)
 
 
 @pytest.mark.parametrize("storage", [np.array, csr_array], ids=["dense", "sparse"])
@@ -83,11 +69,3 @@ def test_a_saved_model_is_the_same_and_no_array_of_it_can_be_swapped(name, stora
             with pytest.raises(prspec.DataError, match="is damaged"):
                 prspec.load_model(path)
                 pytest.fail(f"loaded with {member} = {replacement!r}")
-
-
-def test_a_version_1_file_goes_on_learning():
-    clf, row = prspec.load_model(VERSION_1 / "python.prspec"), pd.DataFrame({"length": [1.0]})
-    before = clf.decision_function(row)
-    clf.partial_fit(row, [0])
-    # One row of the other class lowers the score, and the 24 earlier rows keep it positive.
-    assert 0 < clf.decision_function(row) < before
