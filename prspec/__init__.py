@@ -13,23 +13,23 @@ from prspec.errors import (
 )
 
 if TYPE_CHECKING:
-    from prspec.estimators import Classifier, Regressor
-    from prspec.estimators.saving import load_model, save_model
-    from prspec.model import load
+    from prspec.api.estimators import Classifier, Regressor
+    from prspec.api.estimators.saving import load_model, save_model
+    from prspec.api.model import load
+    from prspec.api.separable import separability
+    from prspec.api.tracing import trace
     from prspec.report import save_report
-    from prspec.separable import separability
-    from prspec.tracing import trace
 
 #: Imported on first use: scikit-learn alone takes longer to import than most commands take to run.
 _LAZY = {
-    "Classifier": "estimators",
-    "Regressor": "estimators",
-    "load": "model",
-    "load_model": "estimators.saving",
-    "save_model": "estimators.saving",
+    "Classifier": "api.estimators",
+    "Regressor": "api.estimators",
+    "load": "api.model",
+    "load_model": "api.estimators.saving",
+    "save_model": "api.estimators.saving",
     "save_report": "report",
-    "separability": "separable",
-    "trace": "tracing",
+    "separability": "api.separable",
+    "trace": "api.tracing",
 }
 
 __all__ = [

@@ -15,7 +15,7 @@ import yaml
 from sklearn.datasets import load_iris
 
 from prspec import cli
-from prspec.spec import load_spec
+from prspec.language import load_spec
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(set((ROOT / "docs").glob("*.md")) - {regenerate.GALLERY})]

@@ -12,7 +12,7 @@ from collections import Counter
 
 from fuzzing.mutants import try_all
 
-from prspec.spec import load_spec
+from prspec.language import load_spec
 
 SPECS = [
     *("perceptron", "perceptron-margin", "focal", "backprop", "factorization-machine"),

@@ -15,7 +15,7 @@ from collections import Counter
 from fuzzing.interpreted import InterpretedKernels
 from fuzzing.random_specs import family_of, outcome, spec_for
 
-from prspec.runtime.kernels import Kernels
+from prspec.kernels.module import Kernels
 
 
 def main() -> None:

@@ -24,8 +24,8 @@ def list_specs(as_json: common.AsJson = False) -> None:
     prspec list
     prspec list --json
     """
-    from prspec.spec import library, load_spec
-    from prspec.spec.document import read_file
+    from prspec.language import library, load_spec
+    from prspec.language.document import read_file
 
     specs = [load_spec(name) for name in library.shipped()]
     forms = {
@@ -73,8 +73,8 @@ def new(
     """
     import shlex
 
-    from prspec.authoring.starter import SCHEMA_FILE, starter
-    from prspec.spec import load_spec
+    from prspec.language import load_spec
+    from prspec.language.authoring.starter import SCHEMA_FILE, starter
 
     path = Path(name if name.lower().endswith((".yaml", ".yml")) else f"{name}.yaml")
     if not re.fullmatch(r"\w[\w. -]{0,99}", path.stem):
@@ -104,7 +104,7 @@ def schema(
     \b
     prspec schema --out prspec.schema.json
     """
-    from prspec.authoring.schema import json_schema
+    from prspec.language.authoring.schema import json_schema
 
     if out:
         if out.suffix != ".json":

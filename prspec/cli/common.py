@@ -15,9 +15,9 @@ from prspec.progress import progress_bar
 from prspec.wording import in_columns
 
 if TYPE_CHECKING:
+    from prspec.api.experiment.fitting import AnyDataset, TableModel
     from prspec.data import Dataset
-    from prspec.experiment.fitting import AnyDataset, TableModel
-    from prspec.spec import Spec
+    from prspec.language import Spec
     from prspec.training import Options
 
 _NOT_SPECS = (".csv", ".tsv", ".parquet", ".xlsx", ".libsvm", ".npy", ".npz", ".prspec")
@@ -110,7 +110,7 @@ def trained(
     spec: "Spec", rows: "AnyDataset", options: "Options", standardize: bool
 ) -> "TableModel":
     """Train under a progress bar, and tell what the user should know of it."""
-    from prspec.experiment import fitting
+    from prspec.api.experiment import fitting
 
     with progress_bar(spec.name) as progress:
         options = replace(options, progress=progress)

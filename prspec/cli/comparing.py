@@ -15,9 +15,9 @@ from prspec.errors import DataError, TrainingError
 from prspec.progress import progress_bar
 
 if TYPE_CHECKING:
+    from prspec.api.experiment.comparison import Candidate
+    from prspec.api.experiment.metrics import Metric
     from prspec.data import Dataset
-    from prspec.experiment.comparison import Candidate
-    from prspec.experiment.metrics import Metric
 
 Folds = Annotated[int, typer.Option(metavar="K", help="The number of folds.")]
 MetricName = Annotated[
@@ -62,9 +62,9 @@ def compare(
     prspec compare perceptron logistic softmax sample:wine --standardize
     prspec compare logistic mine.yaml visits.csv --target outcome --metric log-loss
     """
-    from prspec.experiment import comparison
-    from prspec.experiment.metrics import METRICS, metric_name
-    from prspec.spec import library, load_spec
+    from prspec.api.experiment import comparison
+    from prspec.api.experiment.metrics import METRICS, metric_name
+    from prspec.language import library, load_spec
     from prspec.training import Options
 
     *names, data = arguments
@@ -138,10 +138,10 @@ def search(
     prspec search focal sample:wine --grid gamma=0,1,2 --grid lambda=1e-4..1
     prspec search logistic visits.csv --grid lambda=1e-6..1 --out best.prspec
     """
+    from prspec.api.experiment import comparison
+    from prspec.api.experiment.metrics import METRICS, metric_name
     from prspec.data import read_test_dataset
-    from prspec.experiment import comparison
-    from prspec.experiment.metrics import METRICS, metric_name
-    from prspec.spec import load_spec
+    from prspec.language import load_spec
     from prspec.training import Options
 
     loaded, axes, fixed = load_spec(spec), parse_grid(grid), common.constants(settings)

@@ -13,7 +13,7 @@ from prspec.errors import SpecError, ValidationError
 from prspec.wording import counted
 
 if TYPE_CHECKING:
-    from prspec.runtime.kernels import Verdict
+    from prspec.kernels.module import Verdict
 
 _GENERATED = Path("generated")
 
@@ -44,9 +44,9 @@ def build(
     prspec build specs/perceptron.yaml
     prspec build --check specs/*.yaml
     """
-    from prspec import build as compiler
-    from prspec.families import stage
-    from prspec.spec import load_spec
+    from prspec.language import load_spec
+    from prspec.training import build as compiler
+    from prspec.training.families import stage
 
     loaded = {compiler.module_path(spec, out): spec for spec in map(load_spec, specs)}
     if len(loaded) < len({load_spec(spec).digest for spec in specs}):
@@ -62,7 +62,7 @@ def build(
     for spec in loaded.values():
         verdicts = compiler.validate(spec)
         print(f"{spec.name}: wrote {compiler.write_module(spec, out)}\n")
-        print("".join(f"  {line}\n" for line in stage("render", spec).update_lines(spec)))
+        print("".join(f"  {line}\n" for line in stage("compiler.explain", spec).update_lines(spec)))
         _print_verdicts(verdicts)
         print("\n" * (len(loaded) > 1), end="")
 
@@ -77,8 +77,8 @@ def derive(
     prspec derive specs/perceptron.yaml
     prspec derive focal --format latex > focal.tex
     """
+    from prspec.language import load_spec
     from prspec.report import derivation
-    from prspec.spec import load_spec
 
     print(derivation(load_spec(spec), format.value).rstrip("\n"))
 
@@ -97,8 +97,8 @@ def validate(
     \b
     prspec validate perceptron --module generated/perceptron.py
     """
-    from prspec import build as compiler
-    from prspec.spec import load_spec
+    from prspec.language import load_spec
+    from prspec.training import build as compiler
 
     loaded = load_spec(spec)
     path = module or compiler.module_path(loaded, _GENERATED)

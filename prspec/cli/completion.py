@@ -9,7 +9,7 @@ from prspec.errors import PrspecError
 
 
 def specs(incomplete: str) -> list[str]:
-    from prspec.spec.library import shipped
+    from prspec.language.library import shipped
 
     files = [path for path in _paths(incomplete) if path.endswith((".yaml", ".yml", "/"))]
     return [name for name in shipped() if name.startswith(incomplete)] + files
@@ -27,7 +27,7 @@ def specs_and_data(incomplete: str) -> list[str]:
 
 
 def constants(ctx: typer.Context, incomplete: str) -> list[str]:
-    from prspec.spec import load_spec
+    from prspec.language import load_spec
 
     # While an option still waits for its value, the arguments before it are left unparsed.
     given = ctx.params.get("spec") or next(iter(ctx.args), "")

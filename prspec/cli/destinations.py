@@ -14,14 +14,14 @@ from prspec.errors import DataError
 from prspec.files import replacing
 
 if TYPE_CHECKING:
-    from prspec.modelfile import SavedModel
+    from prspec.api.modelfile import SavedModel
 
 Inputs = Iterable[str | Path | None]
 
 
 def check(path: Path, inputs: Inputs) -> None:
     """Fail now if `path` could not be written later, or is a file that the command reads."""
-    from prspec.streaming.sizes import DATA_SUFFIXES
+    from prspec.data.streaming.sizes import DATA_SUFFIXES
 
     inputs = list(inputs)
     if path.suffix.lower() in DATA_SUFFIXES:
@@ -45,7 +45,7 @@ def check(path: Path, inputs: Inputs) -> None:
 
 def check_for_model(path: Path, inputs: Inputs) -> None:
     """A model replaces only a model: `--out test.csv` is a slip that would cost the data."""
-    from prspec.modelfile.archive import starts_like_one
+    from prspec.data.archive import starts_like_one
 
     check(path, inputs)
     if path.exists() and path.stat().st_size and path.suffix != ".prspec":
@@ -59,7 +59,7 @@ def check_for_model(path: Path, inputs: Inputs) -> None:
 
 def save(path: Path, model: "SavedModel") -> None:
     """Write the model. If its place has gone bad during training, keep it somewhere else."""
-    from prspec import modelfile
+    from prspec.api import modelfile
 
     try:
         modelfile.write(path, model)

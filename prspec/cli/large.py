@@ -16,9 +16,9 @@ from prspec.errors import DataError
 from prspec.progress import progress_bar
 
 if TYPE_CHECKING:
+    from prspec.api.experiment.fitting import AnyDataset
     from prspec.data.dataset import Choice
-    from prspec.experiment.fitting import AnyDataset
-    from prspec.spec import Spec
+    from prspec.language import Spec
     from prspec.training.checkpoints import Checkpoint
 
 Stream = Annotated[
@@ -48,7 +48,7 @@ CheckpointEvery = Annotated[
 
 
 def is_streamed(source: str, stream: bool | None) -> bool:
-    from prspec.streaming.sizes import is_large
+    from prspec.data.streaming.sizes import is_large
 
     return is_large(source) if stream is None else stream
 
@@ -71,11 +71,11 @@ class Reader:
             from prspec.data import read_dataset
 
             return read_dataset(**vars(choice))
-        from prspec.streaming.dataset import stream_dataset
-        from prspec.streaming.spill import Spill
+        from prspec.data.streaming.dataset import stream_dataset
+        from prspec.data.streaming.spill import Spill
 
         if self.scheduler:  # a wrong address should not wait for the file
-            from prspec.distributed import cluster
+            from prspec.data.distributed import cluster
 
             client = self.stack.enter_context(cluster.connected(self.scheduler))
         with progress_bar(f"reading {source}") as progress:
@@ -94,7 +94,7 @@ class Reader:
         asked = self.stream or self.scheduler or self.average
         if not (asked or is_streamed(source, self.stream)):
             return False
-        from prspec import partitioned
+        from prspec.training import partitioned
 
         if asked or Path(source).is_dir():
             partitioned.check_supported(spec)
@@ -117,8 +117,8 @@ class Reader:
             whole = whole or training.features.sparse is not None
             if whole or not is_streamed(source, self.stream):
                 return read_test_dataset(source, training)
-        from prspec.experiment.fitting import encoder_for
-        from prspec.streaming.dataset import stream_test_dataset
+        from prspec.api.experiment.fitting import encoder_for
+        from prspec.data.streaming.dataset import stream_test_dataset
 
         encoder = encoder_for(training, standardize)
         return self.stack.enter_context(

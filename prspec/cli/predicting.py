@@ -35,15 +35,15 @@ def predict(
     prspec predict model.prspec new.csv
     prspec predict model.prspec new.xlsx --probabilities --out predictions.csv
     """
-    from prspec import modelfile
+    from prspec.api import modelfile
+    from prspec.api.experiment.prediction import Predictor
     from prspec.data import write_predictions
-    from prspec.experiment.prediction import Predictor
 
     predictor = Predictor(modelfile.read(model), probabilities=probabilities, scores=scores)
     if out:
         destinations.check(out, inputs=[model, data])
     if large.is_streamed(data, stream):
-        from prspec.streaming.predicting import write_streamed
+        from prspec.data.streaming.predicting import write_streamed
 
         with large.termination_interrupts(), destinations.text_output(out) as output:
             common.tell("note", write_streamed(output, predictor, data, drop or ()))

@@ -10,10 +10,10 @@ from prspec.cli.common import tell
 from prspec.errors import DataError
 
 if TYPE_CHECKING:
+    from prspec.api.experiment.fitting import TableModel
+    from prspec.api.experiment.subject import Subject
+    from prspec.api.tracing import Trace
     from prspec.data import Dataset
-    from prspec.experiment.fitting import TableModel
-    from prspec.experiment.subject import Subject
-    from prspec.tracing import Trace
     from prspec.training import Options
 
 #: The most samples times epochs that are worth training on again, to draw the weights' path.
@@ -40,7 +40,7 @@ def write(
     test: "Dataset | None",
     facts: Iterable[Sequence[str]],
 ) -> None:
-    from prspec.experiment.subject import Subject
+    from prspec.api.experiment.subject import Subject
     from prspec.report import figures, training_page
 
     subject = Subject.of_table(model, dataset)
@@ -54,8 +54,8 @@ def write(
 def _path_of(subject: "Subject", options: "Options") -> "Trace | None":
     """For two weights, the same run once more, recorded."""
     from prspec import training
-    from prspec.spec import WeightedSpec
-    from prspec.tracing import DEFAULT_STEPS, Recorder
+    from prspec.api.tracing import DEFAULT_STEPS, Recorder
+    from prspec.language import WeightedSpec
 
     fitted = subject.fitted
     two = (

@@ -8,7 +8,7 @@ from prspec.cli import common
 from prspec.errors import DataError, TrainingError
 
 if TYPE_CHECKING:
-    from prspec.tracing import Trace
+    from prspec.api.tracing import Trace
 
 
 def trace(
@@ -50,9 +50,9 @@ def trace(
     prspec trace perceptron points.csv
     prspec trace relaxation points.csv --order cyclic --start 0,1,-1 --updates
     """
-    from prspec.spec import load_spec
-    from prspec.tracing import Recorder
-    from prspec.tracing.table import as_text
+    from prspec.api.tracing import Recorder
+    from prspec.api.tracing.table import as_text
+    from prspec.language import load_spec
     from prspec.training import Options
 
     loaded = load_spec(spec)

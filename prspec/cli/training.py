@@ -11,7 +11,7 @@ from prspec.cli import common, decisions, destinations, large, reporting
 from prspec.progress import progress_bar
 
 if TYPE_CHECKING:
-    from prspec.experiment.fitting import AnyDataset, TableModel
+    from prspec.api.experiment.fitting import AnyDataset, TableModel
 
 
 def train(
@@ -64,11 +64,11 @@ def train(
     prspec train logistic clicks/ --scheduler local --resume
     """
 
+    from prspec.api.experiment import comparison, summary
+    from prspec.api.experiment.metrics import METRICS, metric_name
     from prspec.data import Dataset
     from prspec.data.dataset import Choice
-    from prspec.experiment import comparison, summary
-    from prspec.experiment.metrics import METRICS, metric_name
-    from prspec.spec import load_spec
+    from prspec.language import load_spec
     from prspec.training import Options
 
     loaded = load_spec(spec)

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from prspec.api.experiment.subject import unwrapped
+from prspec.api.model import spec_of
+from prspec.arrays import Floats
 from prspec.errors import DataError, SpecError
-from prspec.experiment.subject import unwrapped
-from prspec.model import spec_of
+from prspec.kernels.shapes import Shapes
+from prspec.language import Spec, WeightedSpec
 from prspec.plot import style
-from prspec.reference.evaluator import Branches, Evaluator, Neighbourhood
-from prspec.reference.numbers import Undefined, arithmetic
-from prspec.reference.weighted import Reference, Sample
-from prspec.runtime.arrays import Floats
-from prspec.runtime.shapes import Shapes
-from prspec.spec import Spec, WeightedSpec
+from prspec.verify.reference.evaluator import Branches, Evaluator, Neighbourhood
+from prspec.verify.reference.numbers import Undefined, arithmetic
+from prspec.verify.reference.weighted import Reference, Sample
 
 _POINTS = 121
 _HEIGHTS = (r"loss $\ell$", r"slope $\ell\,'$", r"curvature $\ell\,''$")

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from prspec import training
+from prspec.api.experiment.subject import Space, Subject
+from prspec.arrays import Floats
 from prspec.errors import DataError, TrainingError, did_you_mean
-from prspec.experiment.subject import Space, Subject
-from prspec.runtime.arrays import Floats
-from prspec.runtime.samples import is_sparse
+from prspec.kernels.samples import is_sparse
 
 Features = Sequence[int | str] | None
 

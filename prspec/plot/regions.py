@@ -9,14 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from prspec import training
+from prspec.api.experiment.subject import Subject
+from prspec.arrays import Floats
 from prspec.errors import DataError
-from prspec.experiment.subject import Subject
-from prspec.families import stage
 from prspec.plot import style
 from prspec.plot.plane import Features, Plane, plane_of
 from prspec.plot.style import INK, Entry, Look, colour, key
-from prspec.runtime.arrays import Floats
 from prspec.training import Fitted, strategies
+from prspec.training.families import stage
 
 #: Beyond these counts of classes, a legend or a set of lines is only clutter.
 _MOST_NAMED, _MOST_PAIRED = 32, 5

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from prspec import training
+from prspec.api.experiment.subject import Subject
 from prspec.errors import DataError, did_you_mean
-from prspec.experiment.subject import Subject
 from prspec.plot import style
 from prspec.plot.plane import plane_of
 from prspec.plot.style import INK, colour

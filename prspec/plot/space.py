@@ -9,13 +9,13 @@ from matplotlib.contour import ContourSet
 from matplotlib.patches import Patch, Polygon
 from matplotlib.patheffects import withStroke
 
+from prspec.api.tracing import Run, Trace
+from prspec.api.tracing.table import weight_names
+from prspec.arrays import Floats
 from prspec.errors import DataError
+from prspec.kernels.problem import Problem
 from prspec.plot import style
 from prspec.plot.style import INK, Entry, Look, colour, key
-from prspec.runtime.arrays import Floats
-from prspec.runtime.problem import Problem
-from prspec.tracing import Run, Trace
-from prspec.tracing.table import weight_names
 from prspec.training.api import numbers
 
 _REGION = "#cfe8d5"

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from prspec.compiler.explain import html, write
 from prspec.errors import DataError
-from prspec.families import explain
 from prspec.files import write_result
-from prspec.render import html, write
-from prspec.spec import Spec
+from prspec.language import Spec
+from prspec.training.families import explain
 
 if TYPE_CHECKING:
-    from prspec.experiment.subject import Subject
-    from prspec.tracing import Trace
+    from prspec.api.experiment.subject import Subject
+    from prspec.api.tracing import Trace
 
 
 def derivation(spec: Spec, format: str) -> str:
@@ -38,7 +38,7 @@ def training_page(
 
 def save_report(model: Any, X: Any, y: Any, path: str | Path, *, test: Any = None) -> None:
     """Write the page about a fitted model and its training samples. `test` is a pair (X, y)."""
-    from prspec.experiment.subject import Subject
+    from prspec.api.experiment.subject import Subject
 
     if test is not None and not (isinstance(test, tuple | list) and len(test) == 2):
         raise DataError("`test` must be a pair, as in test=(X_test, y_test)")

@@ -7,12 +7,12 @@ from pygments import highlight
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexers.python import PythonLexer
 
-from prspec import build
+from prspec.compiler.explain.html import Part, paragraph, table
 from prspec.errors import ValidationError
-from prspec.families import stage
-from prspec.render.html import Part, paragraph, table
-from prspec.runtime.kernels import Kernels, Verdict
-from prspec.spec import Spec
+from prspec.kernels.module import Kernels, Verdict
+from prspec.language import Spec
+from prspec.training import build
+from prspec.training.families import stage
 
 
 class _NotCachedError(Exception):
@@ -26,7 +26,7 @@ def _refuse(kernels: Kernels, name: str, layout: str) -> Verdict:
 def _cached_verdicts(spec: Spec) -> tuple[list[Verdict], list[str]]:
     """The checks that have passed on this machine, and the usual kernels that await theirs."""
     kernels = Kernels(spec, build.source_of(spec), build.kernels_of, _refuse)
-    listed = stage("validate", spec).kernels_to_check
+    listed = stage("verify", spec).kernels_to_check
     usual, verdicts, waiting = listed(kernels, everything=False), [], []
     for name, layout in dict.fromkeys([*usual, *listed(kernels, everything=True)]):
         try:

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from html import escape
 from typing import Any
 
+from prspec.compiler.explain.html import paragraph
 from prspec.errors import PrspecError
 from prspec.extras import MissingExtraError, import_extra
-from prspec.render.html import paragraph
-from prspec.spec import Spec, WeightedSpec
+from prspec.language import Spec, WeightedSpec
 from prspec.wording import assignments
 
 

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from prspec.families import explain
-from prspec.render import write
-from prspec.runtime.kernels import Verdict
-from prspec.spec import Spec
+from prspec.compiler.explain import write
+from prspec.kernels.module import Verdict
+from prspec.language import Spec
+from prspec.training.families import explain
 
 #: A notebook looks for dollars once more after it has read the Markdown, where `\$` is no shield.
 _DOLLAR = '<span class="tex2jax_ignore mathjax_ignore">&#36;</span>'

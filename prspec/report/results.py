@@ -6,16 +6,16 @@ from html import escape
 from typing import TYPE_CHECKING, Any
 
 from prspec import training
-from prspec.experiment.metrics import METRICS, metric_name
-from prspec.experiment.subject import Subject
-from prspec.experiment.summary import about_fit, about_scores
-from prspec.render.html import Part, paragraph, table
+from prspec.api.experiment.metrics import METRICS, metric_name
+from prspec.api.experiment.subject import Subject
+from prspec.api.experiment.summary import about_fit, about_scores
+from prspec.compiler.explain.html import Part, paragraph, table
+from prspec.language import Spec, WeightedSpec
+from prspec.language.kesler import kesler
 from prspec.report.figures import figure, why_no_plots
-from prspec.spec import Spec, WeightedSpec
-from prspec.spec.kesler import kesler
 
 if TYPE_CHECKING:
-    from prspec.tracing import Trace
+    from prspec.api.tracing import Trace
 
 #: The most numbers in a table.
 _MOST_CELLS = 1000

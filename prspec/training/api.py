@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from prspec.arrays import Floats
 from prspec.errors import DataError, SpecError
-from prspec.families import stage
-from prspec.runtime.arrays import Floats
-from prspec.runtime.samples import as_matrix
-from prspec.spec import Spec, WeightedSpec
+from prspec.kernels.samples import as_matrix
+from prspec.language import Spec, WeightedSpec
+from prspec.training.families import stage
 from prspec.training.records import Data, Fitted, Options
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from prspec.arrays import Floats
 from prspec.errors import DataError
-from prspec.runtime.arrays import Floats
 from prspec.training.records import Fitted
 
 

@@ -24,10 +24,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from prspec.errors import DataError
-from prspec.runtime import cache
+from prspec.kernels import cache
 
 if TYPE_CHECKING:
-    from prspec.spec import Spec
+    from prspec.language import Spec
     from prspec.training.records import Options
 
 R = TypeVar("R")
@@ -297,7 +297,7 @@ def _about(path: Path) -> dict[str, Any] | None:
 
 
 def _encoded(value: Any) -> bytes:
-    from prspec.modelfile import archive
+    from prspec.data import archive
 
     arrays: dict[str, Any] = {}
 
@@ -311,7 +311,7 @@ def _encoded(value: Any) -> bytes:
 
 
 def _decoded(content: bytes) -> Any:
-    from prspec.modelfile import archive
+    from prspec.data import archive
 
     parts = archive.members(BytesIO(content))
     arrays = archive.arrays_in(parts)

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from prspec.build import kernels_of
+from prspec.arrays import Floats, Matrix
 from prspec.errors import DataError, SpecError
-from prspec.runtime.arrays import Floats, Matrix
-from prspec.runtime.density import search
-from prspec.runtime.density.estimates import estimates
-from prspec.runtime.density.passes import Labelled, Likelihood, Passes, Values
-from prspec.runtime.density.statistics import Statistics
-from prspec.runtime.samples import check_finite
-from prspec.spec import Spec
-from prspec.spec.density import MATRIX, DensitySpec
+from prspec.kernels.density.estimates import estimates
+from prspec.kernels.density.passes import Labelled, Likelihood, Passes, Values
+from prspec.kernels.density.statistics import Statistics
+from prspec.kernels.samples import check_finite
+from prspec.language import Spec
+from prspec.language.density import MATRIX, DensitySpec
+from prspec.solvers import likelihood as search
 from prspec.training.api import normalised, refuse_options
 from prspec.training.bayes_rule import defined, log_joint
+from prspec.training.build import kernels_of
 from prspec.training.records import Data, Fitted, Options, Report
 
 _ROWS_FOR_GUESSING = 200

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from prspec.arrays import Floats
 from prspec.errors import TrainingError
-from prspec.runtime import advice
-from prspec.runtime.arrays import Floats
-from prspec.runtime.epochs import mistakes
-from prspec.runtime.outcome import Outcome
-from prspec.runtime.problem import Problem
-from prspec.runtime.separability import Answer, decide
+from prspec.kernels import advice
+from prspec.kernels.problem import Problem
+from prspec.solvers.epochs import mistakes
+from prspec.solvers.outcome import Outcome
+from prspec.solvers.separability import Answer, decide
 
 #: A sigmoid's slope is below 1e-13 out here.
 _SATURATED = 30

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from prspec.build import kernels_of
+from prspec.arrays import Floats, Matrix
 from prspec.errors import DataError, SpecError
-from prspec.runtime import threads
-from prspec.runtime.arrays import Floats, Matrix
-from prspec.runtime.dual import working_sets
-from prspec.runtime.dual.features import Features
-from prspec.runtime.pairwise import Pairwise
-from prspec.runtime.samples import as_matrix, check_finite, is_sparse
-from prspec.spec.dual import DualSpec
+from prspec.kernels import threads
+from prspec.kernels.pairwise import Pairwise
+from prspec.kernels.samples import as_matrix, check_finite, is_sparse
+from prspec.language.dual import DualSpec
+from prspec.solvers.dual import working_sets
+from prspec.solvers.dual.features import Features
 from prspec.training import strategies
+from prspec.training.build import kernels_of
 from prspec.training.machines import Machine, Trainer
 from prspec.training.records import Data, Fitted, Options, Report
 

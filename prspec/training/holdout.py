@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from prspec.arrays import Floats
 from prspec.errors import DataError
-from prspec.runtime.arrays import Floats
-from prspec.runtime.outcome import Record
-from prspec.runtime.problem import Problem
-from prspec.runtime.samples import Samples
+from prspec.kernels.problem import Problem
+from prspec.kernels.samples import Samples
+from prspec.solvers.outcome import Record
 
 
 def split(samples: Samples, share: float, seed: int, *, by_class: bool) -> tuple[Samples, Samples]:

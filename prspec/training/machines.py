@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from prspec.build import kernels_of
+from prspec.arrays import Floats, Rows
 from prspec.errors import DataError, TrainingError
-from prspec.runtime import threads
-from prspec.runtime.arrays import Floats, Rows
-from prspec.runtime.dual import isolation, linear, mercer, working_sets
-from prspec.runtime.dual.features import Features
-from prspec.runtime.dual.gram import Gram, HeldGram
-from prspec.runtime.dual.programme import Unbounded
-from prspec.runtime.dual.run import Point, Run
-from prspec.runtime.dual.stated import StatedDual
-from prspec.runtime.pairwise import Pairwise
-from prspec.runtime.samples import Samples
-from prspec.spec.dual import DualSpec
+from prspec.kernels import threads
+from prspec.kernels.pairwise import Pairwise
+from prspec.kernels.samples import Samples
+from prspec.language.dual import DualSpec
+from prspec.solvers.dual import isolation, linear, mercer, working_sets
+from prspec.solvers.dual.features import Features
+from prspec.solvers.dual.gram import Gram, HeldGram
+from prspec.solvers.dual.programme import Unbounded
+from prspec.solvers.dual.run import Point, Run
+from prspec.solvers.dual.stated import StatedDual
+from prspec.training.build import kernels_of
 from prspec.training.records import Data, Options, Report
 
 #: Megabytes of kernel values kept while training, unless `cache_size` says otherwise.

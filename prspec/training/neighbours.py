@@ -5,18 +5,18 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from prspec.build import kernels_of
+from prspec.arrays import Floats, Matrix
 from prspec.errors import DataError
-from prspec.runtime import cache, threads
-from prspec.runtime.arrays import Floats, Matrix
-from prspec.runtime.formulas import evaluate
-from prspec.runtime.neighbours import FUNCTION, Search
-from prspec.runtime.pairwise import Pairwise
-from prspec.runtime.samples import check_finite
-from prspec.spec import Spec
-from prspec.spec.neighbours import NeighbourSpec
-from prspec.spec.syntax import names_in, unparse
+from prspec.kernels import cache, threads
+from prspec.kernels.neighbours import FUNCTION, Search
+from prspec.kernels.pairwise import Pairwise
+from prspec.kernels.samples import check_finite
+from prspec.language import Spec
+from prspec.language.evaluation import evaluate
+from prspec.language.neighbours import NeighbourSpec
+from prspec.language.syntax import names_in, unparse
 from prspec.training.api import refuse_options
+from prspec.training.build import kernels_of
 from prspec.training.records import Data, Fitted, Options, Report
 from prspec.training.remembered import Remembered
 
@@ -82,7 +82,7 @@ def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
     if (kept.weight != 1).any():
         count = int(np.searchsorted(np.sort(kept.weight).cumsum(), k * (1 - _ROUNDING / 2))) + 1
     search = Search(kernels, fitted.constants, fitted.mass, kept.X, count)
-    log_votes, native = kernels.get("log_votes"), cache.native("prspec.runtime.neighbours.native")
+    log_votes, native = kernels.get("log_votes"), cache.native("prspec.kernels.neighbours.native")
     shares, workers = np.zeros((X.shape[0], fitted.n_classes)), threads.thread_count(n_jobs)
     limit = kernels.limit("log_votes")
 

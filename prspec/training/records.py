@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
+from prspec.arrays import Floats, Matrix
 from prspec.errors import DataError
-from prspec.runtime.arrays import Floats, Matrix
-from prspec.runtime.outcome import Monitor, Record
-from prspec.spec import Spec
-from prspec.spec.schema import Order, Strategy
+from prspec.language import Spec
+from prspec.language.schema import Order, Strategy
+from prspec.solvers.outcome import Monitor, Record
 
 if TYPE_CHECKING:
     from prspec.training.checkpoints import Journal

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from prspec.arrays import Floats, Integers, Matrix
 from prspec.errors import DataError
-from prspec.runtime.arrays import Floats, Integers, Matrix
-from prspec.runtime.pairwise import Pairwise
-from prspec.runtime.samples import as_matrix, check_finite, is_sparse
+from prspec.kernels.pairwise import Pairwise
+from prspec.kernels.samples import as_matrix, check_finite, is_sparse
 from prspec.training.records import Data, Fitted
 
 #: A feature with this share of the variance decides Euclidean distances alone.

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from prspec.runtime.epochs import Position
-from prspec.runtime.outcome import Monitor
-from prspec.runtime.stepper import RuleState, Tally
+from prspec.kernels.stepper import RuleState, Tally
+from prspec.solvers.epochs import Position
+from prspec.solvers.outcome import Monitor
 from prspec.training.holdout import EarlyStopping
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from prspec.arrays import Floats
 from prspec.errors import TrainingError
-from prspec.runtime import threads
-from prspec.runtime.arrays import Floats
-from prspec.runtime.outcome import Record
+from prspec.kernels import threads
+from prspec.solvers.outcome import Record
 from prspec.training.api import normalised
 from prspec.training.records import Data, Report
 

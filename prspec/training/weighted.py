@@ -7,27 +7,27 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from prspec.build import kernels_of
+from prspec.arrays import Floats, Matrix
 from prspec.errors import DataError, SpecError
-from prspec.facts import Facts
-from prspec.runtime import advice
-from prspec.runtime.arrays import Floats, Matrix
-from prspec.runtime.epochs import RuleRun
-from prspec.runtime.outcome import Monitor, Outcome
-from prspec.runtime.problem import Problem
-from prspec.runtime.samples import Samples, check_finite
-from prspec.runtime.shapes import Shapes
-from prspec.runtime.stepper import RuleState
-from prspec.runtime.threads import thread_count
-from prspec.spec import Auto, Rule, WeightedSpec
-from prspec.spec.kesler import kesler
+from prspec.kernels import advice
+from prspec.kernels.problem import Problem
+from prspec.kernels.samples import Samples, check_finite
+from prspec.kernels.shapes import Shapes
+from prspec.kernels.stepper import RuleState
+from prspec.kernels.threads import thread_count
+from prspec.language import Auto, Rule, WeightedSpec
+from prspec.language.facts import Facts
+from prspec.language.kesler import kesler
+from prspec.solvers.epochs import RuleRun
+from prspec.solvers.outcome import Monitor, Outcome
 from prspec.training import diagnosis, holdout, strategies
 from prspec.training.api import normalised
+from prspec.training.build import kernels_of
 from prspec.training.records import Data, Fitted, Options, Report
 from prspec.training.resuming import follow_rule
 
 if TYPE_CHECKING:
-    from prspec.runtime.solvers.criterion import Criterion
+    from prspec.solvers.criterion import Criterion
 
 #: Values of X below which several two-class runs are not worth a thread each.
 _THREADED_SIZE = 200_000
@@ -171,7 +171,7 @@ class Run:
         return holdout.split(samples, share, self.options.seed, by_class=by_class)
 
     def _criterion(self, problem: Problem) -> "Criterion":
-        from prspec.runtime.solvers.criterion import Criterion
+        from prspec.solvers.criterion import Criterion
 
         return Criterion(problem)
 
@@ -233,7 +233,7 @@ class Run:
         if memory is None and isinstance(self.update, Rule):
             memory = _rule_memory(RuleState.start(problem, self.update, start), 0)
         elif memory is None:
-            from prspec.runtime.solvers.continuing import Expansion
+            from prspec.solvers.continuing import Expansion
 
             memory = vars(Expansion.empty(start))
         return _Result(start, Report(0.0, False, "no rows in this piece"), memory)
@@ -252,7 +252,7 @@ class Run:
     ) -> tuple[Outcome, dict[str, Any]]:
         journal = self.options.checkpoint
         if isinstance(self.update, Auto):
-            from prspec.runtime.solvers import continuing, dispatch, remembering
+            from prspec.solvers import continuing, dispatch, remembering
 
             if self.options.in_pieces:
                 return continuing.minimise_with_piece(problem, start, memory, self.update, monitor)

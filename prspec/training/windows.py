@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from prspec.build import kernels_of
-from prspec.runtime import threads, windows
-from prspec.runtime.arrays import Floats, Matrix
-from prspec.runtime.pairwise import Pairwise
-from prspec.runtime.samples import check_finite
-from prspec.spec import Spec
+from prspec.arrays import Floats, Matrix
+from prspec.kernels import threads, windows
+from prspec.kernels.pairwise import Pairwise
+from prspec.kernels.samples import check_finite
+from prspec.language import Spec
 from prspec.training.api import normalised, refuse_options
 from prspec.training.bayes_rule import defined, log_joint
+from prspec.training.build import kernels_of
 from prspec.training.records import Data, Fitted, Options, Report
 from prspec.training.remembered import Remembered
 

@@ -15,12 +15,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import prspec
-from prspec.authoring.schema import json_schema
+from prspec.api.experiment.comparison import folds
 from prspec.cli import app
 from prspec.cli.comparing import parse_grid
 from prspec.data import read_dataset
-from prspec.experiment.comparison import folds
-from prspec.spec import library, load_spec
+from prspec.language import library, load_spec
+from prspec.language.authoring.schema import json_schema
 
 VALIDATOR = jsonschema.Draft7Validator(json_schema())
 

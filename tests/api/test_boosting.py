@@ -11,8 +11,8 @@ from sklearn.base import clone
 from sklearn.metrics import log_loss
 
 import prspec
-from prspec.boosting import Objective
-from prspec.spec import load_spec
+from prspec.api.boosting import Objective
+from prspec.language import load_spec
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(400, 4))

@@ -10,7 +10,7 @@ from sklearn.datasets import load_iris
 from sklearn.utils.estimator_checks import check_estimator
 
 import prspec
-from prspec.spec import library, load_spec
+from prspec.language import library, load_spec
 
 WEIGHTS_AS_REPEATS = [f"check_sample_weight_equivalence_on_{x}_data" for x in ("dense", "sparse")]
 

@@ -11,7 +11,7 @@ import pytest
 from sklearn.datasets import load_iris
 
 import prspec
-from prspec import modelfile
+from prspec.api import modelfile
 
 pytestmark = pytest.mark.filterwarnings("ignore::prspec.TrainingWarning")
 

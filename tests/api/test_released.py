@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import prspec
-from prspec.spec import library, load_spec
+from prspec.language import library, load_spec
 
 RELEASED = Path(__file__).parent / "released"
 FORMATS = ["model1", "model2"]

@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import prspec
-from prspec.experiment import fitting
+from prspec.api.experiment import fitting
 
 ROOT = Path(__file__).parents[2]
 

@@ -7,7 +7,7 @@ from sklearn import datasets, linear_model, svm
 from sklearn.preprocessing import PolynomialFeatures
 
 import prspec
-from prspec.runtime.solvers import models, span
+from prspec.solvers import models, span
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
 
 import prspec
-from prspec.build import source_of
-from prspec.spec import load_spec
+from prspec.language import load_spec
+from prspec.training.build import source_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::prspec.TrainingWarning")
 IRIS, SPECIES = scale(load_iris().data), load_iris().target

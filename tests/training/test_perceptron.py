@@ -119,7 +119,7 @@ def test_online_pieces_equal_one_pass():
 
 
 def test_a_shuffle_is_uniform_and_new_each_epoch():
-    from prspec.runtime.epochs import epoch_rows
+    from prspec.solvers.epochs import epoch_rows
 
     rows = np.arange(4, dtype=np.uint32)
     orders = np.array([epoch_rows(rows, "shuffled", 0, epoch) for epoch in range(2400)])

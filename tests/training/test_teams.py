@@ -8,8 +8,8 @@ from scipy.special import softmax
 from sklearn.datasets import load_digits
 
 import prspec
-from prspec.codegen.support.teams import claim_piece, nothing_claimed
-from prspec.runtime.teams import Team, pieces_for
+from prspec.compiler.schedule.support.teams import claim_piece, nothing_claimed
+from prspec.kernels.teams import Team, pieces_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::prspec.TrainingWarning")
 X, LABELS = load_digits().data / 16, load_digits().target

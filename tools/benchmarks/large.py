@@ -109,7 +109,7 @@ def _on_a_cluster(stack: ExitStack, partitions: int, rows: int) -> tuple[Any, An
     from dask import delayed
     from distributed import Client, wait
 
-    from prspec.distributed.cluster import local_cluster
+    from prspec.data.distributed.cluster import local_cluster
 
     client = stack.enter_context(Client(stack.enter_context(local_cluster(2))))
     pieces = (delayed(_rows)(rows, seed) for seed in range(partitions))
@@ -160,11 +160,10 @@ def large_traffic() -> Measurement:
     """All the bytes that cross loopback, Dask's own messages included, so keep the machine idle."""
     import psutil
 
-    from prspec import partitioned
-    from prspec.distributed.arrays import parts_of
-    from prspec.partitioned.problem import PartitionedCriterion
-    from prspec.spec import load_spec
-    from prspec.training import Options
+    from prspec.data.distributed.arrays import parts_of
+    from prspec.language import load_spec
+    from prspec.training import Options, partitioned
+    from prspec.training.partitioned.problem import PartitionedCriterion
 
     def sent() -> int:
         counters = psutil.net_io_counters(pernic=True)

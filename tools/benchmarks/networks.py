@@ -11,7 +11,7 @@ from sklearn.neural_network import MLPClassifier
 import prspec
 from benchmarks.derivatives import jax_in_float64
 from benchmarks.harness import Peer, Workload, workload
-from prspec.spec import load_spec
+from prspec.language import load_spec
 
 CLASSES, RATE, BATCH = 10, 0.01, 128
 #: For the spec, and for NumPy or JAX.

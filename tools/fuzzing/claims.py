@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from prspec.reference.numbers import Undefined
-from prspec.runtime.kernels import DENSE, Kernels
-from prspec.validate.probes import Prober
+from prspec.kernels.module import DENSE, Kernels
+from prspec.verify.probes import Prober
+from prspec.verify.reference.numbers import Undefined
 
 _SCALES = (0.1, 1, 1, 3, 3, 10)
 

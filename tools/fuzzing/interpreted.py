@@ -16,9 +16,9 @@ import numba
 import numpy as np
 from scipy import special
 
-from prspec.codegen.support import elementary
-from prspec.codegen.support import special as distributions
-from prspec.runtime.kernels import Kernels
+from prspec.compiler.schedule.support import elementary
+from prspec.compiler.schedule.support import special as distributions
+from prspec.kernels.module import Kernels
 
 _MATH = SimpleNamespace(
     **{name: getattr(math, name) for name in ("inf", "nan", "pi", "isnan", "isinf", "isfinite")},

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from fuzzing import claims, density_specs, pair_specs, weighted_specs
 from prspec import SpecError, ValidationError
-from prspec.build import kernels_of
-from prspec.families import generate, stage
-from prspec.runtime import windows
-from prspec.runtime.kernels import Kernels, Verdict
-from prspec.spec import WeightedSpec, load_spec
+from prspec.kernels import windows
+from prspec.kernels.module import Kernels, Verdict
+from prspec.language import WeightedSpec, load_spec
+from prspec.training.build import kernels_of
+from prspec.training.families import generate, stage
 
 _FAMILIES = [
     *(weighted_specs.weighted, pair_specs.dual, weighted_specs.weighted, pair_specs.windows),
@@ -47,7 +47,7 @@ specs = st.builds(spec_for, st.integers(0, 2**32))
 def validate_everything(document: dict[str, Any], kind: type[Kernels]) -> list[Verdict]:
     """Build the spec, and compare every kernel, dense and sparse, with the reference."""
     spec = load_spec(document)
-    kernels, validation = kind(spec, generate(spec), kernels_of), stage("validate", spec)
+    kernels, validation = kind(spec, generate(spec), kernels_of), stage("verify", spec)
     wanted = validation.kernels_to_check(kernels, everything=True)
     # A window's integral is advice, not a check, and takes seconds unless it is compiled.
     with nullcontext() if kind is Kernels else patch.object(windows, "integral", return_value=None):

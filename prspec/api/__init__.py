@@ -1,0 +1,1 @@
+"""What programs call: estimators, model selection, model files, traces and boosting."""

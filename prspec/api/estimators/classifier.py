@@ -1,0 +1,191 @@
+"""`prspec.Classifier`."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils.metaestimators import available_if
+
+from prspec import training
+from prspec.api.estimators import inputs, lazy
+from prspec.api.estimators.base import Estimator, learns_in_pieces
+from prspec.api.model import spec_of
+from prspec.arrays import Floats
+from prspec.errors import DataError, SpecError
+from prspec.training import partitioned
+from prspec.training.labels import encode
+
+
+class Classifier(ClassifierMixin, Estimator):
+    """Train the classifier that a spec states. A parameter that is None is as the spec says.
+
+    Parameters
+    ----------
+    spec : a path, a shipped spec's name, a mapping, or the result of `prspec.load`.
+    constants : values in place of the spec's defaults.
+    epochs, tol, order, batch_size : in place of those under the spec's `update`.
+    multiclass : "one-vs-rest", "one-vs-one" or "kesler", for a two-class spec.
+    class_weight : "balanced", or a dict from label to a factor on its samples' weights.
+    priors : the classes' probabilities where the model is used, if not their frequencies.
+    costs : `costs[i][j]` is that of deciding class j when it is i; `predict` minimises the risk.
+    holdout, patience : keep this share of the rows aside, and stop when their loss has not fallen
+        for this many epochs.
+    cache_size : the megabytes of kernel values that a kernel machine may keep. None is 200.
+    random_state : seeds the initial weights and the order. None is the seed 0.
+    n_jobs : threads. None is all cores; results do not depend on it.
+    """
+
+    classes_: Any
+
+    def __init__(
+        self,
+        spec: Any = "logistic",
+        constants: Mapping[str, float] | None = None,
+        *,
+        epochs: int | None = None,
+        tol: float | None = None,
+        order: str | None = None,
+        batch_size: int | None = None,
+        multiclass: str | None = None,
+        class_weight: Any = None,
+        priors: Any = None,
+        costs: Any = None,
+        holdout: float | None = None,
+        patience: int = 10,
+        cache_size: float | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.spec = spec
+        self.constants = constants
+        self.epochs = epochs
+        self.tol = tol
+        self.order = order
+        self.batch_size = batch_size
+        self.multiclass = multiclass
+        self.class_weight = class_weight
+        self.priors = priors
+        self.costs = costs
+        self.holdout = holdout
+        self.patience = patience
+        self.cache_size = cache_size
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    @available_if(learns_in_pieces)
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Go on from the last call with these rows. A rule takes one pass over them."""
+        resume = hasattr(self, "fitted_")
+        if resume and classes is not None and set(classes) != set(self.classes_):
+            raise DataError(f"`classes` must stay as in the first call: {self.classes_}")
+        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+            raise DataError("class_weight='balanced' needs all the data; give a dict of weights")
+        classes = self.classes_ if resume else classes
+        with self._all_or_nothing():
+            return self._fit(X, y, sample_weight, resume=resume, classes=classes, in_pieces=True)
+
+    def _fit(
+        self, X: Any, y: Any, weight: Any, *, resume: bool = False, classes: Any = None, **more: Any
+    ) -> Self:
+        spec = self._current_spec() if resume else spec_of(self.spec)
+        if spec.task == "regression":
+            raise SpecError(f"`{spec.name}` is a regression spec: use prspec.Regressor")
+        data: training.Data | partitioned.Parts
+        if lazy.is_dask(X) and "in_pieces" not in more:
+            data, classes = lazy.parts(self, spec, X, y, weight)
+        else:
+            X = inputs.features(self, X, reset=not resume)
+            classes, codes = encode(inputs.column(self, y), classes)
+            if resume:  # a file's labels may be text in numeric order
+                classes, codes = self.classes_, np.argsort(self.classes_)[codes]
+            data = training.Data(X, codes, tuple(map(str, classes)), weight)
+        if len(classes) < 2:
+            raise DataError(
+                f"there is only one class ({classes[0]}); training needs at least two classes"
+                + " (name them all with `classes=`)" * ("in_pieces" in more)
+            )
+        inputs.check_discrete(classes)
+        self._train(spec, data, resume=resume, class_weight=self._class_factors(classes), **more)
+        self.classes_ = classes
+        return self
+
+    def _class_factors(self, classes: Any) -> Any:
+        if not isinstance(self.class_weight, Mapping):
+            return self.class_weight
+        labels = classes.tolist()
+        unknown = [label for label in self.class_weight if label not in labels]
+        # A fold may lack a class; a misspelt label also leaves a real class without its weight.
+        if unknown and any(label not in self.class_weight for label in labels):
+            raise DataError(f"class_weight names {unknown[0]!r}, which is not one of {labels}")
+        return [self.class_weight.get(label, 1.0) for label in labels]
+
+    def predict(self, X: Any) -> Any:
+        codes = self._apply(training.decide, X)
+        if lazy.is_dask(codes):
+            return codes.map_blocks(partial(np.take, self.classes_), meta=self.classes_[:0])
+        return self.classes_[codes]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        if lazy.is_dask(X):
+            return lazy.score(self, accuracy_score, X, y, sample_weight)
+        return super().score(X, y, sample_weight)
+
+    def decision_function(self, X: Any) -> Any:
+        return self._apply(training.scores, X)
+
+    @available_if(lambda self: training.has_probabilities(self._current_spec()))
+    def predict_log_proba(self, X: Any) -> Any:
+        return self._apply(training.log_probabilities, X)
+
+    @available_if(lambda self: training.has_probabilities(self._current_spec()))
+    def predict_proba(self, X: Any) -> Any:
+        return np.exp(self.predict_log_proba(X))
+
+    @available_if(lambda self: training.has_densities(self._current_spec()))
+    def score_samples(self, X: Any) -> Any:
+        """log p(x), for a spec that estimates the classes' densities."""
+        return self._apply(training.log_density, X)
+
+    @property
+    def coef_(self) -> Floats:
+        return self._linear_form()[0]
+
+    @property
+    def intercept_(self) -> Floats:
+        return self._linear_form()[1]
+
+    def _kernel_machine(self) -> training.Fitted:
+        fitted = self._result()
+        if fitted.spec.family != "dual":
+            raise AttributeError(f"`{fitted.spec.name}` is not a kernel machine")
+        return fitted
+
+    @property
+    def support_(self) -> Any:
+        """The training rows that are support vectors, in the order of `weights_["alpha"]`."""
+        return self._kernel_machine().memory["support"]
+
+    @property
+    def support_vectors_(self) -> Any:
+        from prspec.training.dual import support_vectors
+
+        return support_vectors(self._kernel_machine())
+
+    @property
+    def dual_coef_(self) -> Floats:
+        """alpha times z, with a row for each two-class model."""
+        fitted = self._kernel_machine()
+        return np.atleast_2d(fitted.weights["alpha"] * fitted.memory["z"])
+
+    @property
+    def margin_(self) -> Any:
+        """The distance from the boundary to either margin, in the kernel's feature space."""
+        return self._kernel_machine().memory["margin"][()]
+
+    @property
+    def kkt_residual_(self) -> Any:
+        """The most by which a training sample's z·g misses its KKT condition."""
+        return self._kernel_machine().memory["kkt_residual"][()]

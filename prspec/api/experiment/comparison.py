@@ -1,0 +1,111 @@
+"""Several specs, or one with several sets of constants, cross-validated on the same folds."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from prspec import training
+from prspec.api.experiment.fitting import training_data
+from prspec.api.experiment.metrics import Metric
+from prspec.data import Dataset, Encoder
+from prspec.errors import DataError, PrspecError, TrainingError
+from prspec.language import Spec
+from prspec.training import Options
+
+
+@dataclass
+class Candidate:
+    """What to train, and then how it did in each fold."""
+
+    spec: Spec
+    options: Options
+    scores: list[float] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
+    converged: int = 0
+    warnings: list[str] = field(default_factory=list)
+    #: What ended its runs. The other candidates go on.
+    error: PrspecError | None = None
+
+    @property
+    def mean(self) -> float:
+        return math.nan if self.error else float(np.mean(self.scores))
+
+    @property
+    def spread(self) -> float:
+        return float(np.std(self.scores)) if math.isfinite(self.mean) else math.nan
+
+    @property
+    def typical_seconds(self) -> float:
+        """Of one fit. The first does not count, since it loads or compiles the kernels."""
+        return math.nan if self.error else float(np.median(self.seconds[1:]))
+
+
+def folds(dataset: Dataset, count: int, seed: int) -> Any:
+    """Each row's fold: shuffled, and with each class spread evenly."""
+    if not 2 <= count <= len(dataset):
+        raise DataError(f"--cv must be from 2 to the number of rows ({len(dataset)}), not {count}")
+    if len(dataset.classes) == 2 and (sizes := np.bincount(dataset.codes)).min() < 2:
+        raise DataError(
+            f"cannot cross-validate: `{dataset.classes[sizes.argmin()]}` has only one row, so one "
+            "fold would train on a single class"
+        )
+    order = np.random.default_rng(seed).permutation(len(dataset))
+    if not dataset.regression:
+        order = order[np.argsort(dataset.codes[order], kind="stable")]
+    fold = np.empty(len(dataset), np.int64)
+    fold[order] = np.arange(len(dataset)) % count
+    return fold
+
+
+def evaluate(
+    candidates: Sequence[Candidate],
+    dataset: Dataset,
+    metric: Metric,
+    count: int,
+    standardize: bool,
+    progress: Callable[[float], None],
+) -> None:
+    """Fill in the candidates' results. Each fold is encoded once, from its training rows."""
+    fold, done = folds(dataset, count, candidates[0].options.seed), 0
+
+    def tick(share: float) -> None:
+        progress((done + share) / (count * len(candidates)))
+
+    for number in range(count):
+        rest, held = dataset.take(fold != number), dataset.take(fold == number)
+        encoder = Encoder.fit(rest.features, standardize=standardize)
+        data, test = training_data(encoder, rest), training_data(encoder, held)
+        for candidate in candidates:
+            journal = candidate.options.checkpoint
+            journal = journal and journal.within("fold", number, count)
+            options = replace(candidate.options, progress=tick, checkpoint=journal)
+            try:
+                if not candidate.error:
+                    _run(candidate, options, data, test, metric)
+            except (TrainingError, DataError) as error:
+                candidate.error = error
+            done += 1
+
+
+def _run(
+    candidate: Candidate, options: Options, data: training.Data, test: training.Data, metric: Metric
+) -> None:
+    start = time.perf_counter()
+    fitted = training.fit(candidate.spec, data, options)
+    candidate.seconds.append(time.perf_counter() - start)
+    candidate.scores.append(metric.of(fitted, test.X, test.target))
+    candidate.converged += fitted.report.converged
+    candidate.warnings = candidate.warnings or fitted.report.warnings
+
+
+def best(candidates: Sequence[Candidate], metric: Metric) -> Candidate:
+    """Ties go to the first. If none could be trained, the first one's error is raised."""
+    if all(candidate.error for candidate in candidates):
+        assert candidates[0].error
+        raise candidates[0].error
+    trained = [candidate for candidate in candidates if not candidate.error]
+    return min(trained, key=lambda candidate: float(f"{metric.cost(candidate.mean):.12g}"))

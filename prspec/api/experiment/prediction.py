@@ -1,0 +1,110 @@
+"""From a saved model and a table to columns of predictions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from prspec import training
+from prspec.api.modelfile import SavedModel
+from prspec.data import Encoder, Table, read_table
+from prspec.data.cells import match_values
+from prspec.data.columns import as_numbers
+from prspec.data.matching import aligned, find_column
+from prspec.data.rules import Rules, SparseRule
+from prspec.data.table import KeepText, Origin, column_names
+from prspec.errors import DataError
+from prspec.wording import counted, quoted
+
+_TARGET_NAMES = ("target", "label", "class", "y")
+
+
+@dataclass(frozen=True)
+class Predictor:
+    model: SavedModel
+    probabilities: bool = False
+    scores: bool = False
+
+    def __post_init__(self) -> None:
+        spec = self.model.fitted.spec
+        if self.probabilities and not training.has_probabilities(spec):
+            raise DataError(f"`{spec.name}` states no probabilities. --scores gives its scores.")
+
+    @property
+    def _labels(self) -> list[str]:
+        return [str(label) for label in self.model.classes]
+
+    @property
+    def header(self) -> list[str]:
+        rules = self.model.encoder.rules if self.model.encoder else None
+        names = [rules.target if rules and rules.has_header and rules.target else "prediction"]
+        if self.probabilities:
+            names += [f"P({label})" for label in self._labels]
+        if self.scores:
+            names += [f"g({label})" for label in self._labels] if len(self._labels) > 2 else ["g"]
+        return names
+
+    def read(self, source: str, drop: Sequence[str] = ()) -> Table:
+        return self.without(read_table(source, keep_text=self.keep_text(drop)), drop)
+
+    def keep_text(self, drop: Sequence[str]) -> KeepText:
+        encoder = self.model.encoder
+        if encoder and not drop:
+            return encoder.keep_text
+        return lambda origin: origin.names if encoder else ()
+
+    @staticmethod
+    def without(table: Table, drop: Sequence[str]) -> Table:
+        return table.without({find_column(table.source, name, table.names) for name in drop})
+
+    def columns(self, table: Table, notes: list[str]) -> list[Any]:
+        """The values under `header`. What was filled in or ignored is added to `notes`."""
+        fitted, encoder = self.model.fitted, self.model.encoder
+        X = encoder.transform(table, notes) if encoder else self._as_given(table, notes)
+        decided = training.decide(fitted, X)
+        columns = [np.array(self._labels, object)[decided] if fitted.n_classes else decided]
+        if self.probabilities:
+            columns += list(np.exp(training.log_probabilities(fitted, X)).T)
+        if self.scores:
+            columns += list(np.atleast_2d(training.scores(fitted, X).T))
+        return columns
+
+    def _as_given(self, table: Table, notes: list[str]) -> Any:
+        """The features for a model fitted in Python, which has learned no preprocessing."""
+        if table.sparse is not None:
+            width = self.model.fitted.n_features
+            rule = SparseRule(width=width, first_index=table.first_index, scales=None)
+            rules = Rules(file_columns=[], has_header=False, target=None, columns=[], sparse=rule)
+            return Encoder(rules).transform(table, notes)
+        if self.model.feature_names and table.origin.has_header:
+            names = column_names(self.model.feature_names, self.model.fitted.n_features)
+            table = aligned(table, Origin(names, has_header=True), names)
+        else:
+            table = self._by_position(table, notes)
+        columns = [as_numbers(table, name) for name in table.names]
+        for name, values in zip(table.names, columns, strict=True):
+            if (missing := np.isnan(values)).any():
+                raise DataError(
+                    f"{table.locate(missing.argmax(), name)}: the value is missing, and a model "
+                    "that was fitted in Python has learned none to fill in."
+                )
+        return np.column_stack(columns)
+
+    def _by_position(self, table: Table, notes: list[str]) -> Table:
+        width, names = self.model.fitted.n_features, table.names
+        if len(names) == width + 1 and self._is_target(table, names[-1]):
+            notes.append(f"Took the last column, {quoted(names[-1])}, for the target.")
+            names = names[:-1]
+        if len(names) != width:
+            raise DataError(
+                f"{table.source} has {counted(len(names), 'column')}, and the model takes "
+                f"{counted(width, 'feature')} by position. Name any others with --drop."
+            )
+        return replace(table, columns={name: table.columns[name] for name in names})
+
+    def _is_target(self, table: Table, name: str) -> bool:
+        """One column too many could as well be a row id in front, so this needs evidence."""
+        if name.lower() in _TARGET_NAMES:
+            return True
+        return bool(self._labels) and min(match_values(table.text(name).values, self._labels)) >= 0

@@ -1,0 +1,215 @@
+"""A fitted model with labelled rows: what plots and reports are about."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from prspec import training
+from prspec.arrays import Floats, Matrix
+from prspec.data.rules import NumberRule
+from prspec.errors import DataError
+from prspec.kernels.samples import as_matrix, is_sparse
+from prspec.language import WeightedSpec
+from prspec.language.scope import CLASSES, FEATURES, TERMS
+from prspec.language.syntax import unparse
+from prspec.training import Fitted, strategies
+
+if TYPE_CHECKING:
+    from prspec.api.experiment.fitting import TableModel
+    from prspec.data import Dataset, Encoder
+
+#: What an axis counts, and the name of each place along it.
+Axis = tuple[str, list[str]]
+_CONTESTS, _SUPPORT = "#contests", "#support"
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """Rows in some coordinates, and the way from those to what the model takes."""
+
+    X: Matrix
+    names: list[str]
+    to_inputs: Callable[[Floats], Any] = lambda points: points
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    fitted: Fitted
+    #: Empty for regression.
+    labels: list[str]
+    #: The rows as the model takes them, and in the user's own units.
+    inputs: Space
+    original: Space
+    #: Each row's class as an index (-1 for one that training never saw), or its value.
+    target: Any = field(default_factory=lambda: np.empty(0))
+    target_name: str = "target"
+
+    @cached_property
+    def decided(self) -> Any:
+        return training.decide(self.fitted, self.inputs.X)
+
+    def confusion(self) -> tuple[list[str], Any]:
+        """The true classes' names, and for each the count of every decision."""
+        classes = len(self.labels)
+        names = self.labels + ["another class"] * bool((self.target < 0).any())
+        counts = np.zeros((len(names), classes), np.int64)
+        np.add.at(counts, (self.target, self.decided), 1)
+        return names, counts
+
+    def as_table(self, name: str) -> tuple[Floats, list[Axis]]:
+        """An array of weights as a vector or a matrix, with the names along each side."""
+        values = np.asarray(self.fitted.weights[name], np.float64)
+        axes = [self._axis(k, n) for k, n in zip(self._kinds(name), values.shape, strict=True)]
+        if values.ndim == 0:
+            return values.reshape(1), [("", [name])]
+        if values.ndim > 2:
+            names = [", ".join(parts) for parts in itertools.product(*(a[1] for a in axes[:-1]))]
+            axes = [(", ".join(axis[0] for axis in axes[:-1]), names), axes[-1]]
+            values = values.reshape(len(names), -1)
+        return values, axes
+
+    def _kinds(self, name: str) -> list[str]:
+        """What each axis of an array counts: a size's name, or else an index's letter."""
+        fitted, spec = self.fitted, self.fitted.spec
+        shape, kinds = np.shape(fitted.weights[name]), [_CONTESTS] * bool(fitted.strategy)
+        if isinstance(spec, WeightedSpec):
+            weight = next(weight for weight in spec.weights if weight.name == name)
+            pairs = zip(weight.shape, weight.indices, strict=True)
+            return kinds + [size if size not in spec.sizes else f"index {i}" for size, i in pairs]
+        if "support" in fitted.memory:
+            return [*kinds, _SUPPORT if name == "alpha" else FEATURES][: len(shape)]
+        parameter = next(p for p in getattr(spec, "learned", ()) if p.name == name)
+        return [CLASSES] * (not parameter.shared) + [FEATURES] * len(parameter.indices)
+
+    def _axis(self, kind: str, length: int) -> Axis:
+        fitted, spec = self.fitted, self.fitted.spec
+        if kind == CLASSES or (kind == _CONTESTS and fitted.strategy != "one-vs-one"):
+            return "class", self.labels
+        if kind == _CONTESTS:
+            contests = strategies.contests(fitted.strategy, fitted.n_classes)
+            return "pair", [contest.describe(self.labels) for contest in contests]
+        if kind == _SUPPORT:
+            return "support vector (row, from 0)", [*map(str, fitted.memory["support"])]
+        if kind == FEATURES:
+            return "feature", self.inputs.names
+        if kind != TERMS or not isinstance(spec, WeightedSpec):
+            return kind, [*map(str, range(length))]
+        if spec.features.formulas:
+            return "term", [*map(unparse, spec.features.formulas)]
+        names = self.inputs.names
+        degrees = (itertools.combinations_with_replacement(names, m) for m in itertools.count())
+        monomials = itertools.islice(itertools.chain.from_iterable(degrees), length)
+        return "term", [" · ".join(factors) or "constant" for factors in monomials]
+
+    @classmethod
+    def of_table(cls, model: "TableModel", dataset: "Dataset") -> "Subject":
+        spaces = _encoded(model.encoder, model.encoder.transform(dataset.features))
+        target = dataset.y if dataset.regression else dataset.codes
+        return cls(model.fitted, list(model.classes), *spaces, target, dataset.target_name)
+
+    @classmethod
+    def of(cls, model: Any, X: Any = None, y: Any = None, *, need_rows: bool = True) -> "Subject":
+        """From an estimator, a pipeline that ends in one, or a search over either."""
+        if isinstance(model, Subject):
+            return model
+        estimator, before = unwrapped(model)
+        if not isinstance(fitted := getattr(estimator, "fitted_", None), Fitted):
+            raise DataError(
+                "this needs a fitted prspec.Classifier or Regressor, or a pipeline that ends in "
+                f"one; the {type(estimator).__name__} given is not. Has `fit` been called?"
+            )
+        labels = [*map(str, getattr(estimator, "classes_", ()))]
+        if need_rows and (X is None or y is None):
+            raise DataError("this needs the samples too: give X and y after the model")
+        inputs = np.empty((0, fitted.n_features))
+        if X is not None:
+            from prspec.api.estimators.inputs import (
+                features,  # the command line needs no scikit-learn
+            )
+
+            given = X if before is None else before.transform(X)
+            inputs = as_matrix(features(estimator, given, reset=False))
+        if encoder := getattr(estimator, "encoder_", None):
+            subject = cls(fitted, labels, *_encoded(encoder, inputs))
+        else:
+            space = Space(inputs, _names(estimator, before, fitted.n_features))
+            subject = cls(fitted, labels, space, space)
+        if before is not None and X is not None:
+            subject = replace(subject, original=_before_pipeline(before, X) or subject.inputs)
+        if y is None:
+            return subject
+        name = getattr(y, "name", None) or "target"
+        return replace(
+            subject, target=_target(estimator, y, inputs.shape[0]), target_name=str(name)
+        )
+
+
+def unwrapped(model: Any) -> tuple[Any, Any]:
+    """The estimator in a search or a pipeline, and the steps before it if there are any."""
+    model = getattr(model, "best_estimator_", model)
+    steps = getattr(model, "steps", [])
+    return (steps[-1][1] if steps else model), (model[:-1] if steps[1:] else None)
+
+
+def _numbered(count: int) -> list[str]:
+    return [f"x[{place}]" for place in range(count)]
+
+
+def _names(estimator: Any, before: Any, count: int) -> list[str]:
+    if before is None:
+        return [*map(str, getattr(estimator, "feature_names_in_", _numbered(count)))]
+    try:
+        names = before.get_feature_names_out()
+    except AttributeError:  # a transformer need not name its columns
+        names = _numbered(count)
+    return [f"{name} (transformed)" for name in names]
+
+
+def _encoded(encoder: "Encoder", inputs: Matrix) -> tuple[Space, Space]:
+    names = encoder.feature_names
+    units = [
+        (rule.center, rule.scale) if isinstance(rule, NumberRule) else (0.0, 1.0)
+        for rule in encoder.rules.columns
+        for _ in rule.feature_names
+    ]
+    space = Space(inputs, names)
+    if all(unit == (0, 1) for unit in units):
+        return space, space
+    center, scale = np.array(units).T
+    return space, Space(inputs * scale + center, names, lambda points: (points - center) / scale)
+
+
+def _before_pipeline(before: Any, X: Any) -> Space | None:
+    """The rows as the user gave them, if they are all numbers."""
+    try:
+        matrix = as_matrix(X)
+    except DataError:
+        return None
+    if not is_sparse(matrix) and not np.isfinite(matrix).all():
+        return None
+    if not hasattr(X, "columns"):
+        return Space(matrix, _numbered(matrix.shape[1]), before.transform)
+    columns = list(X.columns)
+    return Space(
+        matrix,
+        [*map(str, columns)],
+        lambda points: before.transform(type(X)(dict(zip(columns, points.T, strict=True)))),
+    )
+
+
+def _target(estimator: Any, y: Any, count: int) -> Any:
+    y = np.asarray(y)
+    y = y[:, 0] if y.shape[1:] == (1,) else y
+    if y.shape != (count,):
+        raise DataError(f"X has {count} rows, but y has the shape {y.shape}")
+    if not hasattr(estimator, "classes_"):
+        return training.api.numbers(y, y.shape, "y")
+    places = {label: place for place, label in enumerate(estimator.classes_.tolist())}
+    codes = np.array([places.get(label, -1) for label in y.tolist()])
+    if codes.max() < 0:
+        raise DataError(f"no label in y is one of the model's classes, {list(places)}")
+    return codes

@@ -1,0 +1,61 @@
+"""The table that tells how a fit went, for a terminal or a page."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from prspec.api.experiment.metrics import METRICS, metric_name
+from prspec.training import Fitted
+from prspec.wording import assignments, counted
+
+Row = tuple[str, str]
+
+_CLASSES_SHOWN, _WEIGHTS_SHOWN = 5, 12
+
+
+def about_fit(fitted: Fitted, target: str, classes: Sequence[str], samples: int) -> Iterator[Row]:
+    report, constants = fitted.report, assignments(fitted.constants)
+    if len(classes) == 2:
+        target += f": {classes[0]} (negative) and {classes[1]} (positive)"
+    elif classes:
+        target += f": {len(classes)} classes"
+        target += f" ({', '.join(classes)})" * (len(classes) <= _CLASSES_SHOWN)
+        target += f", {fitted.strategy}" * bool(fitted.strategy)
+    yield "Spec", fitted.spec.name + f" ({constants})" * bool(constants)
+    yield "Data", f"{counted(samples, 'sample')}, {counted(fitted.n_features, 'feature')}"
+    yield "Target", target
+    yield "Converged", f"{'yes' if report.converged else 'no'}: {report.stop_reason}"
+    if report.history:
+        yield "Epochs", f"{len(report.history):,}, with {counted(report.updates, 'update')}"
+    if not math.isnan(report.criterion):
+        yield "Criterion", f"{report.criterion:.8g}"
+    if fitted.spec.family == "dual":
+        yield from _about_kernel_machine(fitted)
+    elif sum(array.size for array in fitted.weights.values()) <= _WEIGHTS_SHOWN:
+        for name, array in fitted.weights.items():
+            yield f"Weight {name}", "  ".join(f"{value:.6g}" for value in array.flat)
+
+
+def _about_kernel_machine(fitted: Fitted) -> Iterator[Row]:
+    from prspec.training.dual import summary
+
+    found = summary(fitted)
+    yield "Support vectors", f"{found['support_vectors']:,}"
+    yield "Least margin" if fitted.strategy else "Margin", f"{found['margin']:.6g}"
+    yield "KKT residual", f"{found['kkt_residual']:.1e}"
+    if not fitted.strategy:
+        yield "Bias", f"{fitted.weights['bias']:.6g}"
+
+
+def about_scores(
+    fitted: Fitted, train: float, test: float | None, folds: Sequence[float] = ()
+) -> Iterator[Row]:
+    """The scores are in the task's usual metric."""
+    metric = METRICS[metric_name(fitted.spec)]
+    yield f"Training {metric.title}", metric.show(train)
+    if test is not None:
+        yield f"Test {metric.title}", metric.show(test)
+    if folds:
+        mean, spread = (metric.show(float(of(folds))) for of in (np.mean, np.std))
+        yield f"{len(folds)}-fold {metric.title}", f"{mean} ± {spread}"

@@ -1,0 +1,151 @@
+"""A built spec, as `prspec.load` returns it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from prspec.api.boosting import Curvature, Library, Objective
+from prspec.arrays import Floats
+from prspec.errors import DataError, SpecError, TrainingError
+from prspec.kernels.hessian import hessian
+from prspec.kernels.problem import Evaluation, Problem
+from prspec.kernels.samples import Samples, check_finite
+from prspec.language import Spec, SpecLike, WeightedSpec, load_spec
+from prspec.training import Data, build
+from prspec.training.api import checked
+from prspec.training.labels import encode
+from prspec.training.weighted import problem_for
+
+
+def load(spec: "SpecLike | Model") -> "Model":
+    """Read a spec, build it and validate it, unless the cache has it already.
+
+    `spec` is a path, a shipped spec's name, or the spec itself as a mapping.
+    """
+    return Model(spec_of(spec))
+
+
+def spec_of(given: "SpecLike | Model") -> Spec:
+    return given.spec if isinstance(given, Model) else load_spec(given)
+
+
+class Model:
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        #: What validation checked, with the worst error of each check.
+        self.verdicts = build.validate(spec)
+
+    def __repr__(self) -> str:
+        return f"prspec.load({self.spec.name!r})"
+
+    def _repr_markdown_(self) -> str:
+        from prspec.report.notebook import as_markdown
+
+        return as_markdown(self.spec, self.verdicts)
+
+    @property
+    def source(self) -> str:
+        """The generated module's text."""
+        return build.source_of(self.spec)
+
+    def derivation(self, format: str = "text") -> str:
+        """What `prspec derive` prints."""
+        from prspec.report import derivation
+
+        return derivation(self.spec, format)
+
+    def objective(
+        self,
+        library: Library,
+        constants: Mapping[str, float] | None = None,
+        curvature: Curvature = "safe",
+    ) -> Objective:
+        """The loss as a custom objective for "xgboost" or "lightgbm". The penalty has no part.
+
+        `curvature` is "safe" (exact where it is positive), "exact", or a number to use throughout.
+        """
+        return Objective(self.spec, library, constants, curvature)
+
+    def criterion(
+        self,
+        X: Any,
+        y: Any,
+        constants: Mapping[str, float] | None = None,
+        sample_weight: Any = None,
+        classes: Any = None,
+    ) -> "Criterion":
+        """J on these data, as a function of the weights. Give `classes` if `y` lacks some."""
+        spec = self.spec
+        if not isinstance(spec, WeightedSpec):
+            raise SpecError(f"`{spec.name}` has no weights for a criterion to be a function of")
+        labels: tuple[str, ...] = ()
+        if spec.task != "regression":
+            classes, y = encode(y, _evident_classes(spec, y) if classes is None else classes)
+            labels = tuple(map(str, classes))
+        if len(labels) == 1 or (spec.task == "binary" and len(labels) > 2):
+            raise DataError(
+                f"the criterion of `{spec.name}` needs two classes, and y has {len(labels)}. "
+                "If some are absent from y, name them all with `classes=`."
+            )
+        data = checked(spec, Data(X, y, labels, sample_weight))
+        check_finite(data.X)
+        target = 2.0 * data.target - 1 if spec.task == "binary" else data.target
+        samples = Samples.of(data.X, target, data.weight)
+        return Criterion(problem_for(spec, spec.constants_with(constants), samples, len(labels)))
+
+
+def _evident_classes(spec: Spec, y: Any) -> list[int] | None:
+    """For a two-class spec, labels that are all 1, all 0 or all -1 have a plain meaning."""
+    y = np.asarray(y)
+    if spec.task == "binary" and y.size and y.dtype.kind in "biuf" and y.min() == y.max():
+        return {1: [0, 1], 0: [0, 1], -1: [-1, 1]}.get(y.flat[0].item())
+    return None
+
+
+class Criterion:
+    """Each method takes the weights as a mapping from their names, or as one flat vector."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+
+    def _evaluate(self, flat: Floats, *, order: int) -> Evaluation:
+        problem = self._problem
+        result = problem.evaluate(flat, with_gradient=order == 1)
+        problem.check_reach(
+            result.reach, problem.limit(with_hessian=order == 2), "at these weights"
+        )
+        if np.isnan(result.value) or np.isnan(result.gradient).any():
+            raise TrainingError("the criterion, or its gradient, has no value at these weights")
+        return result
+
+    def value(self, weights: Any) -> float:
+        return self._evaluate(self._problem.shapes.join(weights), order=0).value
+
+    def gradient(self, weights: Any) -> Any:
+        return self.value_and_gradient(weights)[1]
+
+    def value_and_gradient(self, weights: Any) -> tuple[float, Any]:
+        """Both from one pass over the data. The gradient has the form that `weights` has."""
+        result = self._evaluate(self._problem.shapes.join(weights), order=1)
+        return result.value, self._like(weights, result.gradient)
+
+    def hessian(self, weights: Any) -> Floats:
+        """A matrix, with the weights flattened in declared order."""
+        return hessian(self._problem, self._curved_at(weights))
+
+    def hessian_times(self, weights: Any, direction: Any) -> Any:
+        """H @ direction, without forming H."""
+        flat = self._problem.shapes.join(direction)
+        return self._like(direction, self._problem.hessian_times(self._curved_at(weights), flat))
+
+    def _curved_at(self, weights: Any) -> Floats:
+        flat = self._problem.shapes.join(weights)
+        if self._problem.limit(with_hessian=True) < np.inf:
+            self._evaluate(flat, order=2)
+        return flat
+
+    def _like(self, given: Any, flat: Floats) -> Any:
+        if not isinstance(given, Mapping):
+            return flat
+        return {name: part[()] for name, part in self._problem.shapes.split(flat).items()}

@@ -1,0 +1,154 @@
+"""Whether the parts of a file fit together. Kernels check no bounds, so this comes first."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from prspec.errors import DataError
+from prspec.kernels.shapes import Shapes
+from prspec.language import WeightedSpec
+from prspec.training import Fitted, has_probabilities
+from prspec.training.remembered import check_stored
+
+if TYPE_CHECKING:
+    from prspec.api.modelfile.contents import SavedModel
+
+Shape = tuple[int, ...]
+
+
+def check(model: "SavedModel") -> None:
+    fitted, spec, count = model.fitted, model.fitted.spec, model.fitted.n_classes
+    _require(list(fitted.constants) == list(spec.constants), "its constants are not its spec's")
+    _require(count == 0 if spec.task == "regression" else count > 1, "it has the wrong classes")
+    _require(
+        model.classes.shape == (count,)
+        and len({label for label in model.classes.tolist() if label == label}) == count,
+        "it does not have one label for each class",
+    )
+    _require(
+        (fitted.strategy is not None) == (spec.task == "binary" and count > 2),
+        "its multiclass strategy does not fit its classes",
+    )
+    for name, shape in (("priors", (count,)), ("costs", (count, count))):
+        if (array := getattr(fitted, name)) is not None:
+            _require(array.shape == shape and has_probabilities(spec), f"its {name} do not fit")
+    if model.feature_names is not None:
+        _require(len(model.feature_names) == fitted.n_features, "its feature names do not fit")
+    if model.encoder is not None:
+        sparse = model.encoder.rules.sparse
+        width = sparse.width if sparse else len(model.encoder.feature_names)
+        _require(width == fitted.n_features, "its preprocessing gives other features than it takes")
+    for name, array in (fitted.weights | fitted.memory).items():
+        _require(array.dtype.kind in "if" and not np.isnan(array).any(), f"`{name}` is not numbers")
+    if "offsets" in fitted.memory:
+        _check_sparse(fitted.memory, fitted.n_features)
+    _FAMILIES[spec.family](fitted)
+
+
+def _require(holds: Any, complaint: str) -> None:
+    if not holds:
+        raise DataError(f"{complaint}.")
+
+
+def _check_arrays(arrays: Mapping[str, Any], shapes: Mapping[str, Shape], folder: str) -> None:
+    _require(
+        arrays.keys() == shapes.keys(),
+        f"under `{folder}` it has {sorted(arrays)}, and its spec needs {sorted(shapes)}",
+    )
+    for name, shape in shapes.items():
+        array = arrays[name]
+        _require(array.shape == shape, f"`{name}` has the shape {array.shape}, not {shape}")
+        _require(array.dtype == np.float64, f"`{name}` holds {array.dtype}, not float64")
+        _require(np.isfinite(array).all(), f"`{name}` holds NaN or infinity")
+
+
+def _check_sparse(memory: Mapping[str, Any], width: int) -> None:
+    """SciPy would cast or cut these arrays without a word."""
+    values, columns, offsets = (
+        memory.get(n, np.empty(())) for n in ("values", "columns", "offsets")
+    )
+    _require(
+        (values.dtype.kind, columns.dtype.kind, offsets.dtype.kind) == ("f", "i", "i")
+        and values.ndim == offsets.ndim == 1
+        and offsets[:1].tolist() == [0]
+        and values.shape == columns.shape == (offsets[-1],)
+        and (offsets[1:] >= offsets[:-1]).all()
+        and ((columns >= 0) & (columns < width)).all(),
+        "its sparse rows are malformed",
+    )
+
+
+def _two_class_models(fitted: Fitted) -> int:
+    count = fitted.n_classes
+    return {None: 1, "one-vs-one": count * (count - 1) // 2}.get(fitted.strategy, count)
+
+
+def _weighted(fitted: Fitted) -> None:
+    spec = fitted.spec
+    assert isinstance(spec, WeightedSpec)
+    shapes = Shapes.of(spec, fitted.constants, fitted.n_features, fitted.n_classes)
+    models = _two_class_models(fitted)
+    leading = (models,) if fitted.strategy else ()
+    wanted = {weight.name: (*leading, *shapes.shape(weight)) for weight in spec.weights}
+    _check_arrays(fitted.weights, wanted, "weights")
+    runs, size = (
+        (1, models * shapes.count) if fitted.strategy == "kesler" else (models, shapes.count)
+    )
+    state: dict[str, Shape] = {}
+    if rule := spec.rule:
+        vectors = len(rule.state) + (rule.keep == "average")
+        state = {"last": (runs, size), "vectors": (runs, vectors, size), "counts": (runs, 3)}
+    elif fitted.memory:
+        state = {"mass": (runs,), "value": (runs,), "hessian": (runs, size, size)}
+        state |= dict.fromkeys(("centre", "gradient", "origin"), (runs, size))
+    _check_arrays(fitted.memory, state, "memory")
+    counts = [fitted.memory[name] for name in state.keys() & {"counts", "mass"}]
+    _require(all((count >= 0).all() for count in counts), "it has a negative count")
+
+
+def _dual(fitted: Fitted) -> None:
+    from prspec.kernels.samples import as_matrix, check_finite
+    from prspec.training.dual import support_vectors
+
+    memory, width = fitted.memory, fitted.n_features
+    stored = {"vectors"} if "vectors" in memory else {"values", "columns", "offsets"}
+    _require(
+        memory.keys() == {"support", "z", "margin", "kkt_residual", *stored},
+        f"under `memory` it has {sorted(memory)}, which is not what a kernel machine keeps",
+    )
+    leading, count = (_two_class_models(fitted),) * bool(fitted.strategy), memory["support"].size
+    wanted = {"alpha": (*leading, count), "bias": leading}
+    wanted |= {"w": (*leading, width), "w0": leading} if "w" in fitted.weights else {}
+    _check_arrays(fitted.weights, wanted, "weights")
+    support, signs = memory["support"], memory["z"]
+    _require(
+        signs.shape == wanted["alpha"] and np.isin(signs, (-1, 0, 1)).all(), "`z` does not fit"
+    )
+    _require(support.ndim == 1 and (support >= 0).all(), "`support` is not a list of rows")
+    for name in ("margin", "kkt_residual"):
+        _require(memory[name].shape == leading, f"`{name}` does not fit")
+    try:
+        vectors = support_vectors(fitted)
+    except (ValueError, TypeError):
+        raise DataError("its support vectors are malformed.") from None
+    _require(vectors.shape == (count, width), "its support vectors do not fit")
+    if count:
+        check_finite(as_matrix(vectors))
+
+
+def _density(fitted: Fitted) -> None:
+    from prspec.training.density import stored_shapes
+
+    weights, memory = stored_shapes(fitted)
+    _check_arrays(fitted.weights, weights, "weights")
+    _check_arrays(fitted.memory, memory, "memory")
+
+
+_FAMILIES: dict[str, Callable[[Fitted], None]] = {
+    "density": _density,
+    "dual": _dual,
+    "windows": check_stored,
+    "neighbours": check_stored,
+    "weighted": _weighted,
+}

@@ -1,0 +1,220 @@
+"""Everything that is derived from a spec with class densities."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import sympy as sp
+
+from prspec.compiler.derive.density.forms import with_cholesky
+from prspec.compiler.derive.density.moments import ALONG, Moments
+from prspec.compiler.derive.density.solve import Solver, views_of
+from prspec.compiler.derive.density.terms import Flattener, Intractable, Term, bounded, derivative
+from prspec.compiler.derive.differentiate import Variables, reverse
+from prspec.compiler.derive.stable import stabilise
+from prspec.compiler.ir.lower import Bound, Lowering, lower
+from prspec.compiler.ir.program import Program, dependents, inputs_of, needed_for
+from prspec.compiler.ir.symbols import Index, Read, arrays, reindex
+from prspec.language.density import (
+    MATRIX,
+    POOLED,
+    STATISTICS,
+    DensitySpec,
+    Parameter,
+    matrix_views,
+    split_view,
+)
+from prspec.language.scope import FEATURES
+from prspec.language.syntax import Call
+
+
+def axes_of(parameter: Parameter) -> tuple[Index, ...]:
+    return tuple(Index(letter, FEATURES) for letter in parameter.indices)
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """From sufficient statistics to what is learned."""
+
+    moments: Moments
+    #: What the moments' features read besides x.
+    helpers: Program
+    #: For one class.
+    program: Program
+    #: For each learned array, the statement that gives it, or its inverse.
+    results: tuple[str, ...]
+
+
+class Derivation:
+    def __init__(self, spec: DensitySpec) -> None:
+        self.spec = spec
+        self.output, self._formulas = spec.scoring
+        self._views = {view for parameter in spec.learned for view in views_of(parameter)}
+        matrices = [p.name for p in spec.learned if p.domain == MATRIX]
+        self._symmetric = {*matrices, *(matrix_views(name)[0] for name in matrices)}
+        #: The density that classifies, in the author's own form.
+        self.stated = needed_for(lower(self._formulas, self._views), [self.output])
+        self._of_sample = dependents(self.stated, ["x"])
+        self._unknown = dependents(self.stated, self._views)
+        self._flattener = Flattener(self.stated, self._symmetric, self._unknown)
+
+    @cached_property
+    def values(self) -> Program:
+        """The same density as kernels compute it."""
+        program = needed_for(with_cholesky(self.stated, self._symmetric), [self.output])
+        plain = [f.name for f in self._formulas if not self._is_whitened(f.name, program)]
+        return needed_for(stabilise(program, plain, two_valued=False), [self.output])
+
+    @staticmethod
+    def _is_whitened(name: str, program: Program) -> bool:
+        """A vector that a matrix product reads must stay an array."""
+        return any(statement.name.startswith(f"{name}#white") for statement in program)
+
+    @cached_property
+    def variables(self) -> Variables:
+        """What `values` reads of the learned arrays: each itself, or a function of a matrix."""
+        axes = {parameter.name: axes_of(parameter) for parameter in self.spec.learned}
+        views = ((view, *split_view(view)) for view in sorted(inputs_of(self.values)))
+        return {
+            view: () if function == "logdet" else axes[name]
+            for view, function, name in sorted(views, key=lambda v: [*axes, v[2]].index(v[2]))
+            if name in axes
+        }
+
+    @cached_property
+    def gradient(self) -> Program:
+        return [*self.values, *reverse(self.values, self.output, self.variables)]
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        """The density's terms. Raises Intractable if a parameter hides in a function of a sum."""
+        terms = self._flattener.terms(Read(self.output))
+        if arrays(*(term.body for term in terms)) & (self._unknown - self._views):
+            raise Intractable
+        return terms
+
+    def unknown_of(self, parameter: Parameter) -> tuple[Read, Read]:
+        """What the score of a parameter is taken by, and what its equation is solved for.
+
+        They differ for a matrix M: as ∂log|M|/∂M = M⁻¹, the score by M is linear in M⁻¹, and
+        that by M⁻¹ is linear in M.
+        """
+        own = Read(parameter.name, *axes_of(parameter))
+        if parameter.domain != MATRIX:
+            return own, own
+        inverse = Read(matrix_views(parameter.name)[0], *own.subscripts)
+        return (inverse, own) if inverse.array in inputs_of(self.stated) else (own, inverse)
+
+    def score(self, parameter: Parameter) -> list[Term]:
+        """One sample's derivative of the log density."""
+        by, unknown = self.unknown_of(parameter)
+        free = by.subscripts
+        terms = derivative(self.terms, by.array, free)
+        if parameter.domain == MATRIX:
+            if unknown.array in inputs_of(self.stated):
+                raise Intractable  # both the matrix and its inverse
+            mirror = dict(zip(free, free[::-1], strict=True))
+            terms = [Term(s, u / 2) for s, body in terms for u in (body, reindex(body, mirror))]
+            slope = unknown if by.array == parameter.name else -unknown
+            logdet = derivative(self.terms, matrix_views(parameter.name)[1], ())
+            terms += [Term(summed, body * slope) for summed, body in logdet]
+        return self._flattener.collected(terms, free)
+
+    @cached_property
+    def estimator(self) -> Estimator | None:
+        """None if the likelihood has to be maximised numerically."""
+        if self.spec.bayes:
+            return self._posterior()
+        moments, equations = Moments(), {}
+        try:
+            for parameter in self.spec.parameters:
+                equations[self.unknown_of(parameter)[1]] = [
+                    Term(summed, moments.average(body, self._of_sample, self._unknown))
+                    for summed, body in self.score(parameter)
+                ]
+            solved = Solver(self.spec.parameters, moments.names, self._flattener).solve(equations)
+        except Intractable:
+            return None
+        results = tuple(unknown.array for unknown in equations)
+        return _estimator(moments, [*self.stated[:-1], *solved], results)
+
+    def _posterior(self) -> Estimator:
+        assert self.spec.bayes is not None
+        lowering, bayes = _StatisticsLowering(), self.spec.bayes
+        new = [replace(formula, name=f"{formula.name}#new") for formula in bayes.posterior]
+        for formula in (*bayes.hyperparameters, *new):
+            lowering.formula(formula)
+        program, x = lowering.builder.statements, Read("x", ALONG)
+        if inputs_of(program) & {*POOLED}:
+            lowering.moments.covariance(x, x)
+        return _estimator(lowering.moments, program, tuple(formula.name for formula in new))
+
+    @cached_property
+    def starting_moments(self) -> Moments:
+        """Those of x itself, from which a numerical search takes its first guesses."""
+        moments, x = Moments(), Read("x", ALONG)
+        moments.covariance(x, x)
+        if self._symmetric:
+            moments.covariance(x, Read("x", Index("j", FEATURES)))
+        return moments
+
+    @cached_property
+    def polynomial(self) -> dict[tuple[Read, ...], list[Term]] | None:
+        """The coefficient of each product of features, if the discriminant is at most quadratic.
+
+        Terms that are the same for all classes are left out.
+        """
+        own = {view for p in self.spec.learned if not p.shared for view in views_of(p)}
+        found: dict[tuple[Read, ...], list[Term]] = defaultdict(list)
+        try:
+            for summed, body in self.terms:
+                for addend in sp.Add.make_args(sp.expand_mul(sp.expand_multinomial(bounded(body)))):
+                    if arrays(addend) & own:
+                        features, coefficient = self._monomial(Term(summed, addend))
+                        found[features].append(coefficient)
+            return {
+                features: self._flattener.collected(terms, [x.subscripts[0] for x in features])
+                for features, terms in found.items()
+            }
+        except Intractable:
+            return None
+
+    def _monomial(self, term: Term) -> tuple[tuple[Read, ...], Term]:
+        features: list[Read] = []
+        rest = []
+        for factor in sp.Mul.make_args(term.body):
+            base, power = factor.as_base_exp()
+            if not arrays(factor) & self._of_sample:
+                rest.append(factor)
+            elif power in (1, 2) and base in [Read("x", index) for index in term.summed]:
+                features += [base] * int(power)
+            else:
+                raise Intractable
+        if len(features) > 2:
+            raise Intractable
+        used = dict.fromkeys(x.subscripts[0] for x in features)
+        letters = dict(zip(used, (ALONG, Index("j", FEATURES)), strict=False))
+        summed = tuple(index for index in term.summed if index not in used)
+        renamed = tuple(reindex(x, letters) for x in features)
+        return renamed, Term(summed, reindex(sp.Mul(*rest), letters))
+
+
+def _estimator(moments: Moments, program: Program, results: tuple[str, ...]) -> Estimator:
+    helpers = needed_for(program, arrays(*(f.body for f in moments.features.values())))
+    return Estimator(moments, helpers, needed_for(program, results), results)
+
+
+class _StatisticsLowering(Lowering):
+    def __init__(self) -> None:
+        super().__init__(())
+        self.moments = Moments()
+
+    def call(self, node: Call, bound: Bound) -> Any:
+        if node.function not in STATISTICS:
+            return super().call(node, bound)
+        statistic: Any = self.moments.mean if node.function == "mean" else self.moments.covariance
+        try:
+            return statistic(*(self.expression(argument, bound) for argument in node.arguments))
+        except Intractable:
+            raise node.at.error(f"an argument of `{node.function}` has one index at most") from None

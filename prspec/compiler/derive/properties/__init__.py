@@ -1,0 +1,81 @@
+"""What can be proved of a criterion from its form. A claim that is made is true; not every true
+one is found."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from prspec.compiler.derive.properties.analysis import Analysis
+from prspec.compiler.derive.properties.shape import Kink, Proof, Shape, best, both, fixed, known
+from prspec.compiler.derive.stable import stabilise
+from prspec.compiler.derive.weighted import Derivation
+from prspec.compiler.ir.lower import lower
+from prspec.compiler.ir.program import Program, needed_for
+from prspec.language import WeightedSpec
+from prspec.language.facts import Facts
+
+__all__ = ["Findings", "Kink", "examine", "prove"]
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The facts, and what else a reader wants to know."""
+
+    facts: Facts
+    #: The only places where the gradient can jump, in the names of the unstabilised program.
+    loss_kinks: tuple[Kink, ...]
+    penalty_kinks: tuple[Kink, ...]
+    #: For each sample, the loss's slope in the scores is bounded.
+    bounded_slope: Proof
+
+
+def prove(derivation: Derivation) -> Facts:
+    return _facts(derivation, *_shapes(derivation))
+
+
+def examine(derivation: Derivation) -> Findings:
+    spec, (loss, penalty) = derivation.spec, _shapes(derivation)
+    program: Program = [statement for statement in _stated(spec) if statement.name != "g"]
+    slope = Analysis(spec, program, ["g"])["loss"].lipschitz
+    if slope is None:
+        names = [formula.name for formula in spec.criterion]
+        program = needed_for(program, ["loss"])
+        program = stabilise(program, names, two_valued=spec.task != "regression")
+        slope = Analysis(spec, program, ["g"])["loss"].lipschitz
+    return Findings(_facts(derivation, loss, penalty), loss.kinks, penalty.kinks, slope)
+
+
+def _stated(spec: WeightedSpec) -> Program:
+    return lower((*spec.discriminant, *spec.criterion), spec.learned)
+
+
+def _shapes(derivation: Derivation) -> tuple[Shape, Shape]:
+    """The loss's and the penalty's. The stable form shows some things that the author's hides."""
+    spec = derivation.spec
+    stated = Analysis(spec, _stated(spec), derivation.weights)
+    loss = stated["loss"]
+    if loss.smooth is None or loss.convex is None:
+        program = needed_for(derivation.values, ["loss"])
+        loss = best(loss, Analysis(spec, program, derivation.weights)["loss"])
+    return loss, stated["penalty"] if "penalty" in spec.formulas else fixed(known("nonnegative"))
+
+
+def _smoothness(shape: Shape) -> Literal["quadratic", "smooth", "kinked"]:
+    return "quadratic" if shape.degree <= 2 else "kinked" if shape.smooth is None else "smooth"
+
+
+def _facts(derivation: Derivation, loss: Shape, penalty: Shape) -> Facts:
+    convex = both(loss.convex, penalty.convex)
+    is_l1 = penalty.smooth is None and penalty.l1 is not None
+    used = (convex, loss.smooth, penalty.l1)
+    conditions = {condition for proof in used for condition in proof or ()}
+    implied = {c.replace(">", ">=").replace("<", "<=") for c in conditions if "=" not in c}
+    spec = derivation.spec
+    return Facts(
+        linear=derivation.linear,
+        one_score=derivation.linear and spec.task != "multiclass" and not spec.loss_reads_weights,
+        loss=_smoothness(loss),
+        penalty="none" if penalty.degree == 0 else "l1" if is_l1 else _smoothness(penalty),
+        separable_penalty=penalty.separable is not None,
+        convex=convex is not None,
+        assumptions=tuple(sorted(conditions - implied)),
+    )

@@ -1,0 +1,160 @@
+"""The symbols of one spec's document, and its formulas for people and for programs."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from itertools import chain, count
+
+import sympy as sp
+
+from prspec.compiler.explain import algebra, tree
+from prspec.compiler.explain.calculus import SAME, SAMPLE, Calculus
+from prspec.compiler.explain.document import Equation
+from prspec.compiler.explain.printer import GREEK
+from prspec.compiler.ir.program import Statement
+from prspec.compiler.ir.symbols import Index, Read, Where, indices, reindex
+from prspec.language.syntax import Call, Expr, Formula, Name, call, map_children, unparse
+
+
+@dataclass(frozen=True)
+class Alias:
+    """An array that the document introduces: its name for programs, and its look."""
+
+    name: str
+    #: A name takes the array's subscripts. Any other tree must be for a scalar or hold such a name.
+    shown: Expr
+    rank: int = algebra.FORMULA
+
+
+class Notation:
+    def __init__(
+        self, calculus: Calculus, names: Collection[str], ranks: Mapping[str, int]
+    ) -> None:
+        """`names` are all that the author uses; `ranks` place some of them in a product."""
+        self.calculus = calculus
+        self.aliases: dict[str, Alias] = {}
+        self._ranks = ranks
+        self._taken = {*names, *(GREEK.get(name, name) for name in names)}
+        self._letters: dict[str, set[str]] = {}
+        for statement in calculus.definitions.values():
+            for index in (*statement.indices, *statement.reduced):
+                self._letters.setdefault(index.letter, set()).add(index.size)
+        self._shown: dict[str, Expr] = {}
+        self._sigmoid = self.unused("σ", "sigmoid")
+
+    def unused(self, *choices: str) -> str:
+        """The first of these symbols that the author has not given another meaning."""
+        numbered = (f"{choices[-1]}{number}" for number in count(2))
+        return next(
+            s for s in chain(choices, numbered) if s not in self._taken | self._letters.keys()
+        )
+
+    def introduce(self, array: str, alias: Alias) -> None:
+        self.aliases[array] = alias
+        self._shown[alias.name] = alias.shown
+        self._taken.add(alias.name)
+
+    def another(self, index: Index, taken: Iterable[Index]) -> Index:
+        """`index`, or if its letter is taken, another for the same range."""
+        letters = {other.letter for other in taken}
+        own = index.letter.rstrip("'")
+        if own not in letters:
+            return Index(own, index.size)
+        choices = chain("mjlqrs" if own != "i" else "jlmqrs", (f"{own}{n}" for n in count(2)))
+        fits = (c for c in choices if self._letters.get(c, {index.size}) == {index.size})
+        return Index(next(c for c in fits if c not in letters | self._taken), index.size)
+
+    def tree(
+        self, node: sp.Basic, scope: Iterable[Index] = (), *, step_from: Expr | None = None
+    ) -> Expr:
+        """A formula with its sums written out; with `step_from`, that plus the formula."""
+        convert = self._converter({*scope, *indices(node)})
+        return convert.added(step_from, node) if step_from else convert(node)
+
+    def definition(self, statement: Statement) -> Expr:
+        return self._written_out(statement, statement.indices, set(statement.indices))
+
+    def _converter(self, scope: set[Index]) -> algebra.Converter:
+        def leaf(symbol: sp.Symbol) -> Expr:
+            if isinstance(symbol, Index):
+                return Name(symbol.letter)
+            if symbol.array == SAME:
+                return call("indicator", call("==", *map(convert, symbol.subscripts)))
+            if self._is_anonymous(symbol.array):
+                return self._written_out(
+                    self.calculus.definitions[symbol.array], symbol.subscripts, scope
+                )
+            alias = self.aliases.get(symbol.array)
+            subscripts = (int(s) if s.is_number else unparse(leaf(s)) for s in symbol.subscripts)
+            return Name(alias.name if alias else symbol.array.lstrip("!"), tuple(subscripts))
+
+        convert = algebra.Converter(leaf, self._rank)
+        return convert
+
+    def _is_anonymous(self, array: str) -> bool:
+        return "#" in array and array not in self.aliases
+
+    def _rank(self, read: Read) -> int:
+        if read.array in self.aliases:
+            return self.aliases[read.array].rank
+        if read.array == SAME:
+            return algebra.INPUT
+        if self._is_anonymous(read.array):
+            return algebra.REDUCTION
+        return self._ranks.get(read.array, algebra.rank_of_input(read))
+
+    def _written_out(
+        self, statement: Statement, subscripts: Iterable[sp.Expr], scope: set[Index]
+    ) -> Expr:
+        values = dict(zip(statement.indices, subscripts, strict=True))
+        if not statement.reduced:
+            return self._converter(scope)(reindex(statement.body, values))
+        (old,) = statement.reduced
+        new = old if old == SAMPLE else self.another(old, scope)
+        body, reducer = reindex(statement.body, values | {old: new}), str(statement.reducer)
+        if "#max" in statement.name and isinstance(body, Where):
+            (top,) = body.args[0].atoms(Read)
+            ranking = self._written_out(self.calculus.definitions[top.array], top.subscripts, scope)
+            return replace(ranking, reducer="max_over")  # type: ignore[call-arg]
+        return algebra.reduction(reducer, new.letter, body, self._converter({*scope, new}))
+
+    def shown(self, node: Expr, vectors_over: str | None = None) -> Expr:
+        """For people. Arrays over the index `vectors_over` are shown as whole vectors."""
+
+        def dressed(part: Expr) -> Expr:
+            match part:
+                case Call("vector", (Name(name),)) if name in self._shown:
+                    return call("vector", self._shown[name])
+                case Call("vector" | "words"):
+                    return part
+                case Name(name, subscripts) if name in self._shown:
+                    return _with_subscripts(self._shown[name], subscripts)
+                case Name(name, (letter,)) if letter == vectors_over:
+                    return tree.vector(name)
+                case Call("sigmoid", (u,)) if self._sigmoid == "σ":
+                    return call("σ", dressed(u))
+            return map_children(part, dressed)
+
+        return dressed(tree.with_vectors(node))
+
+    def equation(
+        self, left: Expr, right: Expr, key: str, vectors_over: str | None = None
+    ) -> Equation:
+        """`left` is shown as it is; `right` is the formula of `key`."""
+        shown = tree.equals(left, self.shown(right, vectors_over))
+        return Equation(shown, key, unparse(tree.in_spec_language(right)))
+
+    def stated(self, formula: Formula) -> Equation:
+        """One of the author's own formulas."""
+        shown = tree.equals(self.shown(formula.head), self.shown(formula.body))
+        return Equation(shown, unparse(formula.head), unparse(formula.body))
+
+
+def _with_subscripts(shown: Expr, subscripts: tuple[str | int, ...]) -> Expr:
+    match shown:
+        case Name():
+            return replace(shown, subscripts=subscripts)
+        case Call("tagged", (name, tag)):
+            return call("tagged", _with_subscripts(name, subscripts), tag)
+        case Call("partial", (of, by)):
+            return call("partial", of, _with_subscripts(by, subscripts))
+    return shown

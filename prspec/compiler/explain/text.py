@@ -1,0 +1,138 @@
+"""Unicode mathematics, for a terminal or a comment."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+
+from prspec.compiler.explain.document import Block, Bullets, Document, Equation, Sentence
+from prspec.compiler.explain.printer import ATOM, GREEK, POWER, PRODUCT, Piece, Printer, split_name
+from prspec.language.syntax import Call, Expr, Subscript
+
+_RAISED = str.maketrans("0123456789−⊤", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻ᵀ")
+_LOWERED = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+_WIDTH = 92
+
+
+class TextPrinter(Printer):
+    cases_level = ATOM
+
+    def letters(self, text: str, *, bold: bool = False) -> str:
+        return text
+
+    def digits(self, text: str) -> str:
+        return text
+
+    def words(self, text: str) -> str:
+        return text
+
+    def sign(self, sign: str, *, between: bool = False) -> str:
+        return f" {sign} " if between else f"{sign} " if sign in ",:" else sign
+
+    def times(self, *, visible: bool) -> str:
+        return "·"
+
+    def name(self, name: str, subscripts: Sequence[Subscript] = (), *, bold: bool = False) -> str:
+        """The digits of `w0` are lowered, which keeps it apart from the element `w[0]`."""
+        stem, own = split_name(name)
+        if not own.isdigit():
+            return super().name(name, subscripts)
+        return super().name(GREEK.get(stem, stem) + own.translate(_LOWERED), subscripts)
+
+    def below(self, base: str, scripts: Sequence[str], *, packed: bool = False) -> str:
+        if base.endswith("‖"):
+            return base + scripts[0].translate(_LOWERED)
+        alone = packed or len(scripts) == 1
+        return f"{base}_{''.join(scripts)}" if alone else f"{base}_{{{','.join(scripts)}}}"
+
+    def above(self, base: str, script: Piece) -> str:
+        text, level = script
+        if re.fullmatch("−?[0-9]+|⊤", text):
+            return base + text.translate(_RAISED)
+        return f"{base}^{text}" if level == ATOM else f"{base}^({text})"
+
+    def fence(self, left: str, inside: str, right: str) -> str:
+        return left + inside + right
+
+    def fraction(self, top: Expr, bottom: Expr) -> Piece:
+        text = f"{self.factor(top)}/{self(bottom, POWER)}"
+        return ("½", POWER) if text == "1/2" else (text, PRODUCT)
+
+    def factor(self, node: Expr) -> str:
+        # η/√k·y could be read as η/(√k·y).
+        match node:
+            case Call("/" | "partial") | Call("*", (_, Call("/"))):
+                return self(node, POWER)
+        return self(node, PRODUCT)
+
+    def root(self, inside: Piece) -> Piece:
+        text, level = inside
+        return f"√{text}" if level == ATOM else f"√({text})", POWER
+
+    def big(self, operator: str, under: str, body: str) -> str:
+        return f"{operator}_{{{under}}} {body}" if " " in under else f"{operator}_{under} {body}"
+
+    def cases(self, rows: Sequence[tuple[str, str]]) -> str:
+        return "{" + "; ".join(map(" ".join, rows)) + "}"
+
+
+class CodePrinter(TextPrinter):
+    """Names as they stand in generated code."""
+
+    def name(self, name: str, subscripts: Sequence[Subscript] = (), *, bold: bool = False) -> str:
+        return f"{name}[{','.join(map(str, subscripts))}]" if subscripts else name
+
+    def function(self, name: str, arguments: str) -> str:
+        return f"{name}({arguments})"
+
+
+as_text = TextPrinter()
+
+
+def equation_lines(node: Expr) -> list[str]:
+    """An equation, with a line for each case if its right side has cases."""
+    match node:
+        case Call("=" | "←" as sign, (*left, Call("where") as cases)):
+            head = "".join(f"{as_text(side)} {sign} " for side in left)
+            rows = as_text.case_texts(cases)
+            width = max(len(value) for value, _ in rows)
+            braces = ["⎧", *"⎨" * (len(rows) - 2), "⎩"]
+            return [
+                f"{' ' * len(head) if number else head}{brace} {value:<{width}}   {test}"
+                for number, (brace, (value, test)) in enumerate(zip(braces, rows, strict=True))
+            ]
+    return [as_text(node)]
+
+
+def sentence_text(sentence: Sentence, space: str = " ") -> str:
+    return "".join(
+        part if isinstance(part, str) else as_text(part).replace(" ", space)
+        for part in sentence.parts
+    )
+
+
+def _wrapped(sentence: Sentence, first: str, later: str) -> list[str]:
+    text = sentence_text(sentence, "\N{NO-BREAK SPACE}")
+    lines = textwrap.wrap(
+        text, _WIDTH, initial_indent=first, subsequent_indent=later, break_long_words=False
+    )
+    return [line.replace("\N{NO-BREAK SPACE}", " ") for line in lines]
+
+
+def _lines(block: Block) -> list[str]:
+    if isinstance(block, Equation):
+        return [f"      {line}" for line in equation_lines(block.shown)]
+    if isinstance(block, Bullets):
+        return [line for item in block.items for line in _wrapped(item, "  • ", "    ")]
+    return _wrapped(block, "  ", "  ")
+
+
+def printable(text: str) -> str:
+    """An author's text on one line, with no control characters."""
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+
+
+def write_text(document: Document) -> str:
+    lines = [document.title, *textwrap.wrap(printable(document.description), _WIDTH)]
+    for section in document.sections:
+        lines += ["", section.title, *(line for block in section.blocks for line in _lines(block))]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,35 @@
+"""The derivation of a spec with weights."""
+
+from prspec.compiler.explain import tree
+from prspec.compiler.explain.text import as_text
+from prspec.compiler.explain.weighted.gradient import Gradient, notation_of, stated_program
+from prspec.compiler.explain.weighted.sections import explain, update_of
+from prspec.compiler.ir.symbols import Index, Read
+from prspec.language import WeightedSpec
+from prspec.language.model import Expectation
+from prspec.language.syntax import Name, unparse
+
+__all__ = ["derived_formula", "explain", "update_lines"]
+
+
+def update_lines(spec: WeightedSpec) -> list[str]:
+    """The update as plain text, after the equations that it refers to."""
+    gradient = Gradient(spec)
+    if update := update_of(gradient):
+        return [as_text(equation.shown) for equation in (*update.needs(), *update.equations())]
+    totals = gradient.criterion_equations()
+    equations = [*gradient.steps, *totals] if totals else gradient.sample_equations()
+    return [f"minimise {gradient.criterion.name}, with", *(as_text(e.shown) for e in equations)]
+
+
+def derived_formula(spec: WeightedSpec, expectation: Expectation) -> str:
+    """What an `expect` entry should say, in the spec language."""
+    notation, stated = notation_of(spec, stated_program(spec)), expectation.stated
+    bound = dict(zip(stated.indices, map(Index, stated.indices, stated.shape), strict=True))
+
+    def element(name: Name) -> Read:
+        subscripts = (s if isinstance(s, int) else bound.get(s, Read(s)) for s in name.subscripts)
+        return Read(name.name, *subscripts)
+
+    formula = notation.calculus.derivative(element(expectation.of), *map(element, expectation.by))
+    return unparse(tree.in_spec_language(notation.tree(formula, bound.values())))

@@ -1,0 +1,255 @@
+"""The gradient of a spec with weights: by the slope in `g`, or by a recursion of deltas."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import sympy as sp
+
+from prspec.compiler.derive.cases import branches
+from prspec.compiler.derive.weighted import Derivation
+from prspec.compiler.explain import algebra, tree
+from prspec.compiler.explain.calculus import SAMPLE, Calculus
+from prspec.compiler.explain.document import Equation
+from prspec.compiler.explain.notation import Alias, Notation
+from prspec.compiler.explain.tidy import size, tidy
+from prspec.compiler.explain.weighted.nets import with_named_nets
+from prspec.compiler.ir.functions import Abs
+from prspec.compiler.ir.lower import lower
+from prspec.compiler.ir.program import Program
+from prspec.compiler.ir.symbols import Index, Read, Where, indices, reads
+from prspec.language import WeightedSpec
+from prspec.language.syntax import Expr, Name, Reduction, call, names_in, unparse, walk
+
+LOSS, PENALTY, N = Read("loss"), Read("penalty"), Read("n")
+_SLOPE = "∂g"
+#: More formulas than this are not multiplied out, but each get a delta.
+_MOST_OPENED = 6
+#: A longer slope is referred to, not repeated.
+_LONGEST_REPEATED = 7
+
+
+def stated_program(spec: WeightedSpec) -> Program:
+    return lower((*spec.discriminant, *spec.criterion), spec.learned)
+
+
+def notation_of(spec: WeightedSpec, program: Program) -> Notation:
+    weights = [weight.name for weight in spec.weights]
+    lines = (*spec.rule.state, *spec.rule.lines) if spec.rule else ()
+    rates = names_in(*(line.body for line in lines)) - names_in(*(f.body for f in spec.criterion))
+    ranks = {name: algebra.RATE if name in rates else algebra.CONSTANT for name in spec.constants}
+    ranks |= dict.fromkeys(weights, algebra.WEIGHT)
+    own = [line.name for line in lines]
+    ranks |= {f"!{name}": algebra.RATE for name in ("k", *own)}
+    calculus = Calculus(program, one_hot=spec.task == "multiclass")
+    notation = Notation(calculus, {*spec.constants, *spec.formulas, *weights, *own}, ranks)
+    notation.introduce("loss", Alias("loss", Name(notation.unused("ℓ", "L"))))
+    notation.introduce("penalty", Alias("penalty", Name(notation.unused("R", "Ω"))))
+    return notation
+
+
+class Gradient:
+    def __init__(self, spec: WeightedSpec) -> None:
+        self.spec = spec
+        self._named = named = with_named_nets(spec)
+        self.derivation = Derivation(named, stable=False)
+        self.notation = notation_of(named, stated_program(named))
+        self.calculus = self.notation.calculus
+        self.weights = [Read(name, *axes) for name, axes in self.derivation.weights.items()]
+        self.g = Read("g", *self.derivation.scores["g"])
+        self.loss = self.notation.shown(Name("loss"))
+        self.penalty = self.notation.shown(Name("penalty")) if "penalty" in spec.formulas else None
+        self.criterion = Name(self.notation.unused("J", "E"))
+        self._layers = self._choose_layers()
+        self.is_deep = self._layers != ["g"]
+        #: Whether the loss is a short enough formula of the scores to be differentiated whole.
+        self.has_slope = not any(formula.name in self._layers for formula in spec.criterion)
+        if self.is_deep:
+            self._name_deltas()
+        else:
+            slope = tree.partial(self.loss, Name("g"))
+            self.notation.introduce(
+                _SLOPE, Alias(self.notation.unused("slope"), slope, algebra.DELTA)
+            )
+
+    def _choose_layers(self) -> list[str]:
+        """The formulas that get a delta, last first. The chain rule runs through the others."""
+        spec, calculus, definitions = self._named, self.calculus, self.calculus.definitions
+        used = (calculus.sources("loss") - {"loss"}) & spec.learned
+        units, helpers = (
+            [formula.name for formula in block if formula.name in used]
+            for block in (spec.discriminant, spec.criterion)
+        )
+        if len(helpers) <= _MOST_OPENED:
+            plain = (definitions[name] for name in helpers)
+            calculus.open([s.name for s in plain if not s.reduced and s.body.has(Where, Abs)])
+            helpers = []
+            if self.derivation.linear and len(units) <= _MOST_OPENED:
+                return ["g"]
+
+        def is_activation(name: str) -> bool:
+            body = spec.formulas[name].body
+            operands = names_in(body) & spec.learned
+            mixes = any(isinstance(part, Reduction) for part in walk(body))
+            return len(operands) == 1 and operands <= spec.formulas.keys() and not mixes
+
+        return [name for name in reversed(units + helpers) if not is_activation(name)] or ["g"]
+
+    def _name_deltas(self) -> None:
+        notation, definitions = self.notation, self.calculus.definitions
+        letter = notation.unused("δ", "ε", "e")
+        shapes = [tuple(index.size for index in definitions[name].indices) for name in self._layers]
+        for name in self._layers:
+            # An index tells layers apart only if no two have the same size.
+            delta = Name(letter)
+            shown = delta if len(set(shapes)) == len(shapes) else tree.tagged(delta, name)
+            notation.introduce(
+                f"∂{name}", Alias(notation.unused(f"delta_{name}"), shown, algebra.DELTA)
+            )
+
+    def _element(self, array: str) -> Read:
+        return Read(array, *self.calculus.definitions[array].indices)
+
+    @cached_property
+    def slope(self) -> sp.Expr:
+        return self.calculus.derivative(LOSS, self.g)
+
+    def _outer(self, layer: str, subscripts: tuple[Index, ...]) -> sp.Expr:
+        """The loss's derivative by a layer, as later equations write it."""
+        if self.is_deep:
+            return -Read(f"∂{layer}", *subscripts)
+        if self._repeats_slope:
+            return self.calculus.derivative(LOSS, Read("g", *subscripts))
+        return Read(_SLOPE, *subscripts)
+
+    @cached_property
+    def _repeats_slope(self) -> bool:
+        sums = any(
+            "#" in r.array and "g" in self.calculus.sources(r.array) for r in reads(self.slope)
+        )
+        return max(map(size, branches(self.slope))) <= _LONGEST_REPEATED and not sums
+
+    def _by(self, variable: Read) -> sp.Expr:
+        """The loss's derivative by a weight or a layer, from the layers that read it."""
+        calculus, fixed = self.calculus, self._layers
+        terms = [calculus.derivative(LOSS, variable, fixed=fixed)]
+        for layer in fixed:
+            if layer != variable.array and variable.array in self._operands[layer]:
+                scope = list(variable.subscripts)
+                for index in calculus.definitions[layer].indices:
+                    scope.append(index.fresh(scope))
+                own = tuple(scope[len(variable.subscripts) :])
+                term = tidy(self._outer(layer, own) * calculus.through(layer, own, variable, fixed))
+                for index in own:
+                    term = calculus.total(index, term)
+                terms.append(term)
+        return tidy(sp.Add(*terms))
+
+    @cached_property
+    def _operands(self) -> dict[str, set[str]]:
+        opened = self.calculus.definitions.keys() - set(self._layers)
+        return {layer: self.calculus.operands(layer, opened) for layer in self._layers}
+
+    @cached_property
+    def of_loss(self) -> dict[Read, sp.Expr]:
+        return {weight: self._by(weight) for weight in self.weights}
+
+    @cached_property
+    def of_penalty(self) -> dict[Read, sp.Expr]:
+        return {weight: self.calculus.derivative(PENALTY, weight) for weight in self.weights}
+
+    def of_criterion(self, weight: Read) -> sp.Expr:
+        total = self.calculus.total(SAMPLE, self.of_loss[weight])
+        return (total / N if self.spec.reduce == "mean" else total) + self.of_penalty[weight]
+
+    def vector_index(self, weight: Read, formula: sp.Expr) -> str | None:
+        """The index of a weight whose formula can be read as one between whole vectors."""
+        if len(weight.subscripts) != 1:
+            return None
+        (index,) = weight.subscripts
+        whole = {"x", "y", weight.array}
+
+        def is_whole(node: sp.Expr) -> bool:
+            if index not in indices(node):
+                return True
+            if isinstance(node, Read) and node.array.startswith("#sum"):
+                inner = self.calculus.definitions[node.array]
+                return (
+                    inner.reduced == (SAMPLE,)
+                    and inner.indices == (index,)
+                    and is_whole(inner.body)
+                )
+            if isinstance(node, Read):
+                return node.subscripts == (index,) and node.array in whole
+            parts = [part for part in node.args if index in indices(part)]
+            if node.is_Add:
+                return len(parts) == len(node.args) and all(map(is_whole, parts))
+            if isinstance(node, Where):
+                branches = [branch for branch in node.args[1:] if branch != 0]
+                return parts == branches and all(map(is_whole, parts))
+            return bool(node.is_Mul) and len(parts) == 1 and is_whole(parts[0])
+
+        return index.letter if index in indices(formula) and is_whole(formula) else None
+
+    def derivative_equation(self, of: Expr, by: tuple[Read, ...], formula: sp.Expr) -> Equation:
+        notation, scope = self.notation, indices(sp.Tuple(*by))
+        variables = [notation.tree(read) for read in by]
+        key = f"diff({', '.join(map(unparse, [of, *variables]))})"
+        letter = self.vector_index(by[0], formula) if by in [(w,) for w in self.weights] else None
+        shown = [notation.shown(part, letter) for part in (of, *variables)]
+        alone = len(self.weights) == 1
+        left = tree.nabla(shown[0], None if alone else shown[1]) if letter else tree.partial(*shown)
+        equation = notation.equation(left, notation.tree(formula, scope), key, letter)
+        return Equation(equation.shown) if of == self.criterion else equation
+
+    def slope_equation(self) -> Equation:
+        equation = self.derivative_equation(Name("loss"), (self.g,), self.slope)
+        if self.is_deep or self._repeats_slope:
+            return equation
+        return replace(equation, name=unparse(self.notation.tree(Read(_SLOPE, *self.g.subscripts))))
+
+    def net_equations(self) -> list[Equation]:
+        """Define the net inputs that the author did not name."""
+        added = (f for f in self._named.discriminant if f.name not in self.spec.formulas)
+        return [self.notation.stated(formula) for formula in added]
+
+    def delta_meanings(self) -> list[Expr]:
+        notation, meanings = self.notation, []
+        for layer in self._layers:
+            element = self._element(layer)
+            delta = notation.tree(Read(f"∂{layer}", *element.subscripts))
+            slope = tree.partial(Name("loss"), notation.tree(element))
+            meanings.append(notation.shown(tree.equals(delta, call("neg", slope))))
+        return meanings
+
+    @cached_property
+    def steps(self) -> list[Equation]:
+        """What the weights' derivatives refer to."""
+        if not self.is_deep:
+            return [*self.net_equations(), *[self.slope_equation()] * (not self._repeats_slope)]
+        notation, equations = self.notation, self.net_equations()
+        for layer in self._layers:
+            element = self._element(layer)
+            head = notation.tree(Read(f"∂{layer}", *element.subscripts))
+            body = notation.tree(tidy(-self._by(element)), element.subscripts)
+            equations.append(notation.equation(notation.shown(head), body, unparse(head)))
+        return equations
+
+    def loss_equations(self) -> list[Equation]:
+        return [self.derivative_equation(Name("loss"), (w,), self.of_loss[w]) for w in self.weights]
+
+    def criterion_equations(self) -> list[Equation]:
+        """The gradient of J, unless it would only repeat long formulas under a sum."""
+        if self.is_deep or (self._repeats_slope and len(set(branches(self.slope)) - {0}) > 1):
+            return []
+        return [
+            self.derivative_equation(self.criterion, (w,), self.of_criterion(w))
+            for w in self.weights
+        ]
+
+    def sample_equations(self) -> list[Equation]:
+        """The gradients of the loss and the penalty, after what they refer to."""
+        return [*self.steps, *self.loss_equations(), *self.penalty_equations()]
+
+    def penalty_equations(self) -> list[Equation]:
+        slopes = self.of_penalty.items()
+        return [self.derivative_equation(Name("penalty"), (w,), u) for w, u in slopes if u != 0]

@@ -1,0 +1,58 @@
+"""What was proved of the criterion."""
+
+from collections.abc import Iterator
+
+from prspec.compiler.derive.properties import Findings, Kink
+from prspec.compiler.explain.document import Block, Bullets, Sentence, listing, say
+from prspec.compiler.explain.weighted.gradient import Gradient, notation_of, stated_program
+from prspec.language.parser import parse
+from prspec.language.syntax import Expr, call
+
+_SHAPES = {
+    "quadratic": "yes, a polynomial of degree 2 at most",
+    "smooth": "yes, its gradient is continuous",
+    "l1": "but for absolute values of single weights",
+}
+_UNKNOWN = "not established"
+
+
+def _places(gradient: Gradient, kinks: tuple[Kink, ...]) -> tuple[list[str], list[Expr]]:
+    notation, templates, values = notation_of(gradient.spec, stated_program(gradient.spec)), [], []
+    for kink in kinks:
+        left = notation.tree(kink.left)
+        if kink.right is None:
+            templates.append("the largest {} is tied")
+            values.append(notation.shown(left))
+        else:
+            templates.append("{}")
+            values.append(notation.shown(call("==", left, notation.tree(kink.right))))
+    return templates, values
+
+
+def _smoothness(gradient: Gradient, subject: str, shape: str, kinks: tuple[Kink, ...]) -> Sentence:
+    verdict = f"Smooth {subject}: {_SHAPES.get(shape, _UNKNOWN)}."
+    if not kinks or shape in ("quadratic", "smooth"):
+        return say(verdict)
+    templates, values = _places(gradient, kinks)
+    places = listing(len(kinks), "or").format(*templates)
+    return say(f"{verdict} Its gradient can jump only where {places}.", *values)
+
+
+def properties(gradient: Gradient, findings: Findings) -> Iterator[Block]:
+    facts = findings.facts
+
+    def claim(subject: str, holds: bool, *values: Expr) -> Sentence:
+        return say(f"{subject}: {'yes' if holds else _UNKNOWN}.", *values)
+
+    items = [
+        claim("Scores linear in the weights", facts.linear),
+        claim("{} convex in the weights", facts.convex, gradient.criterion),
+        _smoothness(gradient, "loss", facts.loss, findings.loss_kinks),
+        claim("Slope of the loss in the scores bounded", findings.bounded_slope is not None),
+    ]
+    if facts.penalty != "none":
+        items.append(_smoothness(gradient, "penalty", facts.penalty, findings.penalty_kinks))
+    yield Bullets(tuple(items))
+    conditions = sorted({*facts.assumptions, *(findings.bounded_slope or ())})
+    if conditions:
+        yield say(f"The proofs assume {listing(len(conditions))}.", *map(parse, conditions))

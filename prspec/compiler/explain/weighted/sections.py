@@ -1,0 +1,142 @@
+"""The sections of the derivation of a spec with weights."""
+
+from collections.abc import Iterable, Iterator
+
+from prspec.compiler.derive.properties import examine
+from prspec.compiler.derive.weighted import Derivation
+from prspec.compiler.explain import stated, tree
+from prspec.compiler.explain.document import Block, Document, Equation, Section, listing, say
+from prspec.compiler.explain.weighted.curvature import Curvature
+from prspec.compiler.explain.weighted.gradient import Gradient
+from prspec.compiler.explain.weighted.properties import properties
+from prspec.compiler.explain.weighted.stable import stable_form
+from prspec.compiler.explain.weighted.update import Update
+from prspec.language import WeightedSpec
+from prspec.language.facts import Facts
+from prspec.language.methods import choose
+from prspec.language.parser import parse
+from prspec.language.syntax import RANDOM_FUNCTIONS, Call, Name, call, names_in
+
+_MEANINGS = {
+    "Phi": "the standard normal distribution function",
+    "digamma": "the slope of the logarithm of the gamma function",
+    "trigamma": "the second derivative of the logarithm of the gamma function",
+}
+
+
+def explain(spec: WeightedSpec) -> Document:
+    gradient, stable = Gradient(spec), Derivation(spec, stable=True)
+    curvature, findings = Curvature(gradient), examine(stable)
+    parts: dict[str, Iterable[Block]] = {
+        "Discriminant": _discriminant(gradient),
+        "Criterion": _criterion(gradient),
+        "Prediction": map(gradient.notation.stated, spec.predict),
+        "Gradient": [*_gradient(gradient), *curvature.least_squares()],
+        "Hessian": curvature.blocks(),
+        "Update": _update(gradient, findings.facts),
+        "Stable form": stable_form(gradient, stable),
+        "Properties": properties(gradient, findings),
+    }
+    sections = [Section(title, tuple(blocks)) for title, blocks in parts.items()]
+    sections.append(Section("Notation", tuple(_notation(gradient, sections))))
+    return Document(spec.name, spec.description, tuple(s for s in sections if s.blocks))
+
+
+def _discriminant(gradient: Gradient) -> Iterator[Block]:
+    spec, notation = gradient.spec, gradient.notation
+    yield from map(notation.stated, spec.discriminant)
+    if "y" in names_in(*(formula.body for formula in spec.formulas.values())):
+        y, features = tree.vector("y"), spec.features
+        if features.degree:
+            template = "{} holds the monomials of {} up to degree {}, the constant first."
+            yield say(template, y, tree.vector("x"), features.degree)
+        else:
+            terms = [*map(notation.shown, features.formulas)] or [parse("1"), tree.vector("x")]
+            yield say("The features are {}.", tree.equals(y, call("tuple", *terms)))
+    sizes = {
+        letter: spec.sizes[size]
+        for array in (*spec.weights, *spec.discriminant)
+        for letter, size in zip(array.indices, array.shape, strict=True)
+        if size in spec.sizes
+    }
+    if sizes:
+        ranges = [call("range", Name(k), size) for k, size in sizes.items()]
+        yield say(f"Here {listing(len(ranges))}.", *ranges)
+    if spec.task == "binary":
+        yield say("A sample is put in the positive class if {}.", parse("g > 0"))
+    elif spec.task == "multiclass":
+        yield say("A sample is put in the class with the largest {}.", notation.tree(gradient.g))
+
+
+def _criterion(gradient: Gradient) -> Iterator[Block]:
+    spec = gradient.spec
+    total = tree.over_samples(gradient.loss)
+    total = call("*", parse("1/n"), total) if spec.reduce == "mean" else total
+    total = call("+", total, gradient.penalty) if gradient.penalty else total
+    yield from map(gradient.notation.stated, spec.criterion)
+    yield Equation(tree.equals(gradient.criterion, total))
+
+
+def _gradient(gradient: Gradient) -> Iterator[Block]:
+    if gradient.is_deep:
+        meanings = gradient.delta_meanings()
+        alike = ", and so on" if len(meanings) > 3 else ""
+        yield say(f"By the chain rule, with {listing(len(meanings[:3]))}{alike}:", *meanings[:3])
+        yield from gradient.steps
+    else:
+        yield from gradient.net_equations()
+        yield gradient.slope_equation()
+    yield from gradient.loss_equations()
+    yield from gradient.penalty_equations()
+    if totals := gradient.criterion_equations():
+        yield say("Over all the samples:")
+        yield from totals
+
+
+def update_of(gradient: Gradient) -> Update | None:
+    rule, program = gradient.spec.rule, gradient.derivation.rule
+    return Update(gradient, rule, program) if rule and program else None
+
+
+def _update(gradient: Gradient, facts: Facts) -> Iterator[Block]:
+    if update := update_of(gradient):
+        yield from update.blocks()
+    else:
+        _, solver, reason = choose(facts)
+        yield say("{} is minimised by {}, because {}.", gradient.criterion, solver, reason)
+    starts = [
+        call(
+            "~" if isinstance(w.body, Call) and w.body.function in RANDOM_FUNCTIONS else "=",
+            w.head,
+            gradient.notation.shown(w.body),
+        )
+        for w in gradient.spec.weights
+    ]
+    yield say(f"The weights start from {listing(len(starts))}.", *starts)
+
+
+def _notation(gradient: Gradient, sections: list[Section]) -> Iterator[Block]:
+    spec = gradient.spec
+    shown = [b.shown for section in sections for b in section.blocks if isinstance(b, Equation)]
+    used, functions = names_in(*shown), tree.functions_in(*shown)
+    targets = {
+        ("binary", "z"): "{} is +1 for the positive class and −1 for the other.",
+        ("binary", "t"): "{} is 1 for the positive class and 0 for the other.",
+        ("regression", "t"): "{} is the target.",
+        ("multiclass", "t"): "{} is 1 for the sample's own class, label, and 0 for the others.",
+    }
+    for (task, name), meaning in targets.items():
+        if task == spec.task and name in used:
+            yield say(meaning, Name(name, ("c",) * (task == "multiclass")))
+    if "indicator" in functions:
+        yield say("A condition in square brackets is 1 if it holds, and otherwise 0.")
+    for name in sorted(functions & _MEANINGS.keys()):
+        yield say(f"{{}} is {_MEANINGS[name]}.", parse(f"{name}(u)"))
+    functions |= {"phi"} if functions & {"mills", "mills_gap"} else set()
+    for name, formula in tree.DEFINITIONS.items():
+        head = gradient.notation.shown(
+            parse(f"{name}({'u, v' if 'v' in names_in(parse(formula)) else 'u'})")
+        )
+        if isinstance(head, Call) and head.function in functions:
+            yield say("{}.", tree.equals(head, parse(formula)))
+    yield from stated.defaults(spec)

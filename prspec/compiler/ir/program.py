@@ -1,0 +1,113 @@
+"""Statements, and the questions that every stage asks of a list of them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import sympy as sp
+
+from prspec.compiler.ir.symbols import Index, Read, arrays, indices, reindex
+
+#: The inputs that differ from one sample to the next.
+SAMPLE_INPUTS = frozenset({"x", "y", "z", "t", "label", "#rival", "#weight"})
+
+
+@dataclass(frozen=True)
+class Statement:
+    """`name[indices] = body`, reduced over the `reduced` indices if there are any.
+
+    A name is assigned once. Names that the compiler makes hold a character that an author's cannot:
+    `g#sum` is a part of `g`; `∂g` is the derivative by `g`; `∇w` is that by the weight `w`; and
+    `~g` is the change in `g` along a direction.
+    """
+
+    name: str
+    indices: tuple[Index, ...]
+    body: sp.Expr
+    reduced: tuple[Index, ...] = ()
+    #: `argmax` gives the lowest index at which the body is largest, or -1 if it is always -oo.
+    reducer: Literal["sum", "argmax"] = "sum"
+
+    @property
+    def target(self) -> Read:
+        return Read(self.name, *self.indices)
+
+    @cached_property
+    def inputs(self) -> set[str]:
+        return arrays(self.body)
+
+    def at(self, subscripts: Sequence[Any]) -> sp.Expr:
+        """The body of an element-wise statement, for one element."""
+        return reindex(self.body, dict(zip(self.indices, subscripts, strict=True)))
+
+    def with_body(self, body: sp.Expr) -> "Statement":
+        return replace(self, body=body)
+
+
+Program = Sequence[Statement]
+
+
+def needed_for(program: Program, outputs: Iterable[str], given: Iterable[str] = ()) -> Program:
+    """The statements that `outputs` need, if the `given` arrays are known already."""
+    wanted, known, kept = set(outputs), set(given), []
+    for statement in reversed(program):
+        if statement.name in wanted and statement.name not in known:
+            kept.append(statement)
+            wanted |= statement.inputs
+    return kept[::-1]
+
+
+def inputs_of(program: Program) -> set[str]:
+    """The arrays that a program reads and does not assign."""
+    return set().union(*(s.inputs for s in program)) - {s.name for s in program}
+
+
+def dependents(program: Program, roots: Iterable[str]) -> set[str]:
+    """`roots`, and everything that is computed from them."""
+    names = set(roots)
+    for statement in program:
+        if statement.inputs & names:
+            names.add(statement.name)
+    return names
+
+
+def inline(expression: sp.Basic, definitions: dict[str, Statement]) -> sp.Basic:
+    """Replace reads of element-wise statements by their bodies."""
+    known = (read for read in expression.atoms(Read) if read.array in definitions)
+    return expression.xreplace({r: definitions[r.array].at(r.subscripts) for r in known})
+
+
+class Builder:
+    """Collects statements, and names the parts that are lifted out of them."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self.statements: list[Statement] = []
+        self._taken = set(taken)
+        self._parts: dict[Statement, Read] = {}
+
+    def add(self, statement: Statement) -> Read:
+        self.statements.append(statement)
+        self._taken.add(statement.name)
+        return statement.target
+
+    def lift(
+        self,
+        owner: str,
+        role: str,
+        scope: Sequence[Index],
+        body: sp.Expr,
+        reduced: tuple[Index, ...] = (),
+        reducer: Literal["sum", "argmax"] = "sum",
+    ) -> Read:
+        """Make `body` a statement over those indices in `scope` that it uses, and read it."""
+        used = indices(body) - set(reduced)
+        part = Statement("", tuple(i for i in scope if i in used), body, reduced, reducer)
+        if part not in self._parts:
+            stem = name = f"{owner.partition('#')[0]}#{role}"
+            count = 1
+            while name in self._taken:
+                count += 1
+                name = f"{stem}{count}"
+            self._parts[part] = self.add(replace(part, name=name))
+        return self._parts[part]

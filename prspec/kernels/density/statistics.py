@@ -1,0 +1,84 @@
+"""The sufficient statistics of some samples, as a value that adds up over pieces of the data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from prspec.arrays import Floats
+
+#: For each second moment: its two features, and whether it pairs all their elements.
+Pairs = Mapping[str, tuple[str, str, bool]]
+
+
+def along_classes(values: Floats, like: Floats) -> Floats:
+    return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Every array has a first axis for the classes. A class without samples has zeros.
+
+    `a + b` are the statistics of both sets of samples. Second moments are about the means and
+    divided by the mass, so adding loses nothing however far the data lie from the origin.
+    """
+
+    mass: Floats
+    means: dict[str, Floats]
+    moments: dict[str, Floats]
+    pairs: Pairs
+
+    def __add__(self, other: "Statistics") -> "Statistics":
+        mass = self.mass + other.mass
+        own, theirs = (part.mass / np.where(mass > 0, mass, 1) for part in (self, other))
+        gaps = {name: other.means[name] - mean for name, mean in self.means.items()}
+        # From the heavier side, so that a light piece far away costs no digits.
+        means = {
+            name: np.where(
+                (own >= theirs)[:, None],
+                self.means[name] + theirs[:, None] * gap,
+                other.means[name] - own[:, None] * gap,
+            )
+            for name, gap in gaps.items()
+        }
+        moments = {}
+        for name, (left, right, outer) in self.pairs.items():
+            u, v = own[:, None] * gaps[left], theirs[:, None] * gaps[right]
+            between = u[:, :, None] * v[:, None, :] if outer else u * v
+            moments[name] = (
+                along_classes(own, between) * self.moments[name]
+                + along_classes(theirs, between) * other.moments[name]
+                + between
+            )
+        return Statistics(mass, means, moments, self.pairs)
+
+    def of_classes(self, chosen: Any) -> "Statistics":
+        means, moments = ({k: v[chosen] for k, v in d.items()} for d in (self.means, self.moments))
+        return replace(self, mass=self.mass[chosen], means=means, moments=moments)
+
+    def overall(self) -> "Statistics":
+        """As if there were one class."""
+        return reduce(add, (self.of_classes([c]) for c in range(len(self.mass))))
+
+    @classmethod
+    def stacked(cls, classes: Sequence["Statistics | None"]) -> "Statistics":
+        """From the statistics of each class, with None for one that has no samples."""
+        some = next(part for part in classes if part is not None)
+
+        def joined(name: str) -> Floats:
+            zeros = np.zeros_like(some.arrays()[name])
+            return np.concatenate([part.arrays()[name] if part else zeros for part in classes])
+
+        return cls.from_arrays({name: joined(name) for name in some.arrays()}, some.pairs)
+
+    def arrays(self) -> dict[str, Floats]:
+        """In the order that kernels take them."""
+        return {"n": self.mass, **{f"mean({k})": v for k, v in self.means.items()}, **self.moments}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Floats], pairs: Pairs) -> "Statistics":
+        means = {k[5:-1]: v for k, v in arrays.items() if k.startswith("mean(")}
+        return cls(arrays["n"], means, {name: arrays[name] for name in pairs}, pairs)

@@ -1,0 +1,301 @@
+"""A spec's kernels bound to data and constants: J and its derivatives for any weights."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
+
+from prspec.arrays import Floats, Rows
+from prspec.errors import TrainingError
+from prspec.kernels import threads
+from prspec.kernels.module import DENSE, Kernels
+from prspec.kernels.samples import Samples, check_finite, layout_of
+from prspec.kernels.shapes import Shapes
+from prspec.language import WeightedSpec
+from prspec.language.evaluation import evaluate
+from prspec.language.facts import Facts
+from prspec.language.parser import parse
+from prspec.language.predictions import prediction_outputs
+
+R = TypeVar("R")
+
+
+class Evaluation(NamedTuple):
+    value: float
+    #: All zeros if it was not asked for.
+    gradient: Floats
+    #: The largest size of a score or of an activation's input. NaN if one was.
+    reach: float
+
+
+class LossTerms(NamedTuple):
+    """For each sample, unweighted. Scores and slopes have a row for each class, or one row."""
+
+    loss: Floats
+    slope: Floats
+    #: The Hessian in the scores, times the direction that was given.
+    curvature: Floats
+
+
+class Bound(NamedTuple):
+    """A validated kernel for the problem's data."""
+
+    call: Any
+    #: Whether it needs dense rows.
+    dense: bool
+    limit: float
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """J(a) = `scale`·Σ weight·loss + `share`·penalty, over the flat vector of weights `a`."""
+
+    kernels: Kernels
+    shapes: Shapes
+    #: The spec's constants in order, then `n`.
+    constants: Mapping[str, float]
+    samples: Samples
+    scale: float = 1.0
+    share: float = 1.0
+    threads: int = 1
+    #: If not, the samples are reached only by `loss`, `loss_product` and `merged`.
+    in_memory: ClassVar[bool] = True
+
+    @classmethod
+    def of(
+        cls,
+        kernels: Kernels,
+        shapes: Shapes,
+        constants: Mapping[str, float],
+        samples: Samples,
+        threads: int = 1,
+    ) -> "Problem":
+        """The criterion as the spec states it."""
+        scale = 1 / samples.mass if shapes.spec.reduce == "mean" else 1.0
+        return cls(kernels, shapes, {**constants, "n": samples.mass}, samples, scale, 1.0, threads)
+
+    def estimate(self, rows: Rows) -> "Problem":
+        """The same J, estimated from some of the samples."""
+        samples = self.samples.only(rows)
+        return replace(self, samples=samples, scale=self.scale * self.samples.mass / samples.mass)
+
+    def step(self, rows: Rows) -> "Problem":
+        """The criterion whose gradient a rule sees on a step over `rows`."""
+        samples = self.samples.only(rows)
+        if self.spec.reduce == "sum":
+            return replace(self, samples=samples, share=samples.mass / self.constants["n"])
+        return replace(self, samples=samples, scale=self.scale * len(self.samples) / len(rows))
+
+    @property
+    def spec(self) -> WeightedSpec:
+        return self.shapes.spec
+
+    @property
+    def size(self) -> int:
+        return self.shapes.count
+
+    @property
+    def score_count(self) -> int:
+        return math.prod(self.shapes.shape(self.spec.formulas["g"]))
+
+    @cached_property
+    def constant_array(self) -> Floats:
+        return np.array([self.constants[name] for name in (*self.spec.constants, "n")], np.float64)
+
+    @cached_property
+    def facts(self) -> Facts:
+        """What the derivation proved, less whatever these constants void."""
+        facts = Facts(**self.kernels.table("FACTS"))
+        values = {**self.constants, "d": self.shapes.sizes["d"]}
+        if all(evaluate(parse(assumption), values) for assumption in facts.assumptions):
+            return facts
+        has_penalty = facts.penalty != "none"
+        return Facts(linear=facts.linear, penalty="kinked" if has_penalty else "none")
+
+    @cached_property
+    def row_work(self) -> float:
+        X = self.samples.X
+        if self.samples.sparse and self.kernels.has("loss_gradient_sparse"):
+            return float(8 + 2 * self.shapes.work * X.nnz / math.prod(X.shape))
+        return 8 + self.shapes.work
+
+    @cached_property
+    def pace(self) -> int:
+        """How much faster than plain loops the kernels get through `row_work`."""
+        looks_up = self.samples.sparse and self.kernels.has("loss_gradient_sparse")
+        return 1 if looks_up or not self.kernels.has("matrix_product") else 6
+
+    def kernel(self, name: str) -> Bound:
+        """The kernel for these rows: its sparse form if they are sparse and it has one."""
+        X = self.samples.X
+        dense = not (self.samples.sparse and self.kernels.has(f"{name}_sparse"))
+        name, layout = (name, X.dtype.type.__name__) if dense else (f"{name}_sparse", layout_of(X))
+        return Bound(self.kernels.get(name, layout), dense, self.kernels.limit(name, layout))
+
+    def merged(
+        self, function: Callable[..., R], *inputs: Any, combine: Callable[[R, R], R] = operator.add
+    ) -> R:
+        """`function(problem, *inputs)`, where `combine` joins its results for parts of the data."""
+        return function(self, *inputs)
+
+    def over_pieces(self, function: Callable[[slice], R], factor: float = 1) -> Iterator[R]:
+        """Call `function`, in threads, on fixed slices of `samples.rows`; results come in order.
+
+        `factor` is how many times the cost of a score it spends on each row.
+        """
+        # Each piece has a gradient of its own, which must not cost more than its rows.
+        work = self.row_work / self.pace
+        pieces = threads.slices(len(self.samples), work * factor, math.ceil(4 * self.size / work))
+        return threads.in_order(function, pieces, self.threads)
+
+    def _accumulate(self, name: str, weights: Floats, *inputs: Any) -> Iterator[tuple[Any, Floats]]:
+        kernel, fixed = self.kernel(name), (self.constant_array, self.shapes.array, self.scale)
+
+        def piece(part: slice) -> tuple[Any, Floats]:
+            total = np.zeros(self.size)
+            calls = self.samples.arguments(self.samples.rows[part], dense=kernel.dense)
+            return [kernel.call(*data, weights, *fixed, *inputs, total) for _, data in calls], total
+
+        return self.over_pieces(piece)
+
+    def loss(self, weights: Floats, *, with_gradient: bool = True) -> Evaluation:
+        """J without the penalty."""
+        value, gradient, reach = 0.0, np.zeros(self.size), 0.0
+        with np.errstate(all="ignore"):
+            for results, part in self._accumulate("loss_gradient", weights, with_gradient):
+                if with_gradient:
+                    gradient += part
+                for cost, far in results:
+                    value, reach = value + cost, float(np.maximum(reach, far))
+        return Evaluation(value, gradient, reach)
+
+    def penalty(self, weights: Floats) -> Evaluation:
+        gradient = np.zeros(self.size)
+        if not self.kernels.has("penalty_gradient"):
+            return Evaluation(0.0, gradient, 0.0)
+        fixed = self.constant_array, self.shapes.array, self.share
+        value = self.kernels.get("penalty_gradient")(weights, *fixed, gradient)
+        return Evaluation(self.share * value, gradient, 0.0)
+
+    def evaluate(self, weights: Floats, *, with_gradient: bool = True) -> Evaluation:
+        """J and its gradient in one pass. Whether to trust them is for `is_sound` to say."""
+        loss, penalty = self.loss(weights, with_gradient=with_gradient), self.penalty(weights)
+        with np.errstate(all="ignore"):
+            gradient = loss.gradient + penalty.gradient if with_gradient else loss.gradient
+        return Evaluation(loss.value + penalty.value, gradient, loss.reach)
+
+    def is_sound(self, result: Evaluation) -> bool:
+        """Whether a result is finite, and within the range where the kernel was validated."""
+        finite = math.isfinite(result.value + result.reach) and np.isfinite(result.gradient).all()
+        return bool(finite) and result.reach <= self.limit()
+
+    def limit(self, *, with_hessian: bool = False) -> float:
+        """The reach up to which J and its derivatives were found to be accurate."""
+        names = ["hessian_product"] * (with_hessian and self.kernels.has("hessian_product"))
+        return min(self.kernel(name).limit for name in ("loss_gradient", *names))
+
+    def check_reach(self, reach: float, limit: float, when: str) -> None:
+        """Explain a reach beyond `limit` with an error, if it is finite or X is at fault."""
+        if not math.isfinite(reach):
+            check_finite(self.samples.X)
+        elif reach > limit:
+            raise TrainingError(
+                f"{when}, a score or an activation's input reached {reach:.4g}, but the formulas "
+                f"of `{self.spec.name}` are accurate in float64 only up to ±{limit:g}. Standardise "
+                "the features, add a penalty, or restate the formula with `softplus`, `log1p` or "
+                "`expm1`."
+            )
+
+    def loss_product(self, weights: Floats, direction: Floats) -> Floats:
+        """The Hessian of J without the penalty, times `direction`."""
+        product = np.zeros(self.size)
+        if self.kernels.has("hessian_product"):
+            for _, part in self._accumulate("hessian_product", weights, direction):
+                product += part
+        return product
+
+    def penalty_product(self, weights: Floats, direction: Floats) -> Floats:
+        product = np.zeros(self.size)
+        if self.kernels.has("penalty_product"):
+            fixed = self.constant_array, self.shapes.array, self.share
+            self.kernels.get("penalty_product", DENSE)(weights, *fixed, direction, product)
+        return product
+
+    def hessian_times(self, weights: Floats, direction: Floats) -> Floats:
+        return self.loss_product(weights, direction) + self.penalty_product(weights, direction)
+
+    def scores(self, weights: Floats) -> Floats:
+        """g, with a column for each sample and a row for each class, or one row."""
+        return self._outputs("scores", weights, self.score_count)
+
+    def predictions(self, weights: Floats) -> Floats:
+        """The classes' log probabilities, or the value, with a column for each sample."""
+        height = len(prediction_outputs(self.spec)) * self.score_count
+        return self._outputs("predictions", weights, height)
+
+    def _outputs(self, name: str, weights: Floats, height: int) -> Floats:
+        out, reach = self.outputs(name, weights, height)
+        self.check_reach(reach, self.kernel(name).limit, "while predicting")
+        return out
+
+    def outputs(self, name: str, weights: Floats, height: int) -> tuple[Floats, float]:
+        """What a kernel with a result for each sample gives, unchecked, and its reach."""
+        kernel, out = self.kernel(name), np.empty((height, len(self.samples)))
+        fixed = weights, self.constant_array, self.shapes.array
+
+        def piece(part: slice) -> float:
+            reaches, rows = [], self.samples.rows[part]
+            for place, (X, target, _, some) in self.samples.arguments(rows, dense=kernel.dense):
+                values = self.kernels.blank((height, len(some)))
+                reaches.append(kernel.call(X, target, some, *fixed, values))
+                out[:, part][:, place] = values
+            return float(np.max(reaches))
+
+        return out, float(np.max([0.0, *self.over_pieces(piece)]))
+
+    def loss_terms(self, rows: Rows, scores: Floats, direction: Floats | None = None) -> LossTerms:
+        """The loss of each of `rows` at any given scores. Needs the kernel `loss_terms`."""
+        samples = self.samples if self.spec.loss_reads_features else self._without_features
+        kernel = replace(self, samples=samples).kernel("loss_terms")
+        direction = np.ones_like(scores) if direction is None else direction
+        parts = []
+        for place, (X, target, _, some) in samples.arguments(rows, dense=True):
+            given = [np.ascontiguousarray(array[:, place]) for array in (scores, direction)]
+            results = [*map(self.kernels.blank, ((1, len(some)), given[0].shape, given[0].shape))]
+            kernel.call(X, target, some, self.constant_array, self.shapes.array, *given, *results)
+            parts.append(results)
+        loss, slope, curvature = (
+            parts[0] if len(parts) == 1 else map(np.hstack, zip(*parts, strict=True))
+        )
+        return LossTerms(loss[0], slope, curvature)
+
+    @cached_property
+    def _without_features(self) -> Samples:
+        return replace(self.samples, X=np.empty((1, 1)), centre=None)
+
+    def design(self, rows: Rows, out: Floats | None = None) -> Floats:
+        """Y, dense: the gradient of the score for each of `rows`. Needs the kernel `design`.
+
+        With a score for each class it is that of one class, in the order of `class_positions`.
+        """
+        kernel, shapes = self.kernel("design"), self._one_class
+        Y = self.kernels.blank((len(rows), shapes.count)) if out is None else out[: len(rows)]
+        for place, (X, target, _, some) in self.samples.arguments(rows, dense=True):
+            kernel.call(X, target, some, self.constant_array, shapes.array, Y[place])
+        return Y
+
+    @cached_property
+    def _one_class(self) -> Shapes:
+        if self.spec.task != "multiclass":
+            return self.shapes
+        return Shapes(self.spec, {**self.shapes.sizes, "n_classes": 1})
+
+    @cached_property
+    def class_positions(self) -> Any:
+        """For each score, where the weights that `design`'s columns multiply are in the vector."""
+        parts = self.shapes.split(np.arange(self.size)).values()
+        return np.hstack([part.reshape(self.score_count, -1) for part in parts])

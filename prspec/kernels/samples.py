@@ -1,0 +1,195 @@
+"""Data in the forms that kernels take."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from prspec.arrays import Floats, Matrix, Rows
+from prspec.errors import DataError
+from prspec.kernels import cache, threads
+
+#: Values in a piece of a sparse matrix that is made dense for a kernel.
+_DENSE_PIECE = 1 << 20
+
+
+def is_sparse(X: Any) -> bool:
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(X))
+
+
+def as_matrix(X: Any) -> Matrix:
+    """X as a contiguous array or a sound CSR matrix, copied only if it is neither."""
+    if not is_sparse(X):
+        try:
+            X = np.asarray(X)
+            if X.dtype.kind == "c":
+                raise ValueError("Complex data not supported")
+            X = np.ascontiguousarray(X, np.float32 if X.dtype == np.float32 else np.float64)
+        except (TypeError, ValueError) as error:
+            raise DataError(f"X must be a table of real numbers: {error}") from None
+    if X.ndim != 2 or 0 in X.shape:
+        raise DataError(f"X must have a row for each sample and some columns, not shape {X.shape}")
+    return _as_csr(X) if is_sparse(X) else X
+
+
+def _as_csr(X: Any) -> Any:
+    X = X.tocsr()
+    if X.dtype not in (np.float32, np.float64):
+        X = X.astype(np.float64)
+    native = cache.native("prspec.kernels.native")
+    _, columns, offsets = _csr_arrays(X)
+    height, width = X.shape
+
+    def inspect(rows: slice) -> int:
+        return int(native.inspect_rows(columns, offsets, rows.start, rows.stop, width))
+
+    pieces = threads.slices(height, len(columns) / height)
+    sound = len(offsets) == height + 1 and len(X.data) == len(columns)
+    worst = max(threads.in_order(inspect, pieces, threads.thread_count(None))) if sound else 2
+    if worst == 2:
+        raise DataError("the sparse matrix is malformed: an index lies outside it")
+    if worst == 1 and native.repeats_a_column(columns, offsets, width):
+        X = X.copy()
+        X.has_canonical_format = False
+        X.sum_duplicates()
+    return X
+
+
+def read_only(array: Any) -> Any:
+    """Numba compiles anew for each kind of array, and pandas's are read-only; so all are."""
+    view = np.require(array, requirements=["C", "A"]).view()
+    view.flags.writeable = False
+    return view
+
+
+def _csr_arrays(X: Any) -> tuple[Any, Any, Any]:
+    offsets = X.indptr.astype(X.indices.dtype, copy=False)
+    unsigned = f"u{X.indices.itemsize}"
+    return read_only(X.data), read_only(X.indices).view(unsigned), read_only(offsets).view(unsigned)
+
+
+def kernel_form(X: Matrix) -> Any:
+    return _csr_arrays(X) if is_sparse(X) else read_only(X)
+
+
+def layout_of(X: Matrix) -> str:
+    return f"sparse {X.dtype} {X.indices.dtype}" if is_sparse(X) else str(X.dtype)
+
+
+def in_layout(X: Matrix, layout: str) -> Matrix:
+    """The inverse of `layout_of`."""
+    if not layout.startswith("sparse"):
+        return X.astype(layout)
+    from scipy.sparse import csr_array
+
+    _, values, indices = layout.split()
+    matrix = csr_array(X.astype(values))
+    matrix.indices, matrix.indptr = matrix.indices.astype(indices), matrix.indptr.astype(indices)
+    return matrix
+
+
+def check_finite(X: Matrix) -> None:
+    values = X.data if is_sparse(X) else X.reshape(-1)
+    for start in range(0, len(values), _DENSE_PIECE):
+        finite = np.isfinite(values[start : start + _DENSE_PIECE])
+        if finite.all():
+            continue
+        place = start + int(finite.argmin())
+        if is_sparse(X):
+            row, column = int(np.searchsorted(X.indptr, place, "right")) - 1, X.indices[place]
+        else:
+            row, column = divmod(place, X.shape[1])
+        found = "NaN" if np.isnan(values[place]) else "infinity"
+        raise DataError(f"X holds {found} in row {row}, column {column} (counted from 0)")
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Some rows of X, with their targets."""
+
+    X: Matrix
+    #: For each row of X: z, t, or the class's index. Empty where only predictions are wanted.
+    target: Floats
+    #: For each row of X; empty if all are 1.
+    weight: Floats = field(default_factory=lambda: np.empty(0))
+    #: The samples in use, none of weight 0. Sample s is in row `s // rivals` of X.
+    rows: Rows = field(kw_only=True)
+    #: How many samples each row stands for: 1, or in Kesler's construction, the other classes.
+    rivals: int = 1
+    #: If given, kernels see each row less this.
+    centre: Floats | None = None
+
+    @classmethod
+    def of(
+        cls, X: Matrix, target: Any = (), weight: Floats | None = None, rivals: int = 1
+    ) -> "Samples":
+        """All the rows whose weight is not 0."""
+        if X.shape[0] * rivals >= 2**32:
+            raise DataError("more than 2^32 samples cannot be held in memory at once")
+        rows = np.arange(X.shape[0] * rivals, dtype=np.uint32)
+        if weight is not None and not weight.all():
+            rows = rows[np.repeat(weight > 0, rivals)]
+        weight = np.empty(0) if weight is None else np.array(weight, np.float64)
+        target = np.require(target, np.float64, ["C", "W", "A"])
+        return cls(X, target, weight, rows=rows, rivals=rivals)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def only(self, rows: Rows) -> "Samples":
+        return replace(self, rows=np.ascontiguousarray(rows))
+
+    def rows_of_X(self, rows: Rows) -> Rows:
+        return rows if self.rivals == 1 else rows // np.uint32(self.rivals)
+
+    def weights_of(self, rows: Rows) -> Floats:
+        return self.weight[self.rows_of_X(rows)] if len(self.weight) else np.ones(len(rows))
+
+    @cached_property
+    def mass(self) -> float:
+        """The sum of the samples' weights."""
+        return float(self.weights_of(self.rows).sum() if len(self.weight) else len(self.rows))
+
+    @cached_property
+    def sparse(self) -> bool:
+        return is_sparse(self.X)
+
+    @cached_property
+    def _kernel_form(self) -> Any:
+        return kernel_form(self.X)
+
+    def arguments(
+        self, rows: Rows, *, dense: bool, multiple: int = 1
+    ) -> Iterator[tuple[slice, tuple[Any, Floats, Floats, Rows]]]:
+        """(X, target, sample_weight, rows) for a kernel, with the part of `rows` that they cover.
+
+        For a `dense` kernel, sparse rows come a few at a time, in some `multiple` of rows. So do
+        rows that have a `centre`.
+        """
+        if not (dense and self.sparse) and self.centre is None:
+            yield slice(0, len(rows)), (self._kernel_form, self.target, self.weight, rows)
+            return
+        width = self.X.shape[1] if dense else 1 + self.X.size // self.X.shape[0]
+        length = max(1, _DENSE_PIECE // width // multiple) * multiple
+        for start in range(0, len(rows), length):
+            part = rows[start : start + length]
+            taken = self.rows_of_X(part)
+            X = kernel_form(self._piece(taken, dense=dense))
+            target, weight = (a[taken] if len(a) else a for a in (self.target, self.weight))
+            renumbered = np.arange(len(part)) * self.rivals + part % self.rivals
+            yield slice(start, start + len(part)), (X, target, weight, renumbered.astype(np.uint32))
+
+    def _piece(self, taken: Rows, *, dense: bool) -> Matrix:
+        piece = self.X[taken].toarray() if dense and self.sparse else self.X[taken]
+        if self.centre is None:
+            return piece
+        if not is_sparse(piece):
+            piece -= self.centre.astype(piece.dtype)
+            return piece
+        from scipy.sparse import csr_array
+
+        centres = csr_array(self.centre[None])[np.zeros(len(taken), np.intp)]
+        return in_layout(piece - centres, layout_of(self.X))

@@ -1,0 +1,176 @@
+"""The sizes of a model for given data, and the layout of its weights in one vector."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from prspec.arrays import Floats, Integers
+from prspec.errors import DataError, did_you_mean
+from prspec.language import Spec, WeightedSpec
+from prspec.language.evaluation import evaluate
+from prspec.language.scope import CLASSES, FEATURES, TERMS
+from prspec.language.syntax import Expr, Formula, Reduction, children, unparse
+
+#: The most values in one array. Training holds several vectors as long as the weights.
+MAX_VALUES = 100_000_000
+_BLOCK_ROWS, _BLOCK_VALUES = 128, 1 << 18
+
+
+@dataclass(frozen=True)
+class Shapes:
+    spec: WeightedSpec
+    sizes: Mapping[str, int]
+
+    @classmethod
+    def of(
+        cls, spec: WeightedSpec, constants: Mapping[str, float], features: int, classes: int
+    ) -> "Shapes":
+        return cls._of(spec, tuple(constants.items()), features, classes)
+
+    @classmethod
+    @lru_cache(64)  # with its cached properties, it costs as much as a small prediction
+    def _of(
+        cls,
+        spec: WeightedSpec,
+        constants: tuple[tuple[str, float], ...],
+        features: int,
+        classes: int,
+    ) -> "Shapes":
+        values = {**dict(constants), "d": float(features)}
+        sizes = {FEATURES: features, CLASSES: classes, TERMS: _terms(spec, values)}
+        sizes |= {name: whole(size, values, least=1) for name, size in spec.sizes.items()}
+        check_least_sizes(spec, sizes)
+        shapes = cls(spec, sizes)
+        for formula in (*spec.weights, *spec.formulas.values()):
+            if (count := math.prod(shapes.shape(formula))) > MAX_VALUES:
+                raise DataError(
+                    f"`{unparse(formula.head)}` would hold {count:,} values "
+                    f"({count / 2**27:,.1f} GB), and the limit is {MAX_VALUES:,}"
+                )
+        return shapes
+
+    def shape(self, formula: Formula) -> tuple[int, ...]:
+        return tuple(self.sizes[size] for size in formula.shape)
+
+    @cached_property
+    def count(self) -> int:
+        """The number of weights."""
+        return sum(math.prod(self.shape(weight)) for weight in self.spec.weights)
+
+    @cached_property
+    def array(self) -> Integers:
+        """The kernels' `sizes`."""
+        widest = max(math.prod(self.shape(f)) for f in self.spec.formulas.values())
+        if not self.spec.features.augmented:
+            widest = max(widest, self.sizes[TERMS])
+        sizes = {"block": min(_BLOCK_ROWS, max(4, _BLOCK_VALUES // widest)), **self.sizes}
+        return np.array([sizes[name] for name in self.spec.size_names], np.int64)
+
+    @cached_property
+    def work(self) -> float:
+        """Roughly the operations that one dense sample costs."""
+        return max(self.count, sum(self.work_of(f) for f in self.spec.formulas if f != "penalty"))
+
+    def work_of(self, name: str) -> int:
+        def terms(node: Expr) -> int:
+            inner = max(map(terms, children(node)), default=1)
+            return inner * self.sizes[node.axis.size] if isinstance(node, Reduction) else inner
+
+        formula = self.spec.formulas.get(name)
+        return math.prod(self.shape(formula)) * (4 + terms(formula.body)) if formula else 0
+
+    def split(self, flat: Any) -> dict[str, Any]:
+        """Views of each array of weights. Axes before the last are kept in front."""
+        parts, start = {}, 0
+        for weight in self.spec.weights:
+            stop = start + math.prod(shape := self.shape(weight))
+            parts[weight.name] = flat[..., start:stop].reshape(*flat.shape[:-1], *shape, 1)[..., 0]
+            start = stop
+        return parts
+
+    def join(self, weights: Any, leading: tuple[int, ...] = ()) -> Floats:
+        """One vector from a mapping of names to arrays, checked against the spec's shapes."""
+        names = [weight.name for weight in self.spec.weights]
+        if not isinstance(weights, Mapping):
+            return _finite(weights, (*leading, self.count), "the vector of weights")
+        for name in weights.keys() - set(names):
+            raise DataError(f"the spec has no weight `{name}`. {did_you_mean(str(name), names)}")
+        for name in set(names) - weights.keys():
+            raise DataError(f"the weight `{name}` is missing; the spec has {', '.join(names)}")
+        parts = [
+            _finite(weights[w.name], (*leading, *self.shape(w)), f"the weight `{w.name}`")
+            for w in self.spec.weights
+        ]
+        return np.concatenate([part.reshape(*leading, -1) for part in parts], axis=-1)
+
+    def initial(self, constants: Mapping[str, float], rng: np.random.Generator) -> Floats:
+        flat = np.empty(self.count)
+        for weight, part in zip(self.spec.weights, self.split(flat).values(), strict=True):
+            positions = np.indices(part.shape, np.float64, sparse=True)
+            values = {**constants, "d": self.sizes[FEATURES]}
+            values |= dict(zip(weight.indices, positions, strict=True))
+            draws = {
+                "uniform": lambda low, high, s=part.shape: low + (high - low) * rng.random(s),
+                "normal": lambda mean, sd, s=part.shape: mean + sd * rng.standard_normal(s),
+            }
+            part[...] = evaluate(weight.body, values, self.sizes, draws)
+            if not np.isfinite(part).all():
+                raise weight.body.at.error(f"the initial value of `{weight.name}` is not finite")
+        return flat
+
+
+def whole(formula: Expr, values: Mapping[str, float], least: int) -> int:
+    """A count that the spec states as a formula of its constants."""
+    value = float(evaluate(formula, values, {FEATURES: int(values["d"])}))
+    if not (least <= value < math.inf and abs(value - round(value)) < 1e-9):
+        raise DataError(
+            f"`{unparse(formula)}` must be a whole number of at least {least}, not {value:g}"
+        )
+    return round(value)
+
+
+def check_least_sizes(spec: Spec, sizes: Mapping[str, int]) -> None:
+    for size, (least, read) in spec.least_sizes.items():
+        if sizes[size] < least:
+            raise DataError(
+                f"the spec reads `{read}`, but that index has only {sizes[size]} values here "
+                "(indices count from 0)"
+            )
+
+
+def _terms(spec: WeightedSpec, values: Mapping[str, float]) -> int:
+    d = int(values["d"])
+    if spec.features.degree is None:
+        return len(spec.features.formulas) or d + 1
+    degree = whole(spec.features.degree, values, least=0)
+    digits = (
+        math.lgamma(d + degree + 1) - math.lgamma(d + 1) - math.lgamma(degree + 1)
+    ) / math.log(10)
+    count = math.comb(d + degree, d) if digits < 30 else 0
+    if not 0 < count <= MAX_VALUES:
+        size = (
+            f"{count:,} terms ({count / 2**27:,.1f} GB a sample)"
+            if count
+            else f"10^{digits:.0f} terms"
+        )
+        raise DataError(
+            f"polynomial({degree}) of {d} features has {size}, and the limit is {MAX_VALUES:,}. "
+            "Lower the degree, or use a polynomial kernel (`svm-polynomial`)."
+        )
+    return count
+
+
+def _finite(values: Any, shape: tuple[int, ...], what: str) -> Floats:
+    try:
+        array = np.array(values, np.float64)
+    except (TypeError, ValueError):
+        raise DataError(f"{what} must be an array of numbers") from None
+    if array.shape != shape and not (array.size == math.prod(shape) == 1):
+        raise DataError(f"{what} must have the shape {shape}, not {array.shape}")
+    if not np.isfinite(array).all():
+        raise DataError(f"{what} must be finite")
+    return array.reshape(shape)

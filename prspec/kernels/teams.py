@@ -1,0 +1,54 @@
+"""Run a mini-batch kernel on several threads at once. Its side is in `codegen/support/teams`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from prspec.arrays import aligned
+from prspec.kernels import threads
+
+R = TypeVar("R")
+
+#: Operations in the smallest batch that gains from two threads, and in a piece of a larger one.
+_SHARED_WORK, _PIECE_WORK = 200_000, 5_000_000
+#: Each piece has a gradient of its own to clear and to add, which fewer rows would not repay.
+_PIECE_ROWS = 32
+_DISMISSED = 2**62
+
+
+def pieces_for(batch_size: int, row_work: float, weights: int) -> int:
+    """How a batch is cut. That follows from its size alone, so the threads change no result."""
+    work = batch_size * row_work
+    if work < max(_SHARED_WORK, 2 * _PIECE_ROWS * weights):
+        return 1
+    return 2 * max(1, int(min(work / _PIECE_WORK, work / weights / _PIECE_ROWS / 2) / 2))
+
+
+class Team:
+    def __init__(self, pieces: int, weights: int, most_threads: int) -> None:
+        self._members = min(pieces, most_threads)
+        self._gradients = aligned(pieces * -(-weights // 8) * 8).reshape(pieces, -1)
+
+    def run(self, kernel: Callable[..., R], *arguments: Any) -> R:
+        pieces = len(self._gradients)
+        board = aligned(8 * pieces + 8).view(np.int64)
+        team = board, self._gradients, aligned(8 * pieces).reshape(pieces, 8)
+        helpers = []
+
+        def take_part(member: int) -> R:
+            try:
+                return kernel(*arguments, team, member)
+            except BaseException:  # nobody may wait for the piece that this member held
+                board[-8] = _DISMISSED
+                raise
+
+        try:
+            for member in range(1, self._members):
+                helpers += threads.beside(self._members, take_part, member)
+            return kernel(*arguments, team, 0)
+        finally:
+            board[-8] = _DISMISSED
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()

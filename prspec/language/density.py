@@ -1,0 +1,295 @@
+"""Check a spec that states each class's density, with or without a prior on its parameters."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from prspec.errors import did_you_mean
+from prspec.language import schema
+from prspec.language.document import Document
+from prspec.language.model import Auto, Spec
+from prspec.language.parser import parse_head
+from prspec.language.schema import check_block, key_of
+from prspec.language.scope import FEATURES, Entry, Scope, Sizes, constant_scope
+from prspec.language.source import Place, Text
+from prspec.language.syntax import (
+    FUNCTIONS,
+    Axis,
+    Call,
+    Expr,
+    Formula,
+    Name,
+    Reduction,
+    children,
+    names_in,
+    needed_for,
+    walk,
+)
+from prspec.language.update import require_auto
+
+MATRIX = "positive-definite"
+DOMAINS = ("real", "positive", "unit", MATRIX)
+#: Functions of a class's samples, with their numbers of arguments.
+STATISTICS = {"mean": 1, "cov": 2}
+#: What a prior may know of all classes together, so that it need not depend on the units.
+POOLED = ("pooled_mean", "pooled_variance")
+_NO_RULE = "a likelihood is maximised by `update: auto`"
+_SAMPLE, _PARAMETERS, _POOLED = (frozenset([name]) for name in ("sample", "parameters", "pooled"))
+
+
+class Density(schema.FormulaBlock):
+    parameters: schema.Formulas = Field(description="Each array, with its domain: `mu[i]: real`.")
+    log_density: str = Field(description="The logarithm of p(x | class).")
+
+
+class Prior(schema.FormulaBlock):
+    hyperparameters: schema.Formulas = Field(description="Each array, with its value a priori.")
+    log_prior: str = Field(description="The logarithm of the parameters' normalised density.")
+
+
+class Posterior(schema.Block):
+    posterior: schema.Formulas = Field(description="Each hyperparameter's value after n samples.")
+
+
+class Predictive(schema.FormulaBlock):
+    log_predictive: str = Field(description="The logarithm of p(x | the class's samples).")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    #: Each counts the features.
+    indices: tuple[str, ...]
+    domain: str = "real"
+    #: One value serves all the classes.
+    shared: bool = False
+
+    @property
+    def head(self) -> Name:
+        return Name(self.name, self.indices)
+
+
+@dataclass(frozen=True)
+class Bayes:
+    """A conjugate family: data change the hyperparameters, and not the prior's formula."""
+
+    #: Each with its value before any data as the body.
+    hyperparameters: tuple[Formula, ...]
+    #: In order; one is `log_prior`.
+    prior: tuple[Formula, ...]
+    #: The new value of each hyperparameter, in terms of the old values.
+    posterior: tuple[Formula, ...]
+    #: In order; one is `log_predictive`.
+    predictive: tuple[Formula, ...]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DensitySpec(Spec):
+    """A density for each class, joined by Bayes' rule."""
+
+    family: ClassVar[str] = "density"
+
+    parameters: tuple[Parameter, ...]
+    #: In order; one is `log_density`.
+    density: tuple[Formula, ...]
+    #: None for maximum likelihood.
+    bayes: Bayes | None
+    update: Auto
+
+    @cached_property
+    def learned(self) -> tuple[Parameter, ...]:
+        """What training finds: the parameters, or under a prior, the hyperparameters."""
+        if self.bayes is None:
+            return self.parameters
+        used = names_in(*(f.body for f in (*self.bayes.prior, *self.bayes.predictive)))
+        return tuple(
+            Parameter(h.name, h.indices, MATRIX if used & {*matrix_views(h.name)} else "real")
+            for h in self.bayes.hyperparameters
+        )
+
+    @property
+    def scoring(self) -> tuple[str, tuple[Formula, ...]]:
+        """The name of the density that classifies, and the formulas that lead to it."""
+        if self.bayes is None:
+            return "log_density", self.density
+        return "log_predictive", self.bayes.predictive
+
+
+def matrix_views(name: str) -> tuple[str, str]:
+    return f"inverse({name})", f"logdet({name})"
+
+
+def split_view(view: str) -> tuple[str, str]:
+    """`inverse(Sigma)` as the function and the name. A plain name has no function."""
+    function, _, name = view.removesuffix(")").rpartition("(")
+    return function, name
+
+
+class _FeatureSizes(Sizes):
+    def new_axis(self, letter: str, at: Place) -> Axis:
+        if letter == "c":
+            raise at.error(
+                "`c` counts the classes, and a density is stated for one class",
+                "Leave it out: each class gets its own parameters. Other indices count features.",
+            )
+        return Axis(FEATURES)
+
+
+def check_classifies(document: Document, kind: str, unused: tuple[str, ...]) -> None:
+    """What specs that need neither scores nor two-class strategies have in common."""
+    if document["task"] != "multiclass":
+        raise document["task"].error(
+            f"a spec with {kind} has `task: multiclass`", "That serves two classes too."
+        )
+    for key in unused:
+        if document.get(key):
+            raise key_of(document, key).error(f"a spec with {kind} takes no `{key}`", "Remove it.")
+
+
+def read_density(document: Document, common: dict[str, Any]) -> DensitySpec:
+    has_prior = isinstance(document.get("criterion"), dict)
+    check_classifies(document, "class densities", ("expect",) + ("predict",) * (not has_prior))
+    block, owner = document["discriminant"], key_of(document, "discriminant")
+    check_block(Density, block, owner)
+    constants = replace(constant_scope(document["constants"]), sizes=_FeatureSizes())
+    del constants.entries["n"]
+    constants.absent["n"] = "Only a `posterior` sees the number of samples."
+    scope = constants.copy()
+    parameters = tuple(_parameter(key, text, scope) for key, text in block["parameters"].items())
+    scope.entries["x"] = Entry((Axis(FEATURES),), _SAMPLE)
+    density = scope.define_all(block, ["parameters"])
+    _check_used(density, parameters, block, scope)
+    bayes = None
+    if has_prior:
+        if shared := [key for key, text in block["parameters"].items() if "shared" in text]:
+            raise shared[0].error("under a prior, each class has its own parameters")
+        bayes = _read_bayes(document, scope)
+    elif document.get("criterion") != "likelihood":
+        raise (key_of(document, "criterion") if "criterion" in document else owner).error(
+            "class densities need `criterion: likelihood`, or a prior",
+            "A prior is a `criterion` block with `hyperparameters` and `log_prior`.",
+        )
+    return DensitySpec(
+        **common,
+        least_sizes=scope.sizes.finish(),
+        parameters=parameters,
+        density=density,
+        bayes=bayes,
+        update=Auto() if bayes else require_auto(document, _NO_RULE),
+    )
+
+
+def _parameter(key: Text, text: Text, scope: Scope) -> Parameter:
+    head, words = parse_head(key), text.replace(",", " ").split()
+    domain = "-".join(word for word in words if word != "shared")
+    if domain not in DOMAINS:
+        raise text.error(
+            f"`{text}` is not a domain",
+            did_you_mean(domain, DOMAINS)
+            or f"Write one of {', '.join(DOMAINS)}, after `shared` if all classes have one value.",
+        )
+    if domain == MATRIX and len(head.subscripts) != 2:
+        raise key.error(f"a {MATRIX} parameter has two indices, as in `Sigma[i,j]`")
+    bound: dict[str, Axis] = {}
+    for letter in map(str, head.subscripts):
+        bound = scope.bind(letter, bound, head.at)
+    _declare(scope, head, Entry(tuple(bound.values()), _PARAMETERS, "a parameter"), domain)
+    return Parameter(head.name, tuple(bound), domain, "shared" in words)
+
+
+def _declare(scope: Scope, head: Name, entry: Entry, domain: str) -> None:
+    if "(" in head.name:
+        raise head.at.error(f"`{head.name}` is not a name")
+    scope.declare(head.name, entry, head.at)
+    inverse, logdet = matrix_views(head.name)
+    if domain == MATRIX:
+        scope.entries |= {inverse: entry, logdet: replace(entry, axes=())}
+    else:
+        scope.absent |= dict.fromkeys((inverse, logdet), f"It needs a `{MATRIX}` matrix.")
+
+
+def _check_used(
+    density: tuple[Formula, ...], parameters: tuple[Parameter, ...], block: Document, scope: Scope
+) -> None:
+    if not scope.entries["log_density"].inputs >= _SAMPLE:
+        raise block["log_density"].error("`log_density` does not depend on `x`")
+    used = {split_view(name)[1] for name in needed_for(density, "log_density")}
+    for key, parameter in zip(block["parameters"], parameters, strict=True):
+        if parameter.name not in used:
+            raise key.error(f"`log_density` does not use the parameter `{parameter.name}`")
+    if all(parameter.shared for parameter in parameters):
+        raise key_of(block, "parameters").error(
+            "no parameter differs between the classes, so nothing tells them apart"
+        )
+
+
+def _read_bayes(document: Document, density: Scope) -> Bayes:
+    block, owner = document["criterion"], key_of(document, "criterion")
+    check_block(Prior, block, owner)
+    for key, model in (("update", Posterior), ("predict", Predictive)):
+        if not isinstance(document.get(key), dict):
+            raise owner.error(f"a prior needs `{key}` with `{next(iter(model.model_fields))}` too")
+        check_block(model, document[key], key_of(document, key))
+
+    scope = density.copy()
+    # The density's helper formulas are its own; the other blocks may use their names again.
+    scope.entries = {k: e for k, e in scope.entries.items() if e.meaning != "a formula"}
+    scope.entries |= {"pi": Entry(), "d": Entry(), "x": density.entries["x"]}
+    for name in POOLED:
+        scope.declare(name, Entry((Axis(FEATURES),), _POOLED), Place(owner, 0))
+    before = scope.without(_SAMPLE | _PARAMETERS, "A hyperparameter is set before any sample.")
+    hyperparameters = tuple(before.formula(k, text) for k, text in block["hyperparameters"].items())
+    for h in hyperparameters:
+        entry = Entry(h.axes, meaning="a hyperparameter")
+        _declare(scope, h.head, entry, MATRIX if len(h.axes) == 2 else "real")
+    scope = scope.without(_POOLED, "Only the values of `hyperparameters` can use it.")
+
+    of_parameters = scope.without(_SAMPLE, "A prior does not see the samples.")
+    prior = of_parameters.define_all(block, ["hyperparameters"])
+    scope = scope.without(_PARAMETERS, "The parameters are unknown; use the hyperparameters.")
+    posterior = _read_posterior(document["update"], hyperparameters, scope.copy())
+    return Bayes(hyperparameters, prior, posterior, scope.define_all(document["predict"]))
+
+
+def _read_posterior(
+    update: Document, hyperparameters: tuple[Formula, ...], scope: Scope
+) -> tuple[Formula, ...]:
+    ranks = {h.name: len(h.indices) for h in hyperparameters}
+    for view in (view for name in ranks for view in matrix_views(name)):
+        scope.entries.pop(view, None)
+        scope.absent[view] = "A `posterior` works element by element."
+    scope.entries["n"] = Entry()
+    scope.functions = FUNCTIONS | STATISTICS
+    formulas = {}
+    for key, text in update["posterior"].items():
+        formula = scope.formula(key, text)
+        if ranks.get(formula.name) != len(formula.indices):
+            raise key.error(
+                f"`{key}` is not a hyperparameter, or has other indices",
+                did_you_mean(formula.name, ranks),
+            )
+        _check_statistics(formula.body, {*ranks, "n"})
+        formulas[formula.name] = formula
+    # One that is not listed stays as it is.
+    return tuple(formulas.get(h.name, replace(h, body=h.head)) for h in hyperparameters)
+
+
+def _check_statistics(node: Expr, varying: set[str]) -> None:
+    if isinstance(node, Name) and node.name == "x":
+        raise node.at.error("a posterior sees the samples through `mean(...)` and `cov(..., ...)`")
+    if not (isinstance(node, Call) and node.function in STATISTICS):
+        for child in children(node):
+            _check_statistics(child, varying)
+        return
+    for argument in node.arguments:
+        parts = list(walk(argument))
+        letters = {s for p in parts if isinstance(p, Name) for s in p.subscripts if type(s) is str}
+        nested = any(isinstance(p, Call) and p.function in STATISTICS for p in parts)
+        letters -= {p.index for p in parts if isinstance(p, Reduction)}
+        if nested or len(letters) > 1 or names_in(argument) & varying:
+            raise argument.at.error(
+                f"`{node.function}` takes a formula of x and constants, with one index at most",
+                "For products of two features, write `cov(x[i], x[j])`.",
+            )

@@ -1,0 +1,87 @@
+"""From a path, a name or a mapping to a checked spec of the right family."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from prspec.errors import SpecError
+from prspec.language import library
+from prspec.language.density import read_density
+from prspec.language.document import Document, plain, read_mapping
+from prspec.language.dual import read_dual
+from prspec.language.model import Spec
+from prspec.language.neighbours import read_neighbours, read_windows
+from prspec.language.schema import TopLevel, check_block, key_of
+from prspec.language.source import Text, composed, without_marks
+from prspec.language.weighted import read_weighted
+
+SpecLike = str | Path | Mapping[str, Any] | Spec
+
+#: The key under `discriminant` that marks each family, with the family's reader.
+_READERS: dict[str, Callable[[Document, dict[str, Any]], Spec]] = {
+    "weights": read_weighted,
+    "parameters": read_density,
+    "log_density": read_density,
+    "neighbours": read_neighbours,
+    "window": read_windows,
+    "kernel": read_dual,
+    "distance": read_neighbours,
+}
+
+#: By content, so that an edited file is always read afresh.
+_checked: dict[tuple[Any, ...], Spec] = {}
+
+
+def load_spec(spec: SpecLike) -> Spec:
+    """Read and check a spec, given its path, a shipped spec's name, or its content as a mapping."""
+    if isinstance(spec, Spec):
+        return spec
+    if isinstance(spec, Mapping):
+        return _check(library.resolve(read_mapping(spec), Path()), "spec")
+    if not isinstance(spec, str | Path):
+        raise SpecError(f"a spec is a path, a shipped spec's name or a mapping, not {spec!r}")
+    path = library.locate(spec)
+    name = re.sub(
+        r"[^\w-]+", lambda gap: "-" if without_marks(gap[0]) else gap[0], composed(path.stem)
+    )
+    return _check(library.resolve_file(path), name.strip("-"))
+
+
+def load_stored(document: Mapping[str, Any]) -> Spec:
+    """Check a `Spec.document` that was stored or sent. It may not refer to files."""
+    return _check(library.resolve(read_mapping(document), None), "spec")
+
+
+def _check(document: Document, default_name: str) -> Spec:
+    sources = frozenset(text.source for text in library.scalars(document))
+    key = default_name, json.dumps(document), sources
+    if (spec := _checked.get(key)) is None:
+        if len(_checked) > 256:
+            _checked.clear()
+        spec = _checked[key] = _read(document, default_name)
+    return spec
+
+
+def _read(document: Document, default_name: str) -> Spec:
+    top = check_block(TopLevel, document, next(iter(document), Text("")))
+    name = composed(top.name)
+    if name and (len(name) > 100 or not re.fullmatch(r"\w[\w. -]*", without_marks(name))):
+        raise document["name"].error(
+            "`name` becomes a file name, so it may hold only letters, digits, `-` and `_`"
+        )
+    if top.multiclass and top.task != "binary":
+        raise key_of(document, "multiclass").error("`multiclass` applies only to a `binary` spec")
+    name = name or default_name[:100] or "spec"
+    common = {
+        "name": name,
+        "description": top.description.strip(),
+        "task": top.task,
+        "constants": {composed(key): value for key, value in top.constants.items()},
+        "multiclass": top.multiclass,
+        "document": {"name": name} | plain(document) | {"name": name},
+    }
+    block = document["discriminant"]
+    marker = next((key for key in _READERS if key in block), "weights")
+    return _READERS[marker](document, common)

@@ -1,5 +1,0 @@
-"""Model files: all that predicting, or training on, needs. They hold no pickle and no code."""
-
-from prspec.modelfile.contents import SavedModel, read, write
-
-__all__ = ["SavedModel", "read", "write"]

@@ -1,9 +1,0 @@
-"""Training on rows that come in blocks: from a file, one after another, or on many machines.
-
-A criterion is a sum over samples, so the kernels and solvers are those of training in memory.
-"""
-
-from prspec.partitioned.api import check_supported, fit, is_supported, score
-from prspec.partitioned.parts import Block, Parts
-
-__all__ = ["Block", "Parts", "check_supported", "fit", "is_supported", "score"]

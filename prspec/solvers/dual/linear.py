@@ -1,0 +1,152 @@
+"""A linear kernel: work with the weights, so that time grows only as the number of samples."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from prspec.arrays import Floats
+from prspec.solvers.dual.features import Features
+from prspec.solvers.dual.programme import Programme, Unbounded, rounding
+from prspec.solvers.dual.proximal import Proximal
+from prspec.solvers.dual.run import Point, Run, shortfall
+
+#: Exact rounds in a row that may fail to halve the gap, before rounding is held to be the cause.
+_PATIENCE = 8
+#: Newton's method factorises a matrix over the features or the samples, whichever are fewer.
+_LARGEST_SYSTEM = 2000
+#: The sweeps over the unsettled samples in an epoch of coordinate ascent.
+_SWEEPS = 10
+#: The weight of the equality's square, beside the mean of K's diagonal.
+_STIFFNESS = 0.02
+
+
+def solve(programme: Programme, features: Features, run: Run) -> Point:
+    if len(features) <= _LARGEST_SYSTEM and features.width > 2 * len(features):
+        beta = solve(programme, features.fewer(), run).beta
+        return Point.at(programme, features, beta)
+    small = min(len(features), features.width) <= _LARGEST_SYSTEM
+    method = (NewtonRounds if small else CoordinateAscent)(programme, features, run.tol)
+    while not (run.exhausted or method.point.shortfall <= run.tol or method.is_spent):
+        value, gap = method.epoch(run.pulse, last=len(run.history) == run.epochs - 1)
+        run.epoch_done(value, gap, method.updates)
+    return method.point.polished(features)
+
+
+def weights_of(point: Point, features: Features) -> tuple[Floats, float]:
+    """w and w0 of the score w·x + w0."""
+    support = np.flatnonzero(point.beta)
+    w = features.slope * features.combine(support, point.beta[support])
+    bias = point.standing.bias - float(w @ features.centre)
+    return w, bias + features.intercept * float(point.beta.sum())
+
+
+class Method(ABC):
+    """A way to the maximum, an epoch at a time. `point` is the last one that was verified."""
+
+    def __init__(self, programme: Programme, features: Features, tol: float) -> None:
+        self._programme, self._features, self._tol = programme, features, tol
+        self.point, self.updates, self._epochs = Point.start(programme, features), 0, 0
+
+    @abstractmethod
+    def epoch(self, pulse: Callable[[], None], *, last: bool = False) -> tuple[float, float]:
+        """Returns the programme's value and the shortfall, or estimates unless it is the `last`."""
+
+    @property
+    @abstractmethod
+    def is_spent(self) -> bool:
+        """Whether rounding hides any further gain."""
+
+    @property
+    def weights(self) -> tuple[Floats, float]:
+        return weights_of(self.point, self._features)
+
+    def state(self) -> dict[str, Any]:
+        """Plain data from which `restore` goes on."""
+        return _numbers_of(self) | {"point": (self.point.beta, self.point.f)}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, point=Point(self._programme, *state["point"]))
+
+
+def _numbers_of(owner: object) -> dict[str, Any]:
+    return {name: v for name, v in vars(owner).items() if isinstance(v, int | float | np.ndarray)}
+
+
+class CoordinateAscent(Method):
+    """One variable at a time, with the equality held by an augmented Lagrangian."""
+
+    def __init__(self, programme: Programme, features: Features, tol: float) -> None:
+        super().__init__(programme, features, tol)
+        self._beta, biased = self.point.beta, programme.total is not None
+        self._constant = _STIFFNESS * features.size if biased else features.intercept
+        self._w = self.weights[0]
+        self._b = np.array([0.0 if biased else self._constant * self._beta.sum()])
+
+    @property
+    def is_spent(self) -> bool:
+        noise = rounding(self._beta, self._features.size, self._programme.unit)
+        return self.point.standing.violation <= noise
+
+    def epoch(self, pulse: Callable[[], None], *, last: bool = False) -> tuple[float, float]:
+        point, programme, features = self.point, self._programme, self._features
+        beta, w, b = (array.copy() for array in (self._beta, self._w, self._b))
+        self._beta, self._w, self._b = beta, w, b
+        arrays = (getattr(programme, name) for name in programme.ARRAYS)
+        terms, rng = (*arrays, features.slope, self._constant), np.random.default_rng(self._epochs)
+        active = np.flatnonzero(programme.unsettled(point.beta, point.G, point.standing))
+        for _ in range(max(_SWEEPS, min(len(beta) // max(len(active), 1), 100))):
+            self.updates += features.sweep(rng.permutation(active), terms, (beta, w, b))
+            if programme.total is not None:
+                b += self._constant * (beta.sum() - programme.total)
+            pulse()
+        if not np.abs(beta).max() < programme.largest(features.size):
+            raise Unbounded
+        self.point = Point.at(programme, features, programme.feasible(beta))
+        self._epochs += 1
+        return self.point.value, self.point.shortfall
+
+
+class NewtonRounds(Method):
+    """Rounds of `Proximal`, which are solved exactly only near the end."""
+
+    def __init__(self, programme: Programme, features: Features, tol: float) -> None:
+        super().__init__(programme, features, tol)
+        largest = programme.largest(features.size)
+        self._solver = Proximal(programme, features, self.point.beta, largest)
+        self._exact, self._idle = False, 0
+
+    @property
+    def is_spent(self) -> bool:
+        return self._idle >= _PATIENCE
+
+    @property
+    def weights(self) -> tuple[Floats, float]:
+        return self._solver.weights
+
+    def epoch(self, pulse: Callable[[], None], *, last: bool = False) -> tuple[float, float]:
+        programme, solver, best = self._programme, self._solver, self.point
+        exact = self._exact or last
+        solver.advance(exact=exact, pulse=pulse)
+        if exact:
+            point = Point.at(programme, self._features, programme.feasible(solver.beta))
+            if point.shortfall > self._tol:
+                point = point.polished(self._features)
+            self._idle = 0 if point.shortfall < best.shortfall / 2 else self._idle + 1
+            self.point = point if point.value > best.value or not self._idle else best
+            value, gap = self.point.value, self.point.shortfall
+        else:
+            G = solver.estimated_gradient()
+            value = programme.value(solver.beta, G)
+            gap = shortfall(programme, programme.standing(solver.beta, G), value)
+        self._exact = bool(exact or gap <= max(30 * self._tol, 1e-7) or self._epochs > 40)
+        self.updates, self._epochs = solver.steps, self._epochs + 1
+        return value, gap
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"_solver": _numbers_of(self._solver)}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        vars(self._solver).update(state["_solver"])
+        super().restore(state | {"_solver": self._solver})

@@ -1,0 +1,255 @@
+"""The inner loops of the solvers for duals. Load with `cache.native`.
+
+The names are those of `programme.Programme`; G is the gradient.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from prspec.kernels.prefetch import prefetch
+
+kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+exact_kernel = njit(cache=True, nogil=True, error_model="numpy")
+inline = njit(forceinline=True, error_model="numpy")
+
+#: The low bits of a key hold a place in the working set, which bounds the size of that set.
+PLACES = 4095
+NOBODY = -(2**63)
+
+
+@inline
+def key(value: float, place: int) -> Any:
+    """An integer that is ordered as the value is: unlike an argmax, a max can be vectorised."""
+    bits = np.float64(value).view(np.int64)
+    return ((bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)) & ~PLACES) | place
+
+
+@inline
+def moved(value: float, step: float, bound: float) -> float:
+    """value + step, or the bound if only rounding would keep it from that."""
+    near = abs(bound - value) - abs(step) <= 1e-15 * (abs(value) + abs(step))
+    return bound if near else value + step
+
+
+@exact_kernel
+def pair_steps(
+    K: Any, G: Any, beta: Any, lower: Any, upper: Any, goal: float, most: int, largest: float
+) -> Any:
+    """Sequential minimal optimisation, with the partner that promises the most gain.
+
+    Returns the steps taken. It stops once the violation is within `goal`, or β passes `largest`.
+    """
+    size = len(G)
+    diagonal, flat = np.empty(size), 1e-150
+    # 0 where a variable can move that way, and otherwise enough to keep it from being chosen.
+    rise, fall = np.empty(size), np.empty(size)
+    best = NOBODY
+    for p in range(size):
+        diagonal[p], flat = K[p, p], max(flat, 1e-16 * abs(K[p, p]))
+        rise[p] = 0.0 if beta[p] < upper[p] else -math.inf
+        fall[p] = 0.0 if beta[p] > lower[p] else math.inf
+        best = max(best, key(G[p] + rise[p], p))
+    for steps in range(most):
+        i = best & PLACES
+        row, top, own = K[i], G[i] + rise[i], diagonal[i]
+        best, violators = NOBODY, 0
+        for p in range(size):
+            gap, curvature = top - (G[p] + fall[p]), own + diagonal[p] - 2.0 * row[p]
+            gap = gap if gap > 0.0 else 0.0
+            best = max(best, key(gap * gap / (curvature if curvature > flat else flat), p))
+            violators += gap > goal
+        j = best & PLACES
+        if violators == 0:
+            return steps
+        step = (top - G[j]) / max(own + diagonal[j] - 2.0 * row[j], flat)
+        step = min(step, upper[i] - beta[i], beta[j] - lower[j])
+        beta[i], beta[j] = moved(beta[i], step, upper[i]), moved(beta[j], -step, lower[j])
+        if not max(abs(beta[i]), abs(beta[j])) < largest:
+            return steps + 1
+        for p in (i, j):
+            rise[p] = 0.0 if beta[p] < upper[p] else -math.inf
+            fall[p] = 0.0 if beta[p] > lower[p] else math.inf
+        best, other = NOBODY, K[j]
+        for p in range(size):
+            slope = G[p] - step * (row[p] - other[p])
+            G[p] = slope
+            best = max(best, key(slope + rise[p], p))
+    return most
+
+
+@exact_kernel
+def standing(
+    G: Any, beta: Any, lower: Any, upper: Any, ridge: Any, biased: bool, far: float
+) -> Any:
+    """The bias, the highest G that can rise, the lowest that can fall, and the duality gap.
+
+    No move is taken to be longer than `far` in all, which gives a gap where there are no bounds.
+    """
+    highest, lowest, total, free = -math.inf, math.inf, 0.0, 0
+    for p in range(len(G)):
+        rises, falls = beta[p] < upper[p], beta[p] > lower[p]
+        highest = max(highest, G[p] if rises else -math.inf)
+        lowest = min(lowest, G[p] if falls else math.inf)
+        total += G[p] if rises & falls else 0.0
+        free += rises & falls
+    if not biased:
+        bias, highest, lowest = 0.0, max(highest, 0.0), min(lowest, 0.0)
+    elif free:
+        bias = total / free
+    elif highest == -math.inf or lowest == math.inf:
+        bias = lowest if lowest < math.inf else (highest if highest > -math.inf else 0.0)
+    else:
+        bias = (highest + lowest) / 2
+    gap, steepest = 0.0, 0.0
+    for p in range(len(G)):
+        slope = abs(G[p] - bias)
+        room = upper[p] - beta[p] if G[p] > bias else beta[p] - lower[p]
+        if ridge[p] > 0.0:
+            room = min(room, slope / ridge[p] / 2)
+        gap += slope * room if room <= far else 0.0
+        steepest = max(steepest, 0.0 if room <= far else slope)
+    return bias, highest, lowest, gap + steepest * far
+
+
+@kernel
+def add_rows(f: Any, table: Any, rows: Any, factors: Any, start: int) -> None:
+    """f += Σ factors[k]·table[rows[k], start:]."""
+    for k in range(len(rows)):
+        row, factor = table[rows[k], start:], factors[k]
+        for column in range(len(f)):
+            f[column] += factor * row[column]
+
+
+@kernel
+def keep_rows(table: Any, slots: Any, start: int, block: Any) -> None:
+    """Copy each row of the block whose slot is not negative."""
+    for k in range(len(slots)):
+        if slots[k] >= 0:
+            into, row = table[slots[k], start:], block[k]
+            for column in range(len(row)):
+                into[column] = row[column]
+
+
+@kernel
+def gather(K: Any, places: Any, out: Any) -> None:
+    """The rows and columns of K at these places."""
+    for down in range(len(places)):
+        into, row = out[down], K[places[down]]
+        for across in range(len(places)):
+            into[across] = row[places[across]]
+
+
+@kernel
+def compact(space: Any, width: int, rows: Any, columns: Any) -> None:
+    """Keep some rows and columns, both in rising order, of the flat table at the start."""
+    for k in range(len(rows)):
+        into, row = space[k * len(columns) :], space[rows[k] * width :]
+        for place in range(len(columns)):
+            into[place] = row[columns[place]]
+
+
+@kernel
+def dots(X: Any, rows: Any, centre: Any, w: Any, out: Any) -> None:
+    for place in range(len(rows)):
+        x, total = X[rows[place]], 0.0
+        for i in range(len(w)):
+            total += (x[i] - centre[i]) * w[i]
+        out[place] = total
+
+
+@kernel
+def combine(X: Any, rows: Any, centre: Any, factors: Any, squared: bool, out: Any) -> None:
+    for place in range(len(rows)):
+        x, factor = X[rows[place]], factors[place]
+        for i in range(len(out)):
+            value = x[i] - centre[i]
+            out[i] += factor * (value * value if squared else value)
+
+
+@exact_kernel
+def dots_sparse(X: Any, rows: Any, centre: Any, w: Any, out: Any) -> None:
+    values, columns, offsets = X
+    for place, row in enumerate(rows):
+        total = 0.0
+        for stored in range(offsets[row], offsets[row + 1]):
+            total += values[stored] * w[columns[stored]]
+        out[place] = total
+
+
+@exact_kernel
+def combine_sparse(X: Any, rows: Any, centre: Any, factors: Any, squared: bool, out: Any) -> None:
+    values, columns, offsets = X
+    for place, row in enumerate(rows):
+        for stored in range(offsets[row], offsets[row + 1]):
+            value = np.float64(values[stored])
+            out[columns[stored]] += factors[place] * (value * value if squared else value)
+
+
+@inline
+def coordinate_step(p: int, product: float, square: float, terms: Any, beta: Any, b: Any) -> Any:
+    """Maximise over one variable, given w·x and x·x. Returns the factor of x to add to w.
+
+    `b` is what a `constant` in the kernel adds to a score.
+    """
+    target, ridge, lower, upper, slope, constant = terms
+    curvature = max(slope * square + constant + ridge[p], 1e-100)
+    new = beta[p] + (target[p] - ridge[p] * beta[p] - product - b[0]) / curvature
+    new = min(max(new, lower[p]), upper[p])
+    step, beta[p] = new - beta[p], new
+    b[0] += constant * step
+    return slope * step
+
+
+@kernel
+def sweep(X: Any, rows: Any, centre: Any, order: Any, terms: Any, state: Any) -> int:
+    """Maximise over each variable in `order`, one at a time. Returns how many moved."""
+    beta, w, b = state
+    changes = 0
+    for p in order:
+        x, product, square = X[rows[p]], 0.0, 0.0
+        for i in range(len(w)):
+            value = x[i] - centre[i]
+            product, square = product + value * w[i], square + value * value
+        factor = coordinate_step(p, product, square, terms, beta, b)
+        if factor != 0.0:
+            changes += 1
+            for i in range(len(w)):
+                w[i] += factor * (x[i] - centre[i])
+    return changes
+
+
+@exact_kernel
+def sweep_sparse(X: Any, rows: Any, centre: Any, order: Any, terms: Any, state: Any) -> int:
+    (values, columns, offsets), (beta, w, b) = X, state
+    changes = 0
+    for place, p in enumerate(order):
+        ahead = rows[order[min(place + 3, len(order) - 1)]]
+        for entry in range(np.intp(offsets[ahead]), np.intp(offsets[ahead + 1]), 8):
+            prefetch(values, entry)
+            prefetch(columns, entry)
+        row, product, square = rows[p], 0.0, 0.0
+        for stored in range(offsets[row], offsets[row + 1]):
+            value = np.float64(values[stored])
+            product, square = product + value * w[columns[stored]], square + value * value
+        factor = coordinate_step(p, product, square, terms, beta, b)
+        if factor != 0.0:
+            changes += 1
+            for stored in range(offsets[row], offsets[row + 1]):
+                w[columns[stored]] += factor * values[stored]
+    return changes
+
+
+@kernel
+def along_line(t: float, wish: Any, stiffness: Any, change: Any, lower: Any, upper: Any) -> Any:
+    """What the samples add to a proximal round's slope and curvature, after a step t."""
+    slope, curvature = 0.0, 0.0
+    for p in range(len(wish)):
+        speed = stiffness[p] * change[p]
+        later = wish[p] - t * speed
+        before, after = min(max(wish[p], lower[p]), upper[p]), min(max(later, lower[p]), upper[p])
+        slope += (before - after) * change[p]
+        curvature += speed * change[p] if after == later else 0.0
+    return slope, curvature

@@ -1,0 +1,81 @@
+"""A dual as its spec states it, for given samples: all of it from the generated functions."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from prspec.arrays import Floats
+from prspec.errors import DataError
+from prspec.kernels.module import Kernels
+from prspec.solvers.dual.programme import Programme
+
+
+@dataclass(frozen=True)
+class StatedDual:
+    """A sample of weight 2 stands for two equal rows, and its multiplier for the sum of theirs."""
+
+    kernels: Kernels
+    #: As the generated functions take them.
+    constants: Floats
+    z: Floats
+    weight: Floats
+
+    def _by_class(self, function: str) -> Floats:
+        """A row for each of the function's results: its values for z = −1 and for z = +1."""
+        return np.array([self.kernels.get(function)(z, self.constants) for z in (-1.0, 1.0)]).T
+
+    @cached_property
+    def coupling(self) -> float:
+        """The factor between the dual and the programme."""
+        return float(self._by_class("dual_curvature")[0, 0])
+
+    def evaluate(self, alpha: Floats, f: Floats) -> tuple[float, Floats]:
+        """The dual's value and gradient, given f = K·(z·alpha)."""
+        terms, gradient = np.empty((2, len(alpha)))
+        function = self.kernels.get("dual_gradient")
+        offset = function(alpha / self.weight, self.z, f, self.constants, terms, gradient)
+        return float(offset + terms @ self.weight), gradient
+
+    @cached_property
+    def at_origin(self) -> tuple[float, Floats]:
+        return self.evaluate(np.zeros(len(self.z)), np.zeros(len(self.z)))
+
+    @cached_property
+    def programme(self) -> Programme:
+        ridge = self._by_class("dual_curvature")[1]
+        lower, upper, (total, _) = self._by_class("constraints")
+        slopes, side = self.at_origin[1], (self.z > 0).astype(np.intp)
+        if not np.isfinite([self.coupling, *ridge, self.at_origin[0], slopes.sum()]).all():
+            raise self._refusal("the dual has no finite value")
+        if self.coupling <= 0 or ridge.min() < 0:
+            raise self._refusal("the dual does not curve downwards, so it has no single maximum")
+        if not (lower < upper).all():
+            raise self._refusal(f"no alpha is above {lower.max():g} and below {upper.min():g}")
+        ends = np.array([[-upper[0], lower[1]], [-lower[0], upper[1]]])[:, side] * self.weight
+        if not (math.isnan(total) or ends[0].sum() <= total <= ends[1].sum()):
+            raise self._refusal("no alpha within the bounds meets the equality for these classes")
+        return Programme(
+            self.z * slopes / self.coupling,
+            ridge[side] / self.coupling / self.weight,
+            np.ascontiguousarray(ends[0]),
+            np.ascontiguousarray(ends[1]),
+            None if math.isnan(total) else float(total),
+        )
+
+    def _refusal(self, reason: str) -> DataError:
+        spec = self.kernels.spec
+        values = ", ".join(
+            f"{k} = {v:g}" for k, v in zip(spec.constants, self.constants, strict=False)
+        )
+        return DataError(
+            f"`{spec.name}` cannot be trained{f' with {values}' * bool(values)}: {reason}"
+        )
+
+    def kkt_residual(self, beta: Floats, f: Floats, bias: float) -> float:
+        """The most by which a sample's z·g misses its condition."""
+        programme = self.programme
+        excess = self.z * self.evaluate(self.z * beta, f)[1] / self.coupling - bias
+        can_move = np.where(excess > 0, beta < programme.upper, beta > programme.lower)
+        return float(np.abs(excess[can_move]).max(initial=0))

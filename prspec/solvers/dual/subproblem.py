@@ -1,0 +1,84 @@
+"""Maximise over a few variables whose kernel matrix is at hand, with the others held fixed."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from prspec.arrays import Floats
+from prspec.solvers.dual.features import Features, square_root
+from prspec.solvers.dual.programme import Programme, Unbounded, native, rounding
+from prspec.solvers.dual.proximal import Proximal, solve_definite
+
+#: Steps on pairs for each variable, beyond which Newton's method is the cheaper.
+_PATIENCE = 100
+_MOST_ROUNDS = 40
+
+
+def improve(
+    part: Programme, K: Floats, beta: Floats, G: Floats, goal: float, largest: float
+) -> tuple[Floats, int]:
+    """A β whose violation is within `goal`, or at least a better one, and the steps taken."""
+    size, most = len(beta), _PATIENCE * max(len(beta), 100)
+    hessian = K + np.diag(part.ridge) if part.ridge.any() else K
+    vectors = [G.copy(), beta.copy(), part.lower, part.upper]
+    if part.total is None:
+        # A partner that costs nothing to move turns steps on pairs into steps on one variable.
+        hessian = np.pad(hessian, (0, 1))
+        vectors = [*map(np.append, vectors, (0.0, 0.0, -np.inf, np.inf))]
+    steps = native().pair_steps(hessian, *vectors, goal, most, largest)
+    G, beta = (vector[:size] for vector in vectors[:2])
+    if not np.abs(vectors[1]).max() < largest:
+        raise Unbounded
+    if steps < most:
+        return beta, steps
+    return _by_newton(part, K, beta, G, goal, largest), steps
+
+
+def _by_newton(
+    part: Programme, K: Floats, beta: Floats, G: Floats, goal: float, largest: float
+) -> Floats:
+    """Factorise K into features, and solve for the change in β."""
+    size, X = float(K.diagonal().max()), square_root(K)
+    if np.abs(K - X @ X.T).max() > 1e-9 * size:
+        return beta  # K is indefinite
+    total = None if part.total is None else 0.0
+    shifted = Programme(G, part.ridge, part.lower - beta, part.upper - beta, total)
+    features = Features(X, np.arange(len(X), dtype=np.uint32), centred=total is not None)
+    solver, best, most = Proximal(shifted, features, np.zeros(len(X)), largest), beta, 0.0
+    for _ in range(_MOST_ROUNDS):
+        solver.advance(exact=True)
+        change = shifted.feasible(solver.beta)
+        gradient = shifted.gradient(change, K @ change)
+        if (gain := shifted.value(change, gradient)) > most:
+            bounds = [change <= shifted.lower, change >= shifted.upper]
+            best, most = np.select(bounds, [part.lower, part.upper], beta + change), gain
+        violation = shifted.standing(change, gradient).violation
+        if violation <= max(1e-3 * goal, rounding(change, size, part.unit)):
+            break
+    return np.clip(best, part.lower, part.upper)
+
+
+def exact_on_face(part: Programme, K: Floats, beta: Floats, G: Floats) -> Floats:
+    """The maximum over free variables, from one linear system. Any that reach a bound stay."""
+    hessian, new = K + np.diag(part.ridge), beta.copy()
+    free = np.arange(len(beta))
+    for _ in range(5):
+        slope = (G - hessian @ (new - beta))[free]
+        matrix = hessian[free][:, free] if len(free) < len(beta) else hessian.copy()
+        if part.total is not None:
+            # Changes that sum to 0 do not feel a constant, and with it, the system is regular.
+            matrix, slope = matrix + matrix.diagonal().mean(), slope - slope.mean()
+        np.fill_diagonal(matrix, matrix.diagonal() * (1 + 1e-13))
+        change, to_ones = solve_definite(matrix, np.array([slope, np.ones(len(free))]).T).T
+        if part.total is not None and to_ones.any():
+            change = change - to_ones * (change.sum() / to_ones.sum())
+        bound = np.where(change > 0, part.upper[free], part.lower[free])
+        with np.errstate(all="ignore"):
+            reach = np.where(change == 0, np.inf, (bound - new[free]) / change)
+        blocked = reach <= min(1.0, reach.min()) * (1 + 1e-9)
+        new[free] = np.where(blocked, bound, new[free] + min(1.0, reach.min()) * change)
+        free = free[~blocked]
+        if not blocked.any() or not len(free):
+            break
+    total = None if part.total is None else float(beta.sum())
+    return replace(part, total=total).feasible(new)

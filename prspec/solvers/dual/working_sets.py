@@ -1,0 +1,142 @@
+"""Any kernel: solve for a working set at a time, and set aside samples that have settled."""
+
+import numpy as np
+
+from prspec.arrays import Floats, Integers
+from prspec.solvers.dual import subproblem
+from prspec.solvers.dual.gram import Gram, RowCache
+from prspec.solvers.dual.programme import Programme, Standing, native, rounding
+from prspec.solvers.dual.run import Point, Run, shortfall
+
+#: Up to this many samples are one working set.
+WHOLE = 1024
+_FIRST_SIZE, _LARGEST_SIZE = 512, 2048
+#: With more active samples than this, a larger working set costs less than the extra passes.
+_WIDE = 8000
+#: A working set is left once its violation falls by this factor; by its cube, if it is everything.
+_REDUCTION = 0.1
+#: Samples are set aside when that leaves no more than this share of the active ones.
+_WORTH_SHRINKING = 0.8
+#: If this many epochs do not halve the gap, the working set doubles.
+_SLOW_EPOCHS = 8
+
+
+def solve(programme: Programme, gram: Gram, run: Run, cache_bytes: int) -> Point:
+    point = Point.start(programme, gram)
+    solver = _Solver(programme, gram, run, cache_bytes)
+    while True:
+        steps = solver.steps
+        point = point.moved_to(solver.work(point), gram)
+        finished = run.exhausted or solver.steps == steps or point.shortfall <= run.tol
+        if finished or solver.within_rounding(point.standing, point.beta):
+            break
+    point = point.polished(gram)
+    run.history[-1:] = run.history[-1:] * (not run.exhausted)
+    run.epoch_done(point.value, point.shortfall, solver.steps)
+    return point
+
+
+class _Solver:
+    def __init__(self, programme: Programme, gram: Gram, run: Run, cache_bytes: int) -> None:
+        self._programme, self._gram, self._run = programme, gram, run
+        self._cache = RowCache(gram, cache_bytes, len(programme))
+        self._size = WHOLE if len(programme) <= WHOLE else _FIRST_SIZE
+        self._largest = programme.largest(1.0)
+        self._kernel_size = 0.0
+        self._block: tuple[Integers, Floats] = np.empty(0, np.int64), np.empty((0, 0))
+        self._visited, self._resized = 0, 0
+        self.steps = 0
+
+    def within_rounding(self, standing: Standing, beta: Floats) -> bool:
+        return standing.violation <= rounding(beta, self._kernel_size, self._programme.unit)
+
+    def work(self, point: Point) -> Floats:
+        """Go on until the samples that have not been set aside are within the tolerance."""
+        run, whole, value = self._run, point.beta.copy(), point.value
+        active, part, G = np.arange(len(whole)), self._programme, point.G.copy()
+        beta, aside, chosen = whole.copy(), 0.0, active[:0]
+        self._cache.start(active)
+        while not run.exhausted:
+            standing = part.standing(beta, G, aside + float(np.abs(beta).sum()))
+            gap = shortfall(self._programme, standing, value)
+            # A little is left for what the samples set aside may add.
+            if gap <= 0.8 * run.tol or self.within_rounding(standing, beta):
+                break
+            if self._visited >= len(whole):
+                self._end_epoch(value, gap)
+                continue
+            run.pulse(gap)
+            stays = part.unsettled(beta, G, standing)
+            if len(active) > self._size and stays.mean() <= _WORTH_SHRINKING:
+                kept, whole[active] = np.flatnonzero(stays), beta
+                aside += float(np.abs(beta[~stays]).sum())
+                chosen = (np.cumsum(stays) - 1)[chosen[stays[chosen]]]
+                active, part, beta, G = active[kept], part.only(kept), beta[kept], G[kept]
+                self._cache.shrink(kept)
+            size = max(self._size, WHOLE) if len(active) > _WIDE else self._size
+            chosen = _working_set(part, beta, G, chosen, size)
+            gain = self._step(part, active, chosen, beta, G, standing)
+            if gain is None:
+                break
+            value += gain
+        whole[active] = beta
+        return whole
+
+    def _end_epoch(self, value: float, gap: float) -> None:
+        self._run.epoch_done(value, gap, self.steps)
+        self._visited = 0
+        recent = self._run.history[self._resized :][-_SLOW_EPOCHS:]
+        if len(recent) == _SLOW_EPOCHS and recent[-1]["gap"] > recent[0]["gap"] / 2:
+            self._size, self._resized = min(2 * self._size, _LARGEST_SIZE), len(self._run.history)
+
+    def _step(
+        self,
+        part: Programme,
+        active: Integers,
+        chosen: Integers,
+        beta: Floats,
+        G: Floats,
+        standing: Standing,
+    ) -> float | None:
+        """Solve for the chosen places, and update β and G. Returns the gain, if anything moved."""
+        if not np.array_equal(active[chosen], self._block[0]):
+            self._block = active[chosen], self._gram.block(active[chosen])
+            own_size = float(np.abs(self._block[1][:: len(chosen) // 16 + 1]).max())
+            self._kernel_size = max(self._kernel_size, own_size, self._block[1].diagonal().max())
+        K, few, before = self._block[1], part.only(chosen), G[chosen]
+        goal = standing.violation * _REDUCTION ** (3 if len(self._programme) <= WHOLE else 1)
+        largest = self._largest / (self._kernel_size or 1)
+        new, steps = subproblem.improve(few, K, beta[chosen], before, goal, largest)
+        change = new - beta[chosen]
+        self._visited += max(len(chosen), self._size)
+        if not len(moved := np.flatnonzero(change)):
+            return None
+        self.steps += steps
+        if len(chosen) == len(active):
+            native().add_rows(G, K, moved, -change[moved], 0)
+        else:
+            G -= self._cache.times(chosen[moved], change[moved], few.free(new)[moved])
+        G[chosen] -= few.ridge * change
+        beta[chosen] = new
+        return float(change @ (before + G[chosen])) / 2
+
+
+def _working_set(part: Programme, beta: Floats, G: Floats, last: Integers, size: int) -> Integers:
+    """The last set's newest free variables, up to half, and then the worst violators."""
+    if len(beta) <= size:
+        return np.arange(len(beta))
+    can_rise, can_fall = beta < part.upper, beta > part.lower
+    kept = last[can_rise[last] & can_fall[last]][: size // 2]
+    taken = np.zeros(len(beta), bool)
+    taken[kept] = True
+    sides, count = [], (size - len(kept)) // 2
+    for can_move, cost in ((can_rise, -G), (can_fall, G)):
+        places = np.flatnonzero(can_move & ~taken)
+        if len(places) > count:
+            places = places[np.argpartition(cost[places], count)[:count]]
+        taken[places] = True
+        sides.append(places)
+    new = np.concatenate(sides)
+    # The two sides alternate, so that cutting the list later keeps some of each.
+    order = np.argsort(np.concatenate([np.arange(len(side)) for side in sides]), kind="stable")
+    return np.concatenate([new[order], kept])

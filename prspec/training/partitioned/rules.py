@@ -1,0 +1,161 @@
+"""Rules that take their steps in turn: through one block after another, or averaged over blocks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from prspec.arrays import Floats, Rows
+from prspec.data.parts import Block, rows_counted_in
+from prspec.kernels.problem import Problem
+from prspec.kernels.samples import Samples, in_layout, layout_of
+from prspec.kernels.stepper import RuleState, Stepper, Tally
+from prspec.solvers.epochs import Position, RuleRun, epoch_rows
+from prspec.solvers.outcome import Monitor
+from prspec.training.partitioned.problem import PartitionedProblem, Recipe, combined
+
+
+class _Baton(NamedTuple):
+    """What one block hands to the next."""
+
+    state: RuleState
+    tally: Tally
+    blocks_done: int
+    #: The start of a mini-batch that the next block must fill; see `_packed`.
+    pending: Floats | None
+
+
+class _Share(NamedTuple):
+    """States summed with the blocks' masses as factors."""
+
+    mass: float
+    state: RuleState
+    tally: Tally
+
+
+@dataclass(frozen=True)
+class _Sweep:
+    """One epoch's steps on a block."""
+
+    recipe: Recipe
+    order: str
+    batch_size: int
+    seed: int
+    epoch: int
+    #: In the whole.
+    samples: int
+    blocks: int
+
+    def _steps(self, problem: Problem, rows: Rows, state: RuleState, tally: Tally) -> None:
+        if not len(rows):
+            return
+        # A stepper takes its problem's samples for all that there are.
+        part = len(problem.samples) / self.samples if problem.spec.reduce == "mean" else 1.0
+        assert problem.spec.rule is not None
+        stepper = Stepper(
+            replace(problem, scale=problem.scale / part), problem.spec.rule, self.batch_size
+        )
+        done = stepper.run(state, rows, in_order=self.order == "cyclic")
+        tally.updates += done.updates
+        tally.loss += done.loss * part
+
+    def _rows(self, problem: Problem, number: int) -> Rows:
+        rows = problem.samples.rows
+        draw = self.epoch * self.blocks + number
+        return epoch_rows(rows, self.order, self.seed, draw) if len(rows) else rows
+
+    def in_turn(self, block: Block, baton: _Baton) -> _Baton:
+        """The steps that these rows would get if all rows were in one array."""
+        problem, pending = self.recipe.problem(block), baton.pending
+        state, tally = baton.state.copy(), replace(baton.tally)
+        rows, last = self._rows(problem, baton.blocks_done), baton.blocks_done + 1 == self.blocks
+        with rows_counted_in(block.places):
+            if pending is not None:
+                wanted = self.batch_size - len(pending)
+                pending = np.vstack([pending, _packed(problem.samples, rows[:wanted])])
+                rows = rows[wanted:]
+                if len(pending) == self.batch_size or last:
+                    joint = replace(problem, samples=_unpacked(pending, problem.samples))
+                    self._steps(joint, joint.samples.rows, state, tally)
+                    pending = None
+            if not last and (over := len(rows) % self.batch_size):
+                rows, pending = rows[:-over], _packed(problem.samples, rows[-over:])
+            self._steps(problem, rows, state, tally)
+        return _Baton(state, tally, baton.blocks_done + 1, pending)
+
+    def alone(self, start: RuleState, block: Block) -> list[_Share]:
+        problem, state, tally = self.recipe.problem(block), start.copy(), Tally()
+        if not (mass := problem.samples.mass):
+            return []
+        with rows_counted_in(block.places):
+            self._steps(problem, self._rows(problem, int(block.places[0])), state, tally)
+        # As changes, so that weights which no block has moved stay exactly as they are.
+        pairs = zip(vars(state).values(), vars(start).values(), strict=True)
+        return [_Share(mass, RuleState(*(mass * (new - old) for new, old in pairs)), tally)]
+
+
+def _packed(samples: Samples, rows: Rows) -> Floats:
+    """A line for each sample: its target, weight and rival, then its features."""
+    taken = samples.rows_of_X(rows)
+    X = samples.X[taken].toarray() if samples.sparse else samples.X[taken]
+    own = samples.target[taken], samples.weights_of(rows), rows % samples.rivals
+    return np.column_stack([*own, X])
+
+
+def _unpacked(lines: Floats, like: Samples) -> Samples:
+    X = in_layout(np.ascontiguousarray(lines[:, 3:]), layout_of(like.X))
+    rows = np.arange(len(lines)) * like.rivals + lines[:, 2]
+    samples = Samples.of(X, lines[:, 0], lines[:, 1], like.rivals)
+    return samples.only(rows.astype(np.uint32))
+
+
+def _added(left: _Share, right: _Share) -> _Share:
+    def total(a: Any, b: Any) -> Any:
+        return type(a)(*(u + v for u, v in zip(vars(a).values(), vars(b).values(), strict=True)))
+
+    return _Share(left.mass + right.mass, *map(total, left[1:], right[1:]))
+
+
+class PartitionedRuleRun(RuleRun):
+    _problem: PartitionedProblem
+    #: Whether each block starts the epoch from the same state, and the results are averaged.
+    averages = False
+
+    def _sweep_for(self, order: str, epoch: int) -> _Sweep:
+        samples = self._problem.samples
+        batch = self._rule.batch_size if self._rule.protocol == "mini-batch" else 1
+        counts = len(samples), len(samples.parts)
+        return _Sweep(self._problem.recipe, order, batch, self._seed, epoch, *counts)
+
+    def _epoch(self, at: Position, order: str, epoch: int, monitor: Monitor) -> Iterator[None]:
+        sweep, samples = self._sweep_for(order, epoch), self._problem.samples
+        if self._rule.protocol == "batch":
+            every_row: Any = range(len(samples))
+            at.tally = self._stepper.run(at.state, every_row)
+        elif self.averages:
+            self._average(sweep, at)
+        else:
+            rng = None if order == "cyclic" else np.random.default_rng([self._seed, 2, epoch])
+            first = _Baton(at.state, at.tally, at.blocks_done, at.pending)
+            for baton in samples.parts.chain(sweep.in_turn, first, at.blocks_done, rng):
+                state, at.tally, at.blocks_done, at.pending = baton
+                vars(at.state).update(vars(state))
+                monitor.tick(len(at.history) + at.blocks_done / sweep.blocks)
+                yield
+        monitor.tick(len(at.history) + 1)
+
+    def _average(self, sweep: _Sweep, at: Position) -> None:
+        state, parts = at.state, self._problem.samples.parts
+        ((mass, change, at.tally),) = parts.fold(
+            partial(sweep.alone, state.copy()), partial(combined, _added)
+        )
+        state.weights += change.weights / mass
+        state.vectors += change.vectors / mass
+        state.k += round(change.k / mass)
+        state.seen += round(change.seen / mass)
+
+
+class AveragedRuleRun(PartitionedRuleRun):
+    averages = True

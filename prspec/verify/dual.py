@@ -1,0 +1,216 @@
+"""Validate a kernel machine: its kernel, Mercer's condition, its dual and its constraints."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from prspec.arrays import Floats
+from prspec.kernels.module import DENSE, Kernels, Verdict
+from prspec.kernels.pairwise import Pairwise
+from prspec.language.dual import ROWS, DualSpec
+from prspec.language.syntax import call
+from prspec.solvers.dual import mercer
+from prspec.verify import SPARSE
+from prspec.verify.compare import Mismatch, Quantities, compare
+from prspec.verify.failures import nowhere_defined, wrong_code
+from prspec.verify.pairwise import (
+    PROBE_MASS,
+    REGIONS,
+    check_pair,
+    reference_value,
+    varied_constants,
+)
+from prspec.verify.reference.evaluator import Branches, Evaluator, Neighbourhood
+from prspec.verify.reference.numbers import Undefined, arithmetic
+
+_GRAM_ROWS = 40
+
+
+def kernels_to_check(kernels: Kernels, *, everything: bool) -> list[tuple[str, str]]:
+    own = [(name, DENSE) for name in _CHECKS if kernels.has(name)]
+    return [("kernel_block", DENSE), *own, *[("kernel_block", SPARSE)] * everything]
+
+
+def check(kernels: Kernels, name: str, layout: str) -> Verdict:
+    spec = kernels.spec
+    assert isinstance(spec, DualSpec)
+    if name == spec.kernel.function:
+        verdict = check_pair(kernels, spec.kernel, layout)
+        return replace(verdict, note=_mercer(kernels, spec)) if layout == DENSE else verdict
+    subject, sides = _CHECKS[name]
+    errors = []
+    for probe in _probes(spec):
+        try:
+            found, expected = sides(kernels.get(name), probe)
+            errors.append(compare(found, expected, _no_excuse, _unit_scale(expected)))
+        except Undefined:
+            continue
+        except Mismatch as mismatch:
+            raise wrong_code(spec, name, mismatch, probe.describe()) from None
+    if not errors:
+        raise nowhere_defined(spec, subject)
+    return Verdict(subject, len(errors), max(errors))
+
+
+def _no_excuse() -> Quantities:
+    raise Undefined
+
+
+def _unit_scale(expected: Quantities) -> Callable[[], Quantities]:
+    """A value that should be 0 is held to an absolute error of 1e-13."""
+    return lambda: {name: [1.0] for name in expected}
+
+
+def _mercer(kernels: Kernels, spec: DualSpec) -> str:
+    """Refuse an asymmetric kernel, and say whether it was seen to be indefinite."""
+    rng, least = np.random.default_rng(0), spec.least_features
+    tried, findings = 0, dict[tuple[float, float], tuple[float, float] | None]()
+    for region in (*REGIONS[:2], (0.05, 10.0)):
+        for width in (least + 1, least + 3, least + 12):
+            X = rng.uniform(*region, (_GRAM_ROWS, width))
+            pairs = Pairwise(kernels, spec.kernel.function, spec.constants, PROBE_MASS, X)
+            gram = pairs.matrix(X, pairs.rows, pairs.rows)
+            if not np.isfinite(gram).all():
+                continue
+            if pair := mercer.asymmetric_pair(gram):
+                x, u = (np.array2string(X[p], precision=4, separator=", ") for p in pair)
+                raise spec.kernel.output.body.at.error(
+                    "a kernel must be symmetric, and this one is not",
+                    f"For x = {x} and u = {u} it is {gram[pair]:.6g}; with the two exchanged, "
+                    f"{gram[pair[::-1]]:.6g}.",
+                )
+            tried += 1
+            findings[region] = findings.get(region) or mercer.negative_eigenvalue(gram)
+    for (low, high), found in findings.items():
+        if found:
+            sound = low < 0 and len(findings) > 1 and sum(map(bool, findings.values())) == 1
+            return (
+                f"Mercer's condition fails: the kernel is indefinite. {_GRAM_ROWS} samples with "
+                f"features from {low:g} to {high:g} give a Gram matrix with the negative "
+                f"eigenvalue {found[0]:.3g} (the largest is {found[1]:.3g}). "
+                + "None was found with positive features. " * sound
+                + "On such data the solver ends, but perhaps at a local maximum."
+            )
+    if not tried:
+        return "Mercer's condition is untested: no sample Gram matrix was finite."
+    return f"Mercer's condition holds on {tried} sample Gram matrices: symmetric, none indefinite."
+
+
+@dataclass(frozen=True)
+class _Probe:
+    spec: DualSpec
+    constants: Mapping[str, float]
+    alpha: Floats
+    z: Floats
+    gram: Floats
+    #: Two samples, which also give `d`.
+    X: Floats
+
+    @property
+    def vector(self) -> Floats:
+        return np.array([*self.constants.values(), len(self.z), self.X.shape[1]], np.float64)
+
+    def describe(self) -> str:
+        return f"alpha = {self.alpha}, z = {self.z}, constants {dict(self.constants)}"
+
+    def evaluator(self, alpha: Sequence[Any], branches: Branches | None = None) -> Evaluator:
+        sizes = {ROWS: len(self.z), "d": self.X.shape[1]}
+        inputs = {**self.constants, "n": sizes[ROWS], "d": sizes["d"], "alpha": alpha}
+        inputs |= {"z": self.z.tolist(), "K": self.gram.tolist()}
+        numbers = arithmetic(extreme=False)
+        return Evaluator(numbers, self.spec.formulas, inputs, sizes, (), branches or Branches())
+
+    def dual(self) -> Neighbourhood:
+        return Neighbourhood(
+            arithmetic(extreme=False),
+            lambda alpha, branches: self.evaluator(alpha, branches).element("maximize"),
+            self.alpha.tolist(),
+        )
+
+
+def _probes(spec: DualSpec) -> Iterator[_Probe]:
+    rng, width = np.random.default_rng(0), spec.least_features + 5
+    for constants in varied_constants(spec):
+        for size, z in ((1.0, [1.0, -1.0, -1.0, 1.0]), (800.0, [-1.0, 1.0, 1.0])):
+            root = rng.uniform(-1, 1, (len(z), len(z)))
+            alpha, X = size * rng.uniform(-0.5, 1, len(z)), size * rng.uniform(0.05, 1, (2, width))
+            yield _Probe(spec, constants, alpha, np.array(z), root @ root.T, X)
+
+
+_Sides = tuple[Quantities, Quantities]
+
+
+def _gradient(function: Any, probe: _Probe) -> _Sides:
+    terms, gradient = np.full((2, len(probe.z)), np.nan)
+    f = probe.gram @ (probe.alpha * probe.z)
+    offset = function(probe.alpha, probe.z, f, probe.vector, terms, gradient)
+    dual = probe.dual()
+    slopes = [dual.slope(axis) for axis in np.eye(len(f)).tolist()]
+    return (
+        {"the dual": [offset + terms.sum()], "its gradient": gradient.tolist()},
+        {"the dual": [dual.value], "its gradient": slopes},
+    )
+
+
+def _curvature(function: Any, probe: _Probe) -> _Sides:
+    coupling, ridge = np.array([function(z, probe.vector) for z in probe.z]).T
+    hessian = -np.outer(coupling * probe.z, probe.z) * probe.gram - np.diag(ridge)
+    dual, axes = probe.dual(), np.eye(len(ridge)).tolist()
+    places = [(p, q) for p in range(len(axes)) for q in range(p + 1)]
+    return (
+        {"the Hessian": [hessian[place] for place in places]},
+        {"the Hessian": [dual.curvature(axes[p], axes[q]) for p, q in places]},
+    )
+
+
+def _constraints(function: Any, probe: _Probe) -> _Sides:
+    """Each constraint is linear, so two values of it say where it starts to hold."""
+    found, expected = dict[str, list[Any]](), dict[str, list[Any]]()
+    for p, z in enumerate(probe.z):
+        limits: dict[str, Any] = {"lower": -math.inf, "upper": math.inf, "total": math.nan}
+        for constraint in probe.spec.constraints:
+            gap, bound = call("-", *constraint.test.arguments), dict.fromkeys(constraint.indices, p)
+            at_zero, at_one = (
+                arithmetic(extreme=False).real(probe.evaluator(alpha.tolist()).value(gap, bound))
+                for alpha in (np.zeros(len(probe.z)), np.eye(len(probe.z))[p])
+            )
+            if at_one == at_zero:
+                continue
+            root = at_zero / (at_zero - at_one)
+            if constraint.test.function == "==":
+                limits["total"] = root * z
+            elif (at_one > at_zero) == (constraint.test.function == ">="):
+                limits["lower"] = max(limits["lower"], root)
+            else:
+                limits["upper"] = min(limits["upper"], root)
+        for (name, limit), value in zip(limits.items(), function(z, probe.vector), strict=True):
+            key = f"`{name}` for sample {p}"
+            if math.isfinite(limit):
+                found[key], expected[key] = [value], [limit]
+            elif not np.array_equal(value, limit, equal_nan=True):
+                raise Mismatch(key, value, limit, math.inf)
+    return found, expected
+
+
+def _linear(function: Any, probe: _Probe) -> _Sides:
+    """Also with each constant at 1, where a power of a linear kernel is linear."""
+    found, expected, (x, u) = [], [], probe.X
+    for constants in (probe.constants, *({**probe.constants, k: 1.0} for k in probe.constants)):
+        slope, intercept = function(replace(probe, constants=constants).vector)
+        for sign in (1, -1) if slope and math.isfinite(slope) else ():
+            found.append(slope * sign * (x @ u) + intercept)
+            expected.append(
+                reference_value(probe.spec.kernel, constants, len(probe.z), sign * x, u)
+            )
+    return {"the kernel": found}, {"the kernel": expected}
+
+
+_CHECKS: dict[str, tuple[str, Callable[[Any, _Probe], _Sides]]] = {
+    "dual_gradient": ("the dual and its gradient", _gradient),
+    "dual_curvature": ("the dual's Hessian", _curvature),
+    "constraints": ("the bounds and the equality", _constraints),
+    "linear_kernel": ("the kernel's linear form", _linear),
+}

@@ -1,0 +1,81 @@
+"""Check the derivatives that an author worked out by hand."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from prspec.errors import ValidationError
+from prspec.kernels.module import Verdict
+from prspec.language import WeightedSpec
+from prspec.language.model import Expectation
+from prspec.language.syntax import unparse
+from prspec.verify.compare import Mismatch, Quantities, compare
+from prspec.verify.probes import Probe, Prober
+from prspec.verify.reference.numbers import Undefined
+
+
+def check_expectation(
+    spec: WeightedSpec, expectation: Expectation, derived: Callable[[], str]
+) -> Verdict:
+    """`derived` gives the formula to show beside a wrong one."""
+    count, worst, stated = 0, 0.0, expectation.stated
+    for probe in _probes(spec):
+        ranges = (range(probe.shapes.sizes[size]) for size in stated.shape)
+        for position in itertools.islice(itertools.product(*ranges), 0, 64):
+            bound = dict(zip(stated.indices, position, strict=True))
+            try:
+                worst = max(worst, _compare_at(probe, expectation, bound))
+            except Undefined:
+                continue
+            except Mismatch as mismatch:
+                problem = stated.body.at.error(f"`{stated.name}` is not what the spec expects")
+                raise ValidationError(
+                    f"{problem}\n  stated:  {unparse(stated.body)}\n  derived: {derived()}\n"
+                    f"At {_point(probe, bound)}, the stated formula is {mismatch.found:.9g} "
+                    f"and the derivative is {mismatch.expected:.9g}."
+                ) from None
+            count += 1
+    if not count:
+        raise ValidationError(f"the formula for `{stated.name}` has no value at any point tried")
+    return Verdict(f"expect {stated.name}", count, worst)
+
+
+def _probes(spec: WeightedSpec) -> Iterator[Probe]:
+    prober = Prober(spec, "loss")
+    for number, stretch in itertools.product(range(3), (1, 3, -1, 0.2)):
+        probe = prober.ordinary(number)
+        for place in range(1 if probe.shapes.count > 12 else len(probe.samples)):
+            yield replace(probe, visits=[place], weights=stretch * probe.weights)
+
+
+def _compare_at(probe: Probe, expectation: Expectation, bound: dict[str, int]) -> float:
+    def derivative(weights: Any) -> Quantities:
+        at = reference.at([*weights], sample)
+        of, *by = ((n.name, at.position(n, bound)) for n in (expectation.of, *expectation.by))
+        distinct = list(dict.fromkeys(by))
+        near = reference.near_elements([*weights], sample, of, distinct)
+        units = [[int(element == other) for other in distinct] for element in by]
+        return {"it": [near.slope(*units) if len(by) == 1 else near.curvature(*units)]}
+
+    reference, (sample,) = probe.reference, probe.visited
+    value = reference.at([*probe.weights], sample).value(expectation.stated.body, bound)
+    found = float(reference.arithmetic.real(value))
+    expected = derivative(probe.weights)
+    if abs(found) + abs(expected["it"][0]) < 1e-30:  # a zero, but for the differences' own error
+        return 0.0
+    nearby = probe.weights + 0.1 * probe.random(len(probe.weights))
+    return compare({"it": [found]}, expected, lambda: expected, lambda: derivative(nearby))
+
+
+def _point(probe: Probe, bound: dict[str, int]) -> str:
+    reference, (sample,) = probe.reference, probe.visited
+    at = reference.at([*probe.weights], sample)
+    scores = [float(at.arithmetic.real(at.element("g", p))) for p in reference.positions("g")]
+    target = {"binary": "z", "regression": "t", "multiclass": "label"}[reference.spec.task]
+    values = {"g": scores, target: [sample.target], "x": sample.x}
+    values |= {name: [value] for name, value in (bound | dict(probe.constants)).items()}
+    shown = {name: ", ".join(f"{u:.6g}" for u in numbers) for name, numbers in values.items()}
+    return ", ".join(
+        f"{n} = ({text})" if "," in text else f"{n} = {text}" for n, text in shown.items()
+    )

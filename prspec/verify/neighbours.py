@@ -1,0 +1,94 @@
+"""Validate the kernels of a spec with nearest neighbours."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from prspec.errors import ValidationError
+from prspec.kernels.module import DENSE, Kernels, Verdict
+from prspec.kernels.neighbours import FUNCTION
+from prspec.language.neighbours import NeighbourSpec
+from prspec.verify import SPARSE
+from prspec.verify.compare import TOLERANCE, Mismatch
+from prspec.verify.failures import wrong_code
+from prspec.verify.pairwise import PROBE_MASS, check_pair, reference_value, varied_constants
+from prspec.verify.reference.evaluator import Evaluator
+from prspec.verify.reference.numbers import Arithmetic, Undefined, arithmetic
+
+#: A vote must be right at the near distances. The far ones give its validated range.
+_NEAR, _FAR = [-0.6, 0, 1e-9, 0.03, 0.4, 1, 2.3], [7.0, 20.0, 40.0, 200.0, 800.0, 1e6]
+_WIDTH = 5
+
+
+def kernels_to_check(kernels: Kernels, *, everything: bool) -> list[tuple[str, str]]:
+    layouts = [DENSE, SPARSE] if everything else [DENSE]
+    return [*((FUNCTION, layout) for layout in layouts), ("log_votes", DENSE)]
+
+
+def check(kernels: Kernels, name: str, layout: str) -> Verdict:
+    spec = kernels.spec
+    assert isinstance(spec, NeighbourSpec)
+    if name == "log_votes":
+        return _check_votes(kernels, spec)
+    verdict = check_pair(kernels, spec.pair, layout)
+    if kernels.table("EUCLIDEAN_ORDER"):
+        _check_order(spec)
+    return verdict
+
+
+def _check_order(spec: NeighbourSpec) -> None:
+    rng = np.random.default_rng(0)
+    x, *samples = rng.uniform(0.1, 1.5, (16, max(_WIDTH, spec.least_features)))
+    samples.sort(key=lambda u: math.dist(x, u))
+    for constants in varied_constants(spec):
+        try:
+            distances = [reference_value(spec.pair, constants, PROBE_MASS, x, u) for u in samples]
+        except Undefined:
+            continue
+        if distances != sorted(distances):
+            raise ValidationError(
+                f"the code for `{spec.name}` claims that its distance ranks samples as ‖x − u‖ "
+                "does, and the formulas rank them otherwise"
+            )
+
+
+def _log_vote(spec: NeighbourSpec, inputs: Mapping[str, float], numbers: Arithmetic) -> Any:
+    vote = Evaluator(numbers, {"vote": spec.vote}, inputs, {}).element("vote")
+    return numbers.real(numbers.functions["log"](vote)) if numbers.real(vote) else -math.inf
+
+
+def _check_votes(kernels: Kernels, spec: NeighbourSpec) -> Verdict:
+    errors, passed, limit = [*_vote_errors(kernels, spec, _NEAR)], max(_NEAR), math.inf
+    for distance in _FAR:
+        try:
+            errors += [*_vote_errors(kernels, spec, [distance])]
+        except ValidationError:
+            limit = passed
+            break
+        passed = distance
+    if not errors:
+        raise ValidationError(
+            f"the `vote` of `{spec.name}` is negative, or has no value, at every distance tried"
+        )
+    return Verdict("the vote", len(errors), max(errors), limit)
+
+
+def _vote_errors(kernels: Kernels, spec: NeighbourSpec, distances: list[float]) -> Iterator[float]:
+    for constants in varied_constants(spec):
+        found, inputs = kernels.blank(len(distances)), {**constants, "n": PROBE_MASS, "d": _WIDTH}
+        kernels.get("log_votes")(np.array(distances), np.array([*inputs.values()]), found)
+        for distance, log in zip(distances, found.tolist(), strict=True):
+            formula = partial(_log_vote, spec, inputs | {"distance": distance})
+            try:
+                expected = float(formula(arithmetic(extreme=False)))
+            except Undefined:
+                continue
+            # An absolute error in the logarithm is a relative one in the vote.
+            error = 0 if log == expected else abs(log - expected) / max(1, abs(expected))
+            if not error <= TOLERANCE:
+                mismatch = Mismatch("the log of the vote", log, expected, error)
+                raise wrong_code(spec, "log_votes", mismatch, f"the distance {distance:g}", formula)
+            yield error

@@ -1,0 +1,112 @@
+"""Densities, priors and posteriors as their formulas state them, in high precision."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+from prspec.language.density import MATRIX, POOLED, STATISTICS, DensitySpec, Parameter, matrix_views
+from prspec.language.scope import FEATURES
+from prspec.language.syntax import Call, Expr, Formula
+from prspec.verify.reference.evaluator import Branches, Evaluator
+from prspec.verify.reference.numbers import Undefined, Value, arithmetic
+
+NUMBERS = arithmetic(extreme=False)
+mp = NUMBERS.mp
+#: Arrays by name, as numbers or nested lists of them.
+Arrays = Mapping[str, Any]
+#: Each sample with its weight.
+Samples = Sequence[tuple[Sequence[float], float]]
+
+
+@dataclass
+class _WithStatistics(Evaluator):
+    #: For each sample: its share of the weight, and an evaluator that has it as x.
+    samples: list[tuple[Any, Evaluator]] = field(default_factory=list)
+
+    def value(self, node: Expr, bound: Mapping[str, int]) -> Value:
+        if not (isinstance(node, Call) and node.function in STATISTICS):
+            return super().value(node, bound)
+        shares = [share for share, _ in self.samples]
+        columns = [
+            [NUMBERS.real(sample.value(argument, bound)) for _, sample in self.samples]
+            for argument in node.arguments
+        ]
+        means = [mp.fdot(shares, column) for column in columns]
+        if node.function == "mean":
+            return means[0]
+        return mp.fdot(shares, map(mp.fmul, *columns)) - means[0] * means[1]
+
+
+class Reference:
+    def __init__(self, spec: DensitySpec, constants: Mapping[str, float], width: int) -> None:
+        self._spec, self._width = spec, width
+        self._fixed = {**constants, FEATURES: width}
+
+    def _evaluator(self, formulas: Iterable[Formula], inputs: Arrays, **more: Any) -> Any:
+        known = {formula.name: formula for formula in formulas}
+        sizes = {FEATURES: self._width}
+        return _WithStatistics(NUMBERS, known, {**self._fixed, **inputs}, sizes, **more)
+
+    def with_views(self, parameters: Iterable[Parameter], values: Arrays) -> dict[str, Any]:
+        """The values, with each matrix's inverse and log-determinant."""
+        found = dict(values)
+        for parameter in parameters:
+            if parameter.domain == MATRIX:
+                matrix = mp.matrix(values[parameter.name])
+                if not (determinant := mp.det(matrix)) > 0:
+                    raise Undefined
+                inverse, logdet = matrix_views(parameter.name)
+                found |= {inverse: mp.inverse(matrix).tolist(), logdet: mp.log(determinant)}
+        return found
+
+    def value(self, formulas: Iterable[Formula], name: str, inputs: Arrays) -> Any:
+        return NUMBERS.real(self._evaluator(formulas, inputs).element(name))
+
+    def log_likelihood(
+        self, parameters: Arrays, samples: Samples, branches: Branches | None = None
+    ) -> Any:
+        spec, total = self._spec, mp.zero
+        inputs = self.with_views(spec.parameters, parameters)
+        more = {"branches": branches or Branches(), "learned": inputs.keys()}
+        for x, weight in samples:
+            evaluator = self._evaluator(spec.density, inputs | {"x": x}, **more)
+            total += weight * NUMBERS.real(evaluator.element("log_density"))
+        return total
+
+    def log_prior(self, parameters: Arrays, hyperparameters: Arrays) -> Any:
+        spec = self._spec
+        assert spec.bayes is not None
+        inputs = self.with_views(
+            (*spec.parameters, *spec.learned), {**parameters, **hyperparameters}
+        )
+        return self.value(spec.bayes.prior, "log_prior", inputs)
+
+    def _arrays(self, formulas: Iterable[Formula], evaluator: Evaluator) -> dict[str, Any]:
+        def nested(formula: Formula, position: tuple[int, ...]) -> Any:
+            if len(position) < len(formula.indices):
+                return [nested(formula, (*position, i)) for i in range(self._width)]
+            bound = dict(zip(formula.indices, position, strict=True))
+            return NUMBERS.real(evaluator.value(formula.body, bound))
+
+        return {formula.name: nested(formula, ()) for formula in formulas}
+
+    def prior(self, classes: Sequence[Samples]) -> dict[str, Any]:
+        """The hyperparameters before any update."""
+        assert self._spec.bayes is not None
+        mass = mp.fsum(weight for samples in classes for _, weight in samples)
+        mean, variance = [mp.zero] * self._width, [mp.zero] * self._width
+        for samples, i in product(classes, range(self._width)):
+            weights, column = [w for _, w in samples], [mp.mpf(x[i]) for x, _ in samples]
+            centre = mp.fdot(weights, column) / mp.fsum(weights)
+            mean[i] += mp.fdot(weights, column) / mass
+            variance[i] += mp.fdot(weights, [(value - centre) ** 2 for value in column]) / mass
+        evaluator = self._evaluator((), dict(zip(POOLED, (mean, variance), strict=True)))
+        return self._arrays(self._spec.bayes.hyperparameters, evaluator)
+
+    def posterior(self, hyperparameters: Arrays, samples: Samples) -> dict[str, Any]:
+        assert self._spec.bayes is not None
+        mass = mp.fsum(weight for _, weight in samples)
+        each = [(weight / mass, self._evaluator((), {"x": x})) for x, weight in samples]
+        evaluator = self._evaluator((), {**hyperparameters, "n": mass}, samples=each)
+        return self._arrays(self._spec.bayes.posterior, evaluator)

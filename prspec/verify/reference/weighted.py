@@ -1,0 +1,129 @@
+"""A spec with weights, evaluated as the language defines it."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from prspec.language import WeightedSpec
+from prspec.language.predictions import prediction_outputs
+from prspec.verify.reference.evaluator import Branches, Element, Evaluator, Neighbourhood
+from prspec.verify.reference.numbers import Arithmetic, Value
+
+
+@dataclass(frozen=True)
+class Sample:
+    x: Sequence[float]
+    #: z, t or the class's index.
+    target: float
+    weight: float = 1.0
+    #: In Kesler's construction, which of the other classes it is compared with, from 0.
+    pair: int | None = None
+
+
+@dataclass(frozen=True)
+class Reference:
+    spec: WeightedSpec
+    arithmetic: Arithmetic
+    #: With `n`.
+    constants: Mapping[str, float]
+    sizes: Mapping[str, int]
+
+    @cached_property
+    def _formulas(self) -> dict[str, Any]:
+        return self.spec.formulas | {f.name: f for f in prediction_outputs(self.spec)}
+
+    @cached_property
+    def _sample_inputs(self) -> dict[int, tuple[Sample, dict[str, Any]]]:
+        return {}
+
+    def positions(self, name: str) -> list[tuple[int, ...]]:
+        formula = (self._formulas | {weight.name: weight for weight in self.spec.weights})[name]
+        return list(itertools.product(*(range(self.sizes[size]) for size in formula.shape)))
+
+    def at(
+        self,
+        weights: Sequence[Any],
+        sample: Sample | None,
+        branches: Branches | None = None,
+        nudges: Mapping[Element, Any] | None = None,
+    ) -> Evaluator:
+        """The formulas at a flat vector of weights, for one sample or none."""
+        inputs = self._fixed_inputs() | (self._inputs_of(sample) if sample else {})
+        start = 0
+        for weight in self.spec.weights:
+            shape = [self.sizes[size] for size in weight.shape]
+            values = weights[start : (start := start + math.prod(shape))]
+            for length in reversed(shape):
+                values = [values[first : first + length] for first in range(0, len(values), length)]
+            inputs[weight.name] = values[0]
+        return Evaluator(
+            self.arithmetic,
+            self._formulas,
+            inputs,
+            self.sizes,
+            self.spec.learned,
+            branches or Branches(),
+            nudges or {},
+        )
+
+    def _fixed_inputs(self) -> dict[str, Any]:
+        return {**self.constants, "d": self.sizes["d"]}
+
+    def _inputs_of(self, sample: Sample) -> dict[str, Any]:
+        if id(sample) not in self._sample_inputs:
+            inputs = {"x": sample.x, "y": self._mapped(sample.x), **self._targets(sample)}
+            self._sample_inputs[id(sample)] = sample, inputs
+        return self._sample_inputs[id(sample)][1]
+
+    def _targets(self, sample: Sample) -> dict[str, Any]:
+        target, label = sample.target, int(sample.target)
+        if sample.pair is not None:
+            others = [c for c in range(self.sizes["n_classes"]) if c != label]
+            return {"z": 1, "t": 1, "label": label, "#rival": others[sample.pair]}
+        if self.spec.task == "binary":
+            return {"z": target, "t": int(target > 0)}
+        if self.spec.task == "regression":
+            return {"t": target}
+        return {"label": label, "t": [int(c == label) for c in range(self.sizes["n_classes"])]}
+
+    def _mapped(self, x: Sequence[float]) -> list[Value]:
+        features, mp = self.spec.features, self.arithmetic.mp
+        if features.formulas:
+            evaluator = Evaluator(self.arithmetic, {}, self._fixed_inputs() | {"x": x}, self.sizes)
+            return [evaluator.value(formula, {}) for formula in features.formulas]
+        degrees = (itertools.combinations_with_replacement(x, m) for m in itertools.count())
+        monomials = itertools.chain.from_iterable(degrees)
+        return [mp.fprod(factors) for factors in itertools.islice(monomials, self.sizes["n_terms"])]
+
+    def near(
+        self, weights: Sequence[Any], samples: Sequence[Sample], scale: Any, share: Any
+    ) -> Neighbourhood:
+        """scale·Σ weight·loss + share·penalty, as a function of the weights."""
+        arithmetic = self.arithmetic
+
+        def criterion(point: Sequence[Any], branches: Branches) -> Value:
+            total = arithmetic.zero
+            if share and "penalty" in self.spec.formulas:
+                total = self.at(point, None, branches).element("penalty")
+                total = arithmetic.multiply(arithmetic.mp.mpf(share), total)
+            for sample in samples:
+                loss = self.at(point, sample, branches).element("loss")
+                factor = arithmetic.mp.mpf(scale) * sample.weight
+                total = arithmetic.add(total, arithmetic.multiply(factor, loss))
+            return total
+
+        return Neighbourhood(arithmetic, criterion, weights)
+
+    def near_elements(
+        self, weights: Sequence[Any], sample: Sample, of: Element, by: Sequence[Element]
+    ) -> Neighbourhood:
+        """One element as a function of what is added to the distinct elements `by`."""
+
+        def nudged(offsets: Sequence[Any], branches: Branches) -> Value:
+            nudges = dict(zip(by, offsets, strict=True))
+            return self.at(weights, sample, branches, nudges).element(*of)
+
+        return Neighbourhood(self.arithmetic, nudged, [0] * len(by))

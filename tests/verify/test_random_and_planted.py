@@ -1,0 +1,44 @@
+"""A seeded handful of what `tools/random_specs.py` and `tools/planted_faults.py` do at length."""
+
+import math
+
+import pytest
+from fuzzing.interpreted import InterpretedKernels
+from fuzzing.mutants import is_rejected, mutants, try_all
+from fuzzing.random_specs import outcome, spec_for, specs
+from hypothesis import Phase, given, settings
+
+from prspec.kernels.module import DENSE, Kernels
+from prspec.language import load_spec
+from prspec.training.build import source_of
+
+
+@settings(max_examples=8, derandomize=True, deadline=None, phases=[Phase.generate])
+@given(specs)
+def test_random_specs_agree_with_the_reference(document):
+    result = outcome(document, InterpretedKernels)
+    assert result.kind != "FAILED", result.message
+
+
+def test_a_random_spec_agrees_when_compiled():
+    assert outcome(spec_for(3), Kernels).kind == "agreed"
+
+
+@pytest.mark.filterwarnings("ignore::prspec.TrainingWarning")
+def test_no_planted_fault_survives():
+    tally, _ = try_all(load_spec("perceptron-margin"), every=7)
+    assert tally["rejected"] > 40
+    assert tally["SURVIVED"] == 0
+
+
+def test_a_reach_that_skips_the_last_unit_or_a_direction_of_another_sample_is_rejected():
+    spec = load_spec("backprop")
+    chosen = [
+        mutant
+        for mutant in mutants(source_of(spec))
+        if (mutant.function, mutant.kind) == ("loss_gradient", "loop bound")
+        or (mutant.function == "loss_terms" and "= direction[" in mutant.change)
+    ]
+    assert {mutant.function for mutant in chosen} == {"loss_gradient", "loss_terms"}
+    passed = [m.change for m in chosen if not is_rejected(spec, m, {(m.function, DENSE): math.inf})]
+    assert not passed
