@@ -13,7 +13,7 @@ from prspec.kernels import advice, cache
 from prspec.kernels.problem import Evaluation, Problem
 from prspec.kernels.stepper import RuleState, Stepper, Tally
 from prspec.language import Rule
-from prspec.solvers.outcome import Monitor, Outcome, Record
+from prspec.solvers.outcome import Monitor, Outcome, Record, Status
 
 
 def _norm(vector: Floats) -> float:
@@ -50,7 +50,7 @@ def epoch_rows(rows: Rows, order: str, seed: int, epoch: int) -> Rows:
 
 @dataclass
 class _Ending:
-    converged: bool
+    status: Status
     reason: str
 
 
@@ -106,7 +106,7 @@ class RuleRun:
                     at.pocket = record["errors"], state.weights.copy()
             ending = self._judge(before, at.tally, record)
             if (reason := monitor.epoch_done(record, self._kept(at))) and ending is None:
-                ending = _Ending(False, reason)
+                ending = _Ending(Status.STOPPED, reason)
             at.history.append(record)
             at = Position(state, at.history, at.pocket)
             if ending is None:
@@ -141,13 +141,15 @@ class RuleRun:
     def _judge(self, before: Floats, tally: Tally, record: Record) -> _Ending | None:
         rule, weights = self._rule, self._state.weights
         if self._stepper.should_stop(self._state):
-            return _Ending(True, "the spec's `stop` condition holds")
+            return _Ending(Status.CONVERGED, "the spec's `stop` condition holds")
         if rule.protocol == "online":
             return None
         if tally.updates == 0 and self._no_sample_would_change_them():
             if self._rests() or "grad" not in rule.reads or rule.when:
-                return _Ending(True, "an epoch changed no weight")
-            return _Ending(False, "stalled: no weight changes, though the gradient is not small")
+                return _Ending(Status.CONVERGED, "an epoch changed no weight")
+            return _Ending(
+                Status.STALLED, "stalled: no weight changes, though the gradient is not small"
+            )
         with np.errstate(over="ignore"):
             moved, size = _norm(weights - before), _norm(weights)
         if not (tally.updates and moved < rule.tol * size and self._rests()):
@@ -157,7 +159,9 @@ class RuleRun:
         scale = max(abs(criterion), abs(self._at_start.value))
         if abs(record["criterion"] - criterion) > math.sqrt(rule.tol) * scale:
             return None
-        return _Ending(True, f"the weights moved by less than tol = {rule.tol:g} of their norm")
+        return _Ending(
+            Status.CONVERGED, f"the weights moved by less than tol = {rule.tol:g} of their norm"
+        )
 
     @cached_property
     def _at_start(self) -> Evaluation:
@@ -192,15 +196,17 @@ class RuleRun:
             raise TrainingError(advice.overflow(problem, self._state.seen, weights))
         notes = []
         if ending is None and rule.protocol == "online":
-            ending = _Ending(False, "every sample has been seen once")
+            ending = _Ending(Status.STOPPED, "every sample has been seen once")
         elif ending is None:
             epochs = len(history)
-            ending = _Ending(False, f"reached the limit of {epochs:,} epoch{'s' * (epochs > 1)}")
+            ending = _Ending(
+                Status.EPOCH_LIMIT, f"reached the limit of {epochs:,} epoch{'s' * (epochs > 1)}"
+            )
         # A run that is plainly going down is spared the pass over the data at its start.
         descending = (
             final.value < history[0]["criterion"] and len(history) > 2 and final.reach < 1e3
         )
-        if not ending.converged and not descending:
+        if ending.status is not Status.CONVERGED and not descending:
             first = self._at_start.value
             # The perceptron's criterion is 0 at the zero weights, and any run must rise from there.
             if first != 0 and final.value > first + 1e-3 * abs(first):
@@ -208,6 +214,4 @@ class RuleRun:
                     f"J climbed from {first:.4g} to {final.value:.4g}. The rule's steps are too "
                     "long, or point uphill: lower the learning rate, or check the rule's sign."
                 )
-        return Outcome(
-            weights, final.value, ending.converged, ending.reason, history, updates, notes
-        )
+        return Outcome(weights, final.value, ending.status, ending.reason, history, updates, notes)

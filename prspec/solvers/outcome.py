@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 from prspec.arrays import Floats, Rows
@@ -26,12 +27,26 @@ class Monitor:
     reached: Callable[[Any], None] | None = None
 
 
+class Status(Enum):
+    """How a run ended. Code decides by this, never by the words that go with it."""
+
+    #: The final check of optimality passed, or a stated rule came to rest.
+    CONVERGED = auto()
+    EPOCH_LIMIT = auto()
+    #: The caller ended it, as early stopping does, or it was to take one pass only.
+    STOPPED = auto()
+    #: No step makes progress, though the point is not optimal.
+    STALLED = auto()
+    #: The criterion improves as some parameters grow without limit, as for separable classes.
+    DIVERGING = auto()
+
+
 @dataclass
 class Outcome:
     weights: Floats
     #: J at `weights`.
     criterion: float
-    converged: bool
+    status: Status
     #: Why the run ended, as a phrase that can follow "Stopped: ".
     reason: str
     history: list[Record]
@@ -39,3 +54,7 @@ class Outcome:
     updates: int
     #: Sentences for the user, shown as warnings.
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def converged(self) -> bool:
+        return self.status is Status.CONVERGED

@@ -8,7 +8,7 @@ import numpy as np
 from prspec.arrays import Floats
 from prspec.errors import TrainingError
 from prspec.language import Auto
-from prspec.solvers.outcome import Monitor, Outcome, Record
+from prspec.solvers.outcome import Monitor, Outcome, Record, Status
 
 #: Nothing finer can be told from rounding.
 _FINEST_TOL = 1e-15
@@ -82,4 +82,6 @@ class Run:
         weights, value, converged, reason, _ = ending
         if weights is not self._last and self.epochs_left > 0:
             self._record(weights, value)
-        return Outcome(weights, value, converged, reason, self.history, self._updates, self.notes)
+        status = Status.CONVERGED if converged else Status.STALLED
+        status = Status.EPOCH_LIMIT if self.epochs_left <= 0 and not converged else status
+        return Outcome(weights, value, status, reason, self.history, self._updates, self.notes)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,15 +19,12 @@ from prspec.language import Auto, Rule, WeightedSpec
 from prspec.language.facts import Facts
 from prspec.language.kesler import kesler
 from prspec.solvers.epochs import RuleRun
-from prspec.solvers.outcome import Monitor, Outcome
+from prspec.solvers.outcome import Monitor, Outcome, Status
 from prspec.training import diagnosis, holdout, strategies
 from prspec.training.api import normalised
 from prspec.training.build import kernels_of
 from prspec.training.records import Data, Fitted, Options, Report
 from prspec.training.resuming import follow_rule
-
-if TYPE_CHECKING:
-    from prspec.solvers.criterion import Criterion
 
 #: Values of X below which several two-class runs are not worth a thread each.
 _THREADED_SIZE = 200_000
@@ -170,11 +167,6 @@ class Run:
         by_class = self.spec.task != "regression"
         return holdout.split(samples, share, self.options.seed, by_class=by_class)
 
-    def _criterion(self, problem: Problem) -> "Criterion":
-        from prspec.solvers.criterion import Criterion
-
-        return Criterion(problem)
-
     @property
     def _rule_run(self) -> type[RuleRun]:
         return RuleRun
@@ -205,7 +197,7 @@ class Run:
             outcome.weights = stopping.best
             outcome.criterion = problem.evaluate(stopping.best, with_gradient=False).value
         if outcome.converged and (reason := diagnosis.why_stalled(problem, outcome, bool(twins))):
-            outcome.converged, outcome.reason = False, reason
+            outcome.status, outcome.reason = Status.STALLED, reason
         # One piece says little: its classes may be separable, and a sound rule may raise its J.
         warnings = twins + outcome.notes * (not options.in_pieces)
         if not (outcome.converged or self._ended_as_asked() or (stopping and stopping.stopped)):
@@ -233,9 +225,9 @@ class Run:
         if memory is None and isinstance(self.update, Rule):
             memory = _rule_memory(RuleState.start(problem, self.update, start), 0)
         elif memory is None:
-            from prspec.solvers.continuing import Expansion
+            from prspec.solvers import auto
 
-            memory = vars(Expansion.empty(start))
+            memory = auto.empty_memory(start)
         return _Result(start, Report(0.0, False, "no rows in this piece"), memory)
 
     def _ended_as_asked(self) -> bool:
@@ -252,14 +244,11 @@ class Run:
     ) -> tuple[Outcome, dict[str, Any]]:
         journal = self.options.checkpoint
         if isinstance(self.update, Auto):
-            from prspec.solvers import continuing, dispatch, remembering
+            from prspec.solvers import auto
 
             if self.options.in_pieces:
-                return continuing.minimise_with_piece(problem, start, memory, self.update, monitor)
-            criterion = self._criterion(problem)
-            criterion = remembering.Remembering(criterion, journal) if journal else criterion
-            outcome = dispatch.solve(criterion, start, self.update, monitor, self.shared)
-            return outcome, continuing.after_fit(criterion, outcome.weights)
+                return auto.minimise_with_piece(problem, start, memory, self.update, monitor)
+            return auto.minimise(problem, start, self.update, monitor, journal, self.shared)
         state, epochs = RuleState.start(problem, self.update, start), 0
         if memory:
             counts = memory["counts"]

@@ -97,6 +97,9 @@ class PartitionedProblem(Problem):
     def loss_product(self, weights: Floats, direction: Floats) -> Floats:
         return self.merged(Problem.loss_product, weights, direction)
 
+    def criterion(self) -> Criterion:
+        return PartitionedCriterion(self)
+
     def check_reach(self, reach: float, limit: float, when: str) -> None:
         if not math.isfinite(reach):
             self.samples.parts.fold(check_block)

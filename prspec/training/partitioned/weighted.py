@@ -10,12 +10,10 @@ from prspec.kernels.samples import Samples
 from prspec.kernels.shapes import Shapes
 from prspec.kernels.threads import thread_count
 from prspec.language import WeightedSpec
-from prspec.solvers.criterion import Criterion
 from prspec.solvers.epochs import RuleRun
 from prspec.training import weighted
 from prspec.training.build import kernels_of
 from prspec.training.partitioned.problem import (
-    PartitionedCriterion,
     PartitionedProblem,
     check_block,
 )
@@ -72,9 +70,6 @@ class _Run(weighted.Run):
         return PartitionedProblem.of(
             kernels_of(self.spec), shapes, self.constants, samples, threads
         )
-
-    def _criterion(self, problem: Problem) -> Criterion:
-        return PartitionedCriterion(problem)
 
     @property
     def _rule_run(self) -> type[RuleRun]:
