@@ -39,6 +39,7 @@ FACTS = {
     "penalty": "none",
     "separable_penalty": True,
     "convex": False,
+    "kinks": (),
     "assumptions": (),
 }
 REACH = {
@@ -537,8 +538,10 @@ def hessian_product(
 
 
 @kernel
-def loss_terms(X, target, rows, constants, sizes, scores_in, direction, loss_out, slope, curvature):
-    """For given scores: each loss, its slope in g, and its curvature in g times `direction`.
+def loss_terms(
+    X, target, rows, constants, sizes, predictors, direction, loss_out, slope, curvature
+):
+    """For given predictors: each loss, its slope, and its curvature times `direction`.
 
     The last five arrays have a column for each of `rows`.
     """
@@ -560,7 +563,7 @@ def loss_terms(X, target, rows, constants, sizes, scores_in, direction, loss_out
 
         for c in range(n_classes):
             for s in range(count):
-                g[c, s] = scores_in[c, s + first]
+                g[c, s] = predictors[c, s + first]
         for c in range(n_classes):
             for s in range(count):
                 delta_g[c, s] = direction[c, s + first]

@@ -47,6 +47,7 @@ FACTS = {
     "penalty": "quadratic",
     "separable_penalty": True,
     "convex": False,
+    "kinks": (),
     "assumptions": (),
 }
 REACH = {
@@ -630,8 +631,10 @@ def penalty_product(weights, constants, sizes, share, direction, product):
 
 
 @kernel
-def loss_terms(X, target, rows, constants, sizes, scores_in, direction, loss_out, slope, curvature):
-    """For given scores: each loss, its slope in g, and its curvature in g times `direction`.
+def loss_terms(
+    X, target, rows, constants, sizes, predictors, direction, loss_out, slope, curvature
+):
+    """For given predictors: each loss, its slope, and its curvature times `direction`.
 
     The last five arrays have a column for each of `rows`.
     """
@@ -650,7 +653,7 @@ def loss_terms(X, target, rows, constants, sizes, scores_in, direction, loss_out
             z[s_] = target[row]
 
         for s_ in range(count):
-            g[s_] = scores_in[0, s_ + first]
+            g[s_] = predictors[0, s_ + first]
         for s_ in range(count):
             delta_g[s_] = direction[0, s_ + first]
 

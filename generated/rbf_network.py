@@ -46,6 +46,7 @@ FACTS = {
     "penalty": "none",
     "separable_penalty": True,
     "convex": False,
+    "kinks": (),
     "assumptions": (),
 }
 REACH = {
@@ -734,8 +735,10 @@ def hessian_product(
 
 
 @kernel
-def loss_terms(X, target, rows, constants, sizes, scores_in, direction, loss_out, slope, curvature):
-    """For given scores: each loss, its slope in g, and its curvature in g times `direction`.
+def loss_terms(
+    X, target, rows, constants, sizes, predictors, direction, loss_out, slope, curvature
+):
+    """For given predictors: each loss, its slope, and its curvature times `direction`.
 
     The last five arrays have a column for each of `rows`.
     """
@@ -769,7 +772,7 @@ def loss_terms(X, target, rows, constants, sizes, scores_in, direction, loss_out
 
         for c in range(n_classes):
             for s_ in range(count):
-                g[c, s_] = scores_in[c, s_ + first]
+                g[c, s_] = predictors[c, s_ + first]
         for c in range(n_classes):
             for s_ in range(count):
                 delta_g[c, s_] = direction[c, s_ + first]

@@ -38,6 +38,7 @@ FACTS = {
     "penalty": "quadratic",
     "separable_penalty": True,
     "convex": True,
+    "kinks": (),
     "assumptions": ("lambda >= 0",),
 }
 REACH = {
@@ -490,8 +491,10 @@ def penalty_product(weights, constants, sizes, share, direction, product):
 
 
 @kernel
-def loss_terms(X, target, rows, constants, sizes, scores_in, direction, loss_out, slope, curvature):
-    """For given scores: each loss, its slope in g, and its curvature in g times `direction`.
+def loss_terms(
+    X, target, rows, constants, sizes, predictors, direction, loss_out, slope, curvature
+):
+    """For given predictors: each loss, its slope, and its curvature times `direction`.
 
     The last five arrays have a column for each of `rows`.
     """
@@ -525,7 +528,7 @@ def loss_terms(X, target, rows, constants, sizes, scores_in, direction, loss_out
 
         for c in range(n_classes):
             for s in range(count):
-                g[c, s] = scores_in[c, s + first]
+                g[c, s] = predictors[c, s + first]
         for c in range(n_classes):
             for s in range(count):
                 delta_g[c, s] = direction[c, s + first]
@@ -641,7 +644,7 @@ def loss_terms(X, target, rows, constants, sizes, scores_in, direction, loss_out
 
 
 @kernel
-def design(X, target, rows, constants, sizes, Y):
+def design(X, target, rows, weights, constants, sizes, Y):
     """Write the gradient of g for each of `rows` to a row of Y, so that H = YᵀDY.
 
     Here J stands for g. Called with n_classes = 1, for one class's weights.

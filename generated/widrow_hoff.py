@@ -33,6 +33,7 @@ FACTS = {
     "penalty": "none",
     "separable_penalty": True,
     "convex": True,
+    "kinks": (),
     "assumptions": (),
 }
 REACH = {
@@ -276,8 +277,10 @@ def hessian_product(
 
 
 @kernel
-def loss_terms(X, target, rows, constants, sizes, scores_in, direction, loss_out, slope, curvature):
-    """For given scores: each loss, its slope in g, and its curvature in g times `direction`.
+def loss_terms(
+    X, target, rows, constants, sizes, predictors, direction, loss_out, slope, curvature
+):
+    """For given predictors: each loss, its slope, and its curvature times `direction`.
 
     The last five arrays have a column for each of `rows`.
     """
@@ -297,7 +300,7 @@ def loss_terms(X, target, rows, constants, sizes, scores_in, direction, loss_out
             z[s] = target[row]
 
         for s in range(count):
-            g[s] = scores_in[0, s + first]
+            g[s] = predictors[0, s + first]
         for s in range(count):
             delta_g[s] = direction[0, s + first]
 
@@ -318,7 +321,7 @@ def loss_terms(X, target, rows, constants, sizes, scores_in, direction, loss_out
 
 
 @kernel
-def design(X, target, rows, constants, sizes, Y):
+def design(X, target, rows, weights, constants, sizes, Y):
     """Write the gradient of g for each of `rows` to a row of Y, so that H = YᵀDY.
 
     Here J stands for g.

@@ -285,7 +285,7 @@ class Problem:
         kernel, shapes = self.kernel("design"), self._one_class
         Y = self.kernels.blank((len(rows), shapes.count)) if out is None else out[: len(rows)]
         for place, (X, target, _, some) in self.samples.arguments(rows, dense=True):
-            kernel.call(X, target, some, self.constant_array, shapes.array, Y[place])
+            kernel.call(X, target, some, np.zeros(0), self.constant_array, shapes.array, Y[place])
         return Y
 
     @cached_property

@@ -21,6 +21,9 @@ class Facts:
     separable_penalty: bool = False
     #: J is convex in the weights, provided that the `assumptions` hold.
     convex: bool = False
+    #: If J is convex and the loss is piecewise linear in its one score: the scores at which it may
+    #: bend, as formulas of the target and the constants.
+    kinks: tuple[str, ...] = ()
     #: Conditions on the constants in the spec language, such as `lambda >= 0`.
     assumptions: tuple[str, ...] = ()
 

@@ -1,5 +1,6 @@
 """Everything that is derived from a spec with weights."""
 
+from collections.abc import Collection
 from functools import cached_property
 
 import sympy as sp
@@ -20,6 +21,7 @@ from prspec.compiler.ir.rule import GRAD, RuleProgram, lower_rule
 from prspec.compiler.ir.symbols import SHARE, WEIGHT, Read, Where, arrays, reads
 from prspec.language import WeightedSpec
 from prspec.language.predictions import prediction_formulas
+from prspec.language.structure import structure_of
 from prspec.language.syntax import Formula, Name, walk
 
 
@@ -34,12 +36,14 @@ class Derivation:
         self.stable = stable
         self.weights: Variables = {w.name: formula_indices(w) for w in spec.weights}
         self.scores: Variables = {"g": formula_indices(spec.formulas["g"])}
+        self.structure = structure_of(spec)
+        formulas = (predictor.formula for predictor in self.structure.predictors)
+        self.predictors: Variables = {f.name: formula_indices(f) for f in formulas}
 
-    def _program(self, *, given_scores: bool) -> Program:
-        spec = self.spec
+    def _program(self, spec: WeightedSpec, given: Collection[str] = ()) -> Program:
         later: list[Formula] = [*spec.criterion, *prediction_formulas(spec)]
-        earlier = [f for f in spec.discriminant if not (given_scores and f.name == "g")]
-        program = lower([*earlier, *later], spec.learned)
+        earlier = [formula for formula in spec.discriminant if formula.name not in given]
+        program = lower([*earlier, *later], spec.learned | set(given))
         if not self.stable:
             return program
         names = [formula.name for formula in later]
@@ -48,7 +52,7 @@ class Derivation:
     @cached_property
     def values(self) -> Program:
         """All of the spec's formulas."""
-        return self._program(given_scores=False)
+        return self._program(self.spec)
 
     def gradient_of(self, output: str) -> Program:
         """`output`, then `∇w` for each weight."""
@@ -80,15 +84,16 @@ class Derivation:
         return [*self.penalty_gradient, *forward(self.penalty_gradient, self.weights)]
 
     @cached_property
-    def loss_of_scores(self) -> Program | None:
-        """`loss`, `∇g` and `~∇g` for given scores; None if the loss reads weights past them."""
-        if self.spec.loss_reads_weights:
+    def loss_of_predictors(self) -> Program | None:
+        """`loss`, and `∇p` and `~∇p` for each given predictor p; None if there is no such form."""
+        if (split := self.structure.split) is not self.spec:
             return None
         plain_scores = any(s.name == "g" for s in needed_for(self.values, ["loss"]))
-        values = self.values if plain_scores and self.linear else self._program(given_scores=True)
-        values = needed_for(values, ["loss"], given=["g"])
-        gradient = [*values, *reverse(values, "loss", self.scores)]
-        return [*gradient, *forward(gradient, self.scores)]
+        as_stated = split is self.spec and plain_scores and self.linear
+        values = self.values if as_stated else self._program(split, self.predictors)
+        values = needed_for(values, ["loss"], given=self.predictors)
+        gradient = [*values, *reverse(values, "loss", self.predictors)]
+        return [*gradient, *forward(gradient, self.predictors)]
 
     @cached_property
     def linear(self) -> bool:
@@ -116,7 +121,10 @@ class Derivation:
 
     @cached_property
     def design(self) -> Program | None:
-        """`∇w` of the score, which is the row of Y in H = YᵀDY, where H has that form."""
+        """`∇w` of the score: the row of Y in H = YᵀDY, or in Gauss and Newton's approximation.
+
+        None where Y is X itself, or H has no such form.
+        """
         if not self.linear or self.spec.loss_reads_weights:
             return None
         if self.spec.task == "multiclass" and not self.class_blocks:

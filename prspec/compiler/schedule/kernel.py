@@ -22,11 +22,11 @@ _IDENTIFIERS = """
     X values columns offsets start stop target sample_weight weighted rows row pair first position
     weights gradient direction product state constants sizes scale with_gradient out Y flat
     cost reach limit ahead line later seen updates changed new batch batch_size hessian mass far
-    slope curvature scores_in loss_out n_weights FACTS REACH SAMPLE_VALUES unpack features scores
+    slope curvature predictors loss_out n_weights FACTS REACH SAMPLE_VALUES unpack features scores
     predictions
     loss_gradient hessian_product penalty_gradient penalty_product design loss_terms sample_values
     rule steps should_stop done sample span slot overlaps products waiting decay nonzero
-    team member board gradients results pieces piece mine
+    offset team member board gradients results pieces piece mine
 """
 
 
@@ -264,9 +264,9 @@ class Kernel(Loops):
             with self.nest(read.subscripts, read):
                 self.code.add(f"reach = max(reach, magnitude({self.print(read)}))")
 
-    def output(self, array: str, statement: Statement, offset: int = 0) -> None:
+    def output(self, array: str, statement: Statement, offset: sp.Expr | int = 0) -> None:
         """Copy a sample's scalar, or its value for each class, to a column of `array`."""
-        (line,) = statement.indices or (sp.Integer(offset),)
+        line = sp.Add(*statement.indices, offset)
         read = self.per_sample(statement.target)
         target = Read(f"@{array}", line, self.position)
         self.store((*statement.indices, *self.sample_axis), [(target, read)])

@@ -1,12 +1,12 @@
 """The kernels that pass over samples without changing the weights, and those of the penalty."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import sympy as sp
 
 from prspec.compiler.derive.differentiate import forward, gradient_name, tangent_name
 from prspec.compiler.ir.program import Program, Statement, inputs_of, needed_for
-from prspec.compiler.ir.symbols import SHARE, Read
+from prspec.compiler.ir.symbols import SHARE, Index, Read
 from prspec.compiler.schedule.kernel import Context, Kernel
 from prspec.language.predictions import prediction_outputs
 
@@ -176,6 +176,7 @@ def penalty_product(context: Context) -> str:
 
 def design(context: Context, program: Program) -> str:
     kernel = Kernel(context)
+    kernel.view("weights")
     names = [*map(gradient_name, kernel.weights)]
     program, results = _separate(program, names)
     kernel.boxed.update(names)
@@ -190,39 +191,53 @@ def design(context: Context, program: Program) -> str:
     )
     return kernel.finish(
         "design",
-        ("X", "target", "rows", "constants", "sizes", "Y"),
+        ("X", "target", "rows", "weights", "constants", "sizes", "Y"),
         "Write the gradient of g for each of `rows` to a row of Y, so that H = YᵀDY.\n\n"
         f"Here J stands for g.{of_class}",
     )
 
 
 def loss_terms(context: Context, program: Program) -> str:
-    kernel = Kernel(context, blocked=True)
-    axes = context.derivation.scores["g"]
-    line = axes[0] if axes else sp.S.Zero
-    given = {"g": "@scores_in", "~g": "@direction"}
-    inputs = [Statement(name, axes, Read(name, *axes)) for name in given]
-    kernel.mark_varying(given)
-    program = needed_for(program, ["loss", "∇g", "~∇g"])
-    curved = any(statement.name == "~∇g" for statement in program)
-    program = [*program, *[Statement("~∇g", axes, sp.S.Zero)] * (not curved)]
+    kernel, predictors = Kernel(context, blocked=True), context.derivation.predictors
+    slopes = [*map(gradient_name, predictors)]
+    curvatures = [*map(tangent_name, slopes)]
+    program = needed_for(program, ["loss", *slopes, *curvatures])
+    by_name = {statement.name: statement for statement in program}
+    for name, axes in zip(curvatures, predictors.values(), strict=True):
+        by_name.setdefault(name, Statement(name, axes, sp.S.Zero))
+    program = [*by_name.values()]
+
+    def each_predictor() -> Iterator[tuple[str, tuple[Index, ...], sp.Expr]]:
+        """With its first row in the arrays, where they lie one below the other."""
+        offset, step = sp.S.Zero, "="
+        for place, (name, axes) in enumerate(predictors.items(), 1):
+            yield name, axes, offset
+            if place < len(predictors):
+                kernel.code.add(f"offset {step} {kernel.size(axes[0].size) if axes else 1}")
+                offset, step = Read("@offset"), "+="
+
+    kernel.mark_varying([*predictors, *map(tangent_name, predictors)])
     varying = _split_invariant(kernel, program)
     with kernel.samples():
-        for statement in kernel.prepare([s for s in inputs if s.name in inputs_of(program)]):
-            kernel.allocate(statement.name, statement.indices)
-            source = Read(given[statement.name], line, kernel.position)
-            kernel.store(statement.indices, [(statement.target, source)])
+        for name, axes, offset in each_predictor():
+            for read, array in ((name, "@predictors"), (tangent_name(name), "@direction")):
+                if read in inputs_of(program):
+                    (statement,) = kernel.prepare([Statement(read, axes, Read(read, *axes))])
+                    kernel.allocate(read, statement.indices)
+                    source = Read(array, sp.Add(*axes, offset), kernel.position)
+                    kernel.store(statement.indices, [(statement.target, source)])
         kernel.compute(varying)
         kernel.code.add("")
-        by_name = {statement.name: statement for statement in program}
-        for array, name in (("loss_out", "loss"), ("slope", "∇g"), ("curvature", "~∇g")):
-            kernel.output(array, by_name[name])
+        kernel.output("loss_out", by_name["loss"])
+        for name, _, offset in each_predictor():
+            kernel.output("slope", by_name[gradient_name(name)], offset)
+            kernel.output("curvature", by_name[tangent_name(gradient_name(name))], offset)
     return kernel.finish(
         "loss_terms",
         (
-            *("X", "target", "rows", "constants", "sizes", "scores_in", "direction"),
+            *("X", "target", "rows", "constants", "sizes", "predictors", "direction"),
             *("loss_out", "slope", "curvature"),
         ),
-        "For given scores: each loss, its slope in g, and its curvature in g times `direction`.\n\n"
+        "For given predictors: each loss, its slope, and its curvature times `direction`.\n\n"
         "The last five arrays have a column for each of `rows`.",
     )

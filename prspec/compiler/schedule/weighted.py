@@ -77,8 +77,8 @@ def _functions(context: Context) -> Iterator[str]:
         yield passes.penalty_gradient(context)
         if derivation.has_curvature(derivation.penalty_hessian):
             yield passes.penalty_product(context)
-    if derivation.loss_of_scores:
-        yield passes.loss_terms(context, derivation.loss_of_scores)
+    if derivation.loss_of_predictors:
+        yield passes.loss_terms(context, derivation.loss_of_predictors)
     if derivation.design:
         yield passes.design(context, derivation.design)
     if not spec.features.augmented:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from prspec.compiler.derive.properties.analysis import Analysis
+from prspec.compiler.derive.properties.kinks import kinks_in_score
 from prspec.compiler.derive.properties.shape import Kink, Proof, Shape, best, both, fixed, known
 from prspec.compiler.derive.stable import stabilise
 from prspec.compiler.derive.weighted import Derivation
@@ -69,13 +70,16 @@ def _facts(derivation: Derivation, loss: Shape, penalty: Shape) -> Facts:
     used = (convex, loss.smooth, penalty.l1)
     conditions = {condition for proof in used for condition in proof or ()}
     implied = {c.replace(">", ">=").replace("<", "<=") for c in conditions if "=" not in c}
-    spec = derivation.spec
+    spec, one_score = derivation.spec, derivation.linear and derivation.structure.one_score
+    hinged = one_score and convex is not None and loss.smooth is None
+    program = needed_for(_stated(spec), ["loss"], given=["g"]) if hinged else None
     return Facts(
         linear=derivation.linear,
-        one_score=derivation.linear and spec.task != "multiclass" and not spec.loss_reads_weights,
+        one_score=one_score,
         loss=_smoothness(loss),
         penalty="none" if penalty.degree == 0 else "l1" if is_l1 else _smoothness(penalty),
         separable_penalty=penalty.separable is not None,
         convex=convex is not None,
+        kinks=kinks_in_score(spec, program) if program else (),
         assumptions=tuple(sorted(conditions - implied)),
     )

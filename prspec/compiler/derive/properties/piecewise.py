@@ -50,7 +50,7 @@ def switch_value(switch: sp.Basic) -> sp.Expr:
     return switch.lhs - switch.rhs if isinstance(switch, sp.Rel) else switch.args[0]
 
 
-def _decide(body: sp.Expr, switch: sp.Basic, sign: int) -> sp.Expr:
+def decide(body: sp.Expr, switch: sp.Basic, sign: int) -> sp.Expr:
     if isinstance(switch, sp.Rel):
         return body.xreplace({switch: switch.func(sign, 0)})
     # An `abs` keeps its argument even at 0, so that the switches around it are still found.
@@ -107,15 +107,15 @@ class Piecewise:
         if slope.has(U) or self._cuts > _MOST_CUTS:
             raise UndecidedError
         if slope == 0:
-            return self._cut(_decide(body, switch, self._sign(value)), low, high)
+            return self._cut(decide(body, switch, self._sign(value)), low, high)
         sign, root = self._sign(slope), sp.expand(-value.xreplace({U: sp.S.Zero}) / slope)
         pieces = []
         starts_before = low is None or self._sign(root - low) > 0
         ends_after = high is None or self._sign(high - root) > 0
         if starts_before:
-            pieces += self._cut(_decide(body, switch, -sign), low, root if ends_after else high)
+            pieces += self._cut(decide(body, switch, -sign), low, root if ends_after else high)
         if ends_after:
-            pieces += self._cut(_decide(body, switch, sign), root if starts_before else low, high)
+            pieces += self._cut(decide(body, switch, sign), root if starts_before else low, high)
         return pieces
 
     def _sign(self, value: sp.Expr) -> int:
@@ -131,7 +131,7 @@ class Piecewise:
 
     def _at(self, body: sp.Expr, point: sp.Expr) -> sp.Expr:
         while (switch := first_switch(body, lambda part: part.has(U))) is not None:
-            body = _decide(body, switch, self._sign(switch_value(switch).xreplace({U: point})))
+            body = decide(body, switch, self._sign(switch_value(switch).xreplace({U: point})))
         if any(not power.exp.is_Number for power in body.atoms(sp.Pow)):
             body = sp.powsimp(body, combine="exp")  # the slope of u^p comes as p*u^p/u
         for case in body.atoms(Where):  # SymPy takes 0 times an infinite branch to be 0

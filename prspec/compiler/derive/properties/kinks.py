@@ -1,0 +1,46 @@
+"""Where a piecewise linear loss bends, as formulas in the spec language."""
+
+import sympy as sp
+
+from prspec.compiler.derive.properties.piecewise import decide, first_switch, switch_value
+from prspec.compiler.ir.program import Program, Statement, inline
+from prspec.compiler.ir.symbols import Read, arrays
+from prspec.language import WeightedSpec
+
+#: Each kink costs the solvers a number for each sample.
+_MOST_KINKS = 8
+#: Inlining stops at this many operations, or a chain of formulas could double at every link.
+_LARGEST_LOSS = 200
+_SCORE = Read("g")
+_PRINTABLE = (sp.Add, sp.Mul, sp.Pow, sp.Rational, Read, sp.log, sp.exp)
+
+
+def kinks_in_score(spec: WeightedSpec, program: Program) -> tuple[str, ...]:
+    """Scores between which the loss is linear in g; none if it curves, or they cannot be found.
+
+    Both sides of every switch are followed, so the list holds for any values of the constants.
+    """
+    inlined: dict[str, Statement] = {}
+    for statement in program:
+        if statement.name != "g":
+            body = inline(statement.body, inlined)
+            if statement.reduced or sp.count_ops(body) > _LARGEST_LOSS:
+                return ()
+            inlined[statement.name] = statement.with_body(body)
+    roots: dict[sp.Expr, None] = {}
+    pieces, known = [inlined["loss"].body], {*spec.constants, "t", "z", "n", "d"}
+    while pieces:
+        body = pieces.pop()
+        switch = first_switch(body, lambda part: part.has(_SCORE))
+        line = body if switch is None else sp.expand(switch_value(switch))
+        if (slope := line.diff(_SCORE)).has(_SCORE) or len(roots) > _MOST_KINKS:
+            return ()
+        if switch is None:
+            continue
+        if slope != 0:
+            roots[sp.expand(-line.xreplace({_SCORE: sp.S.Zero}) / slope)] = None
+        pieces += [decide(body, switch, side) for side in (-1, 1)]
+    parts = (part for root in roots for part in sp.preorder_traversal(root))
+    if not (arrays(*roots) <= known and all(isinstance(part, _PRINTABLE) for part in parts)):
+        return ()
+    return tuple(map(str, roots))
