@@ -1,7 +1,9 @@
 """The errors that a user can cause. Each message names the cause and, where it can, the fix."""
 
 import difflib
+import operator
 from collections.abc import Iterable
+from typing import SupportsIndex
 
 
 class PrspecError(Exception):
@@ -18,6 +20,21 @@ class SpecError(PrspecError):
 
 class DataError(PrspecError, ValueError):
     """The data, a model file or an argument cannot be used."""
+
+
+class RowError(DataError):
+    """About one row of X, whose number takes the place of `{row}` in the template."""
+
+    def __init__(self, template: str, row: SupportsIndex) -> None:
+        super().__init__(template, row)
+        self._template, self.row = template, operator.index(row)
+
+    def at(self, row: int) -> str:
+        """The message, for a caller that knows the row by another number."""
+        return self._template.replace("{row}", str(row))
+
+    def __str__(self) -> str:
+        return self.at(self.row)
 
 
 class ValidationError(PrspecError):

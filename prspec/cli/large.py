@@ -84,7 +84,7 @@ class Reader:
             )
         assert isinstance(rows.parts, Spill)
         if self.scheduler:
-            return replace(rows, parts=cluster.SentParts(client, rows.parts))
+            return replace(rows, parts=cluster.SentSpill(client, rows.parts))
         tell("note", [f"Streaming {len(rows):,} rows."])
         return rows
 

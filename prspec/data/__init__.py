@@ -3,8 +3,8 @@
 from prspec.data.dataset import Dataset, read_dataset, read_test_dataset
 from prspec.data.encoder import Encoder
 from prspec.data.output import write_predictions
+from prspec.data.readers import read_table
 from prspec.data.samples import SAMPLE_NAMES
-from prspec.data.sources import read_table
 from prspec.data.table import Table, Text
 
 __all__ = [

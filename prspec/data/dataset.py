@@ -15,7 +15,7 @@ from prspec.data import screening
 from prspec.data.cells import sorted_values
 from prspec.data.columns import as_numbers, as_typed, interpret
 from prspec.data.matching import aligned, check_same_storage, find_column, text_keeper
-from prspec.data.sources import read_table
+from prspec.data.readers import read_table
 from prspec.data.table import Column, Indices, Origin, Table, Text, row_indices
 from prspec.data.target import checked_labels, checked_values, coded, labelled, unseen_labels
 from prspec.errors import DataError

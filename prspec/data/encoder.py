@@ -13,8 +13,8 @@ from prspec.data.cells import MISSING, match_values, sorted_values
 from prspec.data.columns import as_numbers, interpret
 from prspec.data.frames import table_of
 from prspec.data.matching import aligned, check_same_storage, text_keeper
+from prspec.data.readers import read_table
 from prspec.data.rules import CategoryRule, NumberRule, Rules, SparseRule
-from prspec.data.sources import read_table
 from prspec.data.table import Indices, Numbers, Origin, Table, Text
 from prspec.errors import DataError
 from prspec.wording import counted, listed, quoted

@@ -1,6 +1,5 @@
 """Data in the forms that kernels take."""
 
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,15 +8,12 @@ from typing import Any
 import numpy as np
 
 from prspec.arrays import Floats, Matrix, Rows
-from prspec.errors import DataError
+from prspec.arrays import is_sparse as is_sparse
+from prspec.errors import DataError, RowError
 from prspec.kernels import cache, threads
 
 #: Values in a piece of a sparse matrix that is made dense for a kernel.
 _DENSE_PIECE = 1 << 20
-
-
-def is_sparse(X: Any) -> bool:
-    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(X))
 
 
 def as_matrix(X: Any) -> Matrix:
@@ -103,7 +99,7 @@ def check_finite(X: Matrix) -> None:
         else:
             row, column = divmod(place, X.shape[1])
         found = "NaN" if np.isnan(values[place]) else "infinity"
-        raise DataError(f"X holds {found} in row {row}, column {column} (counted from 0)")
+        raise RowError(f"X holds {found} in row {{row}}, column {column} (counted from 0)", row)
 
 
 @dataclass(frozen=True, eq=False)

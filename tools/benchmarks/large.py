@@ -160,7 +160,7 @@ def large_traffic() -> Measurement:
     """All the bytes that cross loopback, Dask's own messages included, so keep the machine idle."""
     import psutil
 
-    from prspec.data.distributed.arrays import parts_of
+    from prspec.api.estimators.lazy import source_of
     from prspec.language import load_spec
     from prspec.training import Options, partitioned
     from prspec.training.partitioned.problem import PartitionedCriterion
@@ -173,7 +173,7 @@ def large_traffic() -> Measurement:
     for rows in (1000, 100_000):
         with ExitStack() as stack:
             X, _, y = _on_a_cluster(stack, partitions, rows)
-            parts, seen = parts_of(X, y, None, classify=True)[0], []
+            parts, seen = source_of(X, y, None, classify=True)[0], []
             options = Options(observer=lambda _, problem, *__, seen=seen: seen.append(problem))
             partitioned.fit(load_spec("logistic"), parts, options)
             criterion, weights = PartitionedCriterion(seen[0]), np.full(WIDTH + 1, 0.1)

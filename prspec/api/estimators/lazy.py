@@ -10,47 +10,136 @@ from sklearn.utils.validation import validate_data
 
 from prspec import training
 from prspec.api.estimators import inputs
+from prspec.arrays import Matrix, Vector
+from prspec.data.batch import Batch
+from prspec.data.source import Source
+from prspec.errors import DataError
+from prspec.kernels.samples import as_matrix
 from prspec.language import Spec
 from prspec.training import partitioned
+from prspec.training.api import numbers
+from prspec.training.labels import encode
 
 if TYPE_CHECKING:
     from prspec.api.estimators.base import Estimator
+    from prspec.data.distributed.partitions import Collection
 
 
-def is_dask(X: Any) -> bool:
+def is_dask(X: object) -> bool:
     return hasattr(X, "__dask_graph__")
 
 
 def parts(
-    estimator: "Estimator", spec: Spec, X: Any, y: Any, weight: Any
-) -> tuple[partitioned.Parts, Any]:
-    """The collection's blocks, and its classes. The estimator notes its columns."""
-    from prspec.data.distributed.arrays import parts_of
-
+    estimator: "Estimator", spec: Spec, X: "Collection", y: "Collection", weight: "Collection"
+) -> tuple[Source, Any]:
+    """The collections as a source, and their classes. The estimator notes the columns of X."""
     partitioned.check_supported(spec)
     y = y if is_dask(y) else inputs.column(estimator, y)
-    blocks, classes = parts_of(X, y, weight, classify=spec.task != "regression")
+    source, classes = source_of(X, y, weight, classify=spec.task != "regression")
     estimator.__dict__.pop("encoder_", None)
     validate_data(estimator, X._meta, skip_check_array=True)  # for the columns' names
-    estimator.n_features_in_ = blocks.width
-    return blocks, classes
+    estimator.n_features_in_ = source.width
+    return source, classes
 
 
-def applied(estimator: "Estimator", function: Callable[..., Any], X: Any) -> Any:
+def source_of(
+    X: "Collection", y: "Collection", weight: "Collection", *, classify: bool
+) -> tuple[Source, Vector | None]:
+    """`y` and `weight` may be partitioned otherwise than X, or be in memory."""
+    from prspec.data.distributed.partitions import each, partitions, recut, width_of
+    from prspec.data.distributed.source import DaskSource, computed, held, task
+
+    width, tasks = width_of(X), partitions(_by_name(X, y, weight), partial(_converted, _matrix))
+    lengths, found = computed(
+        {name: each(_length, own) for name, own in tasks.items()},
+        each(_classes, tasks["y"]) if classify else [],
+    )
+    if not (total := sum(wanted := lengths["X"])):
+        raise DataError("X has no rows")
+    for name, own in lengths.items():
+        if sum(own) != total:
+            raise DataError(f"X has {total} rows, but {name} has {sum(own)}")
+        tasks[name] = recut(tasks[name], own, wanted)
+    classes = encode(np.concatenate([c for c in found if len(c)]))[0] if classify else None
+    starts, weights = np.cumsum([0, *wanted]), tasks.get("sample_weight", [weight] * len(wanted))
+    batches = [
+        task(partial(_batch, classes, int(starts[k])), tasks["X"][k], tasks["y"][k], weights[k])
+        for k in np.flatnonzero(wanted)
+    ]
+    return DaskSource(
+        held(batches), width, [] if classes is None else [*map(str, classes)]
+    ), classes
+
+
+def _by_name(X: "Collection", y: "Collection", weight: "Collection") -> dict[str, "Collection"]:
+    one_for_all = weight is None or np.isscalar(weight)
+    return {"X": X, "y": y} | ({} if one_for_all else {"sample_weight": weight})
+
+
+def _converted(of_features: Callable[[Any], Matrix], name: str, part: Any) -> Matrix:
+    if name == "X":
+        return of_features(part) if part.shape[0] else np.empty(0)
+    array = np.asarray(part)
+    if array.ndim != 1 and array.shape[1:] != (1,):
+        raise DataError(f"{name} must hold one value for each sample")
+    return array.reshape(-1)
+
+
+def _matrix(part: Any) -> Matrix:
+    if hasattr(part, "to_numpy") and not all(isinstance(kind, np.dtype) for kind in part.dtypes):
+        part = part.to_numpy(object, na_value=np.nan)  # pandas's NA is no float
+    return as_matrix(part)
+
+
+def _length(part: Matrix) -> int:
+    return int(part.shape[0])
+
+
+def _classes(labels: Vector) -> Vector:
+    return encode(labels)[0] if len(labels) else labels
+
+
+def _batch(classes: Vector | None, start: int, X: Matrix, y: Vector, weight: Any) -> Batch:
+    target = numbers(y, y.shape, "the target") if classes is None else encode(y, classes)[1]
+    if weight is not None:
+        weight = numbers(np.broadcast_to(weight, y.shape), y.shape, "sample_weight", least=0)
+    return Batch.of(X, start, target=target, weight=weight)
+
+
+def _for_a_task(estimator: "Estimator") -> Any:
+    own = copy(estimator)
+    own.n_jobs = 1  # Dask has threads of its own
+    return own
+
+
+def applied(
+    estimator: "Estimator", function: Callable[..., Vector], X: "Collection"
+) -> "Collection":
     """One of `training`'s functions of a fitted model, as a lazy array."""
-    from prspec.data.distributed.arrays import mapped
+    from prspec.data.distributed.partitions import mapped
 
     classes = estimator.fitted_.n_classes
     wide = function is training.log_probabilities or (function is training.scores and classes > 2)
     kind = np.int64 if function is training.decide and classes else np.float64
-    own = copy(estimator)
-    own.n_jobs = 1  # Dask has threads of its own
-    return mapped(partial(own._apply, function), X, np.empty((0, classes)[: 1 + wide], kind))
+    on_part = partial(_applied, _for_a_task(estimator), function)
+    return mapped(on_part, X, np.empty((0, classes) if wide else 0, kind))
 
 
-def score(estimator: Any, metric: Callable[..., float], X: Any, y: Any, weight: Any) -> float:
+def _applied(estimator: "Estimator", function: Callable[..., Vector], X: Any, start: int) -> Any:
+    return Batch.of(X, start).given_to(lambda batch: estimator._apply(function, batch.X))
+
+
+def score(
+    estimator: "Estimator",
+    metric: Callable[..., float],
+    X: "Collection",
+    y: "Collection",
+    weight: "Collection",
+) -> float:
     """The predictions are computed together with the columns that they are compared to."""
-    from prspec.data.distributed.arrays import gathered
+    from prspec.data.distributed.partitions import gathered, partitions
 
-    predicted, y, weight = gathered(estimator.predict(X), y, weight)
-    return metric(y, predicted, sample_weight=weight)
+    estimator._result()
+    predicted = partial(_converted, _for_a_task(estimator).predict)
+    found = gathered(partitions(_by_name(X, y, weight), predicted))
+    return metric(found["y"], found["X"], sample_weight=found.get("sample_weight", weight))

@@ -8,14 +8,14 @@ from typing import Any
 
 import dask
 
-from prspec.data.distributed.parts import DaskParts
+from prspec.data.distributed.source import DaskSource
+from prspec.data.source import Source
 from prspec.data.streaming.scratch import ahead
 from prspec.data.streaming.spill import Spill
 from prspec.errors import DataError, TrainingError
 from prspec.extras import import_extra
 from prspec.kernels import cache
 from prspec.kernels.threads import thread_count
-from prspec.training.partitioned import Parts
 
 _LOOPBACK = "127.0.0.1"
 _WAIT_SECONDS = 60
@@ -80,7 +80,7 @@ def _wait_for_a_worker(client: Any) -> None:
         raise TrainingError(f"the cluster has had no worker for {_WAIT_SECONDS} seconds") from None
 
 
-class SentParts(DaskParts):
+class SentSpill(DaskSource):
     """The workers need not see the file. Blocks that one of them loses are sent again."""
 
     def __init__(self, client: Any, spill: Spill) -> None:
@@ -93,21 +93,21 @@ class SentParts(DaskParts):
             return False
         _wait_for_a_worker(self._client)
         places = self._client.who_has()
-        lost = [n for n, block in enumerate(self._blocks) if not (block and places.get(block.key))]
+        lost = [n for n, block in enumerate(self._batches) if not (block and places.get(block.key))]
         workers = sorted(self._client.nthreads())
-        for number, block in zip(lost, ahead(self._spill.block, lost), strict=True):
+        for number, block in zip(lost, ahead(self._spill.batch, lost), strict=True):
             turn = [workers[number % len(workers)]]
             try:
-                self._blocks[number] = self._client.scatter(block, turn, hash=False, timeout=5)
+                self._batches[number] = self._client.scatter(block, turn, hash=False, timeout=5)
             except (TimeoutError, OSError):  # that worker has gone too
                 _wait_for_a_worker(self._client)
                 workers = sorted(self._client.nthreads())
-                self._blocks[number] = self._client.scatter(block, hash=False)
+                self._batches[number] = self._client.scatter(block, hash=False)
         return True
 
-    def mixed(self) -> Parts:
+    def mixed(self) -> Source:
         """The mixed blocks take the place of these, so that the cluster holds the rows once."""
-        self._spill, self._blocks = self._spill.mixed(), [None] * len(self)
+        self._spill, self._batches = self._spill.mixed(), [None] * len(self)
         self._recover()
         return self
 

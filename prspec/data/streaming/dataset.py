@@ -9,14 +9,16 @@ import numpy as np
 
 from prspec.data import Encoder, Table, Text, screening
 from prspec.data import dataset as whole
+from prspec.data.batch import Batch
 from prspec.data.cells import MISSING, sorted_values
 from prspec.data.columns import as_numbers, blank_missing
 from prspec.data.matching import aligned, text_keeper
+from prspec.data.source import Source
 from prspec.data.streaming.columns import StreamedColumn
 from prspec.data.streaming.notes import Notes
 from prspec.data.streaming.parsed import Parsed
 from prspec.data.streaming.scratch import check_room
-from prspec.data.streaming.spill import Spill, block_rows
+from prspec.data.streaming.spill import Spill, batch_rows
 from prspec.data.streaming.tables import tables
 from prspec.data.table import Column, Origin
 from prspec.data.target import (
@@ -30,7 +32,6 @@ from prspec.data.target import (
 from prspec.errors import DataError
 from prspec.language import Spec
 from prspec.training import Fitted, Options, partitioned
-from prspec.training.partitioned import Parts
 from prspec.wording import counted, quoted
 
 
@@ -38,7 +39,7 @@ from prspec.wording import counted, quoted
 class StreamedDataset:
     """Rows that are encoded already."""
 
-    parts: Parts
+    parts: Source
     rows: int
     encoder: Encoder
     target_name: str
@@ -84,9 +85,10 @@ def stream_dataset(
 
 def _append(spill: Spill, encoder: Encoder, features: Table, target: Any, notes: Notes) -> None:
     done = 0
-    for some in slices_of(features, block_rows(spill.width)):
+    for some in slices_of(features, batch_rows(spill.width)):
         said: list[str] = []
-        spill.append(encoder.transform(some, said), target[done : (done := done + len(some))])
+        own = target[done : (done := done + len(some))]
+        spill.append(Batch.of(encoder.transform(some, said), target=own))
         notes.add(said)
 
 

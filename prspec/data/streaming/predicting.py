@@ -5,7 +5,6 @@ from typing import TextIO
 
 from prspec.api.experiment.prediction import Predictor
 from prspec.data import write_predictions
-from prspec.data.parts import rows_counted_in
 from prspec.data.streaming.dataset import slices_of
 from prspec.data.streaming.notes import Notes
 from prspec.data.streaming.tables import tables
@@ -22,8 +21,7 @@ def write_streamed(
         table = predictor.without(table, drop)
         for some in slices_of(table, rows_at_once(predictor.model.fitted)):
             said: list[str] = []
-            with rows_counted_in(range(done, done + len(some))):
-                columns = predictor.columns(some, said)
+            columns = predictor.columns(some, said)
             write_predictions(stream, None if done else predictor.header, columns)
             notes.add(said)
             done += len(some)

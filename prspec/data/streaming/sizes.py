@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from prspec.data.delimited import detect_format
-from prspec.data.sources import kind_of
+from prspec.data.readers import kind_of
 from prspec.errors import DataError
 
 #: Reading so many numbers at once stays well under 1 GB. A cell of text counts as several.

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from prspec.arrays import scrambled
 from prspec.data import Table, Text
 from prspec.data.cells import MISSING
 from prspec.data.screening import IdEvidence, numbers_in
 from prspec.data.table import Column, Indices, Numbers
-from prspec.training.partitioned.samples import scrambled
 
 _MOST_HASHES = 1 << 17
 

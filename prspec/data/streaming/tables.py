@@ -17,7 +17,7 @@ import numpy as np
 from prspec.data import Table, read_table
 from prspec.data.delimited import CsvFormat, detect_format, not_utf8, read_piece, rows_in
 from prspec.data.layout import Row
-from prspec.data.sources import kind_of
+from prspec.data.readers import kind_of
 from prspec.data.streaming.scratch import ahead
 from prspec.data.streaming.sizes import files_of, typical_line
 from prspec.data.table import KeepText

@@ -3,7 +3,7 @@
 A criterion is a sum over samples, so the kernels and solvers are those of training in memory.
 """
 
-from prspec.data.parts import Block, Parts
+from prspec.data.source import Source as Parts
 from prspec.training.partitioned.api import check_supported, fit, is_supported, score
 
-__all__ = ["Block", "Parts", "check_supported", "fit", "is_supported", "score"]
+__all__ = ["Parts", "check_supported", "fit", "is_supported", "score"]

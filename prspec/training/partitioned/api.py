@@ -9,7 +9,8 @@ import numpy as np
 
 from prspec import training
 from prspec.arrays import Floats
-from prspec.data.parts import Block, Parts, rows_counted_in
+from prspec.data.batch import Batch
+from prspec.data.source import Source
 from prspec.errors import DataError
 from prspec.language import Spec
 from prspec.training import Fitted, Options
@@ -34,7 +35,7 @@ def check_supported(spec: Spec) -> None:
         )
 
 
-def fit(spec: Spec, parts: Parts, options: Options) -> Fitted:
+def fit(spec: Spec, parts: Source, options: Options) -> Fitted:
     """`training.fit` for blocks."""
     check_supported(spec)
     survey = Survey.of(spec, parts, options.class_weight)
@@ -46,7 +47,7 @@ def fit(spec: Spec, parts: Parts, options: Options) -> Fitted:
     return fit_by(train, spec, options, parts.labels, mass, float(survey.mass.sum()))
 
 
-def score(fitted: Fitted, parts: Parts) -> float:
+def score(fitted: Fitted, parts: Source) -> float:
     """The accuracy, or for regression the root mean squared error."""
     total, count = parts.fold(partial(_scored, fitted, parts.n_jobs))
     return float(total / count if fitted.n_classes else math.sqrt(total / count))
@@ -58,11 +59,11 @@ def rows_at_once(fitted: Fitted) -> int:
     return max(1, _SCORES_AT_ONCE // (scores + fitted.n_features))
 
 
-def _scored(fitted: Fitted, n_jobs: int | None, block: Block) -> Floats:
+def _scored(fitted: Fitted, n_jobs: int | None, block: Batch) -> Floats:
     total: Any = 0.0
     length = rows_at_once(fitted)
     for rows in (slice(k, k + length) for k in range(0, len(block.target), length)):
-        with rows_counted_in(block.places[rows]):
-            decided, target = training.decide(fitted, block.X[rows], n_jobs), block.target[rows]
+        decided = block.take(rows).given_to(lambda some: training.decide(fitted, some.X, n_jobs))
+        target = block.target[rows]
         total += np.sum(decided == target if fitted.n_classes else (decided - target) ** 2)
     return np.array([total, len(block.target)])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from prspec.arrays import Floats
-from prspec.data.parts import Block, rows_counted_in
+from prspec.data.batch import Batch
 from prspec.errors import DataError
 from prspec.kernels.density.passes import Labelled, Passes
 from prspec.language.density import DensitySpec
@@ -39,16 +39,15 @@ class _Recipe:
     classes: Any
     n_jobs: int | None
 
-    def apply(self, function: Callable[..., Any], inputs: tuple[Any, ...], block: Block) -> Any:
-        kernels, weight = self.spec.kernels, block.weights(self.class_factors)
+    def apply(self, function: Callable[..., Any], inputs: tuple[Any, ...], block: Batch) -> Any:
+        kernels, weight = self.spec.kernels, block.class_weighted(self.class_factors).weight
         labelled = Labelled.of(block.X, block.target, weight, self.classes.max() + 1)
         if not any(map(len, labelled.rows)):
             return []
-        with rows_counted_in(block.places):
-            if function is density.Rows.statistics:  # the first pass
-                density.passes_for(kernels.spec, self.constants, block.X, self.n_jobs)
-            passes = Passes(kernels, self.constants, self.n_jobs)
-            return [function(density.Rows(passes, labelled.of_classes(self.classes)), *inputs)]
+        if function is density.Rows.statistics:  # the first pass
+            density.passes_for(kernels.spec, self.constants, block.X, self.n_jobs)
+        passes = Passes(kernels, self.constants, self.n_jobs)
+        return [function(density.Rows(passes, labelled.of_classes(self.classes)), *inputs)]
 
 
 @dataclass(frozen=True)

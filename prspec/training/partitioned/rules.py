@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from prspec.arrays import Floats, Rows
-from prspec.data.parts import Block, rows_counted_in
+from prspec.data.batch import Batch
 from prspec.kernels.problem import Problem
 from prspec.kernels.samples import Samples, in_layout, layout_of
 from prspec.kernels.stepper import RuleState, Stepper, Tally
@@ -66,31 +66,29 @@ class _Sweep:
         draw = self.epoch * self.blocks + number
         return epoch_rows(rows, self.order, self.seed, draw) if len(rows) else rows
 
-    def in_turn(self, block: Block, baton: _Baton) -> _Baton:
+    def in_turn(self, baton: _Baton, block: Batch) -> _Baton:
         """The steps that these rows would get if all rows were in one array."""
         problem, pending = self.recipe.problem(block), baton.pending
         state, tally = baton.state.copy(), replace(baton.tally)
         rows, last = self._rows(problem, baton.blocks_done), baton.blocks_done + 1 == self.blocks
-        with rows_counted_in(block.places):
-            if pending is not None:
-                wanted = self.batch_size - len(pending)
-                pending = np.vstack([pending, _packed(problem.samples, rows[:wanted])])
-                rows = rows[wanted:]
-                if len(pending) == self.batch_size or last:
-                    joint = replace(problem, samples=_unpacked(pending, problem.samples))
-                    self._steps(joint, joint.samples.rows, state, tally)
-                    pending = None
-            if not last and (over := len(rows) % self.batch_size):
-                rows, pending = rows[:-over], _packed(problem.samples, rows[-over:])
-            self._steps(problem, rows, state, tally)
+        if pending is not None:
+            wanted = self.batch_size - len(pending)
+            pending = np.vstack([pending, _packed(problem.samples, rows[:wanted])])
+            rows = rows[wanted:]
+            if len(pending) == self.batch_size or last:
+                joint = replace(problem, samples=_unpacked(pending, problem.samples))
+                self._steps(joint, joint.samples.rows, state, tally)
+                pending = None
+        if not last and (over := len(rows) % self.batch_size):
+            rows, pending = rows[:-over], _packed(problem.samples, rows[-over:])
+        self._steps(problem, rows, state, tally)
         return _Baton(state, tally, baton.blocks_done + 1, pending)
 
-    def alone(self, start: RuleState, block: Block) -> list[_Share]:
+    def alone(self, start: RuleState, block: Batch) -> list[_Share]:
         problem, state, tally = self.recipe.problem(block), start.copy(), Tally()
         if not (mass := problem.samples.mass):
             return []
-        with rows_counted_in(block.places):
-            self._steps(problem, self._rows(problem, int(block.places[0])), state, tally)
+        self._steps(problem, self._rows(problem, int(block.places[0])), state, tally)
         # As changes, so that weights which no block has moved stay exactly as they are.
         pairs = zip(vars(state).values(), vars(start).values(), strict=True)
         return [_Share(mass, RuleState(*(mass * (new - old) for new, old in pairs)), tally)]

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prspec.arrays import Floats, Matrix
-from prspec.data.parts import Block, Parts
+from prspec.arrays import Floats, Matrix, scrambled
+from prspec.data.batch import Batch
+from prspec.data.source import Source
 from prspec.kernels.samples import Samples
 from prspec.training.records import Data
 from prspec.training.strategies import Contest
@@ -22,14 +23,12 @@ class Selection:
     seed: int = 0
     stride: int = 1
 
-    def samples(self, block: Block) -> Samples:
-        target, weight = block.target, block.weights(self.class_factors)
+    def samples(self, block: Batch) -> Samples:
+        target, weight = block.target, block.class_weighted(self.class_factors).weight
         if self.stride > 1 and len(block.target) > 64 * self.stride and self.lots == (0, 1):
             # A copy of a few rows costs less than targets and weights for them all.
             rows = self._one_in_each_stride(len(target), block)
-            weight = None if block.weight is None else block.weight[rows]
-            few = Block(block.X[rows], target[rows], weight, ())
-            return replace(self, stride=1).samples(few)
+            return replace(self, stride=1).samples(block.take(rows))
         if self.contest:
             target, weight = self.contest.targets(Data(block.X, target, (), weight))
         samples = Samples.of(block.X, target, weight, self.rivals)
@@ -40,24 +39,17 @@ class Selection:
             samples = samples.only(samples.rows[self._one_in_each_stride(len(samples), block)])
         return samples
 
-    def _one_in_each_stride(self, count: int, block: Block) -> np.ndarray:
+    def _one_in_each_stride(self, count: int, block: Batch) -> np.ndarray:
         starts = np.arange(0, count, self.stride)
         rng = np.random.default_rng([self.stride, block.places[0]])
         places = starts + rng.integers(self.stride, size=len(starts))
         return places[places < count]
 
-    def census(self, block: Block) -> "Census":
+    def census(self, block: Batch) -> "Census":
         samples = self.samples(block)
         weights = samples.weights_of(samples.rows) if len(samples.weight) else np.ones(1)
         extremes = weights.min(initial=np.inf), weights.max(initial=0)
         return Census(len(samples), samples.mass, *extremes)
-
-
-def scrambled(keys: np.ndarray) -> np.ndarray:
-    """SplitMix64's output function, which makes unsigned numbers look random."""
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
-    return keys
 
 
 def _lots(places: range | np.ndarray, seed: int) -> Floats:
@@ -86,13 +78,13 @@ class Scattered(Samples):
     choosing kernels and giving advice need.
     """
 
-    parts: Parts = field(kw_only=True)
+    parts: Source = field(kw_only=True)
     selection: Selection = field(kw_only=True)
     census: Census = field(kw_only=True)
 
     @classmethod
     def among(
-        cls, parts: Parts, selection: Selection, typical: Matrix, census: Census | None = None
+        cls, parts: Source, selection: Selection, typical: Matrix, census: Census | None = None
     ) -> "Scattered":
         census = census or parts.fold(selection.census, Census.joined, features=False)
         weight = np.array([census.lightest, census.heaviest])

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from prspec.arrays import Floats, Matrix
-from prspec.data.parts import Block, Parts
+from prspec.data.batch import Batch
+from prspec.data.source import Source
 from prspec.errors import DataError
 from prspec.kernels.samples import in_layout, is_sparse, layout_of
 from prspec.language import Spec
@@ -18,7 +19,7 @@ _ROWS_LOOKED_AT = 32
 
 @dataclass(frozen=True)
 class Survey:
-    parts: Parts
+    parts: Source
     class_factors: Floats | None
     #: The summed weights of each class, or of all rows for regression, with those factors.
     mass: Floats
@@ -28,7 +29,7 @@ class Survey:
     weighted: bool
 
     @classmethod
-    def of(cls, spec: Spec, parts: Parts, class_weight: Any) -> "Survey":
+    def of(cls, spec: Spec, parts: Source, class_weight: Any) -> "Survey":
         seen = parts.fold(partial(_look, len(parts.labels)), _joined)
         factors = class_factors(spec, class_weight, seen.mass if parts.labels else np.empty(0))
         mass = seen.mass if factors is None else seen.mass * factors
@@ -47,7 +48,7 @@ class _Seen(NamedTuple):
     weighted: bool
 
 
-def _look(classes: int, block: Block) -> _Seen:
+def _look(classes: int, block: Batch) -> _Seen:
     codes = block.target if classes else np.zeros(len(block.target), np.intp)
     mass = np.bincount(codes, block.weight, classes or 1).astype(np.float64)
     X = block.X[:: len(codes) // _ROWS_LOOKED_AT + 1].astype(np.float64)

@@ -12,7 +12,7 @@ from prspec.data.streaming import spill, tables
 @pytest.fixture
 def small_blocks(monkeypatch):
     """A few hundred rows then make several pieces and blocks."""
-    monkeypatch.setattr(spill, "BLOCK_VALUES", 1500)
+    monkeypatch.setattr(spill, "BATCH_VALUES", 1500)
     monkeypatch.setattr(tables, "PIECE_CELLS", 6000)
 
 

@@ -8,6 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 
 from prspec import training
+from prspec.data.batch import Batch
 from prspec.data.streaming.spill import Spill
 from prspec.errors import DataError
 from prspec.language import load_spec
@@ -24,7 +25,7 @@ def data_for(spec, X, y):
 
 def in_blocks(spec, data, **options):
     with closing(Spill(data.X.shape[1], data.labels)) as spill:
-        spill.append(data.X, data.target)
+        spill.append(Batch.of(data.X, target=data.target))
         assert len(spill) > 3
         return partitioned.fit(spec, spill, Options(**options))
 
@@ -78,7 +79,7 @@ def test_a_kinked_loss_reaches_the_certified_minimum(blobs):
 
 @pytest.mark.parametrize("by_class", [False, True])
 def test_a_pilot_run_still_ends_at_scikit_learns_answer(blobs, monkeypatch, by_class):
-    monkeypatch.setattr("prspec.data.streaming.spill.BLOCK_VALUES", 60_000)
+    monkeypatch.setattr("prspec.data.streaming.spill.BATCH_VALUES", 60_000)
     X, y = blobs(40_000)
     X, y = (X[np.argsort(y)], np.sort(y)) if by_class else (X, y)
     spec = load_spec("logistic")
@@ -138,8 +139,8 @@ def test_shuffling_mends_a_file_sorted_by_class(blobs, options):
 
 def test_a_shuffled_epoch_has_every_row_once_in_blocks_like_the_whole():
     with closing(Spill(1, "ab")) as spill:
-        spill.append(np.arange(3001.0)[:, None], np.arange(3001) > 1000)
-        *_, blocks = spill.chain(lambda b, seen: [*seen, b], [], 0, np.random.default_rng(0))
+        spill.append(Batch.of(np.arange(3001.0)[:, None], target=np.arange(3001) > 1000))
+        *_, blocks = spill.chain(lambda seen, b: [*seen, b], [], 0, np.random.default_rng(0))
     assert sorted(np.vstack([block.X for block in blocks])[:, 0]) == list(range(3001))
     for block in blocks:
         np.testing.assert_array_equal(block.X[:, 0], block.places)

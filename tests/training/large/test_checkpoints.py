@@ -14,6 +14,7 @@ import pytest
 
 import prspec
 from prspec import training
+from prspec.data.batch import Batch
 from prspec.data.streaming.spill import Spill
 from prspec.errors import DataError
 from prspec.kernels.problem import Problem
@@ -45,7 +46,7 @@ def fit(spec, X, y, in_blocks, **options):
     if not in_blocks:
         return training.fit(spec, Data(X, y, labels), Options(**options))
     with closing(Spill(X.shape[1], labels)) as spill:
-        spill.append(X, y)
+        spill.append(Batch.of(X, target=y))
         return partitioned.fit(spec, spill, Options(**options))
 
 
@@ -161,7 +162,7 @@ def test_an_estimator_goes_on_from_its_checkpoint(tmp_path, blobs, monkeypatch):
 SCRIPT = """
 from prspec.streaming import spill
 from prspec.cli import main
-spill.BLOCK_VALUES = 1500
+spill.BATCH_VALUES = 1500
 main()
 """
 

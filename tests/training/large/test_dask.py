@@ -15,8 +15,9 @@ from distributed import Client
 from scipy import sparse
 
 import prspec
-from prspec.data.distributed.arrays import parts_of
-from prspec.data.distributed.cluster import SentParts, local_cluster
+from prspec.api.estimators.lazy import source_of
+from prspec.data.batch import Batch
+from prspec.data.distributed.cluster import SentSpill, local_cluster
 from prspec.data.streaming.spill import Spill
 from prspec.language import load_spec
 from prspec.training import Options, partitioned
@@ -70,6 +71,70 @@ def test_frames_of_unknown_lengths(blobs):
     assert model.score(frame[list("abcd")], frame.t) == model.score(table[list("abcd")], table.t)
     with pytest.raises(prspec.DataError, match="feature names"):
         model.predict(frame[list("bacd")]).compute()
+
+
+@pytest.fixture(scope="module")
+def table(blobs):
+    X, y = blobs(2000, 2)
+    return pd.DataFrame(X, columns=["a", "b"]).assign(y=y, w=1 + y * (X[:, 0] > 0), k=range(2000))
+
+
+def reordered(table, how):
+    frame = dd.from_pandas(table, npartitions=6)
+    if how == "merge":
+        labels = dd.from_pandas(table[["k", "y", "w"]][::-1], 6, sort=False)
+        return frame[["k", "a", "b"]].merge(labels, on="k").fillna(0).abs() * 1
+    if how == "unseeded":
+        return frame.map_partitions(lambda part: part.sample(frac=1))
+    return frame.shuffle("k") if how == "shuffle" else frame.assign(r=frame.k % 70).set_index("r")
+
+
+def assert_as_in_memory(table, X, y, weight=None):
+    rows = table[["a", "b"]], table.y, None if weight is None else table.w
+    whole = prspec.Classifier(**TIGHT).fit(*rows)
+    model = prspec.Classifier(**TIGHT).fit(X, y, weight)
+    np.testing.assert_allclose(model.coef_, whole.coef_, 1e-6)
+    assert whole.score(X, y, weight) == pytest.approx(whole.score(*rows), abs=1e-12)
+
+
+@pytest.mark.parametrize("how", ["merge", "shuffle", "sort", "unseeded"])
+def test_rows_keep_their_labels_where_dask_reorders_them(table, how):
+    frame = reordered(table, how)
+    assert_as_in_memory(frame.compute(), frame[["a", "b"]], frame.y, frame.w)
+
+
+def test_a_cluster_keeps_rows_with_their_labels(client, table):
+    frame = reordered(table, "merge")
+    assert_as_in_memory(frame.compute(), frame[["a", "b"]], frame.y.repartition(npartitions=2))
+    assert_as_in_memory(frame.compute(), frame[["a", "b"]].persist(), frame.y.persist(), frame.w)
+
+
+@pytest.mark.parametrize("how", ["merge", "shuffle", "sort"])
+def test_separate_computations_of_a_shuffle_are_refused(table, how):
+    frame = reordered(table, how)
+    X, model = frame[["a", "b"]], prspec.Classifier().fit(table[["a", "b"]], table.y)
+    for given in [
+        (X, frame.y.compute()),
+        (X, frame.y, frame.w.persist()),
+        (X.to_dask_array(), frame.y.to_dask_array()),
+        # A plain shuffle keeps the labels of its rows, which may show the same order twice.
+        *([] if how == "shuffle" else [(X.persist(), frame.y.persist())]),
+    ]:
+        for method in (model.fit, model.score):
+            with pytest.raises(prspec.DataError, match="may not be in the same order"):
+                method(*given)
+    frame = frame.persist()
+    assert_as_in_memory(frame.compute(), frame[["a", "b"]], frame.y, frame.w.compute())
+
+
+def test_frames_in_a_fixed_order_may_be_persisted_apart(table, tmp_path):
+    indexed = dd.from_pandas(table, npartitions=3)
+    indexed.to_csv(tmp_path / "*.csv", index=False)
+    files = dd.read_csv(tmp_path / "*.csv")
+    for frame in (indexed, indexed.repartition(npartitions=2), files, files.persist()):
+        X, y = frame[["a", "b"]], frame.y
+        assert_as_in_memory(table, X.persist(), y.persist())
+        assert_as_in_memory(table, *dask.persist(X, y))
 
 
 def test_sorted_partitions_do_not_mislead_the_pilot_runs(blobs):
@@ -147,11 +212,11 @@ def test_a_worker_is_killed_during_the_run(client, blobs, small_blocks, source):
             os.kill(killed[0], signal.SIGKILL)
 
     with closing(Spill(4, "01")) as spill:
-        spill.append(X, y)
+        spill.append(Batch.of(X, target=y))
         if source == "file":
-            parts = SentParts(client, spill)
+            parts = SentSpill(client, spill)
         else:
-            parts = parts_of(*chunked(X, y), None, classify=True)[0]
+            parts = source_of(*chunked(X, y), None, classify=True)[0]
         fitted = partitioned.fit(load_spec("logistic"), parts, Options(progress=kill_one, **TIGHT))
     assert len(ticks) > 4 and killed[0] not in client.run(os.getpid).values()
     assert fitted.report.converged
@@ -164,7 +229,7 @@ def test_rows_stay_where_they_are(client):
         return sum(totals.values())
 
     X = da.random.default_rng(0).normal(size=(200_000, 10), chunks=(25_000, -1))
-    parts = parts_of(X, X[:, 0] + X[:, 1] ** 2 > 1, None, classify=True)[0]
+    parts = source_of(X, X[:, 0] + X[:, 1] ** 2 > 1, None, classify=True)[0]
     parts.fold(lambda block: 0)
     before = moved()
     partitioned.fit(load_spec("logistic"), parts, Options())

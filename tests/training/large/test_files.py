@@ -211,7 +211,7 @@ def test_memory_does_not_grow_with_the_rows(as_csv, blobs, monkeypatch):
     monkeypatch.setattr("prspec.data.streaming.tables.PIECE_CELLS", 40_000)
     monkeypatch.setattr(columns, "MOST_KEPT", 0)
     monkeypatch.setattr("prspec.data.streaming.tables.typical_line", lambda path: 400)
-    monkeypatch.setattr("prspec.data.streaming.spill.BLOCK_VALUES", 20_000)
+    monkeypatch.setattr("prspec.data.streaming.spill.BATCH_VALUES", 20_000)
 
     def peak(rows):
         path = as_csv(*blobs(rows, 20))

@@ -1,0 +1,80 @@
+"""Rows as training takes them: a matrix of features, and named columns beside it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from prspec.arrays import Floats, Matrix, Vector, is_sparse
+from prspec.errors import DataError, RowError
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    X: Matrix
+    #: A value for each row. `target` is the index of its class, or its value for regression.
+    columns: Mapping[str, Vector]
+    #: Each row's place among all the rows of its source.
+    places: range | Vector
+
+    @classmethod
+    def of(cls, X: Matrix, start: int = 0, **columns: Vector | None) -> "Batch":
+        """Consecutive rows. A column that is None is left out."""
+        given = {name: column for name, column in columns.items() if column is not None}
+        return cls(X, given, range(start, start + X.shape[0]))
+
+    @classmethod
+    def joined(cls, batches: Sequence["Batch"]) -> "Batch":
+        """A copy of their rows, which is sparse if any of them is."""
+        matrices = [batch.X for batch in batches]
+        if any(map(is_sparse, matrices)):
+            from scipy.sparse import csr_array, vstack
+
+            X = vstack([*map(csr_array, matrices)], "csr")
+        else:
+            X = np.vstack(matrices)
+        columns = {n: np.concatenate([b.columns[n] for b in batches]) for n in batches[0].columns}
+        return cls(X, columns, np.concatenate([batch.place_array for batch in batches]))
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    @property
+    def target(self) -> Vector:
+        return self.columns["target"]
+
+    @property
+    def weight(self) -> Floats | None:
+        """None if every row counts once."""
+        return self.columns.get("weight")
+
+    @property
+    def place_array(self) -> Vector:
+        at = self.places
+        return np.arange(at.start, at.stop, at.step) if isinstance(at, range) else at
+
+    def take(self, rows: slice | Vector) -> "Batch":
+        places = self.places[rows] if isinstance(rows, slice) else self.place_array[rows]
+        return Batch(self.X[rows], {n: column[rows] for n, column in self.columns.items()}, places)
+
+    def class_weighted(self, factors: Floats | None) -> "Batch":
+        """With each row's weight multiplied by the factor of its class."""
+        if factors is None:
+            return self
+        weight = factors[self.target] if self.weight is None else factors[self.target] * self.weight
+        return Batch(self.X, {**self.columns, "weight": weight}, self.places)
+
+    def given_to(self, function: Callable[["Batch"], R]) -> R:
+        """`function(self)`. An error about one of these rows names its place in the source."""
+        try:
+            return function(self)
+        except RowError as error:
+            raise DataError(error.at(self.places[error.row])) from None
+
+    def __sizeof__(self) -> int:
+        """For Dask, which by this leaves a batch where it is and sends the work there."""
+        values = self.X.data if is_sparse(self.X) else self.X
+        return int(values.nbytes + sum(column.nbytes for column in self.columns.values()))
