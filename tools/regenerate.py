@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
+from prspec.compiler.stages import update_lines
 from prspec.language import load_spec
 from prspec.language.library import shipped
 from prspec.training import build
-from prspec.training.families import stage
 
 ROOT = Path(__file__).resolve().parent.parent
 GALLERY = ROOT / "docs" / "gallery.md"
@@ -26,7 +26,7 @@ def gallery() -> str:
     for spec in specs:
         text = shipped()[spec.name].read_text(encoding="utf-8")
         text = re.sub(r"^(name|description):.*\n(?:  .*\n)*", "", text, flags=re.MULTILINE)
-        equations = "\n".join(stage("compiler.explain", spec).update_lines(spec))
+        equations = "\n".join(update_lines(spec))
         code = f"../generated/{spec.module_name}.py"
         parts.append(f"\n## {spec.name}\n\n{spec.description} [Generated code]({code}).\n")
         parts.append(f"```yaml\n{text.strip()}\n```\n\n```text\n{equations}\n```")

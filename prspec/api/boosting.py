@@ -13,8 +13,8 @@ from prspec.errors import DataError, SpecError, TrainingError
 from prspec.kernels.problem import LossTerms, Problem
 from prspec.kernels.samples import Samples
 from prspec.language import Spec, WeightedSpec
-from prspec.training.api import numbers
 from prspec.training.build import kernels_of
+from prspec.training.inputs import numbers
 from prspec.training.weighted import problem_for
 
 Library = Literal["xgboost", "lightgbm"]

@@ -13,7 +13,7 @@ from prspec.kernels.problem import Evaluation, Problem
 from prspec.kernels.samples import Samples, check_finite
 from prspec.language import Spec, SpecLike, WeightedSpec, load_spec
 from prspec.training import Data, build
-from prspec.training.api import checked
+from prspec.training.inputs import checked
 from prspec.training.labels import encode
 from prspec.training.weighted import problem_for
 

@@ -44,9 +44,9 @@ def build(
     prspec build specs/perceptron.yaml
     prspec build --check specs/*.yaml
     """
+    from prspec.compiler.stages import update_lines
     from prspec.language import load_spec
     from prspec.training import build as compiler
-    from prspec.training.families import stage
 
     loaded = {compiler.module_path(spec, out): spec for spec in map(load_spec, specs)}
     if len(loaded) < len({load_spec(spec).digest for spec in specs}):
@@ -62,7 +62,7 @@ def build(
     for spec in loaded.values():
         verdicts = compiler.validate(spec)
         print(f"{spec.name}: wrote {compiler.write_module(spec, out)}\n")
-        print("".join(f"  {line}\n" for line in stage("compiler.explain", spec).update_lines(spec)))
+        print("".join(f"  {line}\n" for line in update_lines(spec)))
         _print_verdicts(verdicts)
         print("\n" * (len(loaded) > 1), end="")
 

@@ -7,23 +7,38 @@ import numpy as np
 from prspec.arrays import Floats
 from prspec.kernels.problem import Problem
 from prspec.kernels.samples import Samples
+from prspec.language.syntax import calls_in
 
 _ROWS_LOOKED_AT = 200
+#: Standardising does little for features whose size is within this factor of 1.
+_STANDARD_SIZE = 3
 
 
-def scaling(samples: Samples) -> str:
-    """A sentence if the features' units will hinder a rule with one learning rate."""
+def feature_sizes(samples: Samples) -> tuple[float, float] | None:
+    """The least and the greatest of the features' typical sizes, unless they are standard."""
     rows = samples.rows_of_X(samples.rows[:: max(1, len(samples) // _ROWS_LOOKED_AT)])
     X = samples.X[rows].astype(np.float64)
     with np.errstate(all="ignore"):
         squares, present = (X.multiply(X) if samples.sparse else X * X), (X != 0).sum(axis=0)
         sizes = np.sqrt(np.ravel(squares.sum(axis=0) / np.maximum(present, 1)))
     sizes = sizes[sizes > 0]
-    if len(sizes) == 0 or 0.3 < sizes.max() < 3:
+    if len(sizes) == 0 or 1 / _STANDARD_SIZE < sizes.max() < _STANDARD_SIZE:
+        return None
+    return sizes.min(), sizes.max()
+
+
+def scaling(problem: Problem, *, steps_too_long: bool = False) -> str:
+    """A sentence if the features' units hinder a rule with one learning rate."""
+    rule = problem.spec.rule
+    # Newton's steps, like those of `update: auto`, are the same in any units.
+    if rule is None or "solve" in calls_in(*(line.body for line in rule.lines)):
+        return ""
+    sizes = feature_sizes(problem.samples)
+    if sizes is None or (steps_too_long and sizes[1] < 1):
         return ""
     return (
-        f"The features are not standardised (typical sizes run from {sizes.min():.2g} to "
-        f"{sizes.max():.2g}): this rule needs --standardize, or a StandardScaler in Python."
+        f"The features are not standardised (typical sizes run from {sizes[0]:.2g} to "
+        f"{sizes[1]:.2g}): this rule needs --standardize, or a StandardScaler in Python."
     )
 
 
@@ -44,9 +59,8 @@ def overflow(problem: Problem, step: float, last_finite: Floats) -> str:
     cause = "The learning rate is probably too large for these features: lower it."
     if size < 1e6 and math.isfinite(before.value) and before.reach < 100:
         cause = "The rule divides by zero, or its learning rate is far too large."
-    return (
-        f"training overflowed at step {step:,.0f}{largest}. {cause} " + scaling(problem.samples)
-    ).rstrip()
+    units = scaling(problem, steps_too_long=True)
+    return f"training overflowed at step {step:,.0f}{largest}. {cause} {units}".rstrip()
 
 
 def twins(problem: Problem, weights: Floats) -> list[str]:

@@ -16,7 +16,7 @@ from prspec.plot import style
 from prspec.plot.plane import Features, Plane, plane_of
 from prspec.plot.style import INK, Entry, Look, colour, key
 from prspec.training import Fitted, strategies
-from prspec.training.families import stage
+from prspec.training.dual import support_vectors
 
 #: Beyond these counts of classes, a legend or a set of lines is only clutter.
 _MOST_NAMED, _MOST_PAIRED = 32, 5
@@ -70,8 +70,9 @@ def pairwise_boundaries(
     plane, ax = _flat(plane_of(_classifier(model, X, y), features)), style.axes(ax)
     fitted, labels = plane.subject.fitted, plane.subject.labels
     pairs = list(itertools.combinations(range(len(labels)), 2))
-    if fitted.strategy == "one-vs-one":
-        gaps = plane.over_grid(lambda inputs: _contest_scores(fitted, inputs))
+    by_votes = fitted.strategy == "one-vs-one" and not training.has_probabilities(fitted.spec)
+    if by_votes:
+        gaps = plane.over_grid(lambda inputs: training.discriminants(fitted, inputs))
     else:
         merits = plane.over_grid(lambda inputs: _merits(fitted, inputs))
         gaps = np.array([merits[j] - merits[i] for i, j in pairs])
@@ -80,7 +81,7 @@ def pairwise_boundaries(
     for place, ((i, j), gap) in enumerate(zip(pairs, gaps, strict=True)):
         shade = colour(len(labels) + place) if len(labels) <= _MOST_PAIRED else "#777777"
         drawn = _contour(ax, plane, gap, [0], colors=[shade], linestyles="--")
-        if len(labels) <= _MOST_PAIRED and fitted.strategy != "one-vs-one":
+        if len(labels) <= _MOST_PAIRED and not by_votes:
             active = np.where(np.isin(decided, [i, j]), gap, np.nan)
             _contour(ax, plane, active, [0], colors=[shade], linestyles="-", linewidths=2.4)
         if drawn and len(labels) <= _MOST_PAIRED:
@@ -109,19 +110,19 @@ def margins(
         raise DataError(f"margins need two-class scores; `{fitted.spec.name}` scores each class")
     if not 0 < level < np.inf:
         raise DataError(f"`level` must be positive, not {level!r}")
-    contests = strategies.contests(fitted.strategy, fitted.n_classes)
+    subproblems = strategies.subproblems(fitted.strategy, fitted.n_classes)
     decided = _regions(ax, plane)
-    scores = plane.over_grid(lambda inputs: _contest_scores(fitted, inputs))
+    scores = plane.over_grid(lambda inputs: training.discriminants(fitted, inputs))
     entries = _samples(ax, plane)
-    for contest, g in zip(contests, scores, strict=True):
-        negative = 0 if len(contests) == 1 else contest.negative
-        for side, value in ((contest.positive, level), (negative, -level)):
+    for subproblem, g in zip(subproblems, scores, strict=True):
+        negative = 0 if len(subproblems) == 1 else subproblem.negative
+        for side, value in ((subproblem.positive, level), (negative, -level)):
             if side is not None:
-                own = np.where(decided == side, g, np.nan) if len(contests) > 1 else g
+                own = np.where(decided == side, g, np.nan) if len(subproblems) > 1 else g
                 _contour(ax, plane, own, [value], colors=[colour(side)], linestyles="--")
     sign = "±" * (fitted.strategy != "one-vs-rest")
     entries += [(key(), "boundary"), (key(linestyle="--"), f"g = {sign}{level:g}")]
-    ringed, meaning = _support(subject, plane.rows, contests, level)
+    ringed, meaning = _support(subject, plane.rows, subproblems, level)
     ring: Look = {"marker": "o", "markerfacecolor": "none", "linestyle": "", "markeredgewidth": 0.9}
     size = 2.1 * _marker_size(plane)
     (rings,) = ax.plot(*plane.points[ringed].T, color=INK, markersize=size, zorder=4, **ring)
@@ -136,8 +137,8 @@ def densities(
     fitted = plane.subject.fitted
     if not training.has_densities(fitted.spec):
         raise DataError(f"`{fitted.spec.name}` does not state a density for each class")
-    family, ax = stage("training", fitted.spec), style.axes(ax)
-    logs = plane.over_grid(lambda inputs: family.class_log_densities(fitted, inputs, None))
+    ax = style.axes(ax)
+    logs = plane.over_grid(lambda inputs: training.class_log_densities(fitted, inputs))
     _regions(ax, plane)
     entries = _samples(ax, plane)
     if len(plane.names) == 1:
@@ -172,25 +173,17 @@ def _flat(plane: Plane) -> Plane:
     return plane
 
 
-def _contest_scores(fitted: Fitted, X: Any) -> Floats:
-    """g, with a column for each two-class problem."""
-    if fitted.strategy != "one-vs-one":
-        return training.scores(fitted, X)
-    scores: Floats = stage("training", fitted.spec).contest_scores(fitted, X, None).T
-    return scores
-
-
-def _support(subject: Subject, rows: Any, contests: Any, level: float) -> tuple[Any, str]:
+def _support(subject: Subject, rows: Any, subproblems: Any, level: float) -> tuple[Any, str]:
     fitted, codes = subject.fitted, subject.target[rows]
     if "support" in fitted.memory and _is_training_set(subject):
         return np.isin(rows, fitted.memory["support"]), "support vectors"
-    g = _contest_scores(fitted, subject.inputs.X[rows]).reshape(len(rows), -1)
+    g = training.discriminants(fitted, subject.inputs.X[rows])
     inside = np.zeros(len(rows), bool)
-    for contest, score in zip(contests, g.T, strict=True):
-        takes_part = contest.negative is None or np.isin(
-            codes, [contest.positive, contest.negative]
+    for subproblem, score in zip(subproblems, g.T, strict=True):
+        takes_part = subproblem.negative is None or np.isin(
+            codes, [subproblem.positive, subproblem.negative]
         )
-        z = np.where(codes == contest.positive, 1, -1)
+        z = np.where(codes == subproblem.positive, 1, -1)
         inside |= takes_part & (z * score <= level * (1 + 1e-6))
     return inside, f"z·g ≤ {level:g}"
 
@@ -199,7 +192,7 @@ def _is_training_set(subject: Subject) -> bool:
     """Whether the rows that the model names as its support vectors are those vectors."""
     fitted, X = subject.fitted, subject.inputs.X
     support = fitted.memory["support"]
-    vectors = stage("training", fitted.spec).support_vectors(fitted)
+    vectors = support_vectors(fitted)
     return bool((support < X.shape[0]).all()) and not (X[support] != vectors).sum()
 
 

@@ -16,7 +16,7 @@ from prspec.errors import DataError
 from prspec.kernels.problem import Problem
 from prspec.plot import style
 from prspec.plot.style import INK, Entry, Look, colour, key
-from prspec.training.api import numbers
+from prspec.training.inputs import numbers
 
 _REGION = "#cfe8d5"
 #: The most samples whose lines are drawn, and the most steps that get an arrow each.

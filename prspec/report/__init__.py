@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from prspec.compiler.explain import html, write
+from prspec.compiler.stages import explain
 from prspec.errors import DataError
 from prspec.files import write_result
 from prspec.language import Spec
-from prspec.training.families import explain
 
 if TYPE_CHECKING:
     from prspec.api.experiment.subject import Subject

@@ -12,7 +12,7 @@ from prspec.errors import ValidationError
 from prspec.kernels.module import Kernels, Verdict
 from prspec.language import Spec
 from prspec.training import build
-from prspec.training.families import stage
+from prspec.verify.families import checks_of
 
 
 class _NotCachedError(Exception):
@@ -26,7 +26,7 @@ def _refuse(kernels: Kernels, name: str, layout: str) -> Verdict:
 def _cached_verdicts(spec: Spec) -> tuple[list[Verdict], list[str]]:
     """The checks that have passed on this machine, and the usual kernels that await theirs."""
     kernels = Kernels(spec, build.source_of(spec), build.kernels_of, _refuse)
-    listed = stage("verify", spec).kernels_to_check
+    listed = checks_of(spec).kernels_to_check
     usual, verdicts, waiting = listed(kernels, everything=False), [], []
     for name, layout in dict.fromkeys([*usual, *listed(kernels, everything=True)]):
         try:

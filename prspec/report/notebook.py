@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 
 from prspec.compiler.explain import write
+from prspec.compiler.stages import explain
 from prspec.kernels.module import Verdict
 from prspec.language import Spec
-from prspec.training.families import explain
 
 #: A notebook looks for dollars once more after it has read the Markdown, where `\$` is no shield.
 _DOLLAR = '<span class="tex2jax_ignore mathjax_ignore">&#36;</span>'

@@ -13,7 +13,12 @@ from prspec.kernels import advice, cache
 from prspec.kernels.problem import Evaluation, Problem
 from prspec.kernels.stepper import RuleState, Stepper, Tally
 from prspec.language import Rule
+from prspec.language.decisions import scores_decide
 from prspec.solvers.outcome import Monitor, Outcome, Record, Status
+from prspec.wording import counted
+
+#: No noise raises J so many times over while it also rises through each third of the run.
+_RUNAWAY = 100
 
 
 def _norm(vector: Floats) -> float:
@@ -30,12 +35,26 @@ def mistakes(problem: Problem, weights: Floats) -> float:
 
 def _misclassified(problem: Problem, weights: Floats) -> float:
     samples = problem.samples
-    scores, target = problem.scores(weights), samples.target[samples.rows_of_X(samples.rows)]
+    target = samples.target[samples.rows_of_X(samples.rows)]
+    if scores_decide(problem.spec, problem.constants):
+        scores = problem.scores(weights)
+    else:
+        logs = problem.predictions(weights)
+        scores = logs if problem.spec.task == "multiclass" else logs[1:] - logs[:1]
     if problem.spec.task == "multiclass":
         wrong = scores.argmax(axis=0) != target
     else:
         wrong = (scores[0] > 0) != (target > 0 if samples.rivals == 1 else True)
     return float(samples.weights_of(samples.rows).sum(where=wrong))
+
+
+def growth(history: list[Record]) -> float:
+    """The factor by which J's peak has risen from third to third of a run; 1 if not steadily."""
+    if len(history) < 3:
+        return 1.0
+    thirds = np.array_split([record["criterion"] for record in history], 3)
+    first, middle, last = (float(third.max()) for third in thirds)
+    return last / first if 0 < first < middle < last else 1.0
 
 
 def epoch_rows(rows: Rows, order: str, seed: int, epoch: int) -> Rows:
@@ -152,7 +171,12 @@ class RuleRun:
             )
         with np.errstate(over="ignore"):
             moved, size = _norm(weights - before), _norm(weights)
-        if not (tally.updates and moved < rule.tol * size and self._rests()):
+        if not (tally.updates and moved < rule.tol * size):
+            return None
+        # On a kink the gradient never shrinks, but a loss that has vanished has no more to give.
+        if 0 <= record["criterion"] < rule.tol * self._at_start.value:
+            return _Ending(Status.CONVERGED, "J has all but vanished, and the weights are at rest")
+        if not self._rests():
             return None
         # A rule can circle back to where it began. The losses on the way then differ from J.
         criterion = self._stepper.whole_criterion(weights).value
@@ -197,11 +221,12 @@ class RuleRun:
         notes = []
         if ending is None and rule.protocol == "online":
             ending = _Ending(Status.STOPPED, "every sample has been seen once")
+        elif ending is None and growth(history) > _RUNAWAY:
+            last = history[-1]["criterion"]
+            ending = _Ending(Status.DIVERGING, f"the rule diverges, and J has grown to {last:.3g}")
         elif ending is None:
-            epochs = len(history)
-            ending = _Ending(
-                Status.EPOCH_LIMIT, f"reached the limit of {epochs:,} epoch{'s' * (epochs > 1)}"
-            )
+            limit = f"reached the limit of {counted(len(history), 'epoch')}"
+            ending = _Ending(Status.EPOCH_LIMIT, limit)
         # A run that is plainly going down is spared the pass over the data at its start.
         descending = (
             final.value < history[0]["criterion"] and len(history) > 2 and final.reach < 1e3

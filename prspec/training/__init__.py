@@ -1,8 +1,10 @@
 """Fit a spec of any family to arrays, and predict with the result. Needs no scikit-learn."""
 
-from prspec.training.api import (
+from prspec.training.fitting import fit
+from prspec.training.predicting import (
+    class_log_densities,
     decide,
-    fit,
+    discriminants,
     has_densities,
     has_probabilities,
     learns_in_pieces,
@@ -18,7 +20,9 @@ __all__ = [
     "Fitted",
     "Options",
     "Report",
+    "class_log_densities",
     "decide",
+    "discriminants",
     "fit",
     "has_densities",
     "has_probabilities",

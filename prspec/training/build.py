@@ -7,6 +7,7 @@ import importlib.metadata
 from dataclasses import asdict
 from pathlib import Path
 
+from prspec.compiler.stages import derived_formula, generate
 from prspec.errors import PrspecError, SpecError, ValidationError
 from prspec.files import write_atomically
 from prspec.kernels import cache
@@ -14,7 +15,7 @@ from prspec.kernels.module import Kernels, Verdict
 from prspec.language import Spec, WeightedSpec
 from prspec.language.model import Expectation
 from prspec.language.provenance import is_generated
-from prspec.training.families import generate, stage
+from prspec.verify.families import checks_of
 
 _built: dict[tuple[str, str], Kernels] = {}
 
@@ -40,8 +41,7 @@ def _check(kernels: Kernels, name: str, layout: str) -> Verdict:
     from prspec.verify.products import check_products
 
     check_products(kernels)
-    verdict: Verdict = stage("verify", kernels.spec).check(kernels, name, layout)
-    return verdict
+    return checks_of(kernels.spec).check(kernels, name, layout)
 
 
 def check_expectations(spec: Spec) -> list[Verdict]:
@@ -54,7 +54,7 @@ def check_expectations(spec: Spec) -> list[Verdict]:
         return check_expectation(
             spec,
             expectation,
-            lambda: stage("compiler.explain", spec).derived_formula(spec, expectation),
+            lambda: derived_formula(spec, expectation),
         )
 
     key = cache.digest(spec.digest, cache.fingerprint("language", "verify"))
@@ -67,7 +67,7 @@ def check_expectations(spec: Spec) -> list[Verdict]:
 def validate(spec: Spec) -> list[Verdict]:
     """Validate, unless cached, all that training on a dense float64 table needs."""
     kernels = kernels_of(spec)
-    wanted = stage("verify", spec).kernels_to_check(kernels, everything=False)
+    wanted = checks_of(spec).kernels_to_check(kernels, everything=False)
     return [kernels.verdict(*kernel) for kernel in wanted] + check_expectations(spec)
 
 
@@ -77,7 +77,7 @@ def validate_source(spec: Spec, source: str) -> list[Verdict]:
     verdicts = []
     try:
         given = Kernels(spec, source, kernels_of, _check)
-        for name, layout in stage("verify", spec).kernels_to_check(own, everything=True):
+        for name, layout in checks_of(spec).kernels_to_check(own, everything=True):
             if not given.has(name):
                 raise ValidationError(f"the module has no function `{name}`, which the spec needs")
             verdicts.append(given.check_afresh(name, layout))

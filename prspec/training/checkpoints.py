@@ -4,7 +4,6 @@ A checkpoint is an SQLite file of named values, and each write is one transactio
 memory until a write is due, so a short run never touches the disk.
 """
 
-import hashlib
 import json
 import logging
 import math
@@ -23,6 +22,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from prspec.arrays import digest
 from prspec.errors import DataError
 from prspec.kernels import cache
 
@@ -43,23 +43,6 @@ _OPTIONS = (
     *("tol", "order", "batch_size", "multiclass", "class_weight", "holdout", "patience"),
     *("initial_weights", "seed", "average"),
 )
-
-
-def digest(*values: Any) -> str:
-    """A hash of arrays, numbers, text and collections of them."""
-    state = hashlib.sha256()
-    for value in values:
-        if hasattr(value, "tocsr"):
-            value = digest(value.shape, value.data, value.indices, value.indptr)
-        elif isinstance(value, Mapping):
-            value = digest(*value.items())
-        elif isinstance(value, list | tuple):
-            value = digest(*value)
-        if isinstance(value, np.ndarray):
-            state.update(np.ascontiguousarray(value).data)
-            value = value.shape, value.dtype.str
-        state.update(f"{value}\0".encode())
-    return state.hexdigest()[:32]
 
 
 class Checkpoint:

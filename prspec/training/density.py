@@ -16,9 +16,9 @@ from prspec.kernels.samples import check_finite
 from prspec.language import Spec
 from prspec.language.density import MATRIX, DensitySpec
 from prspec.solvers import likelihood as search
-from prspec.training.api import normalised, refuse_options
-from prspec.training.bayes_rule import defined, log_joint
+from prspec.training.bayes_rule import defined, log_joint, normalised
 from prspec.training.build import kernels_of
+from prspec.training.inputs import refuse_options
 from prspec.training.records import Data, Fitted, Options, Report
 
 _ROWS_FOR_GUESSING = 200
@@ -182,7 +182,10 @@ def _remembered(options: Options, compute: Callable[[], Any], *inputs: Any) -> A
 
 def class_log_densities(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
     passes = passes_for(fitted.spec, fitted.constants, X, n_jobs)
-    seen, logs = np.flatnonzero(fitted.class_mass), np.full((X.shape[0], fitted.n_classes), -np.inf)
+    seen, logs = (
+        np.flatnonzero(fitted.class_totals),
+        np.full((X.shape[0], fitted.n_classes), -np.inf),
+    )
     values = {
         p.name: fitted.weights[p.name][... if p.shared else seen] for p in passes.spec.learned
     }
@@ -209,7 +212,7 @@ def stored_shapes(fitted: Fitted) -> tuple[dict[str, Any], dict[str, Any]]:
         if p.domain == MATRIX and np.shape(fitted.weights.get(p.name, 0)) == weights[p.name]:
             try:
                 np.linalg.cholesky(
-                    fitted.weights[p.name][... if p.shared else fitted.class_mass > 0]
+                    fitted.weights[p.name][... if p.shared else fitted.class_totals > 0]
                 )
             except np.linalg.LinAlgError:
                 raise DataError(f"`{p.name}` is not positive definite.") from None

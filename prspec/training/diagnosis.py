@@ -1,6 +1,6 @@
 """What the user should know about how one run with weights ended."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,8 +8,8 @@ from prspec.arrays import Floats
 from prspec.errors import TrainingError
 from prspec.kernels import advice
 from prspec.kernels.problem import Problem
-from prspec.solvers.epochs import mistakes
-from prspec.solvers.outcome import Outcome
+from prspec.solvers.epochs import growth, mistakes
+from prspec.solvers.outcome import Outcome, Status
 from prspec.solvers.separability import Answer, decide
 
 #: A sigmoid's slope is below 1e-13 out here.
@@ -19,8 +19,8 @@ _SATURATED = 30
 _CHEAP_PROGRAM, _WIDEST_PROGRAM, _FREE_PROGRAM = 250_000, 200, 2000
 #: An error-correcting loss is exactly 0 this far on the right side; a logistic one is not.
 _WIDE_MARGIN = 30
-#: `update: auto` needs so many only if the features are badly scaled.
-_MANY_EPOCHS = 200
+#: J this far below that of the first epoch is rounding, which more epochs would not remove.
+_VANISHED = 1e-12
 
 
 def why_stalled(problem: Problem, outcome: Outcome, has_twins: bool) -> str | None:
@@ -29,13 +29,13 @@ def why_stalled(problem: Problem, outcome: Outcome, has_twins: bool) -> str | No
         return None
     if has_twins:
         return "stalled: identical units cannot be told apart"
-    extremes, masses, far_out = problem.merged(_outline, outcome.weights, combine=_joined)
+    extremes, totals, far_out = problem.merged(_outline, outcome.weights, combine=_joined)
     scores, target = extremes[:-1], extremes[-1]
     if not problem.facts.linear and np.ptp(scores, axis=1).max() <= 1e-6 * np.abs(scores).max():
         return "stalled: the scores are the same for every sample" if np.ptp(target) else None
     if problem.spec.task == "regression" or problem.samples.rivals > 1:
         return None
-    by_guessing = masses.sum() - masses.max()
+    by_guessing = totals.sum() - totals.max()
     if problem.facts.linear:  # a bounded loss is meant to give up on a few outliers
         saturated = far_out > by_guessing / 2
     else:
@@ -48,38 +48,52 @@ def why_stalled(problem: Problem, outcome: Outcome, has_twins: bool) -> str | No
 class _Outline(NamedTuple):
     #: The least and the greatest of each score, and of the target.
     extremes: Floats
-    #: That of each class, and that of the samples with a saturated score.
-    masses: Any
+    #: The total weight of each class, and that of the samples with a saturated score.
+    totals: Floats
     far_out: float
 
 
 def _outline(problem: Problem, weights: Floats) -> _Outline:
     samples, scores = problem.samples, problem.scores(weights)
-    target, mass = samples.target[samples.rows_of_X(samples.rows)], samples.weights_of(samples.rows)
+    target, weight = (
+        samples.target[samples.rows_of_X(samples.rows)],
+        samples.weights_of(samples.rows),
+    )
     codes = np.maximum(target, 0).astype(np.intp) * (problem.spec.task != "regression")
     return _Outline(
         np.array([[row.min(), row.max()] for row in (*scores, target)]),
-        np.bincount(codes, mass, max(problem.score_count, 2)),
-        float(mass[np.abs(scores).max(axis=0) > _SATURATED].sum()),
+        np.bincount(codes, weight, max(problem.score_count, 2)).astype(np.float64),
+        float(weight[np.abs(scores).max(axis=0) > _SATURATED].sum()),
     )
 
 
 def _joined(left: _Outline, right: _Outline) -> _Outline:
     extremes = np.sort(np.hstack([left.extremes, right.extremes]))[:, [0, -1]]
-    return _Outline(extremes, left.masses + right.masses, left.far_out + right.far_out)
+    return _Outline(extremes, left.totals + right.totals, left.far_out + right.far_out)
 
 
-def not_converged(problem: Problem, outcome: Outcome, tol: float) -> list[str]:
-    """Sentences for a run that ended before it converged."""
+def not_converged(problem: Problem, outcome: Outcome, tol: float, has_twins: bool) -> str:
+    """The warning for a run that ended before it converged. `update: auto` words its own advice."""
     sentences = [f"Training did not converge: {outcome.reason}."]
+    if problem.spec.rule and not has_twins:
+        sentences += _remedies(problem, outcome, tol)
+    return " ".join(filter(None, sentences))
+
+
+def _remedies(problem: Problem, outcome: Outcome, tol: float) -> list[str]:
+    rounding = _VANISHED * abs(outcome.history[0]["criterion"])
+    if abs(outcome.criterion) <= rounding and mistakes(problem, outcome.weights) <= rounding:
+        return []
     answer = _separability(problem, outcome, _CHEAP_PROGRAM if tol else _FREE_PROGRAM)
     if answer and answer.vector is None:
-        sentences.append(_never(problem))
-    elif problem.spec.rule or "stalled" in outcome.reason or len(outcome.history) >= _MANY_EPOCHS:
-        if answer:
-            sentences.append("The classes are separable, so the rule needs more epochs.")
-        sentences.append(advice.scaling(problem.samples))
-    return [" ".join(filter(None, sentences))]
+        return [_never(problem)]
+    if outcome.status is Status.DIVERGING:
+        steps = "The rule's steps are too long, or point uphill, and more epochs would do harm."
+        return [steps, advice.scaling(problem, steps_too_long=True)]
+    if answer and outcome.status is Status.EPOCH_LIMIT and growth(outcome.history) < 2:
+        longer = "The classes are separable, so the rule needs more epochs."
+        return ["" if outcome.notes else longer, advice.scaling(problem)]
+    return [advice.scaling(problem, steps_too_long=bool(outcome.notes))]
 
 
 def _separability(problem: Problem, outcome: Outcome, most_values: int) -> Answer | None:
@@ -112,7 +126,7 @@ def _separability(problem: Problem, outcome: Outcome, most_values: int) -> Answe
 def _never(problem: Problem) -> str:
     rule = problem.spec.rule
     how = "linearly separable" if problem.spec.features.augmented else "separable in these features"
-    pocket = "`keep: best` (as `perceptron-pocket` does), " * bool(rule and rule.keep == "last")
+    pocket = "`keep: best` (as `perceptron-pocket` does), " if rule and rule.keep == "last" else ""
     return (
         f"The classes are not {how}, so more epochs will never get every sample right. Try "
         f"{pocket}richer features, or a criterion that allows errors, such as `logistic`."

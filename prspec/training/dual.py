@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from prspec.arrays import Floats, Matrix
-from prspec.errors import DataError, SpecError
+from prspec.errors import DataError, RowError, SpecError
 from prspec.kernels import threads
 from prspec.kernels.pairwise import Pairwise
 from prspec.kernels.samples import as_matrix, check_finite, is_sparse
@@ -15,7 +15,7 @@ from prspec.solvers.dual import working_sets
 from prspec.solvers.dual.features import Features
 from prspec.training import strategies
 from prspec.training.build import kernels_of
-from prspec.training.machines import Machine, Trainer
+from prspec.training.machines import Machine, MachineTrainer
 from prspec.training.records import Data, Fitted, Options, Report
 
 #: What a kernel value costs beside its features, and the cost of a Gram matrix below which a
@@ -36,12 +36,12 @@ def fit(spec: DualSpec, data: Data, options: Options, previous: Fitted | None) -
     check_finite(data.X)
     constants, classes = spec.constants_with(options.constants), len(data.labels)
     strategy = (options.multiclass or spec.multiclass or "one-vs-one") if classes > 2 else None
-    contests = strategies.contests(strategy, classes)
-    names = [contest.describe(data.labels) for contest in contests]
+    subproblems = strategies.subproblems(strategy, classes)
+    names = [subproblem.describe(data.labels) for subproblem in subproblems]
 
     def train(place: int, tick: Callable[[float], None]) -> Machine:
         def solved() -> dict[str, Any]:
-            machine = trainer.train(*contests[place].targets(data), tick)
+            machine = trainer.train(*subproblems[place].targets(data), tick)
             return {**vars(machine), "report": vars(machine.report)}
 
         journal = options.checkpoint
@@ -49,7 +49,7 @@ def fit(spec: DualSpec, data: Data, options: Options, previous: Fitted | None) -
         return Machine(report=Report(**fields.pop("report")), **fields)
 
     with threads.one_blas_thread():
-        trainer = Trainer(spec, constants, data, options)
+        trainer = MachineTrainer(spec, constants, data, options)
         sizes = np.sort(np.bincount(data.target))[-2 if strategy == "one-vs-one" else 0 :]
         rows = int(sizes.sum())
         if rows**2 * (_VALUE_COST + data.X.size / data.X.shape[0]) < _THREADED_WORK:
@@ -120,7 +120,7 @@ def summary(fitted: Fitted) -> dict[str, Any]:
     }
 
 
-def contest_scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+def discriminants(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
     """g, with a row for each two-class model."""
     check_finite(X)
     with threads.one_blas_thread(), np.errstate(all="ignore"):
@@ -131,15 +131,17 @@ def contest_scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
         else:
             g = _expansion(fitted, X, n_jobs) + fitted.weights["bias"].reshape(-1, 1)
     if not (finite := np.isfinite(g).all(axis=0)).all():
-        raise DataError(
-            f"the kernel has no finite value for row {finite.argmin()} (counted from 0)"
-        )
+        raise RowError("the kernel has no finite value for row {row}", int(finite.argmin()))
     return g
 
 
 def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
-    g = contest_scores(fitted, X, n_jobs)
+    g = discriminants(fitted, X, n_jobs)
     return strategies.combined_scores(fitted.strategy, fitted.n_classes, g)
+
+
+def predictions(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+    raise SpecError(f"`{fitted.spec.name}` is a kernel machine, which gives no probabilities")
 
 
 def _expansion(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
@@ -150,7 +152,9 @@ def _expansion(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
     if not factors.size:
         return g
     vectors = as_matrix(support_vectors(fitted))
-    pairs = Pairwise(kernels_of(spec), spec.kernel.function, fitted.constants, fitted.mass, vectors)
+    pairs = Pairwise(
+        kernels_of(spec), spec.kernel.function, fitted.constants, fitted.total_weight, vectors
+    )
 
     def add(rows: slice) -> None:
         for part, block in pairs.tiles(pairs.panel(X, rows)):

@@ -1,46 +1,80 @@
-"""Where each stage's work for a family of specs is found.
+"""What training and predicting ask of each family of specs.
 
-A family called `f` has a module `f` in each of these packages, imported only when needed, so that
-training from a warm cache loads neither SymPy nor the reference interpreter.
-
-    codegen     generate(spec) -> source
-    render      explain(spec) -> document; update_lines(spec)
-    validate    kernels_to_check(kernels, everything); check(kernels, name, layout) -> verdict
-    training    fit, scores, predictions, has_probabilities, learns_in_pieces, linear_form;
-                class_log_densities, if it estimates them
+A family is a module, imported when it is first needed. Its other stages are found by
+`compiler.stages` and `verify.families`.
 """
 
-import importlib
-from types import ModuleType
-from typing import Any, Literal
+from typing import Protocol, TypeVar, cast, runtime_checkable
 
-from prspec.errors import SpecError
-from prspec.language import Spec
+from prspec.arrays import Floats, Matrix
+from prspec.language import Spec, WeightedSpec
+from prspec.language.density import DensitySpec
+from prspec.language.dual import DualSpec
+from prspec.language.neighbours import NeighbourSpec, WindowSpec
+from prspec.training.records import Data, Fitted, Options
 
-
-def stage(
-    package: Literal["compiler.schedule", "compiler.explain", "verify", "training"], spec: Spec
-) -> ModuleType:
-    return importlib.import_module(f"prspec.{package}.{spec.family}")
+S = TypeVar("S", bound=Spec, contravariant=True)
 
 
-def generate(spec: Spec) -> str:
-    """The text of the spec's module."""
-    return str(_symbolically(stage("compiler.schedule", spec).generate, spec))
+class Family(Protocol[S]):
+    """Every X that reaches a family is a matrix of the right width, which may still hold NaN."""
+
+    def fit(self, spec: S, data: Data, options: Options, previous: Fitted | None) -> Fitted:
+        """Train from the start, or go on from `previous`. Class weights are in `data` already."""
+
+    def has_probabilities(self, spec: S) -> bool: ...
+
+    def learns_in_pieces(self, spec: S) -> bool: ...
+
+    def scores(self, fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+        """A column for each class, of which the largest decides; or one score, whose sign does."""
+
+    def predictions(self, fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+        """Log probabilities with a column for each class, or regression's values."""
+
+    def linear_form(self, fitted: Fitted) -> tuple[Floats, Floats] | None:
+        """w and w0, with a row for each score, if g is w·x + w0."""
 
 
-def explain(spec: Spec) -> Any:
-    """The spec's derivation, as a document."""
-    return _symbolically(stage("compiler.explain", spec).explain, spec)
+@runtime_checkable
+class Generative(Protocol):
+    """A family that estimates p(x | class)."""
+
+    def class_log_densities(self, fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats: ...
 
 
-def _symbolically(work: Any, spec: Spec) -> Any:
-    """SymPy has no error of its own for algebra on infinite or complex parts; it raises these."""
-    try:
-        return work(spec)
-    except (RecursionError, ArithmeticError, TypeError, AttributeError) as error:
-        raise SpecError(
-            f"the formulas of `{spec.name}` cannot be derived. Look for a part that is infinite or "
-            "not real for some class or branch, such as log(z) or 0^g, and give the parts of a "
-            "very deep formula names of their own. If there is neither, the fault is prspec's."
-        ) from error
+@runtime_checkable
+class Discriminative(Protocol):
+    """A family that learns a discriminant g."""
+
+    def discriminants(self, fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+        """g, with a row for each binary subproblem or class."""
+
+
+def family_of(spec: Spec) -> Family[Spec]:
+    match spec:
+        case WeightedSpec():
+            from prspec.training import weighted
+
+            return _fitting(spec, weighted)
+        case DualSpec():
+            from prspec.training import dual
+
+            return _fitting(spec, dual)
+        case DensitySpec():
+            from prspec.training import density
+
+            return _fitting(spec, density)
+        case WindowSpec():
+            from prspec.training import windows
+
+            return _fitting(spec, windows)
+    from prspec.training import neighbours
+
+    assert isinstance(spec, NeighbourSpec)
+    return _fitting(spec, neighbours)
+
+
+def _fitting(spec: S, family: Family[S]) -> Family[Spec]:
+    """Has mypy check that the module is a family for this kind of spec."""
+    return cast(Family[Spec], family)

@@ -1,7 +1,7 @@
 """Training one two-class kernel machine."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from prspec.arrays import Floats, Rows
 from prspec.errors import DataError, TrainingError
-from prspec.kernels import threads
+from prspec.kernels import advice, threads
 from prspec.kernels.pairwise import Pairwise
 from prspec.kernels.samples import Samples
 from prspec.language.dual import DualSpec
@@ -21,17 +21,19 @@ from prspec.solvers.dual.run import Point, Run
 from prspec.solvers.dual.stated import StatedDual
 from prspec.training.build import kernels_of
 from prspec.training.records import Data, Options, Report
+from prspec.wording import counted
 
 #: Megabytes of kernel values kept while training, unless `cache_size` says otherwise.
 _CACHE_SIZE = 200
 #: The training samples on which Mercer's condition is tested.
 _MERCER_ROWS = 64
-_SCALE_ADVICE = "Standardise the features, or lower the upper bound on alpha."
+#: In fewer epochs, a duality gap may stay wide and then close at once.
+_SHORT_RUN = 100
 _TOO_NARROW = (
     "The kernel is too narrow for these features: it is nearly 0 between most samples and all the "
-    "others. The model only memorises the training set, and will put most new samples in one "
-    "class. Use --standardize (a StandardScaler in Python), and widen the kernel if this persists."
+    "others. The model only memorises the training set, and will put most new samples in one class."
 )
+_STANDARDISE = "Use --standardize (a StandardScaler in Python)"
 
 
 @dataclass
@@ -49,7 +51,9 @@ class Machine:
     report: Report
 
 
-class Trainer:
+class MachineTrainer:
+    """Trains the binary machines of one fit, which share a kernel."""
+
     def __init__(
         self, spec: DualSpec, constants: dict[str, float], data: Data, options: Options
     ) -> None:
@@ -62,8 +66,13 @@ class Trainer:
         self._line = _line_of(spec, self._pairs.constants)
         self.threads = threads.thread_count(options.n_jobs)
         self.indefinite = self._test_mercer(samples.rows)
-        narrow = not self._line and isolation.is_typical(self._pairs, samples.rows)
-        self.narrow = _TOO_NARROW * narrow
+        self._samples, self.narrow = samples, ""
+        if not self._line and isolation.is_typical(self._pairs, samples.rows):
+            sizes = advice.feature_sizes(samples)
+            remedy = "Widen the kernel."
+            if sizes and sizes[1] > 1:
+                remedy = f"{_STANDARDISE}, and widen the kernel if this persists."
+            self.narrow = f"{_TOO_NARROW} {remedy}"
 
     def _test_mercer(self, rows: Rows) -> str:
         """`build` could test only the default constants, and no real data."""
@@ -134,12 +143,14 @@ class Trainer:
         return point, {"bias": point.standing.bias - float(w @ features.centre), "w": w, "w0": w0}
 
     def _why_unbounded(self) -> str:
-        cause = (
-            "the kernel is indefinite"
-            if self.indefinite
-            else "the classes are not separable with this kernel, or only by a margin too thin "
-            "for float64 (standardising the features may widen it)"
-        )
+        cause = "the kernel is indefinite"
+        if not self.indefinite:
+            cause = (
+                "the classes are not separable with this kernel, or only by a margin too thin "
+                "for float64"
+            )
+            if advice.feature_sizes(self._samples):
+                cause += " (standardising the features may widen it)"
         return (
             f"the dual has no maximum, and alpha grows without limit: {cause}. "
             "Use a soft margin, with an upper bound such as `0 <= alpha[p] <= C`."
@@ -154,15 +165,25 @@ class Trainer:
             reason = f"the duality gap is within {max(run.tol, run.FINEST):g} of the dual"
             reason = "the KKT conditions hold" if self.indefinite else reason
         else:
-            limit = f"reached the limit of {run.epochs} epoch{'s' * (run.epochs > 1)}"
+            limit = f"reached the limit of {counted(run.epochs, 'epoch')}"
             reason = limit if run.exhausted else "rounding errors hide any further gain"
-            advice = "Allow more epochs." if run.exhausted and run.epochs < 1000 else _SCALE_ADVICE
-            if dual.programme.largest(1.0) < math.inf:
-                advice += " With no upper bound on alpha, the classes must be separable."
-            left = f"The KKT residual is {residual:.1e}."
-            warnings = [f"Training did not converge: {reason}. {left} {advice}"]
+            ending = f"Training did not converge: {reason}. The KKT residual is {residual:.1e}."
+            warnings = [" ".join([ending, *self._remedies(dual, run)])]
         updates = int(sum(record["updates"] for record in run.history))
         return Report(value, not warnings, reason, run.history, updates, warnings)
+
+    def _remedies(self, dual: StatedDual, run: Run) -> Iterator[str]:
+        gaps = [record["gap"] for record in run.history]
+        # A short run has had no time to show whether the gap closes.
+        closing = len(gaps) < _SHORT_RUN or min(gaps) < min(gaps[: len(gaps) // 2]) / 2
+        if run.exhausted and closing:
+            yield "Allow more epochs."
+        if advice.feature_sizes(self._samples):
+            yield f"{_STANDARDISE}."
+        if dual.programme.largest(1.0) < math.inf:
+            yield "With no upper bound on alpha, the classes must be separable."
+        elif not (run.exhausted and closing):
+            yield "Lowering the upper bound on alpha makes the problem easier."
 
 
 def _line_of(spec: DualSpec, constants: Floats) -> tuple[float, float] | None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from prspec.arrays import Floats, Matrix
-from prspec.errors import DataError
+from prspec.errors import DataError, RowError
 from prspec.kernels import cache, threads
 from prspec.kernels.neighbours import FUNCTION, Search
 from prspec.kernels.pairwise import Pairwise
@@ -15,10 +15,10 @@ from prspec.language import Spec
 from prspec.language.evaluation import evaluate
 from prspec.language.neighbours import NeighbourSpec
 from prspec.language.syntax import names_in, unparse
-from prspec.training.api import refuse_options
 from prspec.training.build import kernels_of
+from prspec.training.inputs import refuse_options
+from prspec.training.prototypes import Prototypes
 from prspec.training.records import Data, Fitted, Options, Report
-from prspec.training.remembered import Remembered
 
 _ROUNDING = 1e-12
 
@@ -35,9 +35,8 @@ def linear_form(fitted: Fitted) -> None:
     return None
 
 
-def _voters(spec: Spec, constants: Mapping[str, float], n: float, width: int) -> int:
+def _voters(spec: NeighbourSpec, constants: Mapping[str, float], n: float, width: int) -> int:
     """k. A formula of the data's size, such as sqrt(n), is rounded up."""
-    assert isinstance(spec, NeighbourSpec)
     k = float(evaluate(spec.neighbours, {**constants, "n": n, "d": width}))
     if names_in(spec.neighbours) & {"n", "d"} and math.isfinite(k):
         k = math.ceil(k * (1 - _ROUNDING))
@@ -49,7 +48,7 @@ def _voters(spec: Spec, constants: Mapping[str, float], n: float, width: int) ->
     return int(k)
 
 
-def _check_enough(k: int, kept: Remembered) -> None:
+def _check_enough(k: int, kept: Prototypes) -> None:
     if (n := kept.weight.sum()) < k * (1 - _ROUNDING):
         have = f"there are only {n:g} samples (n_samples = {n:g})"
         if (kept.weight != 1).any():
@@ -57,10 +56,10 @@ def _check_enough(k: int, kept: Remembered) -> None:
         raise DataError(f"{k} neighbours are to vote, but {have}")
 
 
-def fit(spec: Spec, data: Data, options: Options, previous: Fitted | None) -> Fitted:
+def fit(spec: NeighbourSpec, data: Data, options: Options, previous: Fitted | None) -> Fitted:
     refuse_options(spec, options)
     constants, width = spec.constants_with(options.constants), data.X.shape[1]
-    kept = Remembered.after(data, previous)
+    kept = Prototypes.after(data, previous)
     n = float(kept.weight.sum())
     k = _voters(spec, constants, n, width)
     if not options.in_pieces:
@@ -73,15 +72,16 @@ def fit(spec: Spec, data: Data, options: Options, previous: Fitted | None) -> Fi
 
 def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
     """Each class's share of the votes."""
+    assert isinstance(fitted.spec, NeighbourSpec)
     check_finite(X)
-    kernels, kept = kernels_of(fitted.spec), Remembered.of(fitted)
-    k = _voters(fitted.spec, fitted.constants, fitted.mass, fitted.n_features)
+    kernels, kept = kernels_of(fitted.spec), Prototypes.of(fitted)
+    k = _voters(fitted.spec, fitted.constants, fitted.total_weight, fitted.n_features)
     _check_enough(k, kept)
     # Even the lightest samples reach the weight k with this many.
     count = k
     if (kept.weight != 1).any():
         count = int(np.searchsorted(np.sort(kept.weight).cumsum(), k * (1 - _ROUNDING / 2))) + 1
-    search = Search(kernels, fitted.constants, fitted.mass, kept.X, count)
+    search = Search(kernels, fitted.constants, fitted.total_weight, kept.X, count)
     log_votes, native = kernels.get("log_votes"), cache.native("prspec.kernels.neighbours.native")
     shares, workers = np.zeros((X.shape[0], fitted.n_classes)), threads.thread_count(n_jobs)
     limit = kernels.limit("log_votes")
@@ -98,7 +98,7 @@ def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
         ):
             if (faulty := (fault & voting).any(axis=1)).any():
                 row = piece.start + int(faulty.argmax())
-                raise DataError(f"the spec's formulas give {what} row {row} (counted from 0)")
+                raise RowError(f"the spec's formulas give {what} row {{row}}", row)
         native.tally(votes, kept.target[rows], weights, float(k), shares[piece])
 
     with threads.one_blas_thread():

@@ -12,9 +12,10 @@ from prspec.arrays import Floats, Matrix
 from prspec.errors import DataError
 from prspec.language import Spec
 from prspec.language.schema import Order, Strategy
-from prspec.solvers.outcome import Monitor, Record
+from prspec.solvers.outcome import Monitor, Outcome, Record
 
 if TYPE_CHECKING:
+    from prspec.kernels.problem import Problem
     from prspec.training.checkpoints import Journal
 
 
@@ -57,9 +58,9 @@ class Options:
     n_jobs: int | None = None
     #: Called often, perhaps from several threads, with the share of the work that is done.
     progress: Callable[[float], None] = lambda share: None
-    #: Called as each vector of weights starts training, with its place among the two-class
-    #: problems, its `Problem`, the initial weights, and the `Monitor` to listen through.
-    observer: Callable[[int, Any, Floats, Monitor], None] | None = None
+    #: Called as each vector of weights starts training, with its place among the binary
+    #: subproblems, its `Problem`, the initial weights, and the `Monitor` to listen through.
+    observer: Callable[[int, "Problem", Floats, Monitor], None] | None = None
 
     def __post_init__(self) -> None:
         for name in ("epochs", "batch_size", "patience"):
@@ -86,7 +87,7 @@ class Options:
 
 @dataclass
 class Report:
-    """How training went."""
+    """How training went, as model files and checkpoints store it."""
 
     criterion: float
     converged: bool
@@ -95,6 +96,11 @@ class Report:
     updates: int = 0
     #: Sentences that the user should see.
     warnings: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, outcome: Outcome, warnings: list[str]) -> "Report":
+        ending = outcome.criterion, outcome.converged, outcome.reason
+        return cls(*ending, outcome.history, outcome.updates, warnings)
 
 
 @dataclass
@@ -110,12 +116,12 @@ class Fitted:
     #: Any further arrays that predicting, or training on, needs.
     memory: dict[str, Any] = field(default_factory=dict)
     #: The summed sample weight of all rows, and of each class (empty for regression).
-    mass: float = 0.0
-    class_mass: Floats = field(default_factory=lambda: np.empty(0))
+    total_weight: float = 0.0
+    class_totals: Floats = field(default_factory=lambda: np.empty(0))
     priors: Floats | None = None
     #: `costs[i, j]` is that of deciding j when the truth is i.
     costs: Floats | None = None
 
     @property
     def n_classes(self) -> int:
-        return len(self.class_mass)
+        return len(self.class_totals)

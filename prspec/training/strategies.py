@@ -11,16 +11,17 @@ import numpy as np
 from prspec.arrays import Floats
 from prspec.errors import TrainingError
 from prspec.kernels import threads
+from prspec.language.schema import Strategy
 from prspec.solvers.outcome import Record
-from prspec.training.api import normalised
+from prspec.training.bayes_rule import normalised
 from prspec.training.records import Data, Report
 
 R = TypeVar("R")
 
 
 @dataclass(frozen=True)
-class Contest:
-    """One two-class problem."""
+class Subproblem:
+    """One binary subproblem."""
 
     positive: int
     #: None for all the other classes.
@@ -40,10 +41,13 @@ class Contest:
         return f"{labels[self.positive]} against {other}"
 
 
-def contests(strategy: str | None, classes: int) -> list[Contest]:
+def subproblems(strategy: Strategy | None, classes: int) -> list[Subproblem]:
     if strategy == "one-vs-one":
-        return [Contest(j, i) for i, j in itertools.combinations(range(classes), 2)]
-    return [Contest(1)] if strategy is None else [Contest(c) for c in range(classes)]
+        return [Subproblem(j, i) for i, j in itertools.combinations(range(classes), 2)]
+    return [Subproblem(1)] if strategy is None else [Subproblem(c) for c in range(classes)]
+
+
+contests = subproblems  # until api/experiment follows
 
 
 def run_all(
@@ -76,7 +80,7 @@ def run_all(
 
 
 def merged(reports: Sequence[Report], names: Sequence[str]) -> Report:
-    """One report for all the contests: J is summed, and all must converge."""
+    """One report for all the subproblems: J is summed, and all must converge."""
     if len(reports) == 1:
         return reports[0]
     failed = [report for report in reports if not report.converged]
@@ -103,7 +107,8 @@ def merged(reports: Sequence[Report], names: Sequence[str]) -> Report:
 
 
 def _listing(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+    shown = ", ".join(names[:3])
+    return f"{shown} and {len(names) - 3} more" if len(names) > 3 else shown
 
 
 def _summed(histories: Sequence[list[Record]], epoch: int) -> Record:
@@ -119,33 +124,30 @@ def _summed(histories: Sequence[list[Record]], epoch: int) -> Record:
     return total
 
 
-def combined_scores(strategy: str | None, classes: int, g: Floats) -> Floats:
-    """From a row of scores for each contest to a column for each class."""
+def combined_scores(strategy: Strategy | None, classes: int, g: Floats) -> Floats:
+    """From a row of scores for each subproblem to a column for each class."""
     if strategy != "one-vs-one":
         return g[0] if strategy is None else g.T
     votes, support = np.zeros((2, g.shape[1], classes))
-    for contest, score in zip(contests(strategy, classes), g, strict=True):
-        votes[:, contest.positive] += score > 0
-        votes[:, contest.negative] += score <= 0
-        support[:, contest.positive] += score
-        support[:, contest.negative] -= score
+    for subproblem, score in zip(subproblems(strategy, classes), g, strict=True):
+        votes[:, subproblem.positive] += score > 0
+        votes[:, subproblem.negative] += score <= 0
+        support[:, subproblem.positive] += score
+        support[:, subproblem.negative] -= score
     # The summed scores only break ties: this term stays within a third of a vote.
     result: Floats = votes + support / (3 * (np.abs(support) + 1))
     return result
 
 
-def combined_log_probabilities(strategy: str | None, classes: int, logs: Floats) -> Floats:
-    """`logs` holds, for each contest, the rows log P(negative) and log P(positive)."""
+def combined_log_probabilities(strategy: Strategy | None, classes: int, logs: Floats) -> Floats:
+    """`logs` holds, for each subproblem, the rows log P(negative) and log P(positive)."""
     if strategy is None:
         return np.ascontiguousarray(logs[0].T)
     if strategy == "one-vs-rest":
         return normalised(logs[:, 1].T)
-    # 1/P(i) = 1 + Σ_j P(j)/P(i), and each contest estimates one of those odds.
+    # 1/P(i) = 1 + Σ_j P(j)/P(i), and each subproblem estimates one of those odds.
     inverse = np.zeros((logs.shape[2], classes))
-    for contest, (negative, positive) in zip(contests("one-vs-one", classes), logs, strict=True):
-        for side, odds in (
-            (contest.positive, negative - positive),
-            (contest.negative, positive - negative),
-        ):
-            inverse[:, side] = np.logaddexp(inverse[:, side], odds)
+    for pair, (negative, positive) in zip(subproblems("one-vs-one", classes), logs, strict=True):
+        inverse[:, pair.positive] = np.logaddexp(inverse[:, pair.positive], negative - positive)
+        inverse[:, pair.negative] = np.logaddexp(inverse[:, pair.negative], positive - negative)
     return normalised(-inverse)

@@ -1,6 +1,5 @@
 """Fitting and predicting for specs with weights."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,18 +15,24 @@ from prspec.kernels.shapes import Shapes
 from prspec.kernels.stepper import RuleState
 from prspec.kernels.threads import thread_count
 from prspec.language import Auto, Rule, WeightedSpec
+from prspec.language.decisions import scores_decide
 from prspec.language.facts import Facts
 from prspec.language.kesler import kesler
+from prspec.language.schema import Strategy
 from prspec.solvers.epochs import RuleRun
 from prspec.solvers.outcome import Monitor, Outcome, Status
 from prspec.training import diagnosis, holdout, strategies
-from prspec.training.api import normalised
+from prspec.training.bayes_rule import defined, normalised
 from prspec.training.build import kernels_of
 from prspec.training.records import Data, Fitted, Options, Report
 from prspec.training.resuming import follow_rule
 
 #: Values of X below which several two-class runs are not worth a thread each.
 _THREADED_SIZE = 200_000
+#: A log probability may exceed 0 by this much.
+_ROUNDING = 1e-9
+#: Part of the keys under which checkpoints store a binary subproblem.
+_SUBPROBLEM_KEY = "contest"
 
 
 def has_probabilities(spec: WeightedSpec) -> bool:
@@ -38,7 +43,7 @@ def learns_in_pieces(spec: WeightedSpec) -> bool:
     return spec.rule is not None or Facts(**kernels_of(spec).table("FACTS")).smooth_and_linear
 
 
-def strategy_for(spec: WeightedSpec, options: Options, classes: int) -> Any:
+def strategy_for(spec: WeightedSpec, options: Options, classes: int) -> Strategy | None:
     if options.multiclass and spec.task != "binary":
         raise DataError(f"`multiclass` applies to two-class specs, and `{spec.name}` is not one")
     needed = spec.task == "binary" and classes > 2
@@ -73,24 +78,24 @@ def kesler_of(spec: WeightedSpec) -> WeightedSpec:
 
 def fit(spec: WeightedSpec, data: Data, options: Options, previous: Fitted | None) -> Fitted:
     check_features(spec, data.X)
-    return fit_with(Run, spec, data, options, previous)
+    return fit_with(Trainer, spec, data, options, previous)
 
 
 def fit_with(
-    make_run: Callable[..., "Run"],
+    make_trainer: Callable[..., "Trainer"],
     spec: WeightedSpec,
     data: Data,
     options: Options,
     previous: Fitted | None,
 ) -> Fitted:
-    """Only the runs read the rows of `data`."""
+    """Only the trainers read the rows of `data`."""
     constants, classes = spec.constants_with(options.constants), len(data.labels)
     strategy = previous.strategy if previous else strategy_for(spec, options, classes)
     trained = kesler_of(spec) if strategy == "kesler" else spec
     shapes = Shapes.of(trained, constants, data.X.shape[1], classes)
-    contests = strategies.contests(strategy, classes) if spec.task == "binary" else []
-    contests = [] if strategy == "kesler" else contests
-    leading = (len(contests),) if len(contests) > 1 else ()
+    subproblems = strategies.subproblems(strategy, classes) if spec.task == "binary" else []
+    subproblems = [] if strategy == "kesler" else subproblems
+    leading = (len(subproblems),) if len(subproblems) > 1 else ()
     starts = None
     if options.initial_weights is not None:
         starts = shapes.join(options.initial_weights, leading).reshape(-1, shapes.count)
@@ -100,15 +105,17 @@ def fit_with(
     shared: dict[str, Any] = {}
 
     def train(place: int, tick: Callable[[float], None]) -> _Result:
-        journal = options.checkpoint and options.checkpoint.within("contest", place)
+        journal = options.checkpoint and options.checkpoint.within(_SUBPROBLEM_KEY, place)
         own = replace(options, checkpoint=journal) if journal else options
-        run = make_run(trained, constants, classes, update, own, tick, shared)
+        trainer = make_trainer(trained, constants, classes, update, own, tick, shared)
         rivals = classes - 1 if strategy == "kesler" else 1
         memory = {name: rows[place] for name, rows in previous.memory.items()} if previous else None
 
         def whole_run() -> tuple[Floats, dict[str, Any], dict[str, Any]]:
-            samples = run.samples(data, contests[place] if contests else None, rivals)
-            result = run.train(samples, None if starts is None else starts[place], memory, place)
+            samples = trainer.samples(data, subproblems[place] if subproblems else None, rivals)
+            result = trainer.train(
+                samples, None if starts is None else starts[place], memory, place
+            )
             return result.weights, vars(result.report), result.memory
 
         weights, report, kept = (
@@ -116,7 +123,7 @@ def fit_with(
         )
         return _Result(weights, Report(**report), kept)
 
-    names = [contest.describe(data.labels) for contest in contests] or [""]
+    names = [subproblem.describe(data.labels) for subproblem in subproblems] or [""]
     sequential = isinstance(update, Rule) and update.protocol != "batch"
     threads = thread_count(options.n_jobs) if sequential and data.X.size > _THREADED_SIZE else 1
     results = strategies.run_all(train, names, options.progress, threads)
@@ -147,8 +154,8 @@ class _Result:
 
 
 @dataclass
-class Run:
-    """One vector of weights trained on one set of samples."""
+class Trainer:
+    """Trains one vector of weights on one set of samples."""
 
     spec: WeightedSpec
     constants: dict[str, float]
@@ -159,8 +166,8 @@ class Run:
     #: Work that a solver keeps for the other runs of the same fit.
     shared: dict[str, Any]
 
-    def samples(self, data: Data, contest: strategies.Contest | None, rivals: int) -> Samples:
-        target, weight = contest.targets(data) if contest else (data.target, data.weight)
+    def samples(self, data: Data, subproblem: strategies.Subproblem | None, rivals: int) -> Samples:
+        target, weight = subproblem.targets(data) if subproblem else (data.target, data.weight)
         return Samples.of(data.X, target, weight, rivals)
 
     def _split(self, samples: Samples, share: float) -> tuple[Samples, Samples]:
@@ -199,18 +206,10 @@ class Run:
         if outcome.converged and (reason := diagnosis.why_stalled(problem, outcome, bool(twins))):
             outcome.status, outcome.reason = Status.STALLED, reason
         # One piece says little: its classes may be separable, and a sound rule may raise its J.
-        warnings = twins + outcome.notes * (not options.in_pieces)
+        warnings = twins if options.in_pieces else twins + outcome.notes
         if not (outcome.converged or self._ended_as_asked() or (stopping and stopping.stopped)):
-            warnings += diagnosis.not_converged(problem, outcome, self.update.tol)
-        report = Report(
-            outcome.criterion,
-            outcome.converged,
-            outcome.reason,
-            outcome.history,
-            outcome.updates,
-            warnings,
-        )
-        return _Result(outcome.weights, report, memory)
+            warnings.append(diagnosis.not_converged(problem, outcome, self.update.tol, bool(twins)))
+        return _Result(outcome.weights, Report.of(outcome, warnings), memory)
 
     def _initial(self, problem: Problem, place: int) -> Floats:
         rng = np.random.default_rng([self.options.seed, 0, place])
@@ -272,28 +271,23 @@ def _prepared(fitted: Fitted, X: Matrix, n_jobs: int | None) -> tuple[Problem, F
     check_features(spec, X)
     problem = problem_for(spec, fitted.constants, Samples.of(X), fitted.n_classes, n_jobs)
     # `n` is that of training, so that a prediction does not depend on the rows beside it.
-    problem = replace(problem, constants={**problem.constants, "n": fitted.mass})
-    count = len(strategies.contests(fitted.strategy, fitted.n_classes))
+    problem = replace(problem, constants={**problem.constants, "n": fitted.total_weight})
+    count = len(strategies.subproblems(fitted.strategy, fitted.n_classes))
     flat = problem.shapes.join(fitted.weights, (count,) if fitted.strategy else ())
     return problem, flat.reshape(-1, problem.size)
 
 
-def _defined(values: Floats, what: str) -> Floats:
-    undefined = np.isnan(values) | (values == math.inf)
-    if undefined.any():
-        row = int(undefined.reshape(-1, values.shape[-1]).any(axis=0).argmax())
-        raise DataError(f"the spec's formulas give no {what} for row {row} (counted from 0)")
-    return values
-
-
-def contest_scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
-    """g, with a row for each two-class model or class."""
+def discriminants(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+    """g, with a row for each binary subproblem or class."""
     problem, models = _prepared(fitted, X, n_jobs)
-    return _defined(np.vstack([problem.scores(weights) for weights in models]), "finite score")
+    return defined(np.vstack([problem.scores(weights) for weights in models]).T, "finite score").T
 
 
 def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
-    g = contest_scores(fitted, X, n_jobs)
+    assert isinstance(fitted.spec, WeightedSpec)
+    if not scores_decide(fitted.spec, fitted.constants, fitted.strategy):
+        return predictions(fitted, X, n_jobs)
+    g = discriminants(fitted, X, n_jobs)
     if fitted.spec.task == "multiclass":
         return g.T
     return strategies.combined_scores(fitted.strategy, fitted.n_classes, g)
@@ -304,13 +298,12 @@ def predictions(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
     problem, models = _prepared(fitted, X, n_jobs)
     if fitted.spec.task == "regression":
         predict = problem.predictions if problem.spec.predict else problem.scores
-        values: Floats = _defined(predict(models[0]), "finite value")[0]
-        return values
+        return defined(predict(models[0]).T, "finite value")[:, 0]
     if fitted.strategy == "kesler":
-        pairs = strategies.contests("one-vs-one", fitted.n_classes)
+        pairs = strategies.subproblems("one-vs-one", fitted.n_classes)
         models = np.array([models[pair.positive] - models[pair.negative] for pair in pairs])
     logs = np.array([problem.predictions(weights) for weights in models])
-    _defined(np.where(logs > 1e-9, np.nan, logs), "probability between 0 and 1")
+    defined(np.vstack([*np.where(logs > _ROUNDING, np.nan, logs)]).T, "probability between 0 and 1")
     if fitted.spec.task == "multiclass":
         return normalised(logs[0].T)
     return strategies.combined_log_probabilities(fitted.strategy, fitted.n_classes, logs)
@@ -321,7 +314,7 @@ def linear_form(fitted: Fitted) -> tuple[Floats, Floats] | None:
     assert isinstance(spec, WeightedSpec)
     if not (spec.plainly_linear and spec.features.augmented):
         return None
-    rows = len(strategies.contests(fitted.strategy, fitted.n_classes))
+    rows = len(strategies.subproblems(fitted.strategy, fitted.n_classes))
     rows = fitted.n_classes if spec.task == "multiclass" else rows
     scored = [weight for weight in spec.weights if weight.name in spec.needed_for("g")]
     w, w0 = np.zeros((rows, fitted.n_features)), np.zeros(rows)

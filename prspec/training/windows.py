@@ -9,11 +9,11 @@ from prspec.kernels import threads, windows
 from prspec.kernels.pairwise import Pairwise
 from prspec.kernels.samples import check_finite
 from prspec.language import Spec
-from prspec.training.api import normalised, refuse_options
-from prspec.training.bayes_rule import defined, log_joint
+from prspec.training.bayes_rule import defined, log_joint, normalised
 from prspec.training.build import kernels_of
+from prspec.training.inputs import refuse_options
+from prspec.training.prototypes import Prototypes
 from prspec.training.records import Data, Fitted, Options, Report
-from prspec.training.remembered import Remembered
 
 _ADVICE = "A window must be finite, and cannot be negative."
 
@@ -33,7 +33,7 @@ def linear_form(fitted: Fitted) -> None:
 def fit(spec: Spec, data: Data, options: Options, previous: Fitted | None) -> Fitted:
     refuse_options(spec, options)
     constants, width = spec.constants_with(options.constants), data.X.shape[1]
-    kernels, kept = kernels_of(spec), Remembered.after(data, previous)
+    kernels, kept = kernels_of(spec), Prototypes.after(data, previous)
     n = float(kept.weight.sum())
     pairs = Pairwise(kernels, windows.FUNCTION, constants, n, kept.X)
     defined(pairs.matrix(kept.X, np.arange(1), pairs.rows[:1]), "window", _ADVICE)
@@ -50,10 +50,10 @@ def fit(spec: Spec, data: Data, options: Options, previous: Fitted | None) -> Fi
 
 def class_log_densities(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
     check_finite(X)
-    kernels, kept = kernels_of(fitted.spec), Remembered.of(fitted)
-    pairs = Pairwise(kernels, windows.FUNCTION, fitted.constants, fitted.mass, kept.X)
+    kernels, kept = kernels_of(fitted.spec), Prototypes.of(fitted)
+    pairs = Pairwise(kernels, windows.FUNCTION, fitted.constants, fitted.total_weight, kept.X)
     groups = [pairs.rows[kept.target == c] for c in range(fitted.n_classes)]
-    shares = kept.weight / fitted.class_mass[kept.target]
+    shares = kept.weight / fitted.class_totals[kept.target]
     logs = windows.log_window_sums(kernels, pairs, X, groups, shares, threads.thread_count(n_jobs))
     return defined(logs, "density", _ADVICE)
 

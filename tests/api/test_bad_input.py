@@ -10,10 +10,10 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from prspec import PrspecError
+from prspec.compiler.stages import generate
 from prspec.language import load_spec
 from prspec.language.library import shipped
 from prspec.language.parser import parse
-from prspec.training.families import generate
 
 SEEDED = {"derandomize": True, "deadline": None, "database": None, "phases": [Phase.generate]}
 WORDS = [

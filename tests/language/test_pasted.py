@@ -1,8 +1,8 @@
 import pytest
 
+from prspec.compiler.stages import generate
 from prspec.errors import SpecError
 from prspec.language import load_spec
-from prspec.training.families import generate
 
 
 def test_a_no_break_space_is_named(tmp_path):

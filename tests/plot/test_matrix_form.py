@@ -7,9 +7,9 @@ from prspec.compiler.explain import write
 from prspec.compiler.explain.matrices import MatrixForm
 from prspec.compiler.explain.text import as_text
 from prspec.compiler.explain.tree import equals
+from prspec.compiler.stages import explain
 from prspec.language import load_spec
 from prspec.language.parser import parse
-from prspec.training.families import stage
 
 FORM = MatrixForm(symmetric={"S"}, numbers=())
 
@@ -41,7 +41,7 @@ def test_what_has_no_matrix_form_keeps_its_indices(body):
 
 def derivation(name, format):
     spec = load_spec(name)
-    return write(stage("compiler.explain", spec).explain(spec), format)
+    return write(explain(spec), format)
 
 
 def test_the_gaussian_reads_as_in_a_textbook():

@@ -20,7 +20,7 @@ from prspec.kernels.module import Kernels
 from prspec.language import Spec
 from prspec.language.provenance import code_of
 from prspec.training.build import kernels_of
-from prspec.training.families import stage
+from prspec.verify.families import checks_of
 
 _STRICTER = {ast.LtE: ast.Lt, ast.Lt: ast.LtE, ast.GtE: ast.Gt, ast.Gt: ast.GtE}
 _OPPOSITE = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Eq: ast.NotEq, ast.NotEq: ast.Eq}
@@ -99,7 +99,7 @@ def _time_limit(seconds: int = 20) -> Iterator[None]:
 
 def is_rejected(spec: Spec, mutant: Mutant, limits: dict[tuple[str, str], float]) -> bool:
     """Whether the checks that `prspec validate` makes refuse it. `limits` are the original's."""
-    check = stage("verify", spec).check
+    check = checks_of(spec).check
     # Only `steps` gives `rule` a part of the weights.
     names = {mutant.function, "steps"} if mutant.function == "rule" else {mutant.function}
     direct = [kernel for kernel in limits if kernel[0] in names]
@@ -177,7 +177,7 @@ def behaves_alike(mutant: Mutant, calls: list[Any], original: list[Any]) -> bool
 
 def try_all(spec: Spec, every: int = 1) -> tuple[Counter[str], list[Mutant]]:
     """Counts of what became of the mutants, and those that passed validation."""
-    validation, source = stage("verify", spec), kernels_of(spec).source
+    validation, source = checks_of(spec), kernels_of(spec).source
     own = InterpretedKernels(spec, source, kernels_of)
     wanted = validation.kernels_to_check(own, everything=True)
     limits = {kernel: validation.check(own, *kernel).limit for kernel in wanted}

@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 
 from fuzzing import claims, density_specs, pair_specs, weighted_specs
 from prspec import SpecError, ValidationError
+from prspec.compiler.stages import generate
 from prspec.kernels import windows
 from prspec.kernels.module import Kernels, Verdict
 from prspec.language import WeightedSpec, load_spec
 from prspec.training.build import kernels_of
-from prspec.training.families import generate, stage
+from prspec.verify.families import checks_of
 
 _FAMILIES = [
     *(weighted_specs.weighted, pair_specs.dual, weighted_specs.weighted, pair_specs.windows),
@@ -47,7 +48,7 @@ specs = st.builds(spec_for, st.integers(0, 2**32))
 def validate_everything(document: dict[str, Any], kind: type[Kernels]) -> list[Verdict]:
     """Build the spec, and compare every kernel, dense and sparse, with the reference."""
     spec = load_spec(document)
-    kernels, validation = kind(spec, generate(spec), kernels_of), stage("verify", spec)
+    kernels, validation = kind(spec, generate(spec), kernels_of), checks_of(spec)
     wanted = validation.kernels_to_check(kernels, everything=True)
     # A window's integral is advice, not a check, and takes seconds unless it is compiled.
     with nullcontext() if kind is Kernels else patch.object(windows, "integral", return_value=None):

@@ -9,7 +9,7 @@ from prspec.errors import DataError
 from prspec.kernels.shapes import Shapes
 from prspec.language import WeightedSpec
 from prspec.training import Fitted, has_probabilities
-from prspec.training.remembered import check_stored
+from prspec.training.prototypes import check_stored
 
 if TYPE_CHECKING:
     from prspec.api.modelfile.contents import SavedModel

@@ -20,7 +20,7 @@ from prspec.training import Fitted, Report
 FORMAT = "prspec-model"
 VERSION = 2
 
-_Mass = Annotated[FiniteFloat, Field(ge=0)]
+_Weight = Annotated[FiniteFloat, Field(ge=0)]
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,9 @@ class _Manifest(BaseModel):
     #: None if they are an array in the archive, which keeps their type.
     classes: list[bool | int | FiniteFloat | str] | None
     strategy: Strategy | None
-    mass: _Mass
-    class_mass: list[_Mass]
-    priors: list[_Mass] | None
+    mass: _Weight
+    class_mass: list[_Weight]
+    priors: list[_Weight] | None
     costs: list[list[FiniteFloat]] | None
     preprocessing: dict[str, Any] | None
     parameters: dict[str, Any]
@@ -76,8 +76,8 @@ def write(path: str | Path, model: SavedModel) -> None:
             "feature_names": model.feature_names,
             "classes": listed,
             "strategy": fitted.strategy,
-            "mass": fitted.mass,
-            "class_mass": fitted.class_mass.tolist(),
+            "mass": fitted.total_weight,
+            "class_mass": fitted.class_totals.tolist(),
             "priors": None if fitted.priors is None else fitted.priors.tolist(),
             "costs": None if fitted.costs is None else fitted.costs.tolist(),
             "preprocessing": model.encoder and model.encoder.to_json(),
@@ -144,8 +144,8 @@ def _assembled(manifest: _Manifest, arrays: dict[str, Any]) -> SavedModel:
         weights=folder("weights/"),
         report=report,
         memory=folder("memory/"),
-        mass=manifest.mass,
-        class_mass=np.array(manifest.class_mass, np.float64),
+        total_weight=manifest.mass,
+        class_totals=np.array(manifest.class_mass, np.float64),
         priors=None if manifest.priors is None else np.array(manifest.priors),
         costs=None if manifest.costs is None else np.array(manifest.costs),
     )

@@ -45,9 +45,9 @@ class Recorder:
             return Trace(runs[-1:], list(labels), None)
         leading = (len(runs),) if len(runs) > 1 else ()
         ends = runs[0].problem.shapes.join(fitted.weights, leading).reshape(len(runs), -1)
-        contests = strategies.contests(fitted.strategy, len(labels))
-        for run, end, contest in zip(runs, ends, contests, strict=False):
-            run.end, run.name = end, contest.describe(labels) if leading else ""
+        subproblems = strategies.subproblems(fitted.strategy, len(labels))
+        for run, end, subproblem in zip(runs, ends, subproblems, strict=False):
+            run.end, run.name = end, subproblem.describe(labels) if leading else ""
         return Trace(runs, list(labels), fitted)
 
 

@@ -10,13 +10,13 @@ from prspec.data.batch import Batch
 from prspec.data.source import Source
 from prspec.kernels.samples import Samples
 from prspec.training.records import Data
-from prspec.training.strategies import Contest
+from prspec.training.strategies import Subproblem
 
 
 @dataclass(frozen=True)
 class Selection:
     class_factors: Floats | None = None
-    contest: Contest | None = None
+    subproblem: Subproblem | None = None
     rivals: int = 1
     #: Each row has a lot between 0 and 1, drawn from `seed` and its place. These are taken.
     lots: tuple[float, float] = (0.0, 1.0)
@@ -29,8 +29,8 @@ class Selection:
             # A copy of a few rows costs less than targets and weights for them all.
             rows = self._one_in_each_stride(len(target), block)
             return replace(self, stride=1).samples(block.take(rows))
-        if self.contest:
-            target, weight = self.contest.targets(Data(block.X, target, (), weight))
+        if self.subproblem:
+            target, weight = self.subproblem.targets(Data(block.X, target, (), weight))
         samples = Samples.of(block.X, target, weight, self.rivals)
         if self.lots != (0, 1):
             lot = _lots(block.places, self.seed)[samples.rows_of_X(samples.rows)]

@@ -12,7 +12,7 @@ from prspec.data.source import Source
 from prspec.errors import DataError
 from prspec.kernels.samples import in_layout, is_sparse, layout_of
 from prspec.language import Spec
-from prspec.training.api import class_factors
+from prspec.training.inputs import class_factors
 
 _ROWS_LOOKED_AT = 32
 

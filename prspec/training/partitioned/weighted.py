@@ -21,7 +21,7 @@ from prspec.training.partitioned.rules import AveragedRuleRun, PartitionedRuleRu
 from prspec.training.partitioned.samples import Census, Scattered, Selection
 from prspec.training.partitioned.survey import Survey
 from prspec.training.records import Data, Fitted, Options
-from prspec.training.strategies import Contest
+from prspec.training.strategies import Subproblem
 
 
 def fit(spec: WeightedSpec, survey: Survey, options: Options) -> Fitted:
@@ -42,15 +42,15 @@ def fit(spec: WeightedSpec, survey: Survey, options: Options) -> Fitted:
 
 
 @dataclass
-class _Run(weighted.Run):
+class _Run(weighted.Trainer):
     survey: Survey
 
-    def samples(self, data: Data, contest: Contest | None, rivals: int) -> Samples:
-        selection = Selection(self.survey.class_factors, contest, rivals, seed=self.options.seed)
+    def samples(self, data: Data, subproblem: Subproblem | None, rivals: int) -> Samples:
+        selection = Selection(self.survey.class_factors, subproblem, rivals, seed=self.options.seed)
         census, counts = None, self.survey.mass
         if not self.survey.weighted:  # the classes' sizes then save a pass
-            if contest and contest.negative is not None:
-                counts = counts[[contest.positive, contest.negative]]
+            if subproblem and subproblem.negative is not None:
+                counts = counts[[subproblem.positive, subproblem.negative]]
             count = rivals * int(counts.sum())
             census = Census(count, float(count), 1.0, 1.0)
         return Scattered.among(self.survey.parts, selection, data.X, census)

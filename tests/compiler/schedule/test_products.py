@@ -4,8 +4,8 @@ import pytest
 from fuzzing.interpreted import InterpretedKernels
 from fuzzing.random_specs import outcome
 
+from prspec.compiler.stages import generate
 from prspec.language import load_spec
-from prspec.training.families import generate
 
 
 def network(matrix, layer, protocol):

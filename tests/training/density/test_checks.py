@@ -8,10 +8,11 @@ import pytest
 
 import prspec
 from prspec.compiler.explain import FORMATS, write
+from prspec.compiler.stages import explain
 from prspec.errors import SpecError, ValidationError
 from prspec.language import load_spec
 from prspec.training import build
-from prspec.training.families import stage
+from prspec.verify.families import checks_of
 
 SHIPPED = "gaussian-ml gaussian-shared gaussian-bayes naive-gaussian naive-poisson parzen knn"
 
@@ -46,7 +47,7 @@ def changed(spec, path, value):
 
 def derivation(spec, format="text"):
     spec = load_spec(spec)
-    return write(stage("compiler.explain", spec).explain(spec), format)
+    return write(explain(spec), format)
 
 
 def test_another_prior_gives_the_textbooks_posterior():
@@ -97,7 +98,7 @@ def test_an_edited_module_fails_validation(name, kernel, old, new):
     assert old in own.source
     edited = type(own)(own.spec, own.source.replace(old, new), own.build)
     with pytest.raises(ValidationError, match="does not match"):
-        stage("verify", own.spec).check(edited, kernel, "float64")
+        checks_of(own.spec).check(edited, kernel, "float64")
 
 
 @pytest.mark.parametrize(
@@ -129,7 +130,7 @@ def test_errors_name_the_cause(spec, path, value, complaint):
 @pytest.mark.parametrize("name", SHIPPED.split())
 def test_every_format_renders(name):
     spec = load_spec(name)
-    document = stage("compiler.explain", spec).explain(spec)
+    document = explain(spec)
     assert all(name in write(document, format) for format in FORMATS)
     assert write(document, "latex").isascii()
 

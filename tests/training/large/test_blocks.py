@@ -61,7 +61,7 @@ def test_auto_reaches_the_same_minimum_on_sorted_rows(blobs, spec, classes, opti
     assert blocks.report.criterion == pytest.approx(whole.report.criterion, rel=1e-11)
     np.testing.assert_allclose(flat(blocks), flat(whole), atol=1e-6)
     np.testing.assert_array_equal(flat(blocks) == 0, flat(whole) == 0)
-    np.testing.assert_allclose(blocks.class_mass, whole.class_mass)
+    np.testing.assert_allclose(blocks.class_totals, whole.class_totals)
 
 
 def test_a_column_of_timestamps_does_not_hide_the_minimum(blobs):

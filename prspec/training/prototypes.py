@@ -1,4 +1,4 @@
-"""The samples that a window or a neighbour spec keeps, as a model's `memory`."""
+"""The training samples that a window or a neighbour spec keeps, as a model's `memory`."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -16,14 +16,14 @@ _DOMINANT, _LEAST_ROWS, _ROWS_LOOKED_AT = 0.99, 32, 200
 
 
 @dataclass(frozen=True)
-class Remembered:
+class Prototypes:
     X: Matrix
     target: Integers
     #: None of them is 0.
     weight: Floats
 
     @classmethod
-    def after(cls, data: Data, previous: Fitted | None) -> "Remembered":
+    def after(cls, data: Data, previous: Fitted | None) -> "Prototypes":
         """X is copied, since the caller may change it or reuse its buffer."""
         check_finite(data.X)
         X, target = data.X, data.target.astype(np.int64)
@@ -45,7 +45,7 @@ class Remembered:
         return cls(X, np.append(old.target, target), np.append(old.weight, weight))
 
     @classmethod
-    def of(cls, fitted: Fitted) -> "Remembered":
+    def of(cls, fitted: Fitted) -> "Prototypes":
         memory = fitted.memory
         if (X := memory.get("samples")) is None:
             from scipy.sparse import csr_array
@@ -80,7 +80,7 @@ class Remembered:
 def check_stored(fitted: Fitted) -> None:
     """Whether samples from a file are safe to hand to kernels, which check no bounds."""
     try:
-        kept = Remembered.of(fitted)
+        kept = Prototypes.of(fitted)
         X, count = kept.X, len(kept.target)
         sound = (
             not fitted.weights
@@ -91,7 +91,7 @@ def check_stored(fitted: Fitted) -> None:
             and 0 <= kept.target.min() <= kept.target.max() < fitted.n_classes
             and (kept.weight > 0).all()
             and np.allclose(
-                np.bincount(kept.target, kept.weight, fitted.n_classes), fitted.class_mass
+                np.bincount(kept.target, kept.weight, fitted.n_classes), fitted.class_totals
             )
         )
     except (KeyError, TypeError, ValueError):

@@ -1,0 +1,95 @@
+"""What training is for every family: class weights, priors, costs and the total weight."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from prspec.arrays import Floats, digest
+from prspec.errors import DataError
+from prspec.language import Spec, WeightedSpec
+from prspec.training.families import family_of
+from prspec.training.inputs import checked, class_totals, features_for, numbers
+from prspec.training.predicting import need_probabilities
+from prspec.training.records import Data, Fitted, Options
+
+#: Weights that were made to add up to 1 stay below this, even after rounding to a few digits.
+_NORMALISED_TOTAL = 1.01
+
+
+def fit(spec: Spec, data: Data, options: Options, previous: Fitted | None = None) -> Fitted:
+    """Train from the start, or go on from `previous` with more data."""
+    if options.average:
+        raise DataError("averaging applies to data in blocks: a streamed file, or Dask's")
+    data = checked(spec, data, options.class_weight)
+    totals, rows = class_totals(data), len(data.target)
+    total = float(rows if data.weight is None else data.weight.sum())
+    if previous is not None:
+        features_for(previous, data.X)
+        totals, total = totals + previous.class_totals, total + previous.total_weight
+    if options.checkpoint:
+        options.checkpoint.checkpoint.begin(spec, options, lambda: digest(vars(data)))
+    train = partial(family_of(spec).fit, spec, data, options, previous)
+    return fit_by(train, spec, options, data.labels, totals, total, rows)
+
+
+def fit_by(
+    train: Callable[[], Fitted],
+    spec: Spec,
+    options: Options,
+    labels: tuple[str, ...],
+    totals: Floats,
+    total: float,
+    rows: float = math.inf,
+) -> Fitted:
+    """What comes before and after a family's own training. `totals` is each class's weight."""
+    if labels and np.count_nonzero(totals) < 2 and not options.in_pieces:
+        only = labels[int(totals.argmax())]
+        raise DataError(f"there is only one class ({only}); training needs at least two classes")
+    priors, costs = _priors(spec, options, len(totals)), _costs(spec, options, len(totals))
+    fitted = replace(train(), total_weight=total, class_totals=totals, priors=priors, costs=costs)
+    fitted.report.warnings[:0] = _idle_options(spec, options)
+    if total <= _NORMALISED_TOTAL and rows > 1:
+        fitted.report.warnings[:0] = _normalised_weights(fitted)
+    return fitted
+
+
+def _normalised_weights(fitted: Fitted) -> list[str]:
+    from prspec.training.repeats import depends_on_total_weight
+
+    if not depends_on_total_weight(fitted.spec, fitted.constants):
+        return []
+    return [
+        f"Sample weights count as repeats, and these add up to {fitted.total_weight:.3g}, so all "
+        f"the rows together count as one sample at most. The result of `{fitted.spec.name}` "
+        "depends on that total. If the weights are only relative, scale them to a mean of 1."
+    ]
+
+
+def _idle_options(spec: Spec, options: Options) -> list[str]:
+    """Warnings, not errors: a search over several specs may give them all the same options."""
+    rule, idle = spec.rule if isinstance(spec, WeightedSpec) else None, []
+    if options.order is not None and rule is None:
+        idle.append(f"`order` has no effect: `{spec.name}` has no rule that visits the samples.")
+    if options.batch_size is not None and not (rule and rule.protocol == "mini-batch"):
+        idle.append(f"`batch_size` has no effect: `{spec.name}` has no `mini-batch` rule.")
+    return idle
+
+
+def _priors(spec: Spec, options: Options, classes: int) -> Floats | None:
+    if options.priors is None:
+        return None
+    need_probabilities(spec, "`priors`")
+    priors = numbers(options.priors, (classes,), "priors", least=0)
+    if abs(priors.sum() - 1) > 1e-6:
+        raise DataError(f"priors must sum to 1, not {priors.sum():g}")
+    return priors
+
+
+def _costs(spec: Spec, options: Options, classes: int) -> Floats | None:
+    if options.costs is None:
+        return None
+    need_probabilities(spec, "`costs`")
+    return numbers(options.costs, (classes, classes), "costs")

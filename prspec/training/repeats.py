@@ -1,0 +1,87 @@
+"""Sample weights count as repeats. Whether a spec's result depends on how many there are in all."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from prspec.errors import DataError
+from prspec.language import Spec, WeightedSpec
+from prspec.language.density import DensitySpec
+from prspec.language.dual import DualSpec
+from prspec.language.neighbours import WindowSpec
+from prspec.language.syntax import Call, Expr, Name, Number, Reduction, children, names_in
+from prspec.solvers.dual.stated import StatedDual
+from prspec.training.build import kernels_of
+
+
+def depends_on_total_weight(spec: Spec, constants: Mapping[str, float]) -> bool:
+    """Whether multiplying every sample weight by one factor can change the model."""
+    match spec:
+        case WeightedSpec():
+            return _criterion_depends(spec, constants)
+        case DualSpec():
+            return "n" in spec.kernel.reads or _dual_depends(spec, constants)
+        case DensitySpec():
+            return spec.bayes is not None  # the prior counts as so many samples
+        case WindowSpec():
+            return "n" in spec.pair.reads
+    return True  # neighbours vote until their weights add up to k
+
+
+def _criterion_depends(spec: WeightedSpec, constants: Mapping[str, float]) -> bool:
+    """A minimum stays where it is if J is only scaled. A rule's steps do not."""
+    rule = spec.rule
+    if "n" in spec.needed_for("g") or (rule and "n" in rule.reads | names_in(rule.stop)):
+        return True
+    if rule and "grad" not in rule.reads:
+        return False
+    loss = _power_of_n(spec, constants, Name("loss"))
+    powers = {loss + 1 if loss is not None and spec.reduce == "sum" else loss}
+    if "penalty" in spec.formulas:
+        powers.add(_power_of_n(spec, constants, Name("penalty")))
+    power = _common(powers)
+    return power is not None and (power != 0 if rule else math.isnan(power))
+
+
+def _power_of_n(spec: WeightedSpec, constants: Mapping[str, float], node: Expr) -> float | None:
+    """The formula's degree of homogeneity in n. NaN if it has none; None if it is 0 itself."""
+    powers = [_power_of_n(spec, constants, child) for child in children(node)]
+    match node, powers:
+        case Number(value), _:
+            return 0 if value else None
+        case Name(name), _ if name in spec.formulas:
+            return _power_of_n(spec, constants, spec.formulas[name].body)
+        case Name(name), _:
+            return None if constants.get(name) == 0 else float(name == "n")
+        case Call("*" | "/" as operator), [left, right]:
+            if left is None or right is None:
+                return None
+            return left + right if operator == "*" else left - right
+        case Call("^", (_, Number(exponent))), [base, _]:
+            return base and base * float(exponent)
+        case Call("+" | "-" | "neg" | "abs" | "max" | "min"), _:
+            return _common(set(powers))
+        case Reduction(reducer), [*_, body] if reducer != "logsumexp":
+            return body
+    return math.nan if any(powers) else 0
+
+
+def _common(powers: set[float | None]) -> float | None:
+    powers = powers - {None}
+    return math.nan if len(powers) > 1 else next(iter(powers), None)
+
+
+def _dual_depends(spec: DualSpec, constants: Mapping[str, float]) -> bool:
+    """Compares the quadratic programmes of one sample from each class, at two total weights."""
+
+    def programme(total: float) -> list[float]:
+        values = np.array([*constants.values(), total, 1.0])
+        z, weight = np.array([-1.0, 1.0]), np.full(2, total / 2)
+        stated = StatedDual(kernels_of(spec), values, z, weight).programme
+        return [*stated.target, *stated.ridge, *stated.lower, *stated.upper, stated.total or 0]
+
+    try:
+        return not np.allclose(programme(1), programme(1024), atol=0)
+    except DataError:  # the constraints can be met at one total and not at the other
+        return True
