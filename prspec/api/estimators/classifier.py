@@ -15,6 +15,7 @@ from prspec.api.estimators.base import Estimator, learns_in_pieces
 from prspec.api.model import spec_of
 from prspec.arrays import Floats
 from prspec.errors import DataError, SpecError
+from prspec.language.dual import DualSpec
 from prspec.training import partitioned
 from prspec.training.labels import encode
 
@@ -103,9 +104,10 @@ class Classifier(ClassifierMixin, Estimator):
                 classes, codes = self.classes_, np.argsort(self.classes_)[codes]
             data = training.Data(X, codes, tuple(map(str, classes)), weight)
         if len(classes) < 2:
+            remedy = " (name them all with `classes=`)" if "in_pieces" in more else ""
             raise DataError(
-                f"there is only one class ({classes[0]}); training needs at least two classes"
-                + " (name them all with `classes=`)" * ("in_pieces" in more)
+                f"there is only one class ({classes[0]}); "
+                f"training needs at least two classes{remedy}"
             )
         inputs.check_discrete(classes)
         self._train(spec, data, resume=resume, class_weight=self._class_factors(classes), **more)
@@ -159,7 +161,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _kernel_machine(self) -> training.Fitted:
         fitted = self._result()
-        if fitted.spec.family != "dual":
+        if not isinstance(fitted.spec, DualSpec):
             raise AttributeError(f"`{fitted.spec.name}` is not a kernel machine")
         return fitted
 
