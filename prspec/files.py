@@ -1,12 +1,17 @@
-"""Writing files so that a crash leaves the old content or the new, never a part."""
+"""The cache folder, and writing so that a crash leaves a file's old content or its new."""
 
+import atexit
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
+
+from platformdirs import user_cache_dir
 
 from prspec.errors import DataError
 
@@ -40,3 +45,26 @@ def write_result(path: str | Path, content: bytes) -> None:
         write_atomically(Path(path).resolve(), content)
     except OSError as error:
         raise DataError(f"{path} cannot be written: {error.strerror}.") from error
+
+
+def cache_root() -> str:
+    return os.environ.get("PRSPEC_CACHE_DIR") or user_cache_dir("prspec")
+
+
+def cache_folder(*parts: str) -> Path:
+    """A folder in the cache, or a temporary one if the cache cannot be written."""
+    path = Path(cache_root()).absolute().joinpath(*parts)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path).close()
+    except OSError:
+        path = _temporary_root().joinpath(*parts)
+        path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+@cache
+def _temporary_root() -> Path:
+    path = tempfile.mkdtemp(prefix="prspec-")
+    atexit.register(shutil.rmtree, path, ignore_errors=True)
+    return Path(path)

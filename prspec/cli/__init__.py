@@ -42,7 +42,8 @@ app.command("list")(authoring.list_specs)
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
-            stream.reconfigure(encoding="utf-8")  # equations fit no narrower encoding
+            # Equations fit no narrower encoding. Left unsaid, `errors` would become strict.
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
         app(prog_name="prspec")
     except PrspecError as error:

@@ -15,10 +15,11 @@ from prspec.progress import progress_bar
 from prspec.wording import in_columns
 
 if TYPE_CHECKING:
-    from prspec.api.experiment.fitting import AnyDataset, TableModel
+    from prspec.api.experiment.metrics import Metric
     from prspec.data import Dataset
+    from prspec.data.encoded import Encoded
     from prspec.language import Spec
-    from prspec.training import Options
+    from prspec.training import Fitted, Options
 
 _NOT_SPECS = (".csv", ".tsv", ".parquet", ".xlsx", ".libsvm", ".npy", ".npz", ".prspec")
 
@@ -106,25 +107,20 @@ def dataset(
     return rows
 
 
-def trained(
-    spec: "Spec", rows: "AnyDataset", options: "Options", standardize: bool
-) -> "TableModel":
+def trained(spec: "Spec", rows: "Encoded", options: "Options") -> "Fitted":
     """Train under a progress bar, and tell what the user should know of it."""
     from prspec.api.experiment import fitting
 
     with progress_bar(spec.name) as progress:
-        options = replace(options, progress=progress)
-        model = fitting.train(spec, rows, options, standardize=standardize)
-    tell("note", model.encoder.notes)
-    tell("warning", model.fitted.report.warnings)
-    return model
+        fitted = fitting.train(spec, rows.source, replace(options, progress=progress))
+    tell("note", rows.encoder.notes)
+    tell("warning", fitted.report.warnings)
+    return fitted
 
 
-def score_on_test(model: "TableModel", rows: "AnyDataset", metric: str | None = None) -> float:
-    notes = list(rows.notes)
-    score = model.score(rows, notes, metric)
-    tell("note (test set)", notes)
-    return score
+def score_on_test(fitted: "Fitted", rows: "Encoded", metric: "Metric") -> float:
+    tell("note (test set)", rows.notes)
+    return metric.over(fitted, rows.source)
 
 
 def print_json(result: Mapping[str, Any]) -> None:

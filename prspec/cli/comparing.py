@@ -138,9 +138,10 @@ def search(
     prspec search focal sample:wine --grid gamma=0,1,2 --grid lambda=1e-4..1
     prspec search logistic visits.csv --grid lambda=1e-6..1 --out best.prspec
     """
-    from prspec.api.experiment import comparison
+    from prspec.api.experiment import comparison, fitting
     from prspec.api.experiment.metrics import METRICS, metric_name
     from prspec.data import read_test_dataset
+    from prspec.data.encoded import Encoded
     from prspec.language import load_spec
     from prspec.training import Options
 
@@ -180,11 +181,13 @@ def search(
     result = _heading(dataset, chosen, cv)
     result |= {"spec": loaded.name, "best": _record(winner)}
     if out or held_back:
-        model = common.trained(loaded, dataset, winner.options, standardize)
+        rows = Encoded.for_training(dataset, standardize)
+        fitted = common.trained(loaded, rows, winner.options)
         if out:
-            destinations.save(out, model.saved(winner.options))
+            destinations.save(out, fitting.saved(fitted, rows, winner.options))
         if held_back:
-            result["test_score"] = common.score_on_test(model, held_back, chosen)
+            scored = Encoded.for_scoring(held_back, rows.encoder)
+            result["test_score"] = common.score_on_test(fitted, scored, measure)
     if as_json:
         common.print_json(result | {"results": [*map(_record, candidates)]})
     elif held_back:
@@ -275,7 +278,7 @@ def _print_results(
                 f"± {metric.show(candidate.spread)}",
                 f"{candidate.converged} of {len(candidate.scores)}",
                 f"{seconds:,.1f} s" if seconds >= 1 else f"{1000 * seconds:.1f} ms",
-                "best" * (candidate is winner),
+                "best" if candidate is winner else "",
             ]
         )
     common.print_table(rows)

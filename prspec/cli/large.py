@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -16,8 +16,8 @@ from prspec.errors import DataError
 from prspec.progress import progress_bar
 
 if TYPE_CHECKING:
-    from prspec.api.experiment.fitting import AnyDataset
     from prspec.data.dataset import Choice
+    from prspec.data.encoded import Encoded
     from prspec.language import Spec
     from prspec.training.checkpoints import Checkpoint
 
@@ -61,34 +61,35 @@ class Reader:
     stream: bool | None
     scheduler: str | None
     average: bool
+    #: An option that needs all the rows in memory, if there is one.
+    needs_rows: str
 
-    def training(
-        self, spec: "Spec", choice: "Choice", *, standardize: bool, needs_rows: str
-    ) -> "AnyDataset":
-        """`needs_rows` names an option that needs all the rows in memory, if there is one."""
-        source = choice.source
-        if not self._streams(source, spec, needs_rows):
-            from prspec.data import read_dataset
+    def training(self, spec: "Spec", choice: "Choice", standardize: bool) -> "Encoded":
+        from prspec.data import read_dataset
+        from prspec.data.encoded import Encoded, streamed_for_training
 
-            return read_dataset(**vars(choice))
-        from prspec.data.streaming.dataset import stream_dataset
-        from prspec.data.streaming.spill import Spill
-
+        if not self._streams(choice.source, spec):
+            tell("note", (table := read_dataset(**vars(choice))).notes)
+            return Encoded.for_training(table, standardize)
         if self.scheduler:  # a wrong address should not wait for the file
-            from prspec.data.distributed import cluster
+            from prspec.api.cluster import connected
+            from prspec.data.distributed.sent import SentSpill
+            from prspec.data.streaming.spill import Spill
 
-            client = self.stack.enter_context(cluster.connected(self.scheduler))
-        with progress_bar(f"reading {source}") as progress:
-            rows = self.stack.enter_context(
-                stream_dataset(choice, standardize=standardize, progress=progress)
-            )
-        assert isinstance(rows.parts, Spill)
-        if self.scheduler:
-            return replace(rows, parts=cluster.SentSpill(client, rows.parts))
-        tell("note", [f"Streaming {len(rows):,} rows."])
-        return rows
+            client = self.stack.enter_context(connected(self.scheduler))
+        with progress_bar(f"reading {choice.source}") as progress:
+            rows = self.stack.enter_context(streamed_for_training(choice, standardize, progress))
+        tell(
+            "note",
+            rows.notes if self.scheduler else [f"Streaming {rows.rows:,} rows.", *rows.notes],
+        )
+        if not self.scheduler:
+            return rows
+        assert isinstance(rows.source, Spill)
+        return replace(rows, source=SentSpill(client, rows.source))
 
-    def _streams(self, source: str, spec: "Spec", needs_rows: str) -> bool:
+    def _streams(self, source: str, spec: "Spec") -> bool:
+        needs_rows = self.needs_rows
         if self.stream is False and (self.scheduler or self.average):
             raise DataError("--scheduler and --average work on blocks, which --no-stream forbids")
         asked = self.stream or self.scheduler or self.average
@@ -109,21 +110,15 @@ class Reader:
             return False
         return True
 
-    def test(self, source: str, training: "AnyDataset", standardize: bool, *, whole: bool) -> Any:
+    def test(self, source: str, training: "Encoded", *, whole: bool) -> "Encoded":
         """Labelled rows to score on."""
-        from prspec.data import Dataset, read_test_dataset
+        from prspec.data import read_test_dataset
+        from prspec.data.encoded import Encoded, streamed_for_scoring
 
-        if isinstance(training, Dataset):
-            whole = whole or training.features.sparse is not None
-            if whole or not is_streamed(source, self.stream):
-                return read_test_dataset(source, training)
-        from prspec.api.experiment.fitting import encoder_for
-        from prspec.data.streaming.dataset import stream_test_dataset
-
-        encoder = encoder_for(training, standardize)
-        return self.stack.enter_context(
-            stream_test_dataset(source, encoder, training.target_name, training.classes)
-        )
+        whole = whole or training.encoder.schema.sparse or not is_streamed(source, self.stream)
+        if training.table and whole:
+            return Encoded.for_scoring(read_test_dataset(source, training.table), training.encoder)
+        return self.stack.enter_context(streamed_for_scoring(source, training))
 
 
 def checkpointing(

@@ -37,20 +37,10 @@ def predict(
     """
     from prspec.api import modelfile
     from prspec.api.experiment.prediction import Predictor
-    from prspec.data import write_predictions
 
     predictor = Predictor(modelfile.read(model), probabilities=probabilities, scores=scores)
     if out:
         destinations.check(out, inputs=[model, data])
-    if large.is_streamed(data, stream):
-        from prspec.data.streaming.predicting import write_streamed
-
-        with large.termination_interrupts(), destinations.text_output(out) as output:
-            common.tell("note", write_streamed(output, predictor, data, drop or ()))
-        return
-    table = predictor.read(data, drop or ())
-    notes = list(table.notes)
-    columns = predictor.columns(table, notes)
-    common.tell("note", notes)
-    with destinations.text_output(out) as output:
-        write_predictions(output, predictor.header, columns)
+    streamed = large.is_streamed(data, stream)
+    with large.termination_interrupts(), destinations.text_output(out) as output:
+        common.tell("note", predictor.write(output, data, drop or (), streamed))

@@ -10,11 +10,9 @@ from prspec.cli.common import tell
 from prspec.errors import DataError
 
 if TYPE_CHECKING:
-    from prspec.api.experiment.fitting import TableModel
-    from prspec.api.experiment.subject import Subject
     from prspec.api.tracing import Trace
-    from prspec.data import Dataset
-    from prspec.training import Options
+    from prspec.data.encoded import Encoded
+    from prspec.training import Fitted, Options
 
 #: The most samples times epochs that are worth training on again, to draw the weights' path.
 _RETRACED_WORK = 500_000
@@ -34,36 +32,34 @@ def check(path: Path, model: Path | None, inputs: destinations.Inputs) -> None:
 
 def write(
     path: Path,
-    model: "TableModel",
+    fitted: "Fitted",
     options: "Options",
-    dataset: "Dataset",
-    test: "Dataset | None",
+    rows: "Encoded",
+    test: "Encoded | None",
     facts: Iterable[Sequence[str]],
 ) -> None:
     from prspec.api.experiment.subject import Subject
     from prspec.report import figures, training_page
 
-    subject = Subject.of_table(model, dataset)
-    held_back = Subject.of_table(model, test) if test else None
-    page = training_page(subject, held_back, facts, _path_of(subject, options))
+    subject = Subject.of_table(fitted, rows)
+    held_back = Subject.of_table(fitted, test) if test else None
+    page = training_page(subject, held_back, facts, _path_of(fitted, rows, options))
     with destinations.text_output(path) as file:
         file.write(page)
     tell("note", filter(None, [f"Wrote the report to {path}.", figures.why_no_plots()]))
 
 
-def _path_of(subject: "Subject", options: "Options") -> "Trace | None":
+def _path_of(fitted: "Fitted", rows: "Encoded", options: "Options") -> "Trace | None":
     """For two weights, the same run once more, recorded."""
-    from prspec import training
+    from prspec.api.experiment import fitting
     from prspec.api.tracing import DEFAULT_STEPS, Recorder
     from prspec.language import WeightedSpec
 
-    fitted = subject.fitted
     two = (
         isinstance(fitted.spec, WeightedSpec) and sum(w.size for w in fitted.weights.values()) == 2
     )
-    if not two or len(subject.target) * len(fitted.report.history) > _RETRACED_WORK:
+    if not two or rows.rows * len(fitted.report.history) > _RETRACED_WORK:
         return None
     recorder = Recorder(fitted.spec, DEFAULT_STEPS, updates_only=True)
-    data = training.Data(subject.inputs.X, subject.target, tuple(subject.labels))
     options = replace(options, observer=recorder.observe, progress=lambda share: None)
-    return recorder.finish(training.fit(fitted.spec, data, options), subject.labels)
+    return recorder.finish(fitting.train(fitted.spec, rows.source, options), rows.source.labels)

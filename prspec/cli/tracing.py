@@ -52,6 +52,7 @@ def trace(
     """
     from prspec.api.tracing import Recorder
     from prspec.api.tracing.table import as_text
+    from prspec.data.encoded import Encoded
     from prspec.language import load_spec
     from prspec.training import Options
 
@@ -69,12 +70,12 @@ def trace(
     )
     dataset = common.dataset(data, loaded, target, drop, keep, categorical)
     try:
-        model = common.trained(loaded, dataset, options, standardize)
+        fitted = common.trained(loaded, Encoded.for_training(dataset, standardize), options)
     except TrainingError:
         if not as_json:  # the steps that led up to it are what shows the cause
             print(as_text(recorder.finish(None, dataset.classes), digits))
         raise
-    result = recorder.finish(model.fitted, dataset.classes)
+    result = recorder.finish(fitted, dataset.classes)
     if not all(run.complete for run in result.runs):
         common.tell("note", ["Not all steps are shown. --steps raises the limit."])
     if as_json:

@@ -11,7 +11,8 @@ from prspec.cli import common, decisions, destinations, large, reporting
 from prspec.progress import progress_bar
 
 if TYPE_CHECKING:
-    from prspec.api.experiment.fitting import AnyDataset, TableModel
+    from prspec.data.encoded import Encoded
+    from prspec.training import Fitted
 
 
 def train(
@@ -64,9 +65,8 @@ def train(
     prspec train logistic clicks/ --scheduler local --resume
     """
 
-    from prspec.api.experiment import comparison, summary
+    from prspec.api.experiment import comparison, fitting, summary
     from prspec.api.experiment.metrics import METRICS, metric_name
-    from prspec.data import Dataset
     from prspec.data.dataset import Choice
     from prspec.language import load_spec
     from prspec.training import Options
@@ -91,45 +91,46 @@ def train(
         checkpoint, resume, checkpoint_every, [spec, data, test, out, report]
     )
     context.with_resource(large.termination_interrupts())
-    reader = large.Reader(context.with_resource(ExitStack()), stream, scheduler, average)
+    needs_rows = "--report" if report else "--cv" if cv is not None else ""
+    reader = large.Reader(
+        context.with_resource(ExitStack()), stream, scheduler, average, needs_rows
+    )
     regression = loaded.task == "regression"
     choice = Choice(data, target, drop or (), regression, categorical or (), keep or ())
-    needs_rows = "--report" if report else "--cv" if cv is not None else ""
-    dataset = reader.training(loaded, choice, standardize=standardize, needs_rows=needs_rows)
-    common.tell("note", dataset.notes)
-    classes = () if dataset.regression else dataset.classes
+    rows = reader.training(loaded, choice, standardize)
+    classes = rows.source.labels
     options = replace(
         options,
         average=average,
         priors=decisions.priors(priors, classes),
         costs=decisions.costs(costs, classes),
     )
-    held_back = reader.test(test, dataset, standardize, whole=bool(report)) if test else None
-    if cv is not None and isinstance(dataset, Dataset):
-        comparison.folds(dataset, cv, seed)  # a bad count fails before a long run, not after
+    held_back = reader.test(test, rows, whole=bool(report)) if test else None
+    if cv is not None and rows.table:
+        comparison.folds(rows.table, cv, seed)  # a bad count fails before a long run, not after
 
     metric = metric_name(loaded)
     with keeping as journal:
         folds = comparison.Candidate(loaded, replace(options, checkpoint=journal))
-        model = common.trained(loaded, dataset, folds.options, standardize)
+        fitted = common.trained(loaded, rows, folds.options)
         if out:  # before anything else can fail
-            destinations.save(out, model.saved(options))
-        train_score = model.score(dataset)
-        if cv is not None and isinstance(dataset, Dataset):
+            destinations.save(out, fitting.saved(fitted, rows, options))
+        train_score = METRICS[metric].over(fitted, rows.source)
+        if cv is not None and rows.table:
             with progress_bar(f"{cv} folds") as progress:
-                comparison.evaluate([folds], dataset, METRICS[metric], cv, standardize, progress)
+                comparison.evaluate([folds], rows.table, METRICS[metric], cv, standardize, progress)
             if folds.error:
                 raise folds.error
-    test_score = common.score_on_test(model, held_back) if held_back else None
-    if (failed := len(folds.scores) - folds.converged) and model.fitted.report.converged:
+    test_score = common.score_on_test(fitted, held_back, METRICS[metric]) if held_back else None
+    if (failed := len(folds.scores) - folds.converged) and fitted.report.converged:
         common.tell("warning", [f"Training did not converge in {failed} of the {cv} folds."])
 
-    rows = [
-        *summary.about_fit(model.fitted, dataset.target_name, model.classes, len(dataset)),
-        *summary.about_scores(model.fitted, train_score, test_score, folds.scores),
+    facts = [
+        *summary.about_fit(fitted, rows.target_name, classes, rows.rows),
+        *summary.about_scores(fitted, train_score, test_score, folds.scores),
     ]
     if as_json:
-        result = _record(model, dataset) | {f"train_{metric}": train_score}
+        result = _record(fitted, rows) | {f"train_{metric}": train_score}
         if held_back:
             result[f"test_{metric}"] = test_score
         if folds.scores:
@@ -140,21 +141,21 @@ def train(
             }
         common.print_json(result)
     else:
-        common.print_table(rows)
-    if report and isinstance(dataset, Dataset):
-        reporting.write(report, model, options, dataset, held_back, rows)
+        common.print_table(facts)
+    if report:
+        reporting.write(report, fitted, options, rows, held_back, facts)
 
 
-def _record(model: "TableModel", dataset: "AnyDataset") -> dict[str, Any]:
-    fitted, report = model.fitted, model.fitted.report
+def _record(fitted: "Fitted", rows: "Encoded") -> dict[str, Any]:
+    report = fitted.report
     record = {
         "spec": fitted.spec.name,
         "constants": fitted.constants,
-        "target": dataset.target_name,
-        "samples": len(dataset),
+        "target": rows.target_name,
+        "samples": rows.rows,
         "features": fitted.n_features,
-        "feature_names": list(model.encoder.feature_names),
-        "classes": list(model.classes),
+        "feature_names": rows.encoder.feature_names,
+        "classes": rows.source.labels,
         "multiclass": fitted.strategy,
         "criterion": report.criterion,
         "epochs": len(report.history),

@@ -1,4 +1,4 @@
-"""From data files to arrays, and from predictions back to a file."""
+"""From data files to batches of rows, and from predictions back to a file."""
 
 from prspec.data.dataset import Dataset, read_dataset, read_test_dataset
 from prspec.data.encoder import Encoder

@@ -4,11 +4,11 @@ import zipfile
 import zlib
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from prspec.arrays import Vector
+from prspec.data.frames import column_of
 from prspec.data.table import Column, Origin, Table, Text, column_names
 from prspec.errors import DataError
 from prspec.wording import listed, quoted
@@ -44,7 +44,7 @@ def read_arrays(path: Path) -> Table:
     return replace(table, origin=Origin(names, has_header=not blocks and len(vectors) > 1))
 
 
-def _load(path: Path) -> dict[str, NDArray[Any]]:
+def _load(path: Path) -> dict[str, Vector]:
     try:
         with path.open("rb") as stream:
             loaded = np.load(stream, allow_pickle=False)
@@ -58,9 +58,9 @@ def _load(path: Path) -> dict[str, NDArray[Any]]:
         ) from error
 
 
-def _column(path: Path, vector: NDArray[Any]) -> Column:
+def _column(path: Path, vector: Vector) -> Column:
     if vector.dtype.kind in "fiu":
-        return vector.astype(np.float64)
+        return column_of(vector)
     if vector.dtype.kind in "bUM":
         return Text.of(vector.astype(str).tolist())
     if vector.dtype.kind == "S":

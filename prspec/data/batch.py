@@ -1,6 +1,6 @@
 """Rows as training takes them: a matrix of features, and named columns beside it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -59,6 +59,10 @@ class Batch:
     def take(self, rows: slice | Vector) -> "Batch":
         places = self.places[rows] if isinstance(rows, slice) else self.place_array[rows]
         return Batch(self.X[rows], {n: column[rows] for n, column in self.columns.items()}, places)
+
+    def slices(self, length: int) -> Iterator["Batch"]:
+        for start in range(0, len(self), length):
+            yield self if len(self) <= length else self.take(slice(start, start + length))
 
     def class_weighted(self, factors: Floats | None) -> "Batch":
         """With each row's weight multiplied by the factor of its class."""

@@ -70,7 +70,9 @@ def read_parquet(path: Path, keep_text: KeepText, rows: range | None = None) -> 
                 for j, (name, field) in enumerate(zip(names, schema, strict=True), 1)
             ]
             query = f"SELECT {', '.join(selected)} FROM {scan}"
-            if rows:  # the reader then skips whole row groups
+            if rows and any(field[0].lower() == "file_row_number" for field in schema):
+                query += f" LIMIT {len(rows)} OFFSET {first}"  # it hides DuckDB's own column
+            elif rows:  # the reader then skips whole row groups
                 query = query.replace("false)", "false, file_row_number = true)")
                 query += f" WHERE file_row_number BETWEEN {first} AND {rows[-1]}"
             arrays = connection.execute(query, parameters).fetchnumpy()

@@ -7,6 +7,9 @@ from typing import Literal
 
 DecimalMark = Literal[".", ","]
 
+#: Up to here, float64 holds every whole number.
+EXACT = 2**53
+
 # Exact spellings, because `Na` is sodium and `None` is an ordinary category.
 MISSING = frozenset(
     ["", "?", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null"]
@@ -53,13 +56,15 @@ def parse_number(cell: str, mark: DecimalMark = ".") -> float | None:
 def any_number(cell: str) -> float | None:
     """The cell's value under either decimal mark: for telling numbers from words."""
     value = parse_number(cell)
-    return parse_number(cell, ",") if value is None else value
+    return parse_number(cell, ",") if value is None and not cell.isalnum() else value
 
 
 def evident_decimal_mark(cells: Iterable[str]) -> DecimalMark | None:
     """The mark that the cells agree on. `1,5` is evidence; `1,500` and `15` are not."""
     marks: set[DecimalMark] = set()
     for cell in cells:
+        if "." in marks and PLAIN_NUMBER["."].fullmatch(cell):
+            continue  # most cells, and no news
         if "." in cell or "," in cell:
             point, comma = parse_number(cell, "."), parse_number(cell, ",")
             if (point is None) != (comma is None):
@@ -86,10 +91,15 @@ def sorted_values(values: Iterable[str]) -> list[str]:
     return sorted(texts, key=numbers.__getitem__) if len(numbers) == len(texts) else texts
 
 
+def _exact_number(cell: str) -> float | None:
+    number = any_number(cell)
+    return number if number is not None and abs(number) < EXACT else None
+
+
 def match_values(values: Sequence[str], known: Sequence[str]) -> list[int]:
     """Each value's place in `known`, or -1: as typed, else respelled, else as the same number."""
     places = [-1] * len(values)
-    for key_of in (str, spelling_key, any_number):
+    for key_of in (str, spelling_key, _exact_number):
         candidates: dict[object, list[int]] = {}
         for place, text in enumerate(known):
             candidates.setdefault(key_of(text), []).append(place)

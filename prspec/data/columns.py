@@ -8,11 +8,13 @@ import numpy as np
 
 from prspec.data.cells import (
     MISSING,
+    PLAIN_NUMBER,
     DecimalMark,
     any_number,
     parse_number,
     spelling_key,
 )
+from prspec.data.notes import Notes
 from prspec.data.table import Column, Numbers, Table, Text
 from prspec.errors import DataError
 from prspec.wording import listed, quoted
@@ -23,13 +25,15 @@ _NESTED = re.compile(r"\[.*\d.*\]|\{.*\}", re.DOTALL)
 WAYS_OUT = "or name the column in --drop, or in --categorical if it holds categories"
 
 
-def interpret(table: Table, name: str, notes: list[str]) -> Column:
+def interpret(table: Table, name: str, notes: Notes) -> Column:
     """The column as numbers if it is meant as numbers, otherwise as categories."""
     column = table.columns[name]
     if not isinstance(column, Text):
         return as_numbers(table, name)
     if column.categorical:
         return column
+    if all(map(PLAIN_NUMBER["."].fullmatch, column.values)):  # the usual case, and a quick test
+        return as_numbers(table, name, ways_out=WAYS_OUT)
     counts = zip(column.values, column.counts().tolist(), strict=True)
     present = {value: count for value, count in counts if value not in MISSING}
     numbers = [value for value in present if any_number(value) is not None]
@@ -39,7 +43,8 @@ def interpret(table: Table, name: str, notes: list[str]) -> Column:
 
     amounts = [value for value in present if _AMOUNT.fullmatch(value)]
     # A few values that repeat, such as 1st and 2nd or 36 months and 60 months, are categories.
-    sign = r"\d[.,]\d|[$€£¥₹%]" + r"|\d \D" * (2 * len(amounts) > sum(present.values()))
+    seldom_repeat = 2 * len(amounts) > sum(present.values())
+    sign = r"\d[.,]\d|[$€£¥₹%]" + (r"|\d \D" if seldom_repeat else "")
     measured = len(amounts) > 12 or any(re.search(sign, amount) for amount in amounts)
     nested = [value for value in present if _NESTED.fullmatch(value)]
     if 2 * len(nested) > len(present) > 12:
@@ -49,7 +54,7 @@ def interpret(table: Table, name: str, notes: list[str]) -> Column:
         what = "is not a plain number. Remove the units and symbols"
     else:
         if numbers:
-            notes.append(
+            notes.add(
                 f"{quoted(name)} holds mostly words, so its numbers ({listed(numbers, 3)}) are "
                 "categories too."
             )
@@ -103,21 +108,23 @@ def _parse(table: Table, name: str, column: Text, ways_out: str) -> Numbers:
     return np.array(values, np.float64)[column.codes]
 
 
-def blank_missing(column: Text) -> Text:
-    """With every missing value spelled as an empty cell."""
-    words = [value for value in column.values if value not in MISSING]
+def missing_spellings(values: Sequence[str]) -> frozenset[str]:
+    """What stands for a missing value in a column that has these."""
+    words = [value for value in values if value not in MISSING]
     # Among codes such as EU and AS, NA is North America or Namibia.
     is_code = len(words) > 1 and all(re.fullmatch("[A-Z]{2}", word) for word in words)
-    missing = MISSING - {"NA"} if is_code else MISSING
-    return column.respelled("" if value in missing else value for value in column.values)
+    return MISSING - {"NA"} if is_code else MISSING
 
 
 def as_typed(table: Table, name: str) -> Text:
-    """The column as categories, one for each spelling."""
-    return replace(blank_missing(table.text(name)), categorical=True)
+    """The column as categories, one for each spelling. Missing values become empty cells."""
+    column = table.text(name)
+    missing = missing_spellings(column.values)
+    blanked = column.respelled("" if value in missing else value for value in column.values)
+    return replace(blanked, categorical=True)
 
 
-def as_categories(table: Table, name: str, notes: list[str]) -> Text:
+def as_categories(table: Table, name: str, notes: Notes) -> Text:
     """The column as categories, each in its most frequent spelling."""
     column = as_typed(table, name)
     usual: dict[str, str] = {}
@@ -135,7 +142,7 @@ def as_categories(table: Table, name: str, notes: list[str]) -> Text:
                 "or name the column in --categorical to keep them apart."
             )
     if changed:
-        notes.append(
+        notes.add(
             f"In {quoted(name)}, read {listed(changed)} as {listed(changed.values())}; "
             "--categorical keeps spellings apart."
         )

@@ -113,7 +113,8 @@ def _table(path: Path, form: CsvFormat, columns: Sequence[Column], rows: _Rows) 
         layout.header,
         columns,
         row_number=lambda place: next(islice(rows(), place, None)).number,
-        notes=layout.notes + (("Read commas as decimal marks.",) * (form.decimal_mark == ",")),
+        notes=layout.notes
+        + (("Read commas as decimal marks.",) if form.decimal_mark == "," else ()),
         decimal_mark=form.decimal_mark,
         points_may_group=form.separator == ";",
     )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +13,12 @@ import numpy as np
 from prspec.data.cells import MISSING, match_values, sorted_values
 from prspec.data.columns import as_numbers, interpret
 from prspec.data.frames import table_of
-from prspec.data.matching import aligned, check_same_storage, text_keeper
+from prspec.data.matching import Schema
+from prspec.data.notes import Notes
 from prspec.data.readers import read_table
 from prspec.data.rules import CategoryRule, NumberRule, Rules, SparseRule
 from prspec.data.table import Indices, Numbers, Origin, Table, Text
+from prspec.data.tallies import Moments, median
 from prspec.errors import DataError
 from prspec.wording import counted, listed, quoted
 
@@ -38,7 +41,7 @@ class Encoder:
     def fit(cls, features: Table, *, standardize: bool = False) -> Encoder:
         if not len(features):
             raise DataError(f"{features.source}: there are no rows to learn from.")
-        notes: list[str] = []
+        notes = Notes()
         columns: list[NumberRule | CategoryRule] = []
         sparse = None
         if features.sparse is not None:
@@ -60,10 +63,10 @@ class Encoder:
         columns: list[NumberRule | CategoryRule],
         sparse: SparseRule | None,
         standardize: bool,
-        notes: list[str],
+        notes: Notes,
     ) -> Encoder:
         if standardize:
-            notes.append(
+            notes.add(
                 "Scaled each feature to variance 1, without centring, to keep the data sparse."
                 if sparse
                 else "Standardised each column of numbers to mean 0 and variance 1."
@@ -75,7 +78,7 @@ class Encoder:
             columns=columns,
             sparse=sparse,
         )
-        return cls(rules, notes)
+        return cls(rules, list(notes))
 
     @property
     def feature_names(self) -> list[str]:
@@ -85,24 +88,22 @@ class Encoder:
 
     def read(self, source: str | Path) -> Table:
         """Read rows to predict on."""
-        return read_table(source, keep_text=self.keep_text)
+        return read_table(source, keep_text=self.schema.keep_text)
 
-    def keep_text(self, found: Origin) -> Collection[str]:
-        """Keeps categories such as 01 and 1 apart."""
-        return text_keeper(self.origin, self.columns, self.categorical)(found)
+    @cached_property
+    def schema(self) -> Schema:
+        rules = self.rules
+        return Schema(
+            Origin(tuple(rules.file_columns), rules.has_header, rules.target),
+            [rule.name for rule in rules.columns],
+            [rule.name for rule in rules.columns if isinstance(rule, CategoryRule)],
+            rules.sparse is not None,
+        )
 
-    @property
-    def columns(self) -> list[str]:
-        return [rule.name for rule in self.rules.columns]
-
-    @property
-    def categorical(self) -> list[str]:
-        return [rule.name for rule in self.rules.columns if isinstance(rule, CategoryRule)]
-
-    def transform(self, table: Table, notes: list[str] | None = None) -> Numbers | csr_matrix:
+    def transform(self, table: Table, notes: Notes | None = None) -> Numbers | csr_matrix:
         """One row of features for each row. What was filled in or ignored is added to `notes`."""
-        notes = [] if notes is None else notes
-        check_same_storage(table, sparse=self.rules.sparse is not None)
+        notes = notes or Notes()
+        self.schema.check_storage(table)
         if self.rules.sparse:
             return _encode_sparse(self.rules.sparse, table, notes)
         table = self._aligned(table, notes)
@@ -147,13 +148,9 @@ class Encoder:
     def from_json(cls, data: object) -> Encoder:
         return cls(Rules.checked(data))
 
-    @property
-    def origin(self) -> Origin:
-        return Origin(tuple(self.rules.file_columns), self.rules.has_header, self.rules.target)
-
-    def _aligned(self, table: Table, notes: list[str]) -> Table:
-        rules, trained = self.rules, self.origin
-        result = aligned(table, trained, self.columns)
+    def _aligned(self, table: Table, notes: Notes) -> Table:
+        rules, trained = self.rules, self.schema.origin
+        result = self.schema.aligned(table)
         if table.origin.has_header and not trained.has_header:
             # A few rows of text cannot show whether the first is a header. The categories can.
             for rule in rules.columns:
@@ -163,25 +160,19 @@ class Encoder:
                         "Put a row of column names above it."
                     )
         if table.origin.has_header != trained.has_header:
-            notes.append("Matched the columns by position, since one of the files has no header.")
+            notes.add("Matched the columns by position, since one of the files has no header.")
         return result
 
 
-def _fit_numbers(name: str, numbers: Numbers, standardize: bool, notes: list[str]) -> NumberRule:
+def _fit_numbers(name: str, numbers: Numbers, standardize: bool, notes: Notes) -> NumberRule:
     missing = np.isnan(numbers)
-    fill = 0.0 if missing.all() else 2 * float(np.median(numbers[~missing] / 2))
-    note_filled(name, int(missing.sum()), f"the training median, {fill:g}", notes)
-    center, scale = 0.0, 1.0
+    fill, center, scale = median(numbers[~missing]), 0.0, 1.0
+    note_median(name, int(missing.sum()), fill, notes)
     if standardize:
         filled = np.where(missing, fill, numbers)
-        if filled.min() == filled.max():
-            center = fill
-        else:
-            # Dividing by a power of two is exact, and keeps the squares from overflowing.
-            unit = np.ldexp(0.5, np.frexp(np.abs(filled).max())[1])
-            filled /= unit
-            center, scale = float(filled.mean() * unit), float(filled.std() * unit) or 1.0
-    return NumberRule(name=name, fill=fill, center=center, scale=scale)
+        low, high = filled.min(), filled.max()
+        _, center, scale = Moments.of(filled, max(-low, high)) if low < high else (0, fill, 0.0)
+    return NumberRule(name=name, fill=fill, center=center, scale=scale or 1.0)
 
 
 def check_one_hot(name: str, categories: int, rows: int) -> None:
@@ -192,7 +183,7 @@ def check_one_hot(name: str, categories: int, rows: int) -> None:
         )
 
 
-def fit_categories(name: str, column: Text, notes: list[str]) -> CategoryRule:
+def fit_categories(name: str, column: Text, notes: Notes) -> CategoryRule:
     counts = dict(zip(column.values, column.counts().tolist(), strict=True))
     missing = counts.pop("", 0)
     categories = sorted_values(counts)
@@ -200,11 +191,11 @@ def fit_categories(name: str, column: Text, notes: list[str]) -> CategoryRule:
     fill = max(categories, key=counts.__getitem__, default=None)
     if len(categories) == 2:
         no, yes = map(quoted, categories)
-        notes.append(f"Encoded {quoted(name)} as 0 for {no} and 1 for {yes}.")
+        notes.add(f"Encoded {quoted(name)} as 0 for {no} and 1 for {yes}.")
     elif categories:
-        notes.append(f"One-hot encoded {quoted(name)}: {listed(categories)}.")
+        notes.add(f"One-hot encoded {quoted(name)}: {listed(categories)}.")
     if fill is not None:
-        note_filled(name, missing, f"the most frequent in training, {quoted(fill)}", notes)
+        _note_most_frequent(name, missing, fill, notes)
     return CategoryRule(name=name, categories=categories, fill=fill)
 
 
@@ -226,11 +217,11 @@ def _fit_sparse(matrix: csr_matrix, first_index: int, standardize: bool) -> Spar
     )
 
 
-def _encode_numbers(rule: NumberRule, table: Table, notes: list[str]) -> Numbers:
+def _encode_numbers(rule: NumberRule, table: Table, notes: Notes) -> Numbers:
     numbers = as_numbers(table, rule.name)
     missing = np.isnan(numbers)
     if missing.any():
-        note_filled(rule.name, int(missing.sum()), f"the training median, {rule.fill:g}", notes)
+        note_median(rule.name, int(missing.sum()), rule.fill, notes)
         numbers = np.where(missing, rule.fill, numbers)
     if (rule.center, rule.scale) == (0, 1):
         return numbers
@@ -242,23 +233,25 @@ def _encode_numbers(rule: NumberRule, table: Table, notes: list[str]) -> Numbers
     return numbers
 
 
-def _category_places(rule: CategoryRule, column: Text, notes: list[str]) -> Indices:
+def _category_places(rule: CategoryRule, column: Text, notes: Notes) -> Indices:
     places = np.array(match_values(column.values, rule.categories), np.intp)
     places[(places == _UNSEEN) & [value in MISSING for value in column.values]] = _MISSING
     counts = column.counts()
-    if unseen := [v for v, place in zip(column.values, places, strict=True) if place == _UNSEEN]:
-        notes.append(
-            f"In {counted(int(counts[places == _UNSEEN].sum()), 'row')}, {quoted(rule.name)} has "
-            f"a category that training never saw ({listed(unseen)}), which counts as none of them."
-        )
+    notes.count(
+        "In {count}, {name} has a category that training never saw ({examples}), which counts as "
+        "none of them.",
+        int(counts[places == _UNSEEN].sum()),
+        "row",
+        compress(column.values, places == _UNSEEN),
+        name=quoted(rule.name),
+    )
     if rule.fill is not None:
-        how = f"the most frequent in training, {quoted(rule.fill)}"
-        note_filled(rule.name, int(counts[places == _MISSING].sum()), how, notes)
+        _note_most_frequent(rule.name, int(counts[places == _MISSING].sum()), rule.fill, notes)
         places[places == _MISSING] = rule.categories.index(rule.fill)
     return places[column.codes]
 
 
-def _encode_sparse(rule: SparseRule, table: Table, notes: list[str]) -> csr_matrix:
+def _encode_sparse(rule: SparseRule, table: Table, notes: Notes) -> csr_matrix:
     from scipy.sparse import csr_matrix
 
     given: Any = table.sparse
@@ -266,7 +259,7 @@ def _encode_sparse(rule: SparseRule, table: Table, notes: list[str]) -> csr_matr
     known = (columns >= 0) & (columns < rule.width)
     if not known.all():
         extra = len(np.unique(columns[~known]))
-        notes.append(f"Ignored {counted(extra, 'feature')} that the training data did not have.")
+        notes.add(f"Ignored {counted(extra, 'feature')} that the training data did not have.")
     values, columns = given.data[known], columns[known]
     if rule.scales is not None:
         values /= np.array(rule.scales)[columns]
@@ -274,6 +267,11 @@ def _encode_sparse(rule: SparseRule, table: Table, notes: list[str]) -> csr_matr
     return csr_matrix((values, columns, starts), shape=(len(table), rule.width))
 
 
-def note_filled(name: str, count: int, how: str, notes: list[str]) -> None:
-    if count:
-        notes.append(f"Filled {counted(count, 'missing value')} of {quoted(name)} with {how}.")
+def note_median(name: str, count: int, fill: float, notes: Notes) -> None:
+    template = "Filled {count} of {name} with the training median, {fill}."
+    notes.count(template, count, "missing value", name=quoted(name), fill=f"{fill:g}")
+
+
+def _note_most_frequent(name: str, count: int, fill: str, notes: Notes) -> None:
+    template = "Filled {count} of {name} with the most frequent in training, {fill}."
+    notes.count(template, count, "missing value", name=quoted(name), fill=quoted(fill))

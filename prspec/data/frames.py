@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from prspec.arrays import Vector
+from prspec.data.cells import EXACT
 from prspec.data.table import Column, Table, Text
 from prspec.errors import DataError
 
@@ -24,19 +26,19 @@ def table_of(X: Any, first_index: int = 1) -> Table:
     rows = X if isinstance(X, np.ndarray) else np.asarray(X, object)
     if rows.ndim != 2:
         raise DataError(f"X must have a row for each sample, not the shape {rows.shape}")
-    return Table.of(_SOURCE, None, [_column(values) for values in rows.T], **details)
+    return Table.of(_SOURCE, None, [column_of(values) for values in rows.T], **details)
 
 
 def _series(series: Any) -> Column:
     values = np.asarray(series)
     # Both libraries turn whole numbers into floats where one is missing, and long codes collide.
-    rounded = values.dtype.kind == "f" and (np.abs(values) > 2**53).any()
-    return _column(np.array(series.to_list(), object) if rounded else values)
+    rounded = values.dtype.kind == "f" and (np.abs(values) > EXACT).any()
+    return column_of(np.array(series.to_list(), object) if rounded else values)
 
 
-def _column(values: Any) -> Column:
-    whole = values.dtype.kind in "iu" and (np.abs(values) <= 2**53).all()
-    if values.dtype.kind == "f" or whole:
-        numbers: Column = values.astype(np.float64)
-        return numbers
+def column_of(values: Vector) -> Column:
+    """Whole numbers that float64 would merge stay text, in case they are labels or categories."""
+    kind = values.dtype.kind
+    if kind == "f" or (kind in "iu" and ((values >= -EXACT) & (values <= EXACT)).all()):
+        return values.astype(np.float64)
     return Text.of(["" if value is None else str(value) for value in values])

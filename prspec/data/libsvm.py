@@ -14,7 +14,7 @@ from prspec.errors import DataError
 from prspec.wording import quoted
 
 _PAIR = re.compile(rf"[0-9]{{1,9}}:{PLAIN_NUMBER['.'].pattern}")
-_PAIRS = re.compile(rf"(?:{_PAIR.pattern}(?:[ \t]+|$))*+")
+_PAIRS = re.compile(rf"(?:{_PAIR.pattern}(?:[ \t]+|$))*")
 _LABEL = re.compile(r"([^\s:]+)(?:\s+|$)(?:qid:[0-9]+(?:\s+|$))?")
 _BLOCK_LINES = 10_000
 

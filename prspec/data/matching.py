@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from prspec.data.table import KeepText, Origin, Table
+from prspec.data.table import Origin, Table
 from prspec.errors import DataError, did_you_mean
 from prspec.wording import counted, listed, quoted
 
@@ -27,7 +27,7 @@ def find_column(source: str, wanted: str, names: Sequence[str]) -> str:
     raise DataError(f"{source} has no column {quoted(wanted)}. {hint}")
 
 
-def match_columns(
+def _match_columns(
     source: str, found: Origin, trained: Origin, wanted: Sequence[str]
 ) -> dict[str, str]:
     """For each wanted column of the training file, its name in this file."""
@@ -58,37 +58,42 @@ def match_columns(
     )
 
 
-def text_keeper(trained: Origin, wanted: Sequence[str], texts: Sequence[str]) -> KeepText:
-    """Have a reader keep as text the columns that match `texts`, so that 01 does not become 1."""
+@dataclass(frozen=True)
+class Schema:
+    """The columns that a model learned from, for finding them in other files."""
 
-    def keep_text(found: Origin) -> list[str]:
+    origin: Origin
+    wanted: Sequence[str]
+    #: Those of them that are categories.
+    texts: Sequence[str] = ()
+    sparse: bool = False
+
+    def keep_text(self, found: Origin) -> list[str]:
+        """For a reader, so that the category 01 does not become 1."""
         try:
-            matches = match_columns("", found, trained, wanted)
+            matches = _match_columns("", found, self.origin, self.wanted)
         except DataError:
             return []  # Reported when the table is aligned.
-        return [matches[name] for name in texts]
+        return [matches[name] for name in self.texts]
 
-    return keep_text
+    def aligned(self, table: Table) -> Table:
+        """The wanted columns of the table, under their names in the training data."""
+        found = replace(table.origin, names=tuple(table.columns))
+        if table.origin == self.origin:
+            found = replace(found, has_header=True)  # Rows of the training file itself.
+        matches = _match_columns(table.source, found, self.origin, self.wanted)
+        columns = {name: table.columns[match] for name, match in matches.items()}
+        return replace(table, columns=columns, origin=self.origin)
 
-
-def aligned(table: Table, trained: Origin, wanted: Sequence[str]) -> Table:
-    """The wanted columns of the table, under their names in the training data."""
-    found = replace(table.origin, names=tuple(table.columns))
-    if table.origin == trained:
-        found = replace(found, has_header=True)  # Rows of the training file itself.
-    matches = match_columns(table.source, found, trained, wanted)
-    columns = {name: table.columns[match] for name, match in matches.items()}
-    return replace(table, columns=columns, origin=trained)
+    def check_storage(self, table: Table) -> None:
+        if self.sparse != (table.sparse is not None):
+            kinds = ("a table", "a LIBSVM file")
+            raise DataError(
+                f"{table.source} is {kinds[not self.sparse]}, but the training data was "
+                f"{kinds[self.sparse]}, so their features cannot be matched. "
+                "Use one format for both."
+            )
 
 
 def _fold(name: str) -> str:
     return re.sub(r"[\s_]+", " ", name.strip().casefold())
-
-
-def check_same_storage(table: Table, *, sparse: bool) -> None:
-    if sparse != (table.sparse is not None):
-        kinds = ("a table", "a LIBSVM file")
-        raise DataError(
-            f"{table.source} is {kinds[not sparse]}, but the training data was {kinds[sparse]}, "
-            "so their features cannot be matched. Use one format for both."
-        )

@@ -1,5 +1,6 @@
 """Choose the reader for a source."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from prspec.data.arrays import read_arrays
@@ -16,12 +17,16 @@ _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 def read_table(source: str | Path, *, keep_text: KeepText = lambda origin: ()) -> Table:
     """Read a data file or `sample:NAME`. A column is only interpreted, or faulted, when used."""
     if isinstance(source, str) and source.startswith("sample:"):
-        return read_sample(source.removeprefix("sample:"))
-    path = Path(source)
-    try:
-        return _read_file(path, keep_text)
-    except OSError as error:
-        raise DataError(f"{path} cannot be read: {error.strerror or error}.") from error
+        table = read_sample(source.removeprefix("sample:"))
+    else:
+        try:
+            table = _read_file(Path(source), keep_text)
+        except OSError as error:
+            raise DataError(f"{source} cannot be read: {error.strerror or error}.") from error
+    if table.sparse is not None:  # its only column is text already
+        return table
+    texts = {name: table.text(name) for name in keep_text(table.origin)}
+    return replace(table, columns={**table.columns, **texts})
 
 
 def _read_file(path: Path, keep_text: KeepText) -> Table:

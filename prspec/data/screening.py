@@ -1,14 +1,14 @@
 """Find what is in a table but is no data to learn from: row ids, dates and a row of totals."""
 
 import re
-from typing import NamedTuple
 
 import numpy as np
 
 from prspec.data.cells import MISSING, any_number
-from prspec.data.table import Column, Numbers, Origin, Table, Text
+from prspec.data.notes import Notes
+from prspec.data.table import Column, Origin, Table, Text
 
-_ID_NAME = re.compile(
+ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*|row[\W_]?(names?|id|no|number)|unnamed: 0"
     r"|__index_level_0__)|.*[a-z](Id|ID)"
 )
@@ -34,9 +34,9 @@ def holds_dates(column: Column) -> bool:
     return 2 * sum(bool(_DATE.fullmatch(value)) for value in values) > len(values)
 
 
-def may_be_serial_dates(name: str, column: Column) -> bool:
+def has_date_name(name: str) -> bool:
     """A spreadsheet cell that has lost its format shows a date as a count of days."""
-    return not isinstance(column, Text) and bool(_DATE_NAME.fullmatch(name))
+    return bool(_DATE_NAME.fullmatch(name))
 
 
 def is_empty(column: Column) -> bool:
@@ -47,52 +47,7 @@ def is_empty(column: Column) -> bool:
 
 def has_id_name(origin: Origin, name: str) -> bool:
     unnamed = origin.has_header and name == "column1"
-    return bool(_ID_NAME.fullmatch(name) or unnamed or _COUNTER_NAME.fullmatch(name))
-
-
-def numbers_in(column: Column) -> Numbers:
-    """The finite ones, in order."""
-    if isinstance(column, Text):
-        column = np.array([any_number(value) for value in column.values], float)[column.codes]
-    return column[np.isfinite(column)]
-
-
-class IdEvidence(NamedTuple):
-    rows: int
-    distinct: float
-    #: Of the column's numbers: whether all are whole, how many are 1 above the last, their range.
-    whole: bool
-    steps: int
-    span: float
-
-    def names_rows(self, name: str) -> bool:
-        if not self.whole:
-            return False
-        if self.steps > 0.9 * self.rows:
-            return True  # The count may start again where two files were joined.
-        # Real files repeat a few ids. A key that repeats often, such as a shop's, is a feature.
-        if self.distinct < 0.9 * self.rows:
-            return False
-        return bool(_ID_NAME.fullmatch(name) or self.span < 1.1 * self.rows)
-
-
-def is_row_id(table: Table, name: str) -> bool:
-    """Whether the column names its rows, by the evidence of both its name and its values."""
-    if not has_id_name(table.origin, name):
-        return False
-    column = table.columns[name]
-    distinct = set(column.values) - MISSING if isinstance(column, Text) else np.unique(column)
-    numbers = numbers_in(column)
-    whole, steps = not (numbers % 1).any(), int((np.diff(numbers) == 1).sum())
-    span = float(np.ptp(numbers)) if len(numbers) else 0.0
-    return IdEvidence(len(table), len(distinct), whole, steps, span).names_rows(name)
-
-
-def counts_rows(column: Column) -> bool:
-    """Whether the values go up by one from each row to the next."""
-    if isinstance(column, Text) or len(column) < ROWS_FOR_A_PATTERN:
-        return False
-    return bool(column[1] - column[0] == 1 and (np.diff(column) == 1).all())
+    return bool(ID_NAME.fullmatch(name) or unnamed or _COUNTER_NAME.fullmatch(name))
 
 
 def is_free_text(column: Column) -> bool:
@@ -103,7 +58,14 @@ def is_free_text(column: Column) -> bool:
     return rows >= ROWS_FOR_A_PATTERN and len(column.values) > 0.9 * rows
 
 
-def ends_with_totals(table: Table) -> bool:
+def without_totals(table: Table, notes: Notes) -> Table:
+    if not _ends_with_totals(table):
+        return table
+    notes.add("Left out the last row, which holds totals.")
+    return table.take(np.arange(len(table) - 1))
+
+
+def _ends_with_totals(table: Table) -> bool:
     """Whether the last row starts with a word such as Total, which no other row has there."""
     for column in table.columns.values():
         if not isinstance(column, Text):

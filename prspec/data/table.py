@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -60,7 +60,7 @@ class Text:
         codes = self.codes[rows]
         used = np.bincount(codes, minlength=len(self.values)) > 0
         values = tuple(self.values[place] for place in np.flatnonzero(used))
-        return replace(self, values=values, codes=(np.cumsum(used) - 1)[codes])
+        return Text(values, (np.cumsum(used) - 1)[codes], self.categorical)
 
 
 Column: TypeAlias = Numbers | Text
@@ -125,6 +125,10 @@ class Table:
     def names(self) -> list[str]:
         return list(self.columns)
 
+    @property
+    def texts(self) -> list[str]:
+        return [name for name, column in self.columns.items() if isinstance(column, Text)]
+
     def __len__(self) -> int:
         return len(self.places)
 
@@ -138,6 +142,10 @@ class Table:
             sparse=None if self.sparse is None else self.sparse[chosen],
         )
 
+    def slices(self, length: int) -> Iterator[tuple[slice, Table]]:
+        for rows in (slice(start, start + length) for start in range(0, len(self), length)):
+            yield rows, self if len(self) <= length else self.take(np.arange(len(self))[rows])
+
     def without(self, names: Collection[str]) -> Table:
         return replace(self, columns={n: c for n, c in self.columns.items() if n not in names})
 
@@ -145,10 +153,12 @@ class Table:
         column = self.columns[name]
         return column if isinstance(column, Text) else Text.of_numbers(column)
 
-    def locate(self, row: int | np.integer[Any], name: str) -> str:
+    def locate(self, row: int | np.intp, name: str) -> str:
         """A cell's address, to start a message with."""
-        number = self.row_number(int(self.places[row]))
-        return f"{self.source}, row {number}, column {quoted(name)}"
+        return self.address(int(self.places[row]), name)
+
+    def address(self, place: int, name: str) -> str:
+        return f"{self.source}, row {self.row_number(place)}, column {quoted(name)}"
 
 
 def row_indices(rows: ArrayLike, length: int) -> Indices:

@@ -1,16 +1,15 @@
 """The target column: rows without a value, and labels that are fit to be classes."""
 
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection
 
 import numpy as np
-from numpy.typing import NDArray
 
-from prspec.data.cells import any_number, match_values, sorted_values
-from prspec.data.columns import as_categories, as_numbers, as_typed, blank_missing
-from prspec.data.table import Indices, Numbers, Table, Text
+from prspec.data.cells import any_number
+from prspec.data.columns import as_categories, as_numbers, as_typed
+from prspec.data.notes import Notes
+from prspec.data.table import Numbers, Table, Text
 from prspec.errors import DataError
-from prspec.wording import counted, listed, quoted
+from prspec.wording import listed, quoted
 
 # Up to so many labels are taken for classes, whatever they look like.
 _FEW_CLASSES = 20
@@ -24,19 +23,12 @@ def no_target(source: str, name: str) -> DataError:
     )
 
 
-def labelled(table: Table, name: str, notes: list[str]) -> Table:
+def labelled(table: Table, name: str, blanks: Collection[str], notes: Notes) -> Table:
+    """The rows whose target is neither NaN nor one of `blanks`."""
     column = table.columns[name]
-    missing = blank_missing(column).among({""}) if isinstance(column, Text) else np.isnan(column)
-    if missing.all():
-        raise no_target(table.source, name)
-    return without_unlabelled(table, name, missing, notes)
-
-
-def without_unlabelled(table: Table, name: str, missing: Any, notes: list[str]) -> Table:
-    if not missing.any():
-        return table
-    notes.append(f"Left out {counted(int(missing.sum()), 'row')} with no {quoted(name)}.")
-    return table.take(~missing)
+    missing = column.among(blanks) if isinstance(column, Text) else np.isnan(column)
+    notes.count("Left out {count} with no {name}.", int(missing.sum()), "row", name=quoted(name))
+    return table.take(~missing) if missing.any() else table
 
 
 def checked_values(table: Table, name: str) -> Numbers:
@@ -44,7 +36,7 @@ def checked_values(table: Table, name: str) -> Numbers:
     return as_numbers(table, name, ways_out="or use a classifier's spec if the target is a class")
 
 
-def checked_labels(table: Table, name: str, typed: bool, notes: list[str]) -> Text:
+def checked_labels(table: Table, name: str, typed: bool, notes: Notes) -> Text:
     labels = as_typed(table, name) if typed else as_categories(table, name, notes)
     if len(labels.values) == 1:
         raise DataError(
@@ -77,29 +69,5 @@ def checked_labels(table: Table, name: str, typed: bool, notes: list[str]) -> Te
         label for label, count in zip(labels.values, labels.counts(), strict=True) if count == 1
     ]
     if lone and len(table) > _FEW_CLASSES:
-        notes.append(f"Some classes have only one row, as a typing error would: {listed(lone)}.")
+        notes.add(f"Some classes have only one row, as a typing error would: {listed(lone)}.")
     return labels
-
-
-def unseen_labels(
-    source: str, unseen: Collection[str], classes: Sequence[str], count: int, rows: int
-) -> list[str]:
-    """A note on the `count` test rows whose labels are no training class."""
-    shown = listed(sorted_values(unseen))
-    if count == rows:
-        raise DataError(
-            f"{source} has the labels {shown}, but the classes in training were "
-            f"{listed(classes)}. Spell the labels alike in both files."
-        )
-    note = f"Labels that training never saw ({shown}) count as errors, in {counted(count, 'row')}."
-    return [note] if count else []
-
-
-def coded(labels: Text, classes: Sequence[str]) -> tuple[NDArray[Any], Indices]:
-    places = match_values(labels.values, classes)
-    spelled = [classes[p] if p >= 0 else v for p, v in zip(places, labels.values, strict=True)]
-    return np.array(spelled, object)[labels.codes], np.array(places, np.intp)[labels.codes]
-
-
-def class_codes(labels: Text, classes: Sequence[str]) -> Indices:
-    return np.array(match_values(labels.values, classes), np.intp)[labels.codes]

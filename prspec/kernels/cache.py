@@ -1,24 +1,21 @@
 """The user's cache folder. Entries are named by the hash of all that they depend on."""
 
-import atexit
 import hashlib
 import importlib.util
 import json
 import os
-import shutil
 import sys
-import tempfile
 from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import platformdirs
 from filelock import FileLock
 
-from prspec.files import write_atomically
+from prspec.files import cache_folder, cache_root, write_atomically
 
+root, folder = cache_root, cache_folder
 _PACKAGE = Path(__file__).resolve().parent.parent
 
 
@@ -31,29 +28,6 @@ def fingerprint(*packages: str) -> str:
     """A hash of prspec's own source in `packages`: a version number would miss an edit."""
     files = sorted(file for package in packages for file in (_PACKAGE / package).rglob("*.py"))
     return digest(*(file.read_text(encoding="utf-8") for file in files))
-
-
-def root() -> str:
-    return os.environ.get("PRSPEC_CACHE_DIR") or platformdirs.user_cache_dir("prspec")
-
-
-def folder(*parts: str) -> Path:
-    """A folder in the cache, or a temporary one if the cache cannot be written."""
-    path = Path(root()).absolute().joinpath(*parts)
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path).close()
-    except OSError:
-        path = _temporary_root().joinpath(*parts)
-        path.mkdir(parents=True, exist_ok=True)
-    return path
-
-
-@cache
-def _temporary_root() -> Path:
-    path = tempfile.mkdtemp(prefix="prspec-")
-    atexit.register(shutil.rmtree, path, ignore_errors=True)
-    return Path(path)
 
 
 @cache

@@ -47,9 +47,6 @@ def subproblems(strategy: Strategy | None, classes: int) -> list[Subproblem]:
     return [Subproblem(1)] if strategy is None else [Subproblem(c) for c in range(classes)]
 
 
-contests = subproblems  # until api/experiment follows
-
-
 def run_all(
     train: Callable[[int, Callable[[float], None]], R],
     names: Sequence[str],

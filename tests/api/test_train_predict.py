@@ -211,20 +211,12 @@ def test_a_run_is_kept_if_its_folder_vanishes_meanwhile(cli, monkeypatch, tmp_pa
     assert len(cli("predict", rescued, "sample:iris").labels) == 150
 
 
-def test_a_run_is_kept_if_its_test_set_cannot_be_scored(cli, write, visits):
+def test_a_faulty_test_set_is_refused_before_training(cli, write, visits, monkeypatch):
     write("visits.csv", visits)
     visits[5][2] = "high"
-    cli(
-        "train",
-        "logistic",
-        "visits.csv",
-        "--test",
-        write("bad.csv", visits),
-        "--out",
-        "m",
-        status=2,
-    )
-    assert len(cli("predict", "m", "visits.csv").labels) == 90
+    monkeypatch.delattr(fitting, "train")
+    ran = cli("train", "logistic", "visits.csv", "--test", write("bad.csv", visits), status=2)
+    assert "bad.csv, row" in ran.err
 
 
 def imported_by(*arguments):

@@ -88,3 +88,8 @@ training.fit(load_spec("perceptron"), data, options)
             assert b"KeyboardInterrupt" in process.communicate(timeout=60)[1]
         finally:
             process.kill()
+
+
+def test_an_error_survives_a_file_name_that_is_not_utf8(prspec):
+    ran = prspec("train", "logistic", os.fsdecode(b"caf\xe9.csv"))
+    assert (ran.returncode, ran.stderr) == (2, "error: There is no file caf\\udce9.csv.\n")

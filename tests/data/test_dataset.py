@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from prspec.data import Encoder, read_dataset, read_test_dataset
@@ -104,3 +105,14 @@ def test_a_test_file_gets_the_training_classes(file, either_reader):
 def test_a_test_file_that_does_not_fit_is_refused(text, name, message, file):
     with pytest.raises(DataError, match=message):
         read_test_dataset(file(text, name), read_dataset(file(labelled("abab"))))
+
+
+def test_whole_numbers_beyond_float64_stay_different_labels(tmp_path):
+    labels = 2**53 + np.arange(3)
+    for name, y in (("train", labels[:2]), ("test", labels), ("alone", [1, labels[0]])):
+        np.savez(tmp_path / f"{name}.npz", X=np.eye(len(y), 2), y=y)
+    training = read_dataset(tmp_path / "train.npz")
+    assert training.classes == ["9007199254740992", "9007199254740993"]
+    assert read_test_dataset(tmp_path / "test.npz", training).codes.tolist() == [0, 1, -1]
+    alone = read_dataset(tmp_path / "alone.npz")
+    assert read_test_dataset(tmp_path / "test.npz", alone).codes.tolist() == [1, -1, -1]

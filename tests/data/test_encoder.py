@@ -8,6 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from prspec.data import Encoder, read_dataset, read_table
+from prspec.data.notes import Notes
 from prspec.errors import DataError
 
 TRAINING = "y,size,colour,sex\na,1,red,f\nb,2,green,m\na,9,blue,m\nb,,red,\n"
@@ -27,7 +28,7 @@ def test_one_hot_and_imputation(encoder, file):
 
 
 def test_columns_match_by_name_and_unseen_categories_count_as_none(encoder, file):
-    notes = []
+    notes = Notes()
     table = encoder.read(file("Sex,junk,COLOUR,size\nx,inf,pink,3\nF,1,Red,4\n,oops,,\n"))
     X = encoder.transform(table, notes)
     assert X.tolist() == [[3, 0, 0, 0, 0.5], [4, 0, 0, 1, 0], [2, 0, 0, 1, 1]]

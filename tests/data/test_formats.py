@@ -10,6 +10,7 @@ import xlsxwriter
 from sklearn import datasets
 
 from prspec.data import SAMPLE_NAMES, Encoder, read_dataset, read_table, read_test_dataset
+from prspec.data.notes import Notes
 from prspec.errors import DataError, PrspecError
 
 
@@ -74,10 +75,10 @@ def test_libsvm_with_comments_query_ids_and_empty_rows(file):
 
 def test_a_zero_based_model_reads_a_file_that_happens_to_lack_index_zero(file):
     encoder = Encoder.fit(read_dataset(file("0 0:1 2:1\n1 1:1\n", "train")).features)
-    notes = []
+    notes = Notes()
     X = encoder.transform(read_table(file("1:5 7:1\n2:6\n", "new")), notes)
     assert X.toarray().tolist() == [[0, 5, 0], [0, 0, 6]]
-    assert notes == ["Ignored 1 feature that the training data did not have."]
+    assert list(notes) == ["Ignored 1 feature that the training data did not have."]
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,7 @@ def _on_a_cluster(stack: ExitStack, partitions: int, rows: int) -> tuple[Any, An
     from dask import delayed
     from distributed import Client, wait
 
-    from prspec.data.distributed.cluster import local_cluster
+    from prspec.api.cluster import local_cluster
 
     client = stack.enter_context(Client(stack.enter_context(local_cluster(2))))
     pieces = (delayed(_rows)(rows, seed) for seed in range(partitions))

@@ -4,14 +4,15 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
-from prspec import training
-from prspec.api.experiment.fitting import training_data
+from prspec.api.experiment import fitting
 from prspec.api.experiment.metrics import Metric
-from prspec.data import Dataset, Encoder
+from prspec.arrays import Integers
+from prspec.data import Dataset
+from prspec.data.encoded import Encoded
+from prspec.data.source import Source
 from prspec.errors import DataError, PrspecError, TrainingError
 from prspec.language import Spec
 from prspec.training import Options
@@ -44,7 +45,7 @@ class Candidate:
         return math.nan if self.error else float(np.median(self.seconds[1:]))
 
 
-def folds(dataset: Dataset, count: int, seed: int) -> Any:
+def folds(dataset: Dataset, count: int, seed: int) -> Integers:
     """Each row's fold: shuffled, and with each class spread evenly."""
     if not 2 <= count <= len(dataset):
         raise DataError(f"--cv must be from 2 to the number of rows ({len(dataset)}), not {count}")
@@ -76,28 +77,27 @@ def evaluate(
         progress((done + share) / (count * len(candidates)))
 
     for number in range(count):
-        rest, held = dataset.take(fold != number), dataset.take(fold == number)
-        encoder = Encoder.fit(rest.features, standardize=standardize)
-        data, test = training_data(encoder, rest), training_data(encoder, held)
+        rest = Encoded.for_training(dataset.take(fold != number), standardize)
+        held = Encoded.for_scoring(dataset.take(fold == number), rest.encoder)
         for candidate in candidates:
             journal = candidate.options.checkpoint
             journal = journal and journal.within("fold", number, count)
             options = replace(candidate.options, progress=tick, checkpoint=journal)
             try:
                 if not candidate.error:
-                    _run(candidate, options, data, test, metric)
+                    _run(candidate, options, rest.source, held.source, metric)
             except (TrainingError, DataError) as error:
                 candidate.error = error
             done += 1
 
 
 def _run(
-    candidate: Candidate, options: Options, data: training.Data, test: training.Data, metric: Metric
+    candidate: Candidate, options: Options, data: Source, test: Source, metric: Metric
 ) -> None:
     start = time.perf_counter()
-    fitted = training.fit(candidate.spec, data, options)
+    fitted = fitting.train(candidate.spec, data, options)
     candidate.seconds.append(time.perf_counter() - start)
-    candidate.scores.append(metric.of(fitted, test.X, test.target))
+    candidate.scores.append(metric.over(fitted, test))
     candidate.converged += fitted.report.converged
     candidate.warnings = candidate.warnings or fitted.report.warnings
 

@@ -1,25 +1,59 @@
 """Scores of a fitted model on labelled rows."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from prspec import training
+from prspec.arrays import Floats, Matrix, Vector
+from prspec.data.batch import Batch
+from prspec.data.source import InMemory, Source
 from prspec.errors import DataError
 from prspec.language import Spec
 from prspec.training import Fitted
 
+#: Scores for all classes, or for all pairs of them, can take more room than the rows themselves.
+_SCORES_AT_ONCE = 1 << 22
+
+
+def rows_at_once(fitted: Fitted) -> int:
+    """So many can be predicted in little memory."""
+    scores = fitted.n_classes ** (1 if fitted.strategy in (None, "one-vs-rest") else 2)
+    return max(1, _SCORES_AT_ONCE // int(scores + fitted.n_features))
+
 
 @dataclass(frozen=True)
 class Metric:
+    """A mean over rows. A class that training never saw has the target -1."""
+
     title: str
-    #: Takes the model, X, and each row's value or class. A class that training never saw is -1.
-    of: Callable[[Fitted, Any, Any], float]
+    of_rows: Callable[[Fitted, int | None, Batch], Vector]
     regression: bool = False
     #: A share of the rows, where more is better. The others are errors, where less is.
     is_share: bool = False
+    #: Each class counts equally, whatever its size.
+    by_class: bool = False
+    finish: Callable[[float], float] = float
+
+    def over(self, fitted: Fitted, source: Source) -> float:
+        length = len(source.batch) if isinstance(source, InMemory) else rows_at_once(fitted)
+        totals, counts = source.fold(partial(self._sums, fitted, source.n_jobs, length))
+        return self.finish(np.mean(totals[counts > 0] / counts[counts > 0]))
+
+    def of(self, fitted: Fitted, X: Matrix, target: Vector) -> float:
+        return self.over(fitted, InMemory(Batch.of(X, target=target)))
+
+    def _sums(self, fitted: Fitted, n_jobs: int | None, length: int, batch: Batch) -> Floats:
+        """The sum of the rows' values and their count, for each class or for all."""
+        of_rows = partial(self.of_rows, fitted, n_jobs)
+        values = np.concatenate([some.given_to(of_rows) for some in batch.slices(length)])
+        if not self.by_class:
+            return np.array([[values.sum()], [len(values)]], np.float64)
+        count = partial(np.bincount, batch.target + 1, minlength=fitted.n_classes + 1)
+        return np.array([count(values), count()], np.float64)
 
     def show(self, value: float) -> str:
         return f"{value:.2%}" if self.is_share else f"{value:#.5g}"
@@ -28,34 +62,25 @@ class Metric:
         return -value if self.is_share else value
 
 
-def _accuracy(fitted: Fitted, X: Any, codes: Any) -> float:
-    return float(np.mean(training.decide(fitted, X) == codes))
+def _is_right(fitted: Fitted, n_jobs: int | None, rows: Batch) -> Vector:
+    return np.asarray(training.decide(fitted, rows.X, n_jobs) == rows.target)
 
 
-def _balanced_accuracy(fitted: Fitted, X: Any, codes: Any) -> float:
-    right = training.decide(fitted, X) == codes
-    return float(np.mean([right[codes == code].mean() for code in np.unique(codes)]))
+def _log_loss(fitted: Fitted, n_jobs: int | None, rows: Batch) -> Vector:
+    logs = training.log_probabilities(fitted, rows.X, n_jobs)[np.arange(len(rows)), rows.target]
+    return np.where(rows.target >= 0, -logs, np.inf)
 
 
-def _log_loss(fitted: Fitted, X: Any, codes: Any) -> float:
-    logs = training.log_probabilities(fitted, X)[np.arange(len(codes)), codes]
-    return -float(np.where(codes >= 0, logs, -np.inf).mean())
-
-
-def _rmse(fitted: Fitted, X: Any, target: Any) -> float:
-    return float(np.sqrt(np.mean((training.decide(fitted, X) - target) ** 2)))
-
-
-def _mae(fitted: Fitted, X: Any, target: Any) -> float:
-    return float(np.mean(np.abs(training.decide(fitted, X) - target)))
+def _error(power: int, fitted: Fitted, n_jobs: int | None, rows: Batch) -> Vector:
+    return np.asarray(np.abs(training.decide(fitted, rows.X, n_jobs) - rows.target) ** power)
 
 
 METRICS = {
-    "accuracy": Metric("accuracy", _accuracy, is_share=True),
-    "balanced-accuracy": Metric("balanced accuracy", _balanced_accuracy, is_share=True),
+    "accuracy": Metric("accuracy", _is_right, is_share=True),
+    "balanced-accuracy": Metric("balanced accuracy", _is_right, is_share=True, by_class=True),
     "log-loss": Metric("log loss", _log_loss),
-    "rmse": Metric("RMSE", _rmse, regression=True),
-    "mae": Metric("MAE", _mae, regression=True),
+    "rmse": Metric("RMSE", partial(_error, 2), regression=True, finish=math.sqrt),
+    "mae": Metric("MAE", partial(_error, 1), regression=True),
 }
 
 

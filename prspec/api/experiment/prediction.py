@@ -2,18 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TextIO
 
 import numpy as np
 
 from prspec import training
+from prspec.api.experiment.metrics import rows_at_once
 from prspec.api.modelfile import SavedModel
-from prspec.data import Encoder, Table, read_table
+from prspec.arrays import Matrix, Vector
+from prspec.data import Encoder, Table, write_predictions
+from prspec.data.batch import Batch
 from prspec.data.cells import match_values
 from prspec.data.columns import as_numbers
-from prspec.data.matching import aligned, find_column
+from prspec.data.matching import Schema, find_column
+from prspec.data.notes import Notes
 from prspec.data.rules import Rules, SparseRule
-from prspec.data.table import KeepText, Origin, column_names
+from prspec.data.streaming.tables import tables
+from prspec.data.table import Origin, column_names
 from prspec.errors import DataError
 from prspec.wording import counted, quoted
 
@@ -45,23 +50,31 @@ class Predictor:
             names += [f"g({label})" for label in self._labels] if len(self._labels) > 2 else ["g"]
         return names
 
-    def read(self, source: str, drop: Sequence[str] = ()) -> Table:
-        return self.without(read_table(source, keep_text=self.keep_text(drop)), drop)
+    def write(self, stream: TextIO, source: str, drop: Sequence[str], streamed: bool) -> Notes:
+        """Write CSV. If `streamed`, each piece is predicted while the next is parsed."""
 
-    def keep_text(self, drop: Sequence[str]) -> KeepText:
-        encoder = self.model.encoder
-        if encoder and not drop:
-            return encoder.keep_text
-        return lambda origin: origin.names if encoder else ()
+        def dropped(origin: Origin) -> set[str]:
+            return {find_column(source, name, origin.names) for name in drop}
 
-    @staticmethod
-    def without(table: Table, drop: Sequence[str]) -> Table:
-        return table.without({find_column(table.source, name, table.names) for name in drop})
+        def keep_text(origin: Origin) -> list[str]:
+            unwanted = dropped(origin)
+            rest = replace(origin, names=tuple(n for n in origin.names if n not in unwanted))
+            return self.model.encoder.schema.keep_text(rest) if self.model.encoder else []
 
-    def columns(self, table: Table, notes: list[str]) -> list[Any]:
-        """The values under `header`. What was filled in or ignored is added to `notes`."""
-        fitted, encoder = self.model.fitted, self.model.encoder
-        X = encoder.transform(table, notes) if encoder else self._as_given(table, notes)
+        notes, done = Notes(), 0
+        for table, _ in tables(source, keep_text, streamed):
+            notes.add(*table.notes)
+            length = rows_at_once(self.model.fitted) if streamed else len(table)
+            for _, some in table.without(dropped(table.origin)).slices(length):
+                batch = Batch.of(self._features(some, notes), done)
+                columns = batch.given_to(self._columns)
+                write_predictions(stream, None if done else self.header, columns)
+                done += len(batch)
+        return notes
+
+    def _columns(self, batch: Batch) -> list[Vector]:
+        """The values under `header`."""
+        fitted, X = self.model.fitted, batch.X
         decided = training.decide(fitted, X)
         columns = [np.array(self._labels, object)[decided] if fitted.n_classes else decided]
         if self.probabilities:
@@ -70,8 +83,10 @@ class Predictor:
             columns += list(np.atleast_2d(training.scores(fitted, X).T))
         return columns
 
-    def _as_given(self, table: Table, notes: list[str]) -> Any:
-        """The features for a model fitted in Python, which has learned no preprocessing."""
+    def _features(self, table: Table, notes: Notes) -> Matrix:
+        if self.model.encoder:
+            return self.model.encoder.transform(table, notes)
+        # A model that was fitted in Python has learned no preprocessing.
         if table.sparse is not None:
             width = self.model.fitted.n_features
             rule = SparseRule(width=width, first_index=table.first_index, scales=None)
@@ -79,7 +94,7 @@ class Predictor:
             return Encoder(rules).transform(table, notes)
         if self.model.feature_names and table.origin.has_header:
             names = column_names(self.model.feature_names, self.model.fitted.n_features)
-            table = aligned(table, Origin(names, has_header=True), names)
+            table = Schema(Origin(names, has_header=True), names).aligned(table)
         else:
             table = self._by_position(table, notes)
         columns = [as_numbers(table, name) for name in table.names]
@@ -91,10 +106,10 @@ class Predictor:
                 )
         return np.column_stack(columns)
 
-    def _by_position(self, table: Table, notes: list[str]) -> Table:
+    def _by_position(self, table: Table, notes: Notes) -> Table:
         width, names = self.model.fitted.n_features, table.names
         if len(names) == width + 1 and self._is_target(table, names[-1]):
-            notes.append(f"Took the last column, {quoted(names[-1])}, for the target.")
+            notes.add(f"Took the last column, {quoted(names[-1])}, for the target.")
             names = names[:-1]
         if len(names) != width:
             raise DataError(

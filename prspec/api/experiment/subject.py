@@ -9,22 +9,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from prspec import training
-from prspec.arrays import Floats, Matrix
+from prspec.arrays import Floats, Integers, Matrix, Vector
 from prspec.data.rules import NumberRule
+from prspec.data.source import InMemory
 from prspec.errors import DataError
 from prspec.kernels.samples import as_matrix, is_sparse
 from prspec.language import WeightedSpec
 from prspec.language.scope import CLASSES, FEATURES, TERMS
 from prspec.language.syntax import unparse
 from prspec.training import Fitted, strategies
+from prspec.training.inputs import numbers
 
 if TYPE_CHECKING:
-    from prspec.api.experiment.fitting import TableModel
-    from prspec.data import Dataset, Encoder
+    from prspec.data import Encoder
+    from prspec.data.encoded import Encoded
 
 #: What an axis counts, and the name of each place along it.
 Axis = tuple[str, list[str]]
-_CONTESTS, _SUPPORT = "#contests", "#support"
+_SUBPROBLEMS, _SUPPORT = "#subproblems", "#support"
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,17 +47,17 @@ class Subject:
     inputs: Space
     original: Space
     #: Each row's class as an index (-1 for one that training never saw), or its value.
-    target: Any = field(default_factory=lambda: np.empty(0))
+    target: Vector = field(default_factory=lambda: np.empty(0))
     target_name: str = "target"
 
     @cached_property
-    def decided(self) -> Any:
-        return training.decide(self.fitted, self.inputs.X)
+    def decided(self) -> Vector:
+        return np.asarray(training.decide(self.fitted, self.inputs.X))
 
-    def confusion(self) -> tuple[list[str], Any]:
+    def confusion(self) -> tuple[list[str], Integers]:
         """The true classes' names, and for each the count of every decision."""
         classes = len(self.labels)
-        names = self.labels + ["another class"] * bool((self.target < 0).any())
+        names = [*self.labels, "another class"] if (self.target < 0).any() else self.labels
         counts = np.zeros((len(names), classes), np.int64)
         np.add.at(counts, (self.target, self.decided), 1)
         return names, counts
@@ -75,7 +77,7 @@ class Subject:
     def _kinds(self, name: str) -> list[str]:
         """What each axis of an array counts: a size's name, or else an index's letter."""
         fitted, spec = self.fitted, self.fitted.spec
-        shape, kinds = np.shape(fitted.weights[name]), [_CONTESTS] * bool(fitted.strategy)
+        shape, kinds = np.shape(fitted.weights[name]), [_SUBPROBLEMS] if fitted.strategy else []
         if isinstance(spec, WeightedSpec):
             weight = next(weight for weight in spec.weights if weight.name == name)
             pairs = zip(weight.shape, weight.indices, strict=True)
@@ -87,11 +89,11 @@ class Subject:
 
     def _axis(self, kind: str, length: int) -> Axis:
         fitted, spec = self.fitted, self.fitted.spec
-        if kind == CLASSES or (kind == _CONTESTS and fitted.strategy != "one-vs-one"):
+        if kind == CLASSES or (kind == _SUBPROBLEMS and fitted.strategy != "one-vs-one"):
             return "class", self.labels
-        if kind == _CONTESTS:
-            contests = strategies.contests(fitted.strategy, fitted.n_classes)
-            return "pair", [contest.describe(self.labels) for contest in contests]
+        if kind == _SUBPROBLEMS:
+            subproblems = strategies.subproblems(fitted.strategy, fitted.n_classes)
+            return "pair", [pair.describe(self.labels) for pair in subproblems]
         if kind == _SUPPORT:
             return "support vector (row, from 0)", [*map(str, fitted.memory["support"])]
         if kind == FEATURES:
@@ -106,10 +108,11 @@ class Subject:
         return "term", [" · ".join(factors) or "constant" for factors in monomials]
 
     @classmethod
-    def of_table(cls, model: "TableModel", dataset: "Dataset") -> "Subject":
-        spaces = _encoded(model.encoder, model.encoder.transform(dataset.features))
-        target = dataset.y if dataset.regression else dataset.codes
-        return cls(model.fitted, list(model.classes), *spaces, target, dataset.target_name)
+    def of_table(cls, fitted: Fitted, rows: "Encoded") -> "Subject":
+        assert isinstance(rows.source, InMemory)
+        batch = rows.source.batch
+        spaces = _encoded(rows.encoder, batch.X)
+        return cls(fitted, list(rows.source.labels), *spaces, batch.target, rows.target_name)
 
     @classmethod
     def of(cls, model: Any, X: Any = None, y: Any = None, *, need_rows: bool = True) -> "Subject":
@@ -207,7 +210,7 @@ def _target(estimator: Any, y: Any, count: int) -> Any:
     if y.shape != (count,):
         raise DataError(f"X has {count} rows, but y has the shape {y.shape}")
     if not hasattr(estimator, "classes_"):
-        return training.api.numbers(y, y.shape, "y")
+        return numbers(y, y.shape, "y")
     places = {label: place for place, label in enumerate(estimator.classes_.tolist())}
     codes = np.array([places.get(label, -1) for label in y.tolist()])
     if codes.max() < 0:

@@ -20,9 +20,9 @@ def about_fit(fitted: Fitted, target: str, classes: Sequence[str], samples: int)
         target += f": {classes[0]} (negative) and {classes[1]} (positive)"
     elif classes:
         target += f": {len(classes)} classes"
-        target += f" ({', '.join(classes)})" * (len(classes) <= _CLASSES_SHOWN)
-        target += f", {fitted.strategy}" * bool(fitted.strategy)
-    yield "Spec", fitted.spec.name + f" ({constants})" * bool(constants)
+        target += f" ({', '.join(classes)})" if len(classes) <= _CLASSES_SHOWN else ""
+        target += f", {fitted.strategy}" if fitted.strategy else ""
+    yield "Spec", f"{fitted.spec.name} ({constants})" if constants else fitted.spec.name
     yield "Data", f"{counted(samples, 'sample')}, {counted(fitted.n_features, 'feature')}"
     yield "Target", target
     yield "Converged", f"{'yes' if report.converged else 'no'}: {report.stop_reason}"

@@ -1,4 +1,4 @@
-"""Blocks that live with Dask. Importing a module of this package needs the extra `dask`."""
+"""Batches that live with Dask. Importing a module of this package needs the extra `dask`."""
 
 from prspec.extras import import_extra
 

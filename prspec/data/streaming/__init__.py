@@ -1,1 +1,1 @@
-"""Files larger than memory: parsed once in blocks, and kept for the run in a binary spill."""
+"""Files of any length: cut into pieces, and spilled to disk."""

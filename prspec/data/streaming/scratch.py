@@ -8,10 +8,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
+import numpy as np
+
+from prspec.arrays import Vector
 from prspec.errors import DataError
-from prspec.kernels import cache
+from prspec.files import cache_folder
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -31,7 +34,7 @@ def ahead(function: Callable[[T], R], items: Iterable[T], threads: int = 1) -> I
 
 def _folder() -> Path:
     """The system's own temporary folder is often held in memory."""
-    return Path(tempfile.gettempdir()) if os.environ.get("TMPDIR") else cache.folder("spills")
+    return Path(tempfile.gettempdir()) if os.environ.get("TMPDIR") else cache_folder("spills")
 
 
 def _no_room(why: str) -> DataError:
@@ -54,9 +57,9 @@ class Scratch:
         self._lock = threading.Lock()
         self.size = 0
 
-    def append(self, content: Any) -> int:
+    def append(self, content: bytes | Vector) -> int:
         """Returns where it starts."""
-        start, rest = self.size, memoryview(content).cast("B")
+        start, rest = self.size, np.frombuffer(content, np.uint8).data
         with self._lock:
             self._file.seek(start)
             self.size += len(rest)
@@ -67,14 +70,17 @@ class Scratch:
                 raise _no_room(f"it cannot be written ({error.strerror})") from None
         return start
 
-    def read_into(self, start: int, buffer: Any) -> None:
-        rest = memoryview(buffer).cast("B")
+    def read_into(self, start: int, buffer: Vector) -> None:
+        rest = buffer.reshape(-1).view(np.uint8).data
         with self._lock:
             self._file.seek(start)
             while rest:
                 count = self._file.readinto(rest)
                 assert count, "only what was written is read"
                 rest = rest[count:]
+
+    def clear(self) -> None:
+        self.size = self._file.truncate(0)
 
     def close(self) -> None:
         self._file.close()

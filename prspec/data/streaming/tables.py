@@ -14,13 +14,12 @@ from pathlib import Path
 
 import numpy as np
 
-from prspec.data import Table, read_table
 from prspec.data.delimited import CsvFormat, detect_format, not_utf8, read_piece, rows_in
 from prspec.data.layout import Row
-from prspec.data.readers import kind_of
+from prspec.data.readers import kind_of, read_table
 from prspec.data.streaming.scratch import ahead
 from prspec.data.streaming.sizes import files_of, typical_line
-from prspec.data.table import KeepText
+from prspec.data.table import KeepText, Table
 from prspec.errors import DataError
 
 #: A piece is no larger than either.
@@ -31,10 +30,13 @@ _PARSERS = 2
 
 
 def tables(
-    source: str, keep_text: KeepText, progress: Callable[[float], None] = lambda share: None
+    source: str,
+    keep_text: KeepText,
+    streamed: bool,
+    progress: Callable[[float], None] = lambda share: None,
 ) -> Iterator[tuple[Table, bool]]:
-    """Each piece, and whether its file ends with it."""
-    if source.startswith("sample:") or not Path(source).exists():
+    """Each piece, and whether its file ends with it. Unless `streamed`, there is only one."""
+    if not streamed or source.startswith("sample:") or not Path(source).exists():
         yield read_table(source, keep_text=keep_text), True
         return
     found, files = False, files_of(source)
@@ -139,7 +141,10 @@ def _end_of_records(content: bytes, separator: str) -> int:
         return (content.rfind(b"\n") + 1) or content.rfind(b"\r", 0, -1) + 1
     between = r" \t" if separator == " " else re.escape(separator)
     # A quote opens a cell only at its start; elsewhere it is a character, as in 5" nails.
-    cell = rf'(?: *+"(?:[^"]++|"")*+"|(?! *+"))[^{between}\r\n]*+'
-    records = rf"(?:{cell}(?:[{between}]{cell})*+(?:\r?\n|\r(?!\Z)))*+"
-    found = re.match(records.encode(), content)
-    return found.end() if found else 0
+    cell = rf'(?: *+"[^"]*+(?:""[^"]*+)*"(?!")|(?! *+"))[^{between}\r\n]*+'
+    # Python 3.11.2 gets possessive groups wrong, and others keep each turn for backtracking.
+    records = re.compile(rf"(?:{cell}(?:[{between}]{cell})*(?:\r?\n|\r(?!\Z))){{1,16}}".encode())
+    end = 0
+    while found := records.match(content, end):
+        end = found.end()
+    return end

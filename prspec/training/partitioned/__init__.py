@@ -4,6 +4,6 @@ A criterion is a sum over samples, so the kernels and solvers are those of train
 """
 
 from prspec.data.source import Source as Parts
-from prspec.training.partitioned.api import check_supported, fit, is_supported, score
+from prspec.training.partitioned.api import check_supported, fit, is_supported
 
-__all__ = ["Parts", "check_supported", "fit", "is_supported", "score"]
+__all__ = ["Parts", "check_supported", "fit", "is_supported"]

@@ -15,9 +15,10 @@ from distributed import Client
 from scipy import sparse
 
 import prspec
+from prspec.api.cluster import local_cluster
 from prspec.api.estimators.lazy import source_of
 from prspec.data.batch import Batch
-from prspec.data.distributed.cluster import SentSpill, local_cluster
+from prspec.data.distributed.sent import SentSpill
 from prspec.data.streaming.spill import Spill
 from prspec.language import load_spec
 from prspec.training import Options, partitioned

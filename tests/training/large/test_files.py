@@ -7,10 +7,10 @@ import duckdb
 import numpy as np
 import pytest
 
-from prspec.data import Encoder, read_dataset
+from prspec.data import Encoder, read_dataset, survey
 from prspec.data.dataset import Choice
-from prspec.data.streaming import columns, sizes
-from prspec.data.streaming.dataset import stream_dataset
+from prspec.data.encoded import streamed_for_training
+from prspec.data.streaming import sizes
 from prspec.errors import DataError
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -81,8 +81,8 @@ FAULTY = {
 
 
 def streamed(source, standardize=True, **choice):
-    with stream_dataset(Choice(str(source), **choice), standardize=standardize) as rows:
-        blocks = rows.parts.fold(lambda block: [block])
+    with streamed_for_training(Choice(str(source), **choice), standardize=standardize) as rows:
+        blocks = rows.source.fold(lambda block: [block])
     return rows, np.vstack([b.X for b in blocks]), np.concatenate([b.target for b in blocks])
 
 
@@ -90,7 +90,10 @@ def assert_as_whole(source, whole_source=None, **choice):
     whole = read_dataset(whole_source or source, **choice)
     encoder = Encoder.fit(whole.features, standardize=True)
     rows, X, target = streamed(source, **choice)
-    assert (rows.classes, rows.encoder.feature_names) == (whole.classes, encoder.feature_names)
+    assert (list(rows.source.labels), rows.encoder.feature_names) == (
+        whole.classes,
+        encoder.feature_names,
+    )
     assert sorted(rows.notes + rows.encoder.notes) == sorted(whole.notes + encoder.notes)
     np.testing.assert_array_equal(target, whole.y if whole.regression else whole.codes)
     np.testing.assert_allclose(X, encoder.transform(whole.features), atol=1e-9)
@@ -120,17 +123,17 @@ def test_chosen_columns_and_regression(tmp_path):
 
 
 def test_more_distinct_texts_than_are_counted(tmp_path, monkeypatch):
-    monkeypatch.setattr(columns, "MOST_TEXTS", 0)
-    monkeypatch.setattr(columns, "_LEAST_EACH", 100)
-    monkeypatch.setattr(columns, "MOST_KEPT", 10**6)
+    monkeypatch.setattr(survey, "MOST_TEXTS", 0)
+    monkeypatch.setattr(survey, "_LEAST_EACH", 100)
+    monkeypatch.setattr(survey, "MOST_KEPT", 10**6)
     for name in ("grouped thousands", "free text"):
         (path := tmp_path / "visits.csv").write_text(SAVED[name])
         assert_as_whole(path, drop=["day"])
 
 
 def test_a_sampled_median_is_near_the_true_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(columns, "MOST_KEPT", 0)
-    monkeypatch.setattr(columns, "_LEAST_EACH", 300)
+    monkeypatch.setattr(survey, "MOST_KEPT", 0)
+    monkeypatch.setattr(survey, "_LEAST_EACH", 300)
     (path := tmp_path / "rising.csv").write_text(with_column("t", lambda k: str(2 * k)))
     assert streamed(path)[0].encoder.rules.columns[0].fill == pytest.approx(ROWS, rel=0.15)
 
@@ -158,6 +161,17 @@ def test_parquet_and_folders(tmp_path):
     (folder / "part.11.csv.gz").touch()
     with pytest.raises(DataError, match="would be missed"):
         streamed(folder)
+
+
+def test_a_parquet_column_may_have_the_name_of_duckdbs_own(tmp_path):
+    rows = "SELECT i * 7 % 11 AS File_Row_Number, i % 3 AS y FROM range(3000) t(i)"
+    duckdb.sql(rows).write_parquet(str(path := tmp_path / "rows.parquet"))
+    assert_as_whole(path)
+
+
+def test_arrays_stream_with_their_labels_and_categories(tmp_path):
+    np.savez(path := tmp_path / "rows.npz", a=np.arange(60) % 4, y=np.arange(60) % 3)
+    assert_as_whole(path, categorical=["a"])
 
 
 def test_train_and_predict_stream_by_themselves(command, tmp_path, monkeypatch):
@@ -209,15 +223,15 @@ def test_a_failed_prediction_leaves_the_old_file_and_no_spill(command, tmp_path,
 
 def test_memory_does_not_grow_with_the_rows(as_csv, blobs, monkeypatch):
     monkeypatch.setattr("prspec.data.streaming.tables.PIECE_CELLS", 40_000)
-    monkeypatch.setattr(columns, "MOST_KEPT", 0)
+    monkeypatch.setattr(survey, "MOST_KEPT", 0)
     monkeypatch.setattr("prspec.data.streaming.tables.typical_line", lambda path: 400)
     monkeypatch.setattr("prspec.data.streaming.spill.BATCH_VALUES", 20_000)
 
     def peak(rows):
         path = as_csv(*blobs(rows, 20))
         tracemalloc.start()
-        with stream_dataset(Choice(str(path))) as data:
-            assert data.parts.fold(lambda block: len(block.X)) == rows
+        with streamed_for_training(Choice(str(path)), False) as data:
+            assert data.source.fold(lambda block: len(block.X)) == rows
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most
