@@ -36,9 +36,23 @@ A kernel's reach is the largest size that one of the values listed in REACH took
 import math
 
 import numpy as np
-from numba import njit, types
-from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
+
+from prspec.kernels.support import (
+    add_to_first_row,
+    borrowed,
+    claim_piece,
+    from_bits,
+    kernel,
+    largest_size,
+    magnitude,
+    matrix_product,
+    nothing_claimed,
+    part_of,
+    prefetch,
+    sigmoid,
+    softplus,
+    unreordered_kernel,
+)
 
 FACTS = {
     "linear": False,
@@ -55,24 +69,6 @@ REACH = {
     "loss_gradient": ("g",),
     "predictions": ("g",),
 }
-
-# Sums may be reordered, which lets them use vector instructions. NaN and infinity stay intact.
-# No kernel is passed to another, and the wrapper for that would take a tenth of the compiling.
-kernel = njit(
-    cache=True,
-    nogil=True,
-    error_model="numpy",
-    fastmath={"reassoc", "contract"},
-    no_cfunc_wrapper=True,
-)
-
-# Reordering only slows down loops that look their operands up.
-sparse_kernel = njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True
-)
-
-# Evaluated in the order written, and inlined so that the caller's loop can be vectorised.
-inline = njit(forceinline=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True)
 
 
 @kernel
@@ -690,7 +686,7 @@ def unpack(flat, sizes):
     return w, w0, v
 
 
-@sparse_kernel
+@unreordered_kernel
 def scores_sparse(X, target, rows, weights, constants, sizes, out):
     """Write g for each of `rows` to a column of `out`. Returns the reach."""
     values, columns, offsets = X
@@ -752,7 +748,7 @@ def scores_sparse(X, target, rows, weights, constants, sizes, out):
     return from_bits(reach)
 
 
-@sparse_kernel
+@unreordered_kernel
 def loss_gradient_sparse(
     X, target, sample_weight, rows, weights, constants, sizes, scale, with_gradient, gradient
 ):
@@ -907,7 +903,7 @@ def steps_sparse(
     return len(rows), k, updates, cost, reach
 
 
-@sparse_kernel
+@unreordered_kernel
 def predictions_sparse(X, target, rows, weights, constants, sizes, out):
     """Write each class's log probability for each of `rows` to a column of `out`. Returns the reach."""
     values, columns, offsets = X
@@ -974,7 +970,7 @@ def predictions_sparse(X, target, rows, weights, constants, sizes, out):
     return from_bits(reach)
 
 
-@sparse_kernel
+@unreordered_kernel
 def hessian_product_sparse(
     X, target, sample_weight, rows, weights, constants, sizes, scale, direction, product
 ):
@@ -1111,412 +1107,3 @@ def hessian_product_sparse(
                     + 2.0 * np.float64(values[stored])**2 * delta_v[f, i] * dq[f]
                     + delta_ds[f] * values[stored]
                 )
-
-
-# Nothing from here on is particular to this spec.
-
-
-@inline
-def to_bits(u):
-    return np.float64(u).view(np.int64)
-
-
-@inline
-def from_bits(bits):
-    return np.int64(bits).view(np.float64)
-
-
-@inline
-def magnitude(u):
-    """An integer that is ordered as |u| is, with NaN above infinity."""
-    return to_bits(u) & 0x7FFFFFFFFFFFFFFF
-
-
-@intrinsic
-def borrowed(typing_context, array):
-    """An argument without its reference count, which would cost 10 ns for each view of a row."""
-
-    def build(context, builder, signature, arguments):
-        view = context.make_array(array)(context, builder, arguments[0])
-        view.meminfo = view.meminfo.type(None)
-        return view._getvalue()
-
-    return array(array), build
-
-
-def start_loading(builder, pointer):
-    """LLVM code for a prefetch."""
-    address = builder.bitcast(pointer, cgutils.voidptr_t)
-    hints = [address, *map(cgutils.int32_t, (0, 3, 1))]
-    kind = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [hint.type for hint in hints])
-    builder.call(builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), hints)
-
-
-@intrinsic
-def prefetch(typing_context, array, offset):
-    """Start loading the element at this offset into the cache. Any offset is safe."""
-
-    def build(context, builder, signature, arguments):
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        start_loading(builder, builder.gep(data, [arguments[1]]))
-
-    return types.void(array, types.intp), build
-
-
-def in_each_lane(builder, value, lanes):
-    zeros, first = cgutils.ir.VectorType(value.type, lanes)(None), cgutils.int32_t(0)
-    places = cgutils.ir.VectorType(first.type, lanes)(None)
-    return builder.shuffle_vector(builder.insert_element(zeros, value, first), zeros, places)
-
-
-def times_plus(builder, number, vector, addend):
-    numbers = in_each_lane(builder, number, vector.type.count)
-    return builder.fadd(
-        builder.fmul(numbers, vector, flags=["contract"]), addend, flags=["contract"]
-    )
-
-
-def masked_call(builder, action, vector, count, arguments):
-    """LLVM's masked load or store, on the first `count` lanes. None stands for the mask."""
-    places = cgutils.ir.VectorType(count.type, vector.count)([*range(vector.count)])
-    mask = builder.icmp_signed("<", places, in_each_lane(builder, count, vector.count))
-    arguments = [mask if argument is None else argument for argument in arguments]
-    result = vector if action == "load" else cgutils.ir.VoidType()
-    kind = cgutils.ir.FunctionType(result, [argument.type for argument in arguments])
-    name = f"llvm.masked.{action}.v{vector.count}f64.p0"
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
-
-
-def load_lanes(builder, pointer, lanes, count):
-    """A vector whose first `count` lanes come from memory. The others are 0."""
-    vector = cgutils.ir.VectorType(cgutils.ir.DoubleType(), lanes)
-    pointer = builder.bitcast(pointer, vector.as_pointer())
-    result = cgutils.alloca_once(builder, vector)
-    # Masks are slow on some processors, so a whole vector goes without.
-    with builder.if_else(builder.icmp_signed(">=", count, count.type(lanes)), True) as cases:
-        with cases[0]:
-            builder.store(builder.load(pointer, align=8), result)
-        with cases[1]:
-            arguments = pointer, cgutils.int32_t(8), None, vector(None)
-            builder.store(masked_call(builder, "load", vector, count, arguments), result)
-    return builder.load(result)
-
-
-def store_lanes(builder, pointer, value, count):
-    """Store the first `count` lanes."""
-    pointer = builder.bitcast(pointer, value.type.as_pointer())
-    with builder.if_else(
-        builder.icmp_signed(">=", count, count.type(value.type.count)), True
-    ) as cases:
-        with cases[0]:
-            builder.store(value, pointer, align=8)
-        with cases[1]:
-            arguments = value, pointer, cgutils.int32_t(8), None
-            masked_call(builder, "store", value.type, count, arguments)
-
-
-def transposed_lanes(builder, rows):
-    """Eight vectors of eight. Three perfect shuffles make a transpose."""
-    order = cgutils.ir.VectorType(cgutils.int32_t, 8)
-    halves = order([0, 8, 1, 9, 2, 10, 3, 11]), order([4, 12, 5, 13, 6, 14, 7, 15])
-    for _ in range(3):
-        pairs = zip(rows[:4], rows[4:], strict=True)
-        rows = [builder.shuffle_vector(*pair, half) for pair in pairs for half in halves]
-    return rows
-
-
-# A tile's rows, and a panel's: the tile stays in registers, and the panel in the nearest cache.
-TILE_HEIGHT = 6
-
-
-PANEL_DEPTH = 128
-
-
-def tile_widths(context):
-    """Any multiples of 8 are right on any processor. The last one fills its registers."""
-    return (8, 16, 32) if "+avx512f" in context.codegen().magic_tuple()[2] else (8,)
-
-
-def pointer_to(builder, matrix, row, column):
-    """LLVM code for a pointer into a matrix, which is (address, bytes down, bytes across)."""
-    address, *strides = cgutils.unpack_tuple(builder, matrix)
-    for count, stride in zip((row, column), strides, strict=True):
-        count = stride.type(count) if isinstance(count, int) else count
-        address = builder.add(address, builder.mul(count, stride))
-    return builder.inttoptr(address, cgutils.ir.DoubleType().as_pointer())
-
-
-@intrinsic
-def new_panel(typing_context):
-    """A matrix on the caller's stack, as wide as a tile."""
-
-    def build(context, builder, signature, arguments):
-        wide, whole = tile_widths(context)[-1], cgutils.intp_t
-        room = cgutils.alloca_once(builder, cgutils.ir.DoubleType(), PANEL_DEPTH * wide)
-        room.align = 64
-        matrix = builder.ptrtoint(room, whole), whole(8 * wide), whole(8)
-        return cgutils.pack_array(builder, matrix)
-
-    return types.UniTuple(types.intp, 3)(), build
-
-
-@intrinsic
-def copy_square(typing_context, target, source, shape, flipped):
-    """Fill 8 by 8 elements with a corner of `source` of at most that `shape`, or its transpose."""
-
-    def build(context, builder, signature, arguments):
-        height, width = cgutils.unpack_tuple(builder, arguments[2])
-        whole, rows = width.type, []
-        for row in map(whole, range(8)):
-            count = builder.select(builder.icmp_signed("<", row, height), width, whole(0))
-            rows.append(load_lanes(builder, pointer_to(builder, arguments[1], row, 0), 8, count))
-
-        def store(rows):
-            for row, value in enumerate(rows):
-                store_lanes(builder, pointer_to(builder, arguments[0], row, 0), value, whole(8))
-
-        with builder.if_else(arguments[3]) as cases:
-            with cases[0]:
-                store(transposed_lanes(builder, rows))
-            with cases[1]:
-                store(rows)
-
-    return types.void(target, source, shape, types.boolean), build
-
-
-def write_tile(builder, lanes, arguments):
-    """LLVM code for `multiply_tile` at one width."""
-    out, A, B, shape, factors = arguments
-    height, width, depth = cgutils.unpack_tuple(builder, shape)
-    keep, factor = cgutils.unpack_tuple(builder, factors)
-    whole, zeros = width.type, cgutils.ir.VectorType(keep.type, lanes)(None)
-    # Rows past the edge repeat the first one, and are not stored.
-    inside = [builder.icmp_signed("<", whole(row), height) for row in range(TILE_HEIGHT)]
-    rows = [builder.select(flag, whole(row), whole(0)) for row, flag in enumerate(inside)]
-    sums = [cgutils.alloca_once_value(builder, zeros) for _ in rows]
-    # The result, and the next tile's rows of A, may lie in another core's cache.
-    for row in rows:
-        for column in range(0, lanes, 8):
-            start_loading(builder, pointer_to(builder, out, row, column))
-    with cgutils.for_range(builder, depth) as step:
-        if lanes > 8:
-            later = builder.add(builder.and_(step.index, whole(7)), whole(TILE_HEIGHT))
-            start_loading(builder, pointer_to(builder, A, later, step.index))
-        line = load_lanes(builder, pointer_to(builder, B, step.index, 0), lanes, whole(lanes))
-        for row, total in zip(rows, sums, strict=True):
-            number = builder.load(pointer_to(builder, A, row, step.index))
-            builder.store(times_plus(builder, number, line, builder.load(total)), total)
-    # What is not kept is not read either: it may be NaN.
-    kept = builder.select(builder.fcmp_ordered("==", keep, keep.type(0)), whole(0), width)
-    for row, total in enumerate(sums):
-        with builder.if_then(inside[row], True):
-            pointer = pointer_to(builder, out, row, 0)
-            old = load_lanes(builder, pointer, lanes, kept)
-            old = builder.fmul(in_each_lane(builder, keep, lanes), old)
-            store_lanes(
-                builder, pointer, times_plus(builder, factor, builder.load(total), old), width
-            )
-
-
-@intrinsic
-def multiply_tile(typing_context, out, A, B, shape, factors):
-    """out = keep·out + factor·A·B in the narrowest tile that will do. B must be as wide as that."""
-
-    def build(context, builder, signature, arguments):
-        width, widths = builder.extract_value(arguments[3], 1), tile_widths(context)
-        for narrower, lanes in zip((0, *widths), widths, strict=False):
-            needed = builder.icmp_signed(">", width, width.type(narrower))
-            enough = builder.icmp_signed("<=", width, width.type(lanes))
-            with builder.if_then(builder.and_(needed, enough)):
-                write_tile(builder, lanes, arguments)
-
-    return types.void(out, A, B, shape, factors), build
-
-
-@inline
-def from_element(matrix, row, column):
-    address, down, across = matrix
-    return address + row * down + column * across, down, across
-
-
-@kernel
-def multiply_matrices(out, keep, factor, A, B, shape):
-    (height, width, depth), panel = shape, new_panel()
-    wide, flipped = panel[1] // 8, B[2] != 8
-    for first in range(0, depth, PANEL_DEPTH):
-        deep = min(PANEL_DEPTH, depth - first)
-        for left in range(0, width, wide):
-            across, right = min(wide, width - left), from_element(B, first, left)
-            # A copy gives contiguous, padded rows, and pays if many tiles read it.
-            if flipped or across < wide or height > 4 * TILE_HEIGHT:
-                for n in range(0, across if across <= 16 else wide, 8):
-                    for k in range(0, deep, 8):
-                        to = from_element(panel, k, n)
-                        address, down, along = from_element(right, k, n)
-                        if flipped:
-                            copy_square(to, (address, along, 8), (across - n, deep - k), True)
-                        else:
-                            copy_square(to, (address, down, 8), (deep - k, across - n), False)
-                right = panel
-            for top in range(0, height, TILE_HEIGHT):
-                tile, part = from_element(out, top, left), from_element(A, top, first)
-                factors = 1.0 if first else keep, factor
-                multiply_tile(tile, part, right, (height - top, across, deep), factors)
-
-
-@register_jitable
-def located(array, transposed):
-    address, down = np.intp(array.ctypes.data), 8 * array.shape[1]
-    return (address, 8, down) if transposed else (address, down, 8)
-
-
-# With `njit`, this would be compiled anew for each value of `transposed`.
-@register_jitable
-def matrix_product(out, keep, factor, A, B, transposed, shape):
-    """out = keep·out + factor·A·B, on the top left corner that `shape` gives."""
-    left, right = located(A, transposed[0]), located(B, transposed[1])
-    multiply_matrices(located(out, False), keep, float(factor), left, right, shape)
-
-
-@intrinsic
-def observe(typing_context, counters, place):
-    """Read a counter, and all that was written before it was raised."""
-
-    def build(context, builder, signature, arguments):
-        data = context.make_array(counters)(context, builder, arguments[0]).data
-        return builder.load_atomic(builder.gep(data, [arguments[1]]), "acquire", 8)
-
-    return types.int64(counters, types.intp), build
-
-
-@intrinsic
-def advance(typing_context, counters, place, value):
-    """Raise a counter to `value` atomically. Returns what it was."""
-
-    def build(context, builder, signature, arguments):
-        data = context.make_array(counters)(context, builder, arguments[0]).data
-        return builder.atomic_rmw("max", builder.gep(data, [arguments[1]]), arguments[2], "acq_rel")
-
-    return types.int64(counters, types.intp, types.int64), build
-
-
-@intrinsic
-def give_way(typing_context, spins):
-    """After a long wait, let the core go: the thread that we wait for may need it."""
-
-    def build(context, builder, signature, arguments):
-        name = "SwitchToThread" if "windows" in builder.module.triple else "sched_yield"
-        kind = cgutils.ir.FunctionType(cgutils.int32_t, [])
-        with builder.if_then(builder.icmp_signed(">", arguments[0], cgutils.intp_t(200_000))):
-            builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [])
-        return builder.add(arguments[0], cgutils.intp_t(1))
-
-    return types.intp(types.intp), build
-
-
-@inline
-def nothing_claimed():
-    mine = np.empty(2, np.int64)
-    mine[0], mine[1] = -1, 0
-    return mine
-
-
-@kernel
-def claim_piece(board, member, mine):
-    """Report the piece in hand and claim another. False ends the stage.
-
-    `mine` holds this member's piece, or -1 between stages, and the number of its stage.
-    """
-    opened, pieces, spins = len(board) - 8, len(board) // 8 - 1, 0
-    done, mine[0] = mine[0], -1
-    mine[1] += done < 0
-    stage = mine[1]
-    if done >= 0:
-        advance(board, 8 * done + 1, stage)
-    elif member == 0:
-        advance(board, opened, stage)
-    while observe(board, opened) < stage:
-        spins = give_way(spins)
-    # Each member starts with the piece that it had before, which is still in its cache.
-    for turn in range(pieces if observe(board, opened) == stage else 0):
-        piece = (member + turn) % pieces
-        if observe(board, 8 * piece) < stage and advance(board, 8 * piece, stage) < stage:
-            mine[0] = piece
-            return True
-    for piece in range(pieces if member == 0 else 0):
-        while observe(board, 8 * piece + 1) < stage == observe(board, opened):
-            spins = give_way(spins)
-    return False
-
-
-@inline
-def part_of(count, piece, pieces):
-    return count * piece // pieces, count * (piece + 1) // pieces
-
-
-@inline
-def largest_size(values):
-    """NaN if any is."""
-    largest = 0
-    for place in range(len(values)):
-        largest = max(largest, magnitude(values[place]))
-    return from_bits(largest)
-
-
-@inline
-def add_to_first_row(array, start, stop):
-    for row in range(1, len(array)):
-        total, other = array[0, start:stop], array[row, start:stop]
-        for place in range(len(total)):
-            total[place] += other[place]
-
-
-@inline
-def split_exp(u):
-    """(p, s, t) with exp(u) = (1 + p)·s·t, where s and t are powers of 2 that cannot overflow."""
-    u = -746.0 if u < -746.0 else u
-    u = 710.0 if u > 710.0 else u
-    rounder = 6755399441055744.0  # 1.5·2^52: adding it leaves a whole number in the low bits
-    shifted = u * 1.4426950408889634 + rounder
-    k = shifted - rounder
-    r = (u - k * 0.6931471803691238) - k * 1.9082149292705877e-10
-    r2 = r * r
-    r4 = r2 * r2
-    low = (1 / 2 + r * (1 / 6)) + r2 * (1 / 24 + r * (1 / 120))
-    middle = (1 / 720 + r * (1 / 5040)) + r2 * (1 / 40320 + r * (1 / 362880))
-    high = (1 / 3628800 + r * (1 / 39916800)) + r2 * (1 / 479001600 + r * (1 / 6227020800))
-    biased = to_bits(shifted) - to_bits(rounder) + 2046
-    half = biased >> 1
-    p = r + r2 * (low + r4 * (middle + r4 * high))
-    return p, from_bits(half << 52), from_bits((biased - half) << 52)
-
-
-@inline
-def exp(u):
-    p, s, t = split_exp(u)
-    return (s + s * p) * t
-
-
-@inline
-def log_ratio(s):
-    """log((1 + s) / (1 - s)) for |s| < 0.172."""
-    q = s * s
-    q2 = q * q
-    low = (2 / 3 + q * (2 / 5)) + q2 * (2 / 7 + q * (2 / 9))
-    high = (2 / 11 + q * (2 / 13)) + q2 * ((2 / 15 + q * (2 / 17)) + q2 * (2 / 19 + q * (2 / 21)))
-    return 2.0 * s + s * q * (low + q2 * q2 * high)
-
-
-@inline
-def sigmoid(u):
-    e = exp(-abs(u))
-    return (1.0 if u >= 0.0 else e) * (1.0 / (1.0 + e))
-
-
-@inline
-def softplus(u):
-    """log(1 + exp(u))"""
-    e = exp(-abs(u))
-    large = e > 0.41421356237309503
-    s = (e - 1.0 if large else e) / (e + (3.0 if large else 2.0))
-    return (u if u > 0.0 else 0.0) + ((0.6931471805599453 if large else 0.0) + log_ratio(s))

@@ -12,22 +12,12 @@ EUCLIDEAN_ORDER says whether the distance is proved to rank samples as ‖x − 
 
 import math
 
-from numba import njit
+from prspec.kernels.support import kernel
 
 PAIRWISE = {
     "distance_block": {"products": ["squared_distance"], "skips_zeros": True},
 }
 EUCLIDEAN_ORDER = True
-
-# Sums may be reordered, which lets them use vector instructions. NaN and infinity stay intact.
-# No kernel is passed to another, and the wrapper for that would take a tenth of the compiling.
-kernel = njit(
-    cache=True,
-    nogil=True,
-    error_model="numpy",
-    fastmath={"reassoc", "contract"},
-    no_cfunc_wrapper=True,
-)
 
 
 @kernel

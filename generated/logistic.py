@@ -24,9 +24,18 @@ A kernel's reach is the largest size that one of the values listed in REACH took
 """
 
 import numpy as np
-from numba import njit, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+
+from prspec.kernels.support import (
+    borrowed,
+    from_bits,
+    kernel,
+    magnitude,
+    prefetch,
+    prefetch_row,
+    sigmoid,
+    softplus,
+    unreordered_kernel,
+)
 
 FACTS = {
     "linear": True,
@@ -43,24 +52,6 @@ REACH = {
     "loss_gradient": ("g",),
     "predictions": ("g",),
 }
-
-# Sums may be reordered, which lets them use vector instructions. NaN and infinity stay intact.
-# No kernel is passed to another, and the wrapper for that would take a tenth of the compiling.
-kernel = njit(
-    cache=True,
-    nogil=True,
-    error_model="numpy",
-    fastmath={"reassoc", "contract"},
-    no_cfunc_wrapper=True,
-)
-
-# Reordering only slows down loops that look their operands up.
-sparse_kernel = njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True
-)
-
-# Evaluated in the order written, and inlined so that the caller's loop can be vectorised.
-inline = njit(forceinline=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True)
 
 
 @kernel
@@ -399,7 +390,7 @@ def unpack(flat, sizes):
     return w, w0
 
 
-@sparse_kernel
+@unreordered_kernel
 def scores_sparse(X, target, rows, weights, constants, sizes, out):
     """Write g for each of `rows` to a column of `out`. Returns the reach."""
     values, columns, offsets = X
@@ -435,7 +426,7 @@ def scores_sparse(X, target, rows, weights, constants, sizes, out):
     return from_bits(reach)
 
 
-@sparse_kernel
+@unreordered_kernel
 def loss_gradient_sparse(
     X, target, sample_weight, rows, weights, constants, sizes, scale, with_gradient, gradient
 ):
@@ -496,7 +487,7 @@ def loss_gradient_sparse(
     return cost, from_bits(reach)
 
 
-@sparse_kernel
+@unreordered_kernel
 def predictions_sparse(X, target, rows, weights, constants, sizes, out):
     """Write each class's log probability for each of `rows` to a column of `out`. Returns the reach."""
     values, columns, offsets = X
@@ -537,7 +528,7 @@ def predictions_sparse(X, target, rows, weights, constants, sizes, out):
     return from_bits(reach)
 
 
-@sparse_kernel
+@unreordered_kernel
 def hessian_product_sparse(
     X, target, sample_weight, rows, weights, constants, sizes, scale, direction, product
 ):
@@ -597,113 +588,3 @@ def hessian_product_sparse(
 
         # Δ(∂J/∂w0) = Δ(∂J/∂g)
         delta_grad_w0[0] += delta_dg
-
-
-# Nothing from here on is particular to this spec.
-
-
-@inline
-def to_bits(u):
-    return np.float64(u).view(np.int64)
-
-
-@inline
-def from_bits(bits):
-    return np.int64(bits).view(np.float64)
-
-
-@inline
-def magnitude(u):
-    """An integer that is ordered as |u| is, with NaN above infinity."""
-    return to_bits(u) & 0x7FFFFFFFFFFFFFFF
-
-
-@intrinsic
-def borrowed(typing_context, array):
-    """An argument without its reference count, which would cost 10 ns for each view of a row."""
-
-    def build(context, builder, signature, arguments):
-        view = context.make_array(array)(context, builder, arguments[0])
-        view.meminfo = view.meminfo.type(None)
-        return view._getvalue()
-
-    return array(array), build
-
-
-def start_loading(builder, pointer):
-    """LLVM code for a prefetch."""
-    address = builder.bitcast(pointer, cgutils.voidptr_t)
-    hints = [address, *map(cgutils.int32_t, (0, 3, 1))]
-    kind = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [hint.type for hint in hints])
-    builder.call(builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), hints)
-
-
-@intrinsic
-def prefetch(typing_context, array, offset):
-    """Start loading the element at this offset into the cache. Any offset is safe."""
-
-    def build(context, builder, signature, arguments):
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        start_loading(builder, builder.gep(data, [arguments[1]]))
-
-    return types.void(array, types.intp), build
-
-
-@inline
-def prefetch_row(X, row):
-    width = X.shape[1]
-    last = min(width, 1024) - 1
-    for column in range(0, last, 8):
-        prefetch(X, row * width + column)
-    prefetch(X, row * width + last)
-
-
-@inline
-def split_exp(u):
-    """(p, s, t) with exp(u) = (1 + p)·s·t, where s and t are powers of 2 that cannot overflow."""
-    u = -746.0 if u < -746.0 else u
-    u = 710.0 if u > 710.0 else u
-    rounder = 6755399441055744.0  # 1.5·2^52: adding it leaves a whole number in the low bits
-    shifted = u * 1.4426950408889634 + rounder
-    k = shifted - rounder
-    r = (u - k * 0.6931471803691238) - k * 1.9082149292705877e-10
-    r2 = r * r
-    r4 = r2 * r2
-    low = (1 / 2 + r * (1 / 6)) + r2 * (1 / 24 + r * (1 / 120))
-    middle = (1 / 720 + r * (1 / 5040)) + r2 * (1 / 40320 + r * (1 / 362880))
-    high = (1 / 3628800 + r * (1 / 39916800)) + r2 * (1 / 479001600 + r * (1 / 6227020800))
-    biased = to_bits(shifted) - to_bits(rounder) + 2046
-    half = biased >> 1
-    p = r + r2 * (low + r4 * (middle + r4 * high))
-    return p, from_bits(half << 52), from_bits((biased - half) << 52)
-
-
-@inline
-def exp(u):
-    p, s, t = split_exp(u)
-    return (s + s * p) * t
-
-
-@inline
-def log_ratio(s):
-    """log((1 + s) / (1 - s)) for |s| < 0.172."""
-    q = s * s
-    q2 = q * q
-    low = (2 / 3 + q * (2 / 5)) + q2 * (2 / 7 + q * (2 / 9))
-    high = (2 / 11 + q * (2 / 13)) + q2 * ((2 / 15 + q * (2 / 17)) + q2 * (2 / 19 + q * (2 / 21)))
-    return 2.0 * s + s * q * (low + q2 * q2 * high)
-
-
-@inline
-def sigmoid(u):
-    e = exp(-abs(u))
-    return (1.0 if u >= 0.0 else e) * (1.0 / (1.0 + e))
-
-
-@inline
-def softplus(u):
-    """log(1 + exp(u))"""
-    e = exp(-abs(u))
-    large = e > 0.41421356237309503
-    s = (e - 1.0 if large else e) / (e + (3.0 if large else 2.0))
-    return (u if u > 0.0 else 0.0) + ((0.6931471805599453 if large else 0.0) + log_ratio(s))

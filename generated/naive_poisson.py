@@ -17,7 +17,8 @@ Arguments:
 import math
 
 import numpy as np
-from numba import njit
+
+from prspec.kernels.support import kernel, log, take_out_means
 
 MEANS = {
     "x": True,
@@ -26,24 +27,6 @@ MOMENTS = {
 }
 ARGUMENTS = ["rate"]
 ESTIMATES = ["rate"]
-
-# Sums may be reordered, which lets them use vector instructions. NaN and infinity stay intact.
-# No kernel is passed to another, and the wrapper for that would take a tenth of the compiling.
-kernel = njit(
-    cache=True,
-    nogil=True,
-    error_model="numpy",
-    fastmath={"reassoc", "contract"},
-    no_cfunc_wrapper=True,
-)
-
-# Reordering only slows down loops that look their operands up.
-sparse_kernel = njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True
-)
-
-# Evaluated in the order written, and inlined so that the caller's loop can be vectorised.
-inline = njit(forceinline=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True)
 
 
 @kernel
@@ -104,59 +87,3 @@ def estimate(n, mean_x, d, constants):
             rate[c, i] = mean_x[c, i]
 
     return (rate,)
-
-
-# Nothing from here on is particular to this spec.
-
-
-@inline
-def to_bits(u):
-    return np.float64(u).view(np.int64)
-
-
-@inline
-def from_bits(bits):
-    return np.int64(bits).view(np.float64)
-
-
-@inline
-def log_ratio(s):
-    """log((1 + s) / (1 - s)) for |s| < 0.172."""
-    q = s * s
-    q2 = q * q
-    low = (2 / 3 + q * (2 / 5)) + q2 * (2 / 7 + q * (2 / 9))
-    high = (2 / 11 + q * (2 / 13)) + q2 * ((2 / 15 + q * (2 / 17)) + q2 * (2 / 19 + q * (2 / 21)))
-    return 2.0 * s + s * q * (low + q2 * q2 * high)
-
-
-@inline
-def log(u):
-    tiny = u < 1e-300
-    bits = to_bits(u * 18014398509481984.0 if tiny else u)  # 2^54 lifts subnormal numbers
-    k = (bits - 0x3FE6A09E667F3BCD) >> 52  # so that u / 2^k lies between √½ and √2
-    m = from_bits(bits - (k << 52))
-    power = from_bits(0x4338000000000000 + k) - (6755399441055798.0 if tiny else 6755399441055744.0)
-    result = power * 0.6931471805599453 + log_ratio((m - 1.0) / (m + 1.0))
-    special = -math.inf if u == 0.0 else (u if u > 0.0 else math.nan)
-    return result if 0.0 < u < math.inf else special
-
-
-@sparse_kernel
-def take_out_means(values, share):
-    """Each column's mean. Leaves the deviations, times the root of each row's share."""
-    count, width = values.shape
-    rough, rest = np.zeros(width), np.zeros(width)
-    for row in range(count):
-        for column in range(width):
-            rough[column] += share[row] * values[row, column]
-    # The mean of the deviations is what rounding lost.
-    for row in range(count):
-        for column in range(width):
-            rest[column] += share[row] * (values[row, column] - rough[column])
-    for row in range(count):
-        root = math.sqrt(share[row])
-        for column in range(width):
-            values[row, column] = root * ((values[row, column] - rough[column]) - rest[column])
-    for column in range(width):
-        rough[column] += rest[column]
-    return rough

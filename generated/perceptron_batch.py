@@ -20,9 +20,16 @@ A kernel's reach is the largest size that one of the values listed in REACH took
 """
 
 import numpy as np
-from numba import njit, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+
+from prspec.kernels.support import (
+    borrowed,
+    from_bits,
+    kernel,
+    magnitude,
+    prefetch,
+    prefetch_row,
+    unreordered_kernel,
+)
 
 FACTS = {
     "linear": True,
@@ -38,24 +45,6 @@ REACH = {
     "scores": ("g",),
     "loss_gradient": ("g",),
 }
-
-# Sums may be reordered, which lets them use vector instructions. NaN and infinity stay intact.
-# No kernel is passed to another, and the wrapper for that would take a tenth of the compiling.
-kernel = njit(
-    cache=True,
-    nogil=True,
-    error_model="numpy",
-    fastmath={"reassoc", "contract"},
-    no_cfunc_wrapper=True,
-)
-
-# Reordering only slows down loops that look their operands up.
-sparse_kernel = njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True
-)
-
-# Evaluated in the order written, and inlined so that the caller's loop can be vectorised.
-inline = njit(forceinline=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True)
 
 
 def rule(weights, state, gradient, constants, sizes, k, hessian, sample):
@@ -230,7 +219,7 @@ def design(X, target, rows, weights, constants, sizes, Y):
             grad_a[i + 1] = x[i]
 
 
-@sparse_kernel
+@unreordered_kernel
 def scores_sparse(X, target, rows, weights, constants, sizes, out):
     """Write g for each of `rows` to a column of `out`. Returns the reach."""
     values, columns, offsets = X
@@ -263,7 +252,7 @@ def scores_sparse(X, target, rows, weights, constants, sizes, out):
     return from_bits(reach)
 
 
-@sparse_kernel
+@unreordered_kernel
 def loss_gradient_sparse(
     X, target, sample_weight, rows, weights, constants, sizes, scale, with_gradient, gradient
 ):
@@ -318,62 +307,3 @@ def loss_gradient_sparse(
             i = columns[stored]
             grad_a[i + 1] += dg * values[stored]
     return cost, from_bits(reach)
-
-
-# Nothing from here on is particular to this spec.
-
-
-@inline
-def to_bits(u):
-    return np.float64(u).view(np.int64)
-
-
-@inline
-def from_bits(bits):
-    return np.int64(bits).view(np.float64)
-
-
-@inline
-def magnitude(u):
-    """An integer that is ordered as |u| is, with NaN above infinity."""
-    return to_bits(u) & 0x7FFFFFFFFFFFFFFF
-
-
-@intrinsic
-def borrowed(typing_context, array):
-    """An argument without its reference count, which would cost 10 ns for each view of a row."""
-
-    def build(context, builder, signature, arguments):
-        view = context.make_array(array)(context, builder, arguments[0])
-        view.meminfo = view.meminfo.type(None)
-        return view._getvalue()
-
-    return array(array), build
-
-
-def start_loading(builder, pointer):
-    """LLVM code for a prefetch."""
-    address = builder.bitcast(pointer, cgutils.voidptr_t)
-    hints = [address, *map(cgutils.int32_t, (0, 3, 1))]
-    kind = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [hint.type for hint in hints])
-    builder.call(builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), hints)
-
-
-@intrinsic
-def prefetch(typing_context, array, offset):
-    """Start loading the element at this offset into the cache. Any offset is safe."""
-
-    def build(context, builder, signature, arguments):
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        start_loading(builder, builder.gep(data, [arguments[1]]))
-
-    return types.void(array, types.intp), build
-
-
-@inline
-def prefetch_row(X, row):
-    width = X.shape[1]
-    last = min(width, 1024) - 1
-    for column in range(0, last, 8):
-        prefetch(X, row * width + column)
-    prefetch(X, row * width + last)

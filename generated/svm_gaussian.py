@@ -14,25 +14,11 @@ Arguments:
     z: +1 or -1.
 """
 
-import numpy as np
-from numba import njit
+from prspec.kernels.support import exp, kernel
 
 PAIRWISE = {
     "kernel_block": {"products": ["squared_distance"], "skips_zeros": True},
 }
-
-# Sums may be reordered, which lets them use vector instructions. NaN and infinity stay intact.
-# No kernel is passed to another, and the wrapper for that would take a tenth of the compiling.
-kernel = njit(
-    cache=True,
-    nogil=True,
-    error_model="numpy",
-    fastmath={"reassoc", "contract"},
-    no_cfunc_wrapper=True,
-)
-
-# Evaluated in the order written, and inlined so that the caller's loop can be vectorised.
-inline = njit(forceinline=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True)
 
 
 @kernel
@@ -97,42 +83,3 @@ def constraints(z, constants):
     # total = 0
     total = 0.0
     return lower, upper, total
-
-
-# Nothing from here on is particular to this spec.
-
-
-@inline
-def to_bits(u):
-    return np.float64(u).view(np.int64)
-
-
-@inline
-def from_bits(bits):
-    return np.int64(bits).view(np.float64)
-
-
-@inline
-def split_exp(u):
-    """(p, s, t) with exp(u) = (1 + p)·s·t, where s and t are powers of 2 that cannot overflow."""
-    u = -746.0 if u < -746.0 else u
-    u = 710.0 if u > 710.0 else u
-    rounder = 6755399441055744.0  # 1.5·2^52: adding it leaves a whole number in the low bits
-    shifted = u * 1.4426950408889634 + rounder
-    k = shifted - rounder
-    r = (u - k * 0.6931471803691238) - k * 1.9082149292705877e-10
-    r2 = r * r
-    r4 = r2 * r2
-    low = (1 / 2 + r * (1 / 6)) + r2 * (1 / 24 + r * (1 / 120))
-    middle = (1 / 720 + r * (1 / 5040)) + r2 * (1 / 40320 + r * (1 / 362880))
-    high = (1 / 3628800 + r * (1 / 39916800)) + r2 * (1 / 479001600 + r * (1 / 6227020800))
-    biased = to_bits(shifted) - to_bits(rounder) + 2046
-    half = biased >> 1
-    p = r + r2 * (low + r4 * (middle + r4 * high))
-    return p, from_bits(half << 52), from_bits((biased - half) << 52)
-
-
-@inline
-def exp(u):
-    p, s, t = split_exp(u)
-    return (s + s * p) * t

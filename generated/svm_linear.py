@@ -14,21 +14,11 @@ Arguments:
     z: +1 or -1.
 """
 
-from numba import njit
+from prspec.kernels.support import kernel
 
 PAIRWISE = {
     "kernel_block": {"products": ["dot"], "skips_zeros": True},
 }
-
-# Sums may be reordered, which lets them use vector instructions. NaN and infinity stay intact.
-# No kernel is passed to another, and the wrapper for that would take a tenth of the compiling.
-kernel = njit(
-    cache=True,
-    nogil=True,
-    error_model="numpy",
-    fastmath={"reassoc", "contract"},
-    no_cfunc_wrapper=True,
-)
 
 
 @kernel

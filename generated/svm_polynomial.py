@@ -14,27 +14,11 @@ Arguments:
     z: +1 or -1.
 """
 
-import math
-
-import numpy as np
-from numba import njit
+from prspec.kernels.support import kernel, raised_to
 
 PAIRWISE = {
     "kernel_block": {"products": ["dot"], "skips_zeros": True},
 }
-
-# Sums may be reordered, which lets them use vector instructions. NaN and infinity stay intact.
-# No kernel is passed to another, and the wrapper for that would take a tenth of the compiling.
-kernel = njit(
-    cache=True,
-    nogil=True,
-    error_model="numpy",
-    fastmath={"reassoc", "contract"},
-    no_cfunc_wrapper=True,
-)
-
-# Evaluated in the order written, and inlined so that the caller's loop can be vectorised.
-inline = njit(forceinline=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True)
 
 
 @kernel
@@ -109,77 +93,3 @@ def linear_kernel(constants):
     # intercept = 1
     intercept = 1.0
     return slope, intercept
-
-
-# Nothing from here on is particular to this spec.
-
-
-@inline
-def to_bits(u):
-    return np.float64(u).view(np.int64)
-
-
-@inline
-def from_bits(bits):
-    return np.int64(bits).view(np.float64)
-
-
-@inline
-def split_exp(u):
-    """(p, s, t) with exp(u) = (1 + p)·s·t, where s and t are powers of 2 that cannot overflow."""
-    u = -746.0 if u < -746.0 else u
-    u = 710.0 if u > 710.0 else u
-    rounder = 6755399441055744.0  # 1.5·2^52: adding it leaves a whole number in the low bits
-    shifted = u * 1.4426950408889634 + rounder
-    k = shifted - rounder
-    r = (u - k * 0.6931471803691238) - k * 1.9082149292705877e-10
-    r2 = r * r
-    r4 = r2 * r2
-    low = (1 / 2 + r * (1 / 6)) + r2 * (1 / 24 + r * (1 / 120))
-    middle = (1 / 720 + r * (1 / 5040)) + r2 * (1 / 40320 + r * (1 / 362880))
-    high = (1 / 3628800 + r * (1 / 39916800)) + r2 * (1 / 479001600 + r * (1 / 6227020800))
-    biased = to_bits(shifted) - to_bits(rounder) + 2046
-    half = biased >> 1
-    p = r + r2 * (low + r4 * (middle + r4 * high))
-    return p, from_bits(half << 52), from_bits((biased - half) << 52)
-
-
-@inline
-def exp(u):
-    p, s, t = split_exp(u)
-    return (s + s * p) * t
-
-
-@inline
-def log_ratio(s):
-    """log((1 + s) / (1 - s)) for |s| < 0.172."""
-    q = s * s
-    q2 = q * q
-    low = (2 / 3 + q * (2 / 5)) + q2 * (2 / 7 + q * (2 / 9))
-    high = (2 / 11 + q * (2 / 13)) + q2 * ((2 / 15 + q * (2 / 17)) + q2 * (2 / 19 + q * (2 / 21)))
-    return 2.0 * s + s * q * (low + q2 * q2 * high)
-
-
-@inline
-def log(u):
-    tiny = u < 1e-300
-    bits = to_bits(u * 18014398509481984.0 if tiny else u)  # 2^54 lifts subnormal numbers
-    k = (bits - 0x3FE6A09E667F3BCD) >> 52  # so that u / 2^k lies between √½ and √2
-    m = from_bits(bits - (k << 52))
-    power = from_bits(0x4338000000000000 + k) - (6755399441055798.0 if tiny else 6755399441055744.0)
-    result = power * 0.6931471805599453 + log_ratio((m - 1.0) / (m + 1.0))
-    special = -math.inf if u == 0.0 else (u if u > 0.0 else math.nan)
-    return result if 0.0 < u < math.inf else special
-
-
-@inline
-def raised_to(base, exponent):
-    """base ** exponent. The test on a constant exponent is moved out of the caller's loop."""
-    if 0.0 <= exponent < 16.0 and exponent == int(exponent):
-        bits, square = int(exponent), base * base
-        fourth = square * square
-        low = (base if bits & 1 else 1.0) * (square if bits & 2 else 1.0)
-        return low * (fourth if bits & 4 else 1.0) * (fourth * fourth if bits & 8 else 1.0)
-    odd = exponent - 2.0 * np.floor(0.5 * exponent)
-    if_negative = 1.0 if odd == 0.0 else (-1.0 if odd == 1.0 else math.nan)
-    return exp(exponent * log(abs(base))) * (if_negative if base < 0.0 else 1.0)

@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -52,11 +53,15 @@ def cache_root() -> str:
 
 
 def cache_folder(*parts: str) -> Path:
-    """A folder in the cache, or a temporary one if the cache cannot be written."""
+    """A folder in the cache, or a temporary one if the cache cannot be written or locked."""
     path = Path(cache_root()).absolute().joinpath(*parts)
     try:
         path.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path).close()
+        with (path / "probe").open("a") as probe:
+            if sys.platform != "win32":
+                import fcntl
+
+                fcntl.flock(probe, fcntl.LOCK_SH)  # some network drives have no locks
     except OSError:
         path = _temporary_root().joinpath(*parts)
         path.mkdir(parents=True, exist_ok=True)

@@ -5,8 +5,8 @@ import importlib.util
 import json
 import os
 import sys
-from collections.abc import Callable
-from functools import cache, wraps
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,6 +17,7 @@ from prspec.files import cache_folder, cache_root, write_atomically
 
 root, folder = cache_root, cache_folder
 _PACKAGE = Path(__file__).resolve().parent.parent
+_COPY = "__cached_copy__"
 
 
 def digest(*parts: str) -> str:
@@ -59,52 +60,56 @@ def remembered(place: Path, key: str, compute: Callable[[], Any]) -> Any:
     return value
 
 
-def load_code(code: str) -> ModuleType:
-    """Run a module's text, so that Numba keeps what it compiles in the cache.
+def _stored_copy(code: str, name: str, namespace: Mapping[str, Any]) -> Path:
+    """The file for a module's text, in a folder named after all that its machine code holds.
 
-    The module is compiled from `code` itself. The file is there only for Numba to find.
+    That includes the compiled functions in `namespace`, whose own files are named in this way.
     """
-    name = f"prspec_kernels_{digest(code)}"
-    place = folder("kernels", digest(code))
-    path = place / "kernels.py"
-    with lock(place):
-        if name in sys.modules:
-            return sys.modules[name]
-        if not path.is_file() or path.read_bytes() != code.encode():
+    callees = (value.py_func for value in namespace.values() if hasattr(value, "py_func"))
+    files = sorted({Path(callee.__code__.co_filename).parent.name for callee in callees})
+    path = (
+        folder("kernels", digest(code, name, fingerprint("kernels/support"), *files)) / "kernels.py"
+    )
+    if not path.is_file() or path.read_bytes() != code.encode():
+        with lock(path.parent):
             write_atomically(path, code.encode())
+    return path
+
+
+def copy_of_module(namespace: dict[str, Any]) -> Path:
+    """The file beside which Numba is to keep what it compiles of the module with these globals."""
+    if _COPY not in namespace:
+        code = Path(namespace["__file__"]).read_text(encoding="utf-8")
+        namespace[_COPY] = _stored_copy(code, namespace["__name__"], namespace)
+    copy: Path = namespace[_COPY]
+    return copy
+
+
+def load_code(code: str, callees: Mapping[str, Any] = {}) -> ModuleType:
+    """Run a module's text, which may use `callees`. The file is there only for Numba to find."""
+    path = _stored_copy(code, "", callees)
+    name = f"prspec_kernels_{path.parent.name}"
+    if name not in sys.modules:
         module = ModuleType(name)
-        module.__file__ = str(path)
-        exec(compile(code, str(path), "exec"), module.__dict__)
-        for function in vars(module).values():
-            if hasattr(function, "py_func"):
-                function.compile = _guarded(function, place)
-        sys.modules[name] = module
-    return module
-
-
-def _guarded(function: Any, place: Path) -> Callable[[Any], Any]:
-    """Numba's cache is neither safe across processes nor proof against a truncated file."""
-    unguarded = function.compile
-
-    @wraps(unguarded)
-    def compile_signature(signature: Any) -> Any:
-        with lock(place):
-            try:
-                return unguarded(signature)
-            except Exception:
-                stale = [*Path(function.stats.cache_path or place).glob("*.nb[ic]")]
-                if not stale:
-                    raise
-                for file in stale:
-                    file.unlink(missing_ok=True)
-                return unguarded(signature)
-
-    return compile_signature
+        vars(module).update(callees, __file__=str(path), **{_COPY: path})
+        exec(compile(code, str(path), "exec"), vars(module))
+        sys.modules.setdefault(name, module)
+    return sys.modules[name]
 
 
 @cache
 def native(name: str) -> ModuleType:
     """One of prspec's own Numba modules, by its dotted name, cached like a generated one."""
+    from prspec.kernels.support import primitives
+
     found = importlib.util.find_spec(name)
     assert found is not None and found.origin is not None
-    return load_code(Path(found.origin).read_text(encoding="utf-8"))
+    module = load_code(Path(found.origin).read_text(encoding="utf-8"))
+    for function in vars(module).values():
+        if (
+            hasattr(function, "py_func")
+            and function.stats.cache_path
+            and "compile" not in vars(function)
+        ):
+            primitives.guard_cache(function, partial(lock, vars(module)[_COPY].parent))
+    return module

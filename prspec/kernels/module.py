@@ -1,6 +1,7 @@
 """A generated module behind a gate: a kernel is handed out only once it has been validated."""
 
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -79,8 +80,8 @@ class Kernels:
     def verdict(self, name: str, layout: str = DENSE) -> Verdict:
         """Validate a kernel, unless the cache knows that it has passed here."""
         if (name, layout) not in self._verdicts:
-            key = cache.digest(name, layout, self.spec.digest, *_environment())
-            place = Path(str(self._module.__file__)).parent
+            key = cache.digest(name, layout, self.spec.digest, *environment())
+            place = cache.folder("verdicts", Path(str(self._module.__file__)).parent.name)
             stored = cache.remembered(place, key, lambda: asdict(self.check_afresh(name, layout)))
             self._verdicts[name, layout] = Verdict(**stored)
         return self._verdicts[name, layout]
@@ -90,15 +91,24 @@ class Kernels:
         return self._check(type(self)(self.spec, self.source, self.build), name, layout)
 
 
-def _environment() -> tuple[str, ...]:
+def environment() -> tuple[str, ...]:
     """All that a verdict depends on besides the code and the spec."""
     import llvmlite.binding
     import numba
 
+    target = numba.config.CPU_NAME, numba.config.CPU_FEATURES, numba.config.ENABLE_AVX
     return (
         cache.fingerprint("language", "verify"),
-        numba.__version__,
-        llvmlite.__version__,
-        np.__version__,
-        numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name(),
+        *(sys.version, numba.__version__, llvmlite.__version__, np.__version__, str(target)),
+        llvmlite.binding.get_host_cpu_name(),
+        _host_features(),
     )
+
+
+def _host_features() -> str:
+    import llvmlite.binding
+
+    try:
+        return str(llvmlite.binding.get_host_cpu_features().flatten())
+    except RuntimeError:  # LLVM cannot read them on every processor
+        return ""

@@ -1,4 +1,4 @@
-"""Run a mini-batch kernel on several threads at once. Its side is in `codegen/support/teams`."""
+"""Run a mini-batch kernel on several threads at once. Its side is in `support/teams`."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -27,7 +27,10 @@ def pieces_for(batch_size: int, row_work: float, weights: int) -> int:
 
 class Team:
     def __init__(self, pieces: int, weights: int, most_threads: int) -> None:
-        self._members = min(pieces, most_threads)
+        from prspec.kernels.support import HAS_PRIVATE_API
+
+        # Members meet through atomic instructions, which Numba has no public call for.
+        self._members = min(pieces, most_threads) if HAS_PRIVATE_API else 1
         self._gradients = aligned(pieces * -(-weights // 8) * 8).reshape(pieces, -1)
 
     def run(self, kernel: Callable[..., R], *arguments: Any) -> R:

@@ -4,13 +4,15 @@ Work is cut into pieces by its size alone and combined in order, so no result de
 number of threads.
 """
 
+import math
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -18,15 +20,32 @@ R = TypeVar("R")
 
 #: Arithmetic operations: less is not worth a thread, and more would keep Ctrl-C waiting.
 _LEAST_WORK, _PIECE_WORK = 750_000, 5_000_000
-_state = threading.local()
+_state, _blas_lock = threading.local(), threading.Lock()
 
 
 def thread_count(n_jobs: int | None) -> int:
     """As in scikit-learn, -1 is all cores and -2 all but one. None is all cores too."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
-    return max(1, (cores or 1) + 1 + (n_jobs or -1))
+    return max(1, _cores() + 1 + (n_jobs or -1))
+
+
+def _cores() -> int:
+    """Those that this process may use. joblib tells its workers through OMP_NUM_THREADS."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    stated = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    limits = cores or 1, int(stated) if stated.isdecimal() else 0, _quota(Path("/sys/fs/cgroup"))
+    return min(filter(None, limits))
+
+
+@cache
+def _quota(cgroup: Path) -> int:
+    """A container's CPU quota in cores, under either version of cgroups. 0 if it has none."""
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
+            return max(0, math.ceil(quota / period))
+    return 0
 
 
 def slices(count: int, work_each: float, least: int = 1) -> list[slice]:
@@ -43,11 +62,10 @@ def in_order(function: Callable[[T], R], items: Iterable[T], threads: int) -> It
     if threads == 1 or len(items) <= 1 or getattr(_state, "in_pool", False):
         yield from map(function, items)
         return
-    pool = _pool(os.getpid(), threads)
     waiting: deque[Future[R]] = deque()
     try:
         for item in items:
-            waiting.append(pool.submit(function, item))
+            waiting.append(_submit(threads, function, item) or _finished(function(item)))
             if len(waiting) > 2 * threads:
                 yield waiting.popleft().result()
         while waiting:
@@ -58,10 +76,30 @@ def in_order(function: Callable[[T], R], items: Iterable[T], threads: int) -> It
 
 
 def beside(threads: int, function: Callable[..., R], *arguments: Any) -> list[Future[R]]:
-    """Start a call on the pool, unless this thread is one of the pool's."""
-    if getattr(_state, "in_pool", False):
-        return []
-    return [_pool(os.getpid(), threads).submit(function, *arguments)]
+    """Start a call on the pool, if this thread can."""
+    future = None if getattr(_state, "in_pool", False) else _submit(threads, function, *arguments)
+    return [future] if future else []
+
+
+def _submit(threads: int, function: Callable[..., R], *arguments: Any) -> Future[R] | None:
+    """None if the pool takes no work, as it does not once the main script has ended."""
+    # Some BLAS libraries have a limit for each thread.
+    limit = one_blas_thread if getattr(_state, "limits", 0) else nullcontext
+
+    def call() -> R:
+        with limit():
+            return function(*arguments)
+
+    try:
+        return _pool(os.getpid(), threads).submit(call)
+    except RuntimeError:
+        return None
+
+
+def _finished(result: R) -> Future[R]:
+    future = Future[R]()
+    future.set_result(result)
+    return future
 
 
 @cache
@@ -70,32 +108,28 @@ def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "prspec", lambda: setattr(_state, "in_pool", True))
 
 
-class _BlasLimit:
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._controller: Any = None
-        self._limit: Any = None
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS)
+    from threadpoolctl import ThreadpoolController
 
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        """Hold BLAS to one thread: its own threads inside ours would halve the speed."""
-        with self._lock:
-            if self._controller is None:
-                import scipy.linalg  # noqa: F401  (loads the BLAS that kernels call)
-                from threadpoolctl import ThreadpoolController
-
-                self._controller = ThreadpoolController().select(user_api="blas")
-            if self._users == 0:
-                self._limit = self._controller.limit(limits=1)
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if self._users == 0:
-                    self._limit.restore_original_limits()
+    return ThreadpoolController().select(user_api="blas")
 
 
-one_blas_thread = _BlasLimit()
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Hold BLAS to one thread: its own threads inside ours would halve the speed.
+
+    A limit may be the process's or the thread's. Either way, whoever sets it lifts it.
+    """
+    limit, blas = ExitStack(), _blas()
+    with _blas_lock:
+        if any((library.num_threads or 1) > 1 for library in blas.lib_controllers):
+            limit.enter_context(blas.limit(limits=1))
+    _state.limits = getattr(_state, "limits", 0) + 1
+    try:
+        yield
+    finally:
+        _state.limits -= 1
+        with _blas_lock:
+            limit.close()

@@ -11,7 +11,7 @@ from prspec.compiler.stages import derived_formula, generate
 from prspec.errors import PrspecError, SpecError, ValidationError
 from prspec.files import write_atomically
 from prspec.kernels import cache
-from prspec.kernels.module import Kernels, Verdict
+from prspec.kernels.module import Kernels, Verdict, environment
 from prspec.language import Spec, WeightedSpec
 from prspec.language.model import Expectation
 from prspec.language.provenance import is_generated
@@ -22,7 +22,7 @@ _built: dict[tuple[str, str], Kernels] = {}
 
 def source_of(spec: Spec) -> str:
     """The text of the spec's module."""
-    compiler = cache.fingerprint("language", "compiler")
+    compiler = cache.fingerprint("language", "compiler", "kernels/support")
     key = cache.digest(spec.digest, compiler, importlib.metadata.version("sympy"))
     source: str = cache.remembered(cache.folder("sources", key), key, lambda: generate(spec))
     return source
@@ -38,9 +38,12 @@ def kernels_of(spec: Spec) -> Kernels:
 
 
 def _check(kernels: Kernels, name: str, layout: str) -> Verdict:
+    from prspec.kernels.support import matrix_product
     from prspec.verify.products import check_products
 
-    check_products(kernels)
+    if any(map(kernels.has, ("matrix_product", "look_ahead", "all_column_products"))):
+        key = cache.digest(cache.fingerprint("kernels/support"), *environment())
+        cache.remembered(cache.folder("products"), key, lambda: check_products(matrix_product))
     return checks_of(kernels.spec).check(kernels, name, layout)
 
 

@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numba
 import pytest
@@ -28,8 +27,8 @@ update: gradient-descent
 SCRIPT = """
 import sys
 import numpy as np
-from prspec.runtime.samples import Samples
-from prspec.spec import load_spec
+from prspec.kernels.samples import Samples
+from prspec.language import load_spec
 from prspec.training.weighted import problem_for
 spec = load_spec(sys.argv[1])
 problem = problem_for(spec, dict(spec.constants), Samples.of(np.array([[2.0]]), [5.0]), 0)
@@ -111,7 +110,7 @@ def test_an_upgrade_voids_sources_and_verdicts(tmp_path, monkeypatch):
     assert counts() == (2, 1)
 
     upgraded = tmp_path / "prspec"
-    shutil.copytree(Path(build.__file__).parent, upgraded, ignore=shutil.ignore_patterns("*.pyc"))
+    shutil.copytree(cache._PACKAGE, upgraded, ignore=shutil.ignore_patterns("*.pyc"))
     monkeypatch.setattr(cache, "_PACKAGE", upgraded)
     monkeypatch.setattr(cache, "fingerprint", cache.fingerprint.__wrapped__)
     (upgraded / "compiler" / "schedule" / "loops.py").write_text("# another generator")

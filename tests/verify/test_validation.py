@@ -7,9 +7,11 @@ import pytest
 
 import prspec
 from prspec.kernels.module import Kernels
+from prspec.kernels.support import matrix_product
 from prspec.language import load_spec
 from prspec.language.parser import parse
 from prspec.training import build
+from prspec.verify.products import check_products
 from prspec.verify.reference.evaluator import Evaluator
 from prspec.verify.reference.numbers import arithmetic
 from prspec.verify.weighted import check
@@ -86,7 +88,7 @@ def test_a_second_process_neither_derives_nor_compiles_nor_validates():
 import sys
 from numba.core import event
 from prspec import training
-from prspec.spec import load_spec
+from prspec.language import load_spec
 with event.install_recorder("numba:compile") as compiled:
     data = training.Data([[0.0], [1.0]], [0, 1], ("no", "yes"))
     fitted = training.fit(load_spec("perceptron"), data, training.Options({"eta": 0.37}))
@@ -98,7 +100,9 @@ print(fitted.report.converged, len(compiled.buffer), heavy)
 
 
 def test_a_fault_in_a_deep_matrix_product_is_found():
-    spec = load_spec("softmax")
-    source = build.source_of(spec).replace("1.0 if first else keep", "keep")
+    def shallow(*arguments):
+        height, width, depth = arguments[-1]
+        matrix_product(*arguments[:-1], (height, width, min(depth, 128)))
+
     with pytest.raises(prspec.ValidationError, match="multiplies a 13 by 131 matrix"):
-        build.validate_source(spec, source)
+        check_products(shallow)

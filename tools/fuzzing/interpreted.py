@@ -8,17 +8,16 @@ import builtins
 import math
 from collections.abc import Callable
 from functools import cache
-from types import ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
-from unittest.mock import MagicMock
 
 import numba
 import numpy as np
 from scipy import special
 
-from prspec.compiler.schedule.support import elementary
-from prspec.compiler.schedule.support import special as distributions
+from prspec.kernels import support
 from prspec.kernels.module import Kernels
+from prspec.kernels.support import plain
 
 _MATH = SimpleNamespace(
     **{name: getattr(math, name) for name in ("inf", "nan", "pi", "isnan", "isinf", "isfinite")},
@@ -32,27 +31,13 @@ _MATH = SimpleNamespace(
 )
 
 
-def _njit(**options: Any) -> Callable[[Any], Any]:
-    def decorate(function: Any) -> Any:
-        def call(*arguments: Any) -> Any:
-            # Python's own floats raise where compiled code gives infinity or NaN.
-            with np.errstate(all="ignore"):
-                return function(*(np.float64(a) if type(a) is float else a for a in arguments))
+def _kernel(function: Any) -> Any:
+    def call(*arguments: Any) -> Any:
+        # Python's own floats raise where compiled code gives infinity or NaN.
+        with np.errstate(all="ignore"):
+            return function(*(np.float64(a) if type(a) is float else a for a in arguments))
 
-        return function if options.get("forceinline") else call
-
-    return decorate
-
-
-def _import(name: str, *arguments: Any) -> Any:
-    if name.startswith("numba"):
-        return _numba()
-    return _MATH if name == "math" else builtins.__import__(name, *arguments)
-
-
-@cache
-def _numba() -> Any:
-    return MagicMock(njit=_njit, intrinsic=lambda function: None, register_jitable=lambda f: f)
+    return call
 
 
 def _matrix_product(out: Any, keep: float, factor: float, *operands: Any) -> None:
@@ -64,11 +49,6 @@ def _matrix_product(out: Any, keep: float, factor: float, *operands: Any) -> Non
     corner[...] = factor * A[:height, :depth] @ B[:depth, :width] + (keep * corner if keep else 0)
 
 
-def _advance(counters: Any, place: int, value: int) -> int:
-    old, counters[place] = counters[place], max(counters[place], value)
-    return old
-
-
 def _poisoned(shape: Any, dtype: Any = np.float64) -> Any:
     """`np.empty` whose use before it is filled cannot go unnoticed."""
     return np.full(shape, math.nan if np.dtype(dtype).kind == "f" else 2**30, dtype)
@@ -78,29 +58,33 @@ def _returning_float64(function: Any) -> Callable[..., Any]:
     return lambda *arguments: np.float64(function(*map(float, arguments)))
 
 
-_REPLACEMENTS = {
-    "np": SimpleNamespace(**vars(np) | {"empty": _poisoned}),
-    "borrowed": lambda array: array,
-    "prefetch": lambda array, offset: None,
-    "prefetch_row": lambda array, row: None,
-    "matrix_product": _matrix_product,
-    "observe": lambda counters, place: counters[place],
-    "advance": _advance,
-} | {
-    name: _returning_float64(function)
-    for module in (elementary, distributions)
-    for name, function in vars(module).items()
-    if hasattr(function, "py_func") and name not in ("split_exp", "to_bits", "from_bits")
-}
+_NUMPY = SimpleNamespace(**vars(np) | {"empty": _poisoned})
+
+
+@cache
+def _helpers() -> SimpleNamespace:
+    """`support` in plain Python, but for the functions of one number, which stay compiled."""
+    namespace: dict[str, Any] = {}
+    for name, function in (vars(support) | vars(plain)).items():
+        if hasattr(function, "py_func"):
+            namespace[name] = FunctionType(function.py_func.__code__, namespace)
+    for module in (support.elementary, support.special):
+        for name, function in vars(module).items():
+            if hasattr(function, "py_func") and name not in ("split_exp", "to_bits", "from_bits"):
+                namespace[name] = _returning_float64(function)
+    namespace |= {"np": _NUMPY, "math": _MATH, "matrix_product": _matrix_product}
+    return SimpleNamespace(**namespace, kernel=_kernel, unreordered_kernel=_kernel)
+
+
+def _import(name: str, *arguments: Any) -> Any:
+    own = {"math": _MATH, "numpy": _NUMPY, support.__name__: _helpers()}
+    return own.get(name) or builtins.__import__(name, *arguments)
 
 
 class InterpretedKernels(Kernels):
     @staticmethod
     def load(code: str) -> ModuleType:
         module = ModuleType("interpreted")
-        namespace = vars(module)
-        namespace["__builtins__"] = vars(builtins) | {"__import__": _import}
-        exec(compile(code, "<generated>", "exec"), namespace)
-        namespace |= {name: new for name, new in _REPLACEMENTS.items() if name in namespace}
-        namespace.pop("multiply_matrices", None)  # it works on addresses
+        vars(module)["__builtins__"] = vars(builtins) | {"__import__": _import}
+        exec(compile(code, "<generated>", "exec"), vars(module))
         return module

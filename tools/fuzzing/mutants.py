@@ -15,7 +15,6 @@ from scipy import sparse
 
 import prspec
 from fuzzing.interpreted import InterpretedKernels
-from prspec.compiler.schedule import support
 from prspec.kernels.module import Kernels
 from prspec.language import Spec
 from prspec.language.provenance import code_of
@@ -71,7 +70,7 @@ def mutants(source: str) -> Iterator[Mutant]:
     lines = code.encode().splitlines(keepends=True)
     starts = np.cumsum([0, *map(len, lines)])
     for function in ast.parse(code).body:
-        if not isinstance(function, ast.FunctionDef) or function.name in support.definitions():
+        if not isinstance(function, ast.FunctionDef):
             continue
         for node in ast.walk(function):
             for kind, new in _changes(node):

@@ -290,5 +290,5 @@ class Kernel(Loops):
             *self.allocations.values(),
         ]
         body = [*prologue, *[""] * bool(prologue), *self.code.lines]
-        decorator = ("sparse_kernel" if self.sparse else "kernel") if compiled else ""
+        decorator = ("unreordered_kernel" if self.sparse else "kernel") if compiled else ""
         return text.function(decorator, name + "_sparse" * self.sparse, parameters, doc, body)

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable
 
 from prspec.compiler.ir.symbols import Index
-from prspec.compiler.schedule import support
+from prspec.compiler.schedule.text import HELPERS
 
 _PYTHON = frozenset(
     {*keyword.kwlist, "__debug__", "abs", "int", "len", "max", "min", "range", "math", "np"}
@@ -22,7 +22,7 @@ class Names:
     """
 
     def __init__(self, authors: Iterable[str], fixed: Iterable[str]) -> None:
-        self._taken = {*_PYTHON, *support.definitions(), *fixed}
+        self._taken = {*_PYTHON, *HELPERS, *fixed}
         self._known: dict[str, str] = {}
         for name in authors:
             self(name)

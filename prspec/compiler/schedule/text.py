@@ -8,11 +8,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from prspec.compiler.schedule import support
+from prspec.kernels import support
 from prspec.language import Spec
 from prspec.language.provenance import MARK
 
 _WIDTH = 100
+HELPERS = frozenset(
+    name
+    for name, value in vars(support).items()
+    if getattr(value, "__module__", "").startswith(support.__name__)
+)
 
 
 class Code:
@@ -93,22 +98,15 @@ def module(
     editing those compiles nothing.
     """
     functions = list(functions)
-    helpers = support.source_of(_mentioned(functions))
-    helpers = [_without_annotations(helper) for helper in helpers]
-    decorators = [helper for helper in helpers if "= njit(" in helper]
-    helpers = [helper for helper in helpers if helper not in decorators]
     title = f"{spec.name}: {spec.description}" if spec.description else spec.name
     docstring = [*textwrap.wrap(printable(title), _WIDTH - 3), "", f"{MARK} {spec.digest}.", ""]
     docstring += map(printable, header)
     preamble = [
         '"""' + "\n".join(docstring).rstrip() + '\n"""',
-        _imports(_mentioned([*functions, *helpers, *decorators])),
+        _imports(_mentioned(functions)),
         "\n".join(_table(name, value) for name, value in tables.items()),
-        *decorators,
     ]
-    if helpers:
-        helpers[0] = "# Nothing from here on is particular to this spec.\n\n\n" + helpers[0]
-    return "\n\n\n".join(["\n\n".join(filter(None, preamble)), *functions, *helpers]) + "\n"
+    return "\n\n\n".join(["\n\n".join(filter(None, preamble)), *functions]) + "\n"
 
 
 def _mentioned(sources: Iterable[str]) -> set[str]:
@@ -116,30 +114,15 @@ def _mentioned(sources: Iterable[str]) -> set[str]:
     return {node.id for node in nodes if isinstance(node, ast.Name)}
 
 
-def _without_annotations(source: str) -> str:
-    """Numba ignores annotations, and they would need imports."""
-    node = ast.parse(source).body[0]
-    definitions = [part for part in ast.walk(node) if isinstance(part, ast.FunctionDef)]
-    lines = source.splitlines()
-    for part in reversed(definitions):
-        names = ", ".join(argument.arg for argument in part.args.args)
-        header = f"{' ' * part.col_offset}def {part.name}({names}):"
-        last = part.returns.end_lineno if part.returns else part.lineno
-        lines[part.lineno - 1 : last] = [header]
-    return "\n".join(lines)
-
-
 def _imports(used: set[str]) -> str:
-    from_numba = ", ".join(name for name in ("njit", "types") if name in used)
-    extending = ", ".join(name for name in ("intrinsic", "register_jitable") if name in used)
-    lines = [
-        "import math\n" * ("math" in used),
-        "import numpy as np" * ("np" in used),
-        f"from numba import {from_numba}",
-        "from numba.core import cgutils" * ("cgutils" in used),
-        f"from numba.extending import {extending}" * bool(extending),
-    ]
-    return "\n".join(filter(None, lines))
+    helpers = sorted(used & HELPERS, key=lambda name: (name[0].islower(), name.lower()))
+    line = f"from {support.__name__} import {', '.join(helpers)}"
+    if len(line) > _WIDTH:
+        line = "\n".join(
+            [f"from {support.__name__} import (", *(f"    {h}," for h in helpers), ")"]
+        )
+    libraries = {"math": "import math", "np": "import numpy as np"}
+    return "\n\n".join([*(text for name, text in libraries.items() if name in used), line])
 
 
 def _table(name: str, value: Any) -> str:

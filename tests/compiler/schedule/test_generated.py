@@ -15,7 +15,8 @@ from prspec.training.build import source_of
 
 def test_is_the_same_whatever_the_hash_seed():
     script = (
-        "from prspec.codegen.weighted import generate; from prspec.spec import load_spec;"
+        "from prspec.compiler.schedule.weighted import generate;"
+        "from prspec.language import load_spec;"
         "print(ascii([generate(load_spec(name)) for name in ('mlp', 'focal', 'relaxation')]))"
     )
     outputs = {
@@ -27,11 +28,11 @@ def test_is_the_same_whatever_the_hash_seed():
     assert len(outputs) == 1
 
 
-def test_imports_only_math_numpy_and_numba():
+def test_imports_only_math_numpy_and_the_shared_helpers():
     nodes = list(ast.walk(ast.parse(source_of(load_spec("mlp")))))
     modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     modules += [node.names[0].name for node in nodes if isinstance(node, ast.Import)]
-    assert {module.partition(".")[0] for module in modules} == {"math", "numpy", "numba"}
+    assert set(modules) <= {"math", "numpy", "prspec.kernels.support"}
 
 
 def test_keeps_the_authors_names_and_equations():

@@ -9,47 +9,11 @@ never comes dismisses the team.
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from prspec.compiler.schedule.support.machine import from_bits, inline, kernel, magnitude
+from prspec.kernels.support.jit import inline, kernel, primitives
+from prspec.kernels.support.machine import from_bits, magnitude
 
-
-@intrinsic
-def observe(typing_context: Any, counters: Any, place: Any) -> Any:
-    """Read a counter, and all that was written before it was raised."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(counters)(context, builder, arguments[0]).data
-        return builder.load_atomic(builder.gep(data, [arguments[1]]), "acquire", 8)
-
-    return types.int64(counters, types.intp), build
-
-
-@intrinsic
-def advance(typing_context: Any, counters: Any, place: Any, value: Any) -> Any:
-    """Raise a counter to `value` atomically. Returns what it was."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(counters)(context, builder, arguments[0]).data
-        return builder.atomic_rmw("max", builder.gep(data, [arguments[1]]), arguments[2], "acq_rel")
-
-    return types.int64(counters, types.intp, types.int64), build
-
-
-@intrinsic
-def give_way(typing_context: Any, spins: Any) -> Any:
-    """After a long wait, let the core go: the thread that we wait for may need it."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        name = "SwitchToThread" if "windows" in builder.module.triple else "sched_yield"
-        kind = cgutils.ir.FunctionType(cgutils.int32_t, [])
-        with builder.if_then(builder.icmp_signed(">", arguments[0], cgutils.intp_t(200_000))):
-            builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [])
-        return builder.add(arguments[0], cgutils.intp_t(1))
-
-    return types.intp(types.intp), build
+observe, advance, give_way = primitives.observe, primitives.advance, primitives.give_way
 
 
 @inline

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from prspec.compiler.schedule.support.elementary import exp, expm1, log, log1p
-from prspec.compiler.schedule.support.machine import inline
+from prspec.kernels.support.elementary import exp, expm1, log, log1p
+from prspec.kernels.support.jit import inline
 
 
 @inline

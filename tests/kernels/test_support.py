@@ -1,4 +1,4 @@
-"""The functions that generated modules carry, against mpmath."""
+"""The functions that generated modules import, against mpmath."""
 
 import math
 
@@ -6,7 +6,7 @@ import mpmath
 import numpy as np
 import pytest
 
-from prspec.compiler.schedule.support import elementary, special
+from prspec.kernels.support import elementary, special
 
 mp = mpmath.MPContext()
 mp.prec = 1200

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from prspec.compiler.schedule.support.machine import sparse_kernel
-from prspec.compiler.schedule.support.products import matrix_product
+from prspec.kernels.support.jit import unreordered_kernel
+from prspec.kernels.support.products import matrix_product
 
 
-@sparse_kernel
+@unreordered_kernel
 def take_out_means(values: Any, share: Any) -> Any:
     """Each column's mean. Leaves the deviations, times the root of each row's share."""
     count, width = values.shape
@@ -30,7 +30,7 @@ def take_out_means(values: Any, share: Any) -> Any:
     return rough
 
 
-@sparse_kernel
+@unreordered_kernel
 def column_products(left: Any, right: Any) -> Any:
     """The inner product of each column on the left with the same one on the right."""
     products = np.zeros(left.shape[1])
@@ -40,7 +40,7 @@ def column_products(left: Any, right: Any) -> Any:
     return products
 
 
-@sparse_kernel
+@unreordered_kernel
 def all_column_products(left: Any, right: Any) -> Any:
     """The inner product of each column on the left with each one on the right."""
     products = np.empty((left.shape[1], right.shape[1]))

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from prspec.compiler.schedule.support.machine import from_bits, inline, kernel, to_bits
+from prspec.kernels.support.jit import inline, kernel
+from prspec.kernels.support.machine import from_bits, to_bits
 
 
 @inline

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from prspec.compiler.schedule.support.machine import from_bits, inline, to_bits
+from prspec.kernels.support.jit import inline
+from prspec.kernels.support.machine import from_bits, to_bits
 
 
 @inline

@@ -1,0 +1,35 @@
+"""The bits of a float, and hints about memory."""
+
+from typing import Any
+
+import numpy as np
+
+from prspec.kernels.support.jit import inline, primitives
+
+borrowed = primitives.borrowed
+prefetch, prefetch_to_l2 = primitives.prefetch, primitives.prefetch_to_l2
+
+
+@inline
+def to_bits(u: float) -> Any:
+    return np.float64(u).view(np.int64)
+
+
+@inline
+def from_bits(bits: int) -> Any:
+    return np.int64(bits).view(np.float64)
+
+
+@inline
+def magnitude(u: float) -> Any:
+    """An integer that is ordered as |u| is, with NaN above infinity."""
+    return to_bits(u) & 0x7FFFFFFFFFFFFFFF
+
+
+@inline
+def prefetch_row(X: Any, row: int) -> None:
+    width = X.shape[1]
+    last = min(width, 1024) - 1
+    for column in range(0, last, 8):
+        prefetch(X, row * width + column)
+    prefetch(X, row * width + last)

@@ -1,0 +1,290 @@
+"""All that prspec takes from Numba's private API, most of it to write LLVM code.
+
+Importing this fails if Numba lacks something that it assumes, and `plain` is then used instead.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+from numba import types
+from numba.core import cgutils, codegen, compiler_lock, datamodel, dispatcher
+from numba.extending import intrinsic
+
+ASSUMED = (
+    *(cgutils.alloca_once, cgutils.alloca_once_value, cgutils.for_range, cgutils.ir),
+    *(cgutils.get_or_insert_function, cgutils.pack_array, cgutils.unpack_tuple),
+    *(cgutils.int32_t, cgutils.intp_t, cgutils.voidptr_t, cgutils._StructProxy._getvalue),
+    *map(datamodel.default_manager[types.float64[:]].get_field_position, ("data", "meminfo")),
+    codegen.JITCPUCodegen.magic_tuple,
+    compiler_lock.global_compiler_lock,
+    *(dispatcher.Dispatcher.compile, dispatcher.Dispatcher.stats),
+)
+
+#: A tile's rows, and a panel's: the tile stays in registers, and the panel in the nearest cache.
+TILE_HEIGHT, PANEL_DEPTH = 6, 128
+#: A wait of this many spins is longer than any stage of a team whose members all have a core.
+_LONG_WAIT = 200_000
+
+
+def guard_cache(function: Any, lock: Callable[[], AbstractContextManager[Any]]) -> None:
+    """Numba's cache is neither safe across processes nor proof against a truncated file."""
+    unguarded = function.compile
+
+    @wraps(unguarded)
+    def compile_signature(signature: Any) -> Any:
+        # Numba's lock comes first, as it does when a caller compiles this, or threads deadlock.
+        with compiler_lock.global_compiler_lock, lock():
+            try:
+                return unguarded(signature)
+            except Exception:
+                stale = [*Path(function.stats.cache_path).glob(f"*.{function.__name__}-*.nb[ic]")]
+                if not stale:
+                    raise
+                for file in stale:
+                    file.unlink(missing_ok=True)
+                return unguarded(signature)
+
+    function.compile = compile_signature
+
+
+@intrinsic
+def borrowed(typing_context: Any, array: Any) -> Any:
+    """An argument without its reference count, which would cost 10 ns for each view of a row."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        view = context.make_array(array)(context, builder, arguments[0])
+        view.meminfo = view.meminfo.type(None)
+        return view._getvalue()
+
+    return array(array), build
+
+
+def pointer_into(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """LLVM code for a pointer into the first argument, at the offset that the second gives."""
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    return builder.gep(data, [arguments[1]])
+
+
+def start_loading(builder: Any, pointer: Any, level: int = 1) -> None:
+    """LLVM code for a prefetch into that level of the cache."""
+    address = builder.bitcast(pointer, cgutils.voidptr_t)
+    hints = [address, *map(cgutils.int32_t, (0, 4 - level, 1))]
+    kind = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [hint.type for hint in hints])
+    builder.call(builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), hints)
+
+
+def prefetcher(level: int) -> Any:
+    def prefetch(typing_context: Any, array: Any, offset: Any) -> Any:
+        """Start loading the element at this offset into the cache. Any offset is safe."""
+
+        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            start_loading(builder, pointer_into(context, builder, signature, arguments), level)
+
+        return types.void(array, types.intp), build
+
+    return intrinsic(prefetch)
+
+
+prefetch, prefetch_to_l2 = prefetcher(1), prefetcher(2)
+
+
+@intrinsic
+def observe(typing_context: Any, counters: Any, place: Any) -> Any:
+    """Read a counter, and all that was written before it was raised."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        counter = pointer_into(context, builder, signature, arguments)
+        return builder.load_atomic(counter, "acquire", 8)
+
+    return types.int64(counters, types.intp), build
+
+
+@intrinsic
+def advance(typing_context: Any, counters: Any, place: Any, value: Any) -> Any:
+    """Raise a counter to `value` atomically. Returns what it was."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        counter = pointer_into(context, builder, signature, arguments)
+        return builder.atomic_rmw("max", counter, arguments[2], "acq_rel")
+
+    return types.int64(counters, types.intp, types.int64), build
+
+
+@intrinsic
+def give_way(typing_context: Any, spins: Any) -> Any:
+    """After a long wait, let the core go: the thread that we wait for may need it."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        name = "SwitchToThread" if "windows" in builder.module.triple else "sched_yield"
+        kind = cgutils.ir.FunctionType(cgutils.int32_t, [])
+        with builder.if_then(builder.icmp_signed(">", arguments[0], cgutils.intp_t(_LONG_WAIT))):
+            builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [])
+        return builder.add(arguments[0], cgutils.intp_t(1))
+
+    return types.intp(types.intp), build
+
+
+def in_each_lane(builder: Any, value: Any, lanes: int) -> Any:
+    zeros, first = cgutils.ir.VectorType(value.type, lanes)(None), cgutils.int32_t(0)
+    places = cgutils.ir.VectorType(first.type, lanes)(None)
+    return builder.shuffle_vector(builder.insert_element(zeros, value, first), zeros, places)
+
+
+def times_plus(builder: Any, number: Any, vector: Any, addend: Any) -> Any:
+    numbers = in_each_lane(builder, number, vector.type.count)
+    return builder.fadd(
+        builder.fmul(numbers, vector, flags=["contract"]), addend, flags=["contract"]
+    )
+
+
+def masked_call(builder: Any, action: str, vector: Any, count: Any, arguments: Any) -> Any:
+    """LLVM's masked load or store, on the first `count` lanes. None stands for the mask."""
+    places = cgutils.ir.VectorType(count.type, vector.count)([*range(vector.count)])
+    mask = builder.icmp_signed("<", places, in_each_lane(builder, count, vector.count))
+    arguments = [mask if argument is None else argument for argument in arguments]
+    result = vector if action == "load" else cgutils.ir.VoidType()
+    kind = cgutils.ir.FunctionType(result, [argument.type for argument in arguments])
+    name = f"llvm.masked.{action}.v{vector.count}f64.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def load_lanes(builder: Any, pointer: Any, lanes: int, count: Any) -> Any:
+    """A vector whose first `count` lanes come from memory. The others are 0."""
+    vector = cgutils.ir.VectorType(cgutils.ir.DoubleType(), lanes)
+    pointer = builder.bitcast(pointer, vector.as_pointer())
+    result = cgutils.alloca_once(builder, vector)
+    # Masks are slow on some processors, so a whole vector goes without.
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(lanes)), True) as cases:
+        with cases[0]:
+            builder.store(builder.load(pointer, align=8), result)
+        with cases[1]:
+            arguments = pointer, cgutils.int32_t(8), None, vector(None)
+            builder.store(masked_call(builder, "load", vector, count, arguments), result)
+    return builder.load(result)
+
+
+def store_lanes(builder: Any, pointer: Any, value: Any, count: Any) -> None:
+    """Store the first `count` lanes."""
+    pointer = builder.bitcast(pointer, value.type.as_pointer())
+    with builder.if_else(
+        builder.icmp_signed(">=", count, count.type(value.type.count)), True
+    ) as cases:
+        with cases[0]:
+            builder.store(value, pointer, align=8)
+        with cases[1]:
+            arguments = value, pointer, cgutils.int32_t(8), None
+            masked_call(builder, "store", value.type, count, arguments)
+
+
+def transposed_lanes(builder: Any, rows: Any) -> Any:
+    """Eight vectors of eight. Three perfect shuffles make a transpose."""
+    order = cgutils.ir.VectorType(cgutils.int32_t, 8)
+    halves = order([0, 8, 1, 9, 2, 10, 3, 11]), order([4, 12, 5, 13, 6, 14, 7, 15])
+    for _ in range(3):
+        pairs = zip(rows[:4], rows[4:], strict=True)
+        rows = [builder.shuffle_vector(*pair, half) for pair in pairs for half in halves]
+    return rows
+
+
+def tile_widths(context: Any) -> Any:
+    """Any multiples of 8 are right on any processor. The last one fills its registers."""
+    return (8, 16, 32) if "+avx512f" in context.codegen().magic_tuple()[2] else (8,)
+
+
+def pointer_to(builder: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """LLVM code for a pointer into a matrix, which is (address, bytes down, bytes across)."""
+    address, *strides = cgutils.unpack_tuple(builder, matrix)
+    for count, stride in zip((row, column), strides, strict=True):
+        count = stride.type(count) if isinstance(count, int) else count
+        address = builder.add(address, builder.mul(count, stride))
+    return builder.inttoptr(address, cgutils.ir.DoubleType().as_pointer())
+
+
+@intrinsic
+def new_panel(typing_context: Any) -> Any:
+    """A matrix on the caller's stack, as wide as a tile."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wide, whole = tile_widths(context)[-1], cgutils.intp_t
+        room = cgutils.alloca_once(builder, cgutils.ir.DoubleType(), PANEL_DEPTH * wide)
+        room.align = 64
+        matrix = builder.ptrtoint(room, whole), whole(8 * wide), whole(8)
+        return cgutils.pack_array(builder, matrix)
+
+    return types.UniTuple(types.intp, 3)(), build
+
+
+@intrinsic
+def copy_square(typing_context: Any, target: Any, source: Any, shape: Any, flipped: Any) -> Any:
+    """Fill 8 by 8 elements with a corner of `source` of at most that `shape`, or its transpose."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        height, width = cgutils.unpack_tuple(builder, arguments[2])
+        whole, rows = width.type, []
+        for row in map(whole, range(8)):
+            count = builder.select(builder.icmp_signed("<", row, height), width, whole(0))
+            rows.append(load_lanes(builder, pointer_to(builder, arguments[1], row, 0), 8, count))
+
+        def store(rows: Any) -> None:
+            for row, value in enumerate(rows):
+                store_lanes(builder, pointer_to(builder, arguments[0], row, 0), value, whole(8))
+
+        with builder.if_else(arguments[3]) as cases:
+            with cases[0]:
+                store(transposed_lanes(builder, rows))
+            with cases[1]:
+                store(rows)
+
+    return types.void(target, source, shape, types.boolean), build
+
+
+def write_tile(builder: Any, lanes: int, arguments: Any) -> None:
+    """LLVM code for `multiply_tile` at one width."""
+    out, A, B, shape, factors = arguments
+    height, width, depth = cgutils.unpack_tuple(builder, shape)
+    keep, factor = cgutils.unpack_tuple(builder, factors)
+    whole, zeros = width.type, cgutils.ir.VectorType(keep.type, lanes)(None)
+    # Rows past the edge repeat the first one, and are not stored.
+    inside = [builder.icmp_signed("<", whole(row), height) for row in range(TILE_HEIGHT)]
+    rows = [builder.select(flag, whole(row), whole(0)) for row, flag in enumerate(inside)]
+    sums = [cgutils.alloca_once_value(builder, zeros) for _ in rows]
+    # The result, and the next tile's rows of A, may lie in another core's cache.
+    for row in rows:
+        for column in range(0, lanes, 8):
+            start_loading(builder, pointer_to(builder, out, row, column))
+    with cgutils.for_range(builder, depth) as step:
+        if lanes > 8:
+            later = builder.add(builder.and_(step.index, whole(7)), whole(TILE_HEIGHT))
+            start_loading(builder, pointer_to(builder, A, later, step.index))
+        line = load_lanes(builder, pointer_to(builder, B, step.index, 0), lanes, whole(lanes))
+        for row, total in zip(rows, sums, strict=True):
+            number = builder.load(pointer_to(builder, A, row, step.index))
+            builder.store(times_plus(builder, number, line, builder.load(total)), total)
+    # What is not kept is not read either: it may be NaN.
+    kept = builder.select(builder.fcmp_ordered("==", keep, keep.type(0)), whole(0), width)
+    for row, total in enumerate(sums):
+        with builder.if_then(inside[row], True):
+            pointer = pointer_to(builder, out, row, 0)
+            old = load_lanes(builder, pointer, lanes, kept)
+            old = builder.fmul(in_each_lane(builder, keep, lanes), old)
+            store_lanes(
+                builder, pointer, times_plus(builder, factor, builder.load(total), old), width
+            )
+
+
+@intrinsic
+def multiply_tile(typing_context: Any, out: Any, A: Any, B: Any, shape: Any, factors: Any) -> Any:
+    """out = keep·out + factor·A·B in the narrowest tile that will do. B must be as wide as that."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        width, widths = builder.extract_value(arguments[3], 1), tile_widths(context)
+        for narrower, lanes in zip((0, *widths), widths, strict=False):
+            needed = builder.icmp_signed(">", width, width.type(narrower))
+            enough = builder.icmp_signed("<=", width, width.type(lanes))
+            with builder.if_then(builder.and_(needed, enough)):
+                write_tile(builder, lanes, arguments)
+
+    return types.void(out, A, B, shape, factors), build
