@@ -1,15 +1,19 @@
 """Maximise a likelihood numerically. The data are seen only through a function of the parameters.
 
-L-BFGS runs in rounds. Each round has coordinates that are centred on its start, keep every
-parameter inside its domain and have no units.
+L-BFGS-B (Byrd, Lu, Nocedal and Zhu, 1995) runs in rounds. Each round has coordinates that are
+centred on its start, keep every parameter inside its domain and have no units.
+
+The stopping test reads only a fresh gradient on all the data: no slope in those coordinates exceeds
+`tol`, and the slopes did not fade merely because a parameter ran away.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import combinations, product
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from prspec.arrays import Floats
 from prspec.kernels.density.estimates import EDGE, softened, without_rounding
@@ -17,22 +21,29 @@ from prspec.kernels.density.matrices import Factored
 from prspec.kernels.density.passes import Likelihood, Values
 from prspec.kernels.density.statistics import Statistics, along_classes
 from prspec.language.density import MATRIX, Parameter
-from prspec.solvers.outcome import Record
+from prspec.solvers.outcome import Record, Status
 
+Mask = NDArray[np.bool_]
 Evaluate = Callable[[Values], Likelihood]
 #: How far a logarithm may move: in one round, and in all.
 _STRIDE, _RANGE = 3.0, float(-np.log(EDGE))
 _ROUND = 60
+#: Guesses need only find the units. A smaller gain, per sample, may come of idling a component.
+_WORTHWHILE = 0.25
+#: How far apart interchangeable parameters start, in the units of a round, and how often.
+_SPLIT, _STARTS = 0.5, 5
+#: A location's information is within this factor of the precision that goes with it.
+_LIKE = 30.0
+_EPS = float(np.finfo(float).eps)
 
 
 @dataclass
 class Found:
     values: dict[str, Floats]
-    converged: bool = False
-    reason: str = ""
-    #: The parameters that ran to the limit of their range.
-    at_edge: list[str] = field(default_factory=list)
-    history: list[Record] = field(default_factory=list)
+    status: Status
+    reason: str
+    history: list[Record]
+    notes: list[str]
 
 
 def _tried(evaluate: Evaluate, values: Values) -> Likelihood | None:
@@ -67,21 +78,36 @@ def _guesses(parameter: Parameter, statistics: Statistics, soft: Statistics) -> 
         yield np.array(np.average(guess, 0, statistics.mass)) if parameter.shared else guess
 
 
+def _alike(parameters: Sequence[Parameter]) -> list[list[str]]:
+    """Names that might be interchangeable, as are the means of a mixture."""
+    kinds: dict[tuple[str, int, bool], list[str]] = {}
+    for p in parameters:
+        kinds.setdefault((p.domain, len(p.indices), p.shared), []).append(p.name)
+    return list(kinds.values())
+
+
 def first_guess(
-    parameters: Sequence[Parameter], statistics: Statistics, evaluate: Evaluate
+    parameters: Sequence[Parameter], statistics: Statistics, evaluate: Evaluate, weight: float
 ) -> dict[str, Floats]:
-    """`evaluate` is called a few hundred times, so it should see only a sample of the data."""
+    """`evaluate` is called a few hundred times, so it sees only a sample, of this total weight."""
     statistics = without_rounding(statistics)
     soft = softened(statistics)
     choices = {p.name: list(_guesses(p, statistics, soft)) for p in parameters}
     values = {name: guesses[0] for name, guesses in choices.items()}
-    best = -np.inf
-    # Two at a time, since parameters such as a shape and a rate are right only together.
-    for names in combinations(choices, min(2, len(choices))):
-        for guesses in product(*(choices[name] for name in names)):
-            changed = values | dict(zip(names, guesses, strict=True))
-            if (result := _tried(evaluate, changed)) and result.value > best:
-                best, values = result.value, changed
+    best, alike, singles = -np.inf, _alike(parameters), [[name] for name in choices]
+    for groups in [singles] if alike == singles else [alike, singles]:
+        # Two at a time, since parameters such as a shape and a rate are right only together.
+        for pair in combinations(groups, min(2, len(groups))):
+            before, needed = values, best + _WORTHWHILE * weight
+            for guesses in product(*(choices[group[0]] for group in pair)):
+                changed = before | {
+                    name: guess
+                    for group, guess in zip(pair, guesses, strict=True)
+                    for name in group
+                }
+                if (result := _tried(evaluate, changed)) and result.value > needed:
+                    best = needed = result.value
+                    values = changed
     return values
 
 
@@ -92,22 +118,61 @@ def _logs(parameter: Parameter, value: Floats) -> Any:
     return np.log(value / (1 - value) if parameter.domain == "unit" else value)
 
 
+def _whitening(information: Floats, matrices: Sequence[Floats]) -> Floats | None:
+    """A root of the covariance that goes with a location, if one of the matrices is or inverts it.
+
+    A diagonal scale would hide the slope along a wide direction behind a narrow one.
+    """
+    best, root = np.log(_LIKE), None
+    for matrix in matrices:
+        inverse = np.linalg.inv(matrix)
+        for covariance, precision in ((matrix, inverse), (inverse, matrix)):
+            ratio = information / precision.diagonal(axis1=-2, axis2=-1)
+            # A column that is constant has no information, whatever its precision.
+            misfit = abs(np.log(ratio)).clip(max=2 * np.log(_LIKE)).mean()
+            if ratio.shape == information.shape and ratio.max() < _LIKE and misfit < best:
+                size = ratio.max(axis=-1).clip(min=1 / _LIKE)[..., None, None]
+                best, root = misfit, np.linalg.cholesky(covariance) / np.sqrt(size)
+    return root
+
+
+def _least_correlation(matrix: Floats) -> Floats:
+    """The least eigenvalue, once the diagonal is scaled to 1."""
+    spread = np.sqrt(matrix.diagonal(axis1=-2, axis2=-1))
+    least = np.linalg.eigvalsh(matrix / spread[..., None] / spread[..., None, :])[..., :1]
+    return np.asarray(least.clip(min=_EPS))
+
+
 class _Chart:
     """One parameter near `centre`, as a function of a step whose curvature is about 1."""
 
     def __init__(
-        self, parameter: Parameter, start: Floats, centre: Floats, here: Likelihood, mass: Floats
+        self,
+        parameter: Parameter,
+        start: Floats,
+        centre: Floats,
+        here: Likelihood,
+        mass: Floats,
+        matrices: Sequence[Floats],
     ) -> None:
         self._domain, self._centre = parameter.domain, centre
         share = 1.0 if parameter.shared else along_classes(mass / mass.sum(), centre)
-        self._scale: Any = np.ones_like(centre) / np.sqrt(share)
         #: Slopes times this are per sample of the class, however rare it is.
-        self.fairness = self._scale
+        self.fairness: Floats = np.ones_like(centre) / np.sqrt(share)
+        self._scale, self._root = self.fairness, None
+        #: The slope that can remain at the maximum once the parameter is rounded to float64.
+        self.resolution: Floats | float = _EPS
         low, high = np.full(centre.shape, -np.inf), np.full(centre.shape, np.inf)
         self.limits = low.copy(), high.copy()
         if self._domain == "real":
-            information = here.information[parameter.name] / mass.sum()
-            self._scale = np.where(information > 0, information, np.inf) ** -0.5
+            information = here.information[parameter.name] / mass.sum() / share
+            self.resolution = np.spacing(abs(centre)) * np.sqrt(information)
+            if len(parameter.indices) == 1:
+                self._root = _whitening(information, matrices)
+            if self._root is None:
+                self._scale = self._scale / np.sqrt(np.where(information > 0, information, np.inf))
+            else:
+                self.resolution = self.resolution.sum(axis=-1, keepdims=True)
             self.bounds = low, high
             return
         place: Any = ...
@@ -115,10 +180,9 @@ class _Chart:
         if self._domain == MATRIX:
             self._lower = np.linalg.cholesky(centre)
             place = ..., *np.diag_indices(centre.shape[-1])
+            self.resolution = (4 * _EPS / _least_correlation(centre))[..., None]
             # A matrix that starts out nearly singular has few digits left to lose.
-            spread = np.sqrt(start.diagonal(axis1=-2, axis2=-1))
-            least = np.linalg.eigvalsh(start / spread[..., None] / spread[..., None, :])[..., :1]
-            reach = (np.log(least.clip(min=1e-13) / 1e-11) / 2).clip(2, _RANGE / 2)
+            reach = (np.log(_least_correlation(start) / 1e-11) / 2).clip(2, _RANGE / 2)
         moved = _logs(parameter, centre) - _logs(parameter, start)
         low[place], high[place] = -reach - moved, reach - moved
         self.limits = low / self._scale, high / self._scale
@@ -129,6 +193,8 @@ class _Chart:
         return np.tril(step, -1) + np.exp(step) * np.eye(step.shape[-1])
 
     def value(self, step: Floats) -> Any:
+        if self._root is not None:
+            return self._centre + (self._root @ (step * self._scale)[..., None])[..., 0]
         if self._domain == "real":
             return np.asarray(self._centre + step * self._scale)
         if self._domain == MATRIX:
@@ -142,52 +208,143 @@ class _Chart:
             factor = self._factor(step)
             slope = 2 * self._lower.mT @ gradient @ self._lower @ factor
             return (np.tril(slope, -1) + slope * factor * np.eye(step.shape[-1])) * self._scale
-        rate = {"real": 1, "positive": value}.get(self._domain)
-        return gradient * self._scale * (value * (1 - value) if rate is None else rate)
+        if self._root is not None:
+            gradient = (self._root.mT @ gradient[..., None])[..., 0]
+        if self._domain == "real":
+            return gradient * self._scale
+        return gradient * self._scale * (value * (1 - value) if self._domain == "unit" else value)
 
 
-class _Round:
-    def __init__(
-        self, charts: dict[str, _Chart], values: Values, evaluate: Evaluate, mass: float
-    ) -> None:
-        self._charts, self._evaluate, self._mass = charts, evaluate, mass
-        self._shapes = {name: values[name].shape for name in charts}
-        self.origin = np.zeros(sum(values[name].size for name in charts))
+class _Point:
+    """Values of the parameters, with the likelihood's slopes in coordinates centred on them."""
 
-    def _steps(self, flat: Floats) -> dict[str, Floats]:
-        ends = np.cumsum([int(np.prod(shape)) for shape in self._shapes.values()])
-        parts = zip(self._shapes.items(), np.split(flat, ends), strict=False)
-        return {name: part.reshape(shape) for (name, shape), part in parts}
+    def __init__(self, search: "_Search", values: dict[str, Floats], here: Likelihood) -> None:
+        self.values, self.here, self._mass = values, here, float(search.mass.sum())
+        matrices = [values[p.name] for p in search.parameters if p.domain == MATRIX]
+        self.charts = {
+            p.name: _Chart(p, search.start[p.name], values[p.name], here, search.mass, matrices)
+            for p in search.parameters
+        }
+        self.origin = {name: np.zeros_like(values[name]) for name in self.charts}
+        self.slopes = self.slopes_at(self.origin, values, here)
+        #: The elements that press against the limit of their range, and the slopes of the others.
+        self.held, self.steepness = {}, {}
+        for name, slope in self.slopes.items():
+            chart = self.charts[name]
+            self.held[name] = np.where(slope < 0, chart.limits[0] > -1e-6, chart.limits[1] < 1e-6)
+            excess = (abs(slope * chart.fairness) - chart.resolution).clip(min=0)
+            self.steepness[name] = excess * ~self.held[name]
+        self.steepest = float(_flat(self.steepness).max())
 
-    def values(self, flat: Floats) -> dict[str, Floats]:
-        return {name: self._charts[name].value(step) for name, step in self._steps(flat).items()}
+    def moved(self, steps: Values) -> dict[str, Floats]:
+        return self.values | {name: self.charts[name].value(step) for name, step in steps.items()}
 
-    def slopes(self, flat: Floats, values: Values, result: Likelihood) -> dict[str, Floats]:
+    def slopes_at(self, steps: Values, values: Values, result: Likelihood) -> dict[str, Floats]:
         return {
-            name: self._charts[name].slope(step, values[name], result.gradient[name]) / self._mass
-            for name, step in self._steps(flat).items()
+            name: self.charts[name].slope(step, values[name], result.gradient[name]) / self._mass
+            for name, step in steps.items()
         }
 
-    def run(self, base: float, steps: int, tol: float, record: Callable[[float], None]) -> Any:
-        from scipy.optimize import Bounds, minimize
-
-        def cost(flat: Floats) -> tuple[float, Floats]:
-            values = self.values(flat)
-            if (result := _tried(self._evaluate, values)) is None:
-                return 1.0, np.zeros_like(flat)  # worse than the start, so the search backs off
-            return (base - result.value) / self._mass, -_flat(self.slopes(flat, values, result))
-
-        def step_done(intermediate_result: Any) -> None:
-            record(float(intermediate_result.fun - base / self._mass))
-
-        low, high = (_flat({k: c.bounds[side] for k, c in self._charts.items()}) for side in (0, 1))
-        options = {"maxiter": steps, "gtol": tol, "ftol": 0, "maxcor": 30}
-        search = {"method": "L-BFGS-B", "bounds": Bounds(low, high), "options": options}
-        return minimize(cost, self.origin, jac=True, callback=step_done, **search).x
+    def steps(self, flat: Floats) -> dict[str, Floats]:
+        ends = np.cumsum([step.size for step in self.origin.values()])
+        parts = zip(self.origin.items(), np.split(flat, ends), strict=False)
+        return {name: part.reshape(step.shape) for (name, step), part in parts}
 
 
 def _flat(parts: Values) -> Floats:
     return np.concatenate([np.ravel(part) for part in parts.values()])
+
+
+@dataclass
+class _Search:
+    parameters: Sequence[Parameter]
+    start: dict[str, Floats]
+    evaluate: Evaluate
+    mass: Floats
+    epochs: int
+    tol: float
+    progress: Callable[[float], None]
+    history: list[Record]
+
+    def at(self, values: dict[str, Floats]) -> _Point | None:
+        here = _tried(self.evaluate, values)
+        return _Point(self, values, here) if here else None
+
+    def round(self, point: _Point, by_slopes: bool) -> _Point:
+        """`by_slopes` takes gains from the trapezoid rule, for when rounding hides them."""
+        from scipy.optimize import Bounds, minimize
+
+        mass, first = float(self.mass.sum()), _flat(point.slopes)
+
+        def cost(flat: Floats) -> tuple[float, Floats]:
+            values = point.moved(steps := point.steps(flat))
+            if (result := _tried(self.evaluate, values)) is None:
+                return 1.0, np.zeros_like(flat)  # worse than the start, so the search backs off
+            slopes = _flat(point.slopes_at(steps, values, result))
+            gain = (first + slopes) @ flat / 2 * mass if by_slopes else result.value - base
+            return float(-gain / mass), -slopes
+
+        def step_done(intermediate_result: Any) -> None:
+            criterion = float(intermediate_result.fun - base / mass)
+            self.history.append({"epoch": len(self.history) + 1, "criterion": criterion})
+            self.progress(len(self.history) / self.epochs)
+
+        base, charts = point.here.value, point.charts.items()
+        low, high = (_flat({name: chart.bounds[end] for name, chart in charts}) for end in (0, 1))
+        options = {"maxiter": min(self.epochs - len(self.history), _ROUND), "ftol": 0, "maxcor": 30}
+        options["gtol"] = self.tol * np.sqrt(self.mass.min() / mass) / 2
+        method = {"method": "L-BFGS-B", "bounds": Bounds(low, high), "options": options}
+        flat = minimize(cost, np.zeros_like(first), jac=True, callback=step_done, **method).x
+        return self.at(point.moved(point.steps(flat))) or point
+
+    def climb(self, point: _Point) -> _Point:
+        while point.steepest > self.tol and len(self.history) < self.epochs:
+            after = self.round(point, by_slopes=False)
+            if not after.here.value > point.here.value:
+                if len(self.history) >= self.epochs or _flat(point.held).any():
+                    break
+                after = self.round(point, by_slopes=True)
+                # At a kink the trapezoid rule is wrong, and the likelihood may have fallen.
+                loss = (point.here.value - after.here.value) / self.mass.sum()
+                rounding = self.tol + 1e3 * _EPS * abs(point.here.value) / self.mass.sum()
+                if after.steepest > point.steepest / 2 or loss > rounding:
+                    break
+            point = after
+        return point
+
+    def runaways(self, point: _Point, first: _Point) -> dict[str, Mask]:
+        """The elements on their way to an edge, where slopes fade though there is no maximum."""
+        found = dict(point.held)
+        for name, information in point.here.information.items():
+            found[name] = (information == 0) & (first.here.information[name] > 0)
+        for p in self.parameters if point.steepest <= self.tol else ():
+            if p.domain in ("positive", "unit"):
+                found[p.name] = found[p.name] | self._keeps_rising(point, p.name)
+        return found
+
+    def _keeps_rising(self, point: _Point, name: str) -> Mask:
+        """Past a maximum the slope turns. Those that keep theirs are tried again by themselves."""
+        slope, rising = point.slopes[name], np.array(~point.held[name])
+        for _ in range(2):
+            steps = {name: rising * np.sign(slope) * _STRIDE / point.charts[name].fairness}
+            there = _tried(self.evaluate, values := point.moved(steps)) if rising.any() else None
+            if there is None:
+                return np.zeros_like(rising)
+            rising &= point.slopes_at(steps, values, there)[name] * slope > 0
+        return rising
+
+    def split(self, first: _Point, rng: np.random.Generator) -> dict[str, Floats] | None:
+        """A start with equal parameters, if any, drawn apart, which no gradient would do."""
+        steps: dict[str, Floats] = {}
+        for names in _alike(self.parameters):
+            for pair in combinations(names, 2):
+                if np.array_equal(self.start[pair[0]], self.start[pair[1]]):
+                    steps |= {name: rng.normal(size=self.start[name].shape) for name in pair}
+        for p in self.parameters:
+            if p.name in steps and p.domain == MATRIX:
+                steps[p.name] *= np.eye(steps[p.name].shape[-1]) / 2
+        scaled = {k: _SPLIT * step / first.charts[k].fairness for k, step in steps.items()}
+        return first.moved(scaled) if steps else None
 
 
 def maximise(
@@ -200,37 +357,42 @@ def maximise(
     tol: float,
     progress: Callable[[float], None] = lambda share: None,
 ) -> Found:
-    """`mass` is each class's summed weight. Converged means that no slope exceeds `tol`."""
-    found, before = Found(start), -np.inf
+    """`mass` is each class's total weight. A mixture that degenerates is started again."""
+    search = _Search(parameters, start, evaluate, mass, epochs, tol, progress, [])
+    rng, failed = np.random.default_rng(0), np.ones(len(mass), bool)
+    with np.errstate(all="ignore"):
+        point = first = _Point(search, start, evaluate(start))
+        for _ in range(_STARTS):
+            values = search.split(first, rng)
+            for p in parameters:
+                if values and not p.shared:
+                    again = along_classes(failed, start[p.name])
+                    values[p.name] = np.where(again, values[p.name], point.values[p.name])
+            point = search.climb((values and search.at(values)) or point)
+            runaways = search.runaways(point, first)
+            failed = np.zeros(len(mass), bool)
+            for p in parameters:
+                wrong = runaways[p.name] | (point.steepness[p.name] > tol)
+                failed |= wrong.any() if p.shared else wrong.reshape(len(mass), -1).any(axis=1)
+            if not (values and failed.any() and len(search.history) < epochs):
+                break
+    names = " and ".join(f"`{name}`" for name, mask in runaways.items() if mask.any())
+    status, reason = _verdict(point.steepest, tol, names, epochs, len(search.history))
+    notes = [] if status is Status.CONVERGED else [f"No maximum was reached: {reason}."]
+    if status is Status.DIVERGING:
+        notes[0] += (
+            " A feature that is constant in a class has this effect, as has a parameter that the "
+            "data do not need."
+        )
+    return Found(point.values, status, reason, search.history, notes)
 
-    def record(criterion: float) -> None:
-        found.history.append({"epoch": len(found.history) + 1, "criterion": criterion})
-        progress(len(found.history) / epochs)
 
-    while True:
-        values, here = found.values, evaluate(found.values)
-        charts = {p.name: _Chart(p, start[p.name], values[p.name], here, mass) for p in parameters}
-        search = _Round(charts, values, evaluate, float(mass.sum()))
-        steepest, found.at_edge = 0.0, []
-        for name, slope in search.slopes(search.origin, values, here).items():
-            low, high = charts[name].limits
-            held = np.where(slope < 0, low > -1e-6, high < 1e-6)
-            found.at_edge += [name] * bool(held.any())
-            steepest = max(steepest, float(abs(slope * charts[name].fairness * ~held).max()))
-        left, stalled = epochs - len(found.history), not here.value > before
-        # Rounding can end the search a little early, when the criterion is long within `tol`.
-        flat = steepest <= tol or (stalled and steepest**2 <= tol / 100)
-        if found.at_edge and (flat or stalled):
-            names = " and ".join(f"`{name}`" for name in found.at_edge)
-            found.reason = f"the likelihood keeps rising towards the edge of the domain of {names}"
-        elif flat:
-            found.converged, found.reason = True, f"the score vanishes to {steepest:.1e}"
-        elif left <= 0:
-            found.reason = f"the limit of {epochs} epochs was reached"
-        elif stalled:
-            found.reason = f"no step raises the likelihood, though its slope is {steepest:.1e}"
-        if found.reason:
-            return found
-        before, least = here.value, tol * np.sqrt(mass.min() / mass.sum()) / 2
-        with np.errstate(all="ignore"):
-            found.values = search.values(search.run(before, min(left, _ROUND), least, record))
+def _verdict(slope: float, tol: float, runaways: str, epochs: int, used: int) -> tuple[Status, str]:
+    if slope > tol and used >= epochs:
+        return Status.EPOCH_LIMIT, f"the limit of {epochs} epochs was reached"
+    if runaways:
+        edge = f"the edge of the domain of {runaways}"
+        return Status.DIVERGING, f"the likelihood keeps rising towards {edge}"
+    if slope > tol:
+        return Status.STALLED, f"no step raises the likelihood, though its slope is {slope:.1e}"
+    return Status.CONVERGED, f"the score vanishes to {slope:.1e}"

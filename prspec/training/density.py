@@ -16,6 +16,7 @@ from prspec.kernels.samples import check_finite
 from prspec.language import Spec
 from prspec.language.density import MATRIX, DensitySpec
 from prspec.solvers import likelihood as search
+from prspec.solvers.outcome import Status
 from prspec.training.bayes_rule import defined, log_joint, normalised
 from prspec.training.build import kernels_of
 from prspec.training.inputs import refuse_options
@@ -152,7 +153,8 @@ def _maximised(
     rows: Rows, statistics: Statistics, options: Options
 ) -> tuple[dict[str, Floats], Report]:
     spec, few = rows.passes.spec, rows.few(_ROWS_FOR_GUESSING)
-    start = search.first_guess(spec.parameters, statistics, few.likelihood)
+    weight = sum(few.labelled.weights_of(own).sum() for own in few.labelled.rows)
+    start = search.first_guess(spec.parameters, statistics, few.likelihood, weight)
     rows.totals(start, _UNSEARCHABLE)
 
     def likelihood(values: Values) -> Likelihood:
@@ -167,12 +169,8 @@ def _maximised(
         tol=spec.update.tol if options.tol is None else options.tol,
         progress=options.progress,
     )
-    report = Report(math.nan, found.converged, found.reason, found.history, len(found.history))
-    if not found.converged:
-        cause = " A feature that is constant in a class, or nearly so, has this effect."
-        report.warnings.append(
-            f"No maximum was reached: {found.reason}." + cause * bool(found.at_edge)
-        )
+    converged, history = found.status is Status.CONVERGED, found.history
+    report = Report(math.nan, converged, found.reason, history, len(history), found.notes)
     return found.values, report
 
 

@@ -5,13 +5,20 @@ is made again from statistics that are moved a little towards those of all class
 """
 
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from prspec.arrays import Floats
 from prspec.errors import DataError
-from prspec.kernels.density.matrices import Factored
+from prspec.kernels.density.matrices import (
+    Factored,
+    is_singular,
+    null_space,
+    part_along,
+    rounding_floor,
+)
 from prspec.kernels.density.passes import Passes
 from prspec.kernels.density.statistics import Statistics
 from prspec.language.density import MATRIX, Parameter, split_view
@@ -19,9 +26,10 @@ from prspec.language.density import MATRIX, Parameter, split_view
 EDGE = 1e-9
 #: The share of the pooled variance that is lent. Any less would magnify rounding past 1e-9.
 _LENT = 1e-6
+#: Below this share of the pooled variance a direction is narrow, and a full loan would blur it.
+_NARROW = 1e-4
 #: A spread below this share of the mean is rounding, as between 0.3 and 0.1 + 0.2.
 _ROUNDING = 1e-15
-_NO_VARIANCE = 1e-12
 
 
 def _variances(moment: Floats) -> Floats:
@@ -46,42 +54,79 @@ def pooled_variance(statistics: Statistics, overall: Statistics, moment: str) ->
     return np.where(within > 0, within, np.where(total > 0, total, 1))
 
 
-def softened(statistics: Statistics) -> Statistics:
+def _noise(statistics: Statistics, feature: str) -> Floats:
+    """The variance that rounding to float64 can have given each class's values of a feature."""
+    return (_ROUNDING * statistics.means[feature]) ** 2
+
+
+def _definite(statistics: Statistics, overall: Statistics, moment: str, shared: bool) -> Floats:
+    """Each class's covariance, with variance lent along its null space and nowhere else."""
+    covariances, total = statistics.moments[moment], overall.moments[moment][0]
+    unit = pooled_variance(statistics, overall, moment)
+    noise = _noise(statistics, statistics.pairs[moment][0]).max(axis=0)
+
+    def floor(matrix: Floats) -> Floats:
+        return np.asarray(rounding_floor(matrix + np.diag(unit * (matrix.diagonal() <= 0))) + noise)
+
+    def null(matrix: Floats) -> Floats:
+        singular = is_singular(matrix - np.diag(noise))
+        return null_space(matrix, floor(matrix)) if singular else matrix[:, :0]
+
+    def lent(matrix: Floats) -> Floats:
+        if not (directions := null(matrix)).size:
+            return np.zeros_like(matrix)
+        # Along a narrow direction the donor's share may be lost in the matrix's rounding.
+        least = 2 * (floor(matrix) + rounding_floor(donor()))
+        return part_along(directions, Factored(donor() + np.diag(least)).lower)
+
+    @cache
+    def donor() -> Floats:
+        """A share of the pooled variances, and less along narrow directions."""
+        scale = np.outer(np.sqrt(unit), np.sqrt(unit))
+        sizes, directions = np.linalg.eigh((total + flat) / scale)
+        loans = _LENT * (sizes / _NARROW).clip(0, 1) ** 2
+        return np.asarray(scale * ((directions * loans) @ directions.T))
+
+    # Where no sample differs from any other, all classes get the same whole unit of variance.
+    # It cancels from the posterior, whereas a tiny one would magnify rounding.
+    within = np.average(covariances, axis=0, weights=statistics.mass)
+    flat = np.diag(unit * (total.diagonal() <= 0))
+    dependent = null_space(total + flat, floor(total), null(within + flat))
+    flat = flat + part_along(dependent, np.diag(np.sqrt(unit) * (total.diagonal() > 0)))
+    if shared:
+        return np.asarray(covariances + flat + lent(within + flat))
+    return np.array([own + flat + lent(own + flat) for own in covariances])
+
+
+def softened(statistics: Statistics, *, shared: bool = False) -> Statistics:
+    """`shared` says that covariances need be definite only once they are pooled."""
     overall = without_rounding(statistics.overall())
     means = {k: mean + EDGE * (overall.means[k] - mean) for k, mean in statistics.means.items()}
     moments = dict(statistics.moments)
     for name, (left, right, outer) in statistics.pairs.items():
-        if left != right:
-            continue
-        unit, total = pooled_variance(statistics, overall, name), overall.moments[name][0]
-        # Where no sample differs from any other, all classes get the same whole unit of variance.
-        # It cancels from the posterior, whereas a tiny one would magnify rounding.
-        if outer:
-            scale = np.outer(np.sqrt(unit), np.sqrt(unit))
-            sizes, directions = np.linalg.eigh(total / scale)
-            flat = directions[:, sizes < _NO_VARIANCE]
-            moments[name] = moments[name] + scale * (_LENT * np.eye(len(unit)) + flat @ flat.T)
-        else:
-            moments[name] = moments[name] + unit * np.where(total > 0, _LENT, 1)
+        if left == right and outer:
+            moments[name] = _definite(statistics, overall, name, shared)
+        elif left == right:
+            share = np.where(overall.moments[name][0] > 0, _LENT, 1)
+            moments[name] = moments[name] + share * pooled_variance(statistics, overall, name)
     return replace(statistics, means=means, moments=moments)
 
 
-def _is_singular(matrix: Floats) -> bool:
-    """Whether the matrix, scaled to a unit diagonal, has an eigenvalue below EDGE."""
-    if not (np.isfinite(matrix).all() and (matrix.diagonal() > 0).all()):
-        return True
-    try:
-        np.linalg.cholesky(matrix - np.diag(EDGE * matrix.diagonal()))
-    except np.linalg.LinAlgError:
-        return True
-    return False
+def _less_noise(statistics: Statistics) -> Statistics:
+    """Far from the origin, a column that is a sum of others differs from it by its rounding."""
+    moments = dict(statistics.moments)
+    for name, (left, right, outer) in statistics.pairs.items():
+        if left == right and outer:
+            noise = _noise(statistics, left)
+            moments[name] = moments[name] - noise[..., None] * np.eye(noise.shape[1])
+    return replace(statistics, moments=moments)
 
 
 def at_edge(parameter: Parameter, value: Floats) -> Any:
     """A mask that broadcasts against the value."""
     if parameter.domain == MATRIX:
-        singular = [*map(_is_singular, value.reshape(-1, *value.shape[-2:]))]
-        return np.reshape(singular, (*value.shape[:-2], 1, 1))
+        # For all classes or none, since what they are lent in common must cancel.
+        return np.array(any(map(is_singular, value.reshape(-1, *value.shape[-2:]))))
     lowest = -np.inf if parameter.domain == "real" else 0
     return ~((value > lowest) & (value < (1 if parameter.domain == "unit" else np.inf)))
 
@@ -119,11 +164,15 @@ def estimates(
     statistics = without_rounding(statistics)
     values = computed(passes, statistics, width)
     moved, again = [], None
+    shared = all(p.shared for p in passes.spec.learned if p.domain == MATRIX)
     for parameter, view in zip(passes.spec.learned, passes.kernels.table("ESTIMATES"), strict=True):
         name, value = parameter.name, values[parameter.name]
         _check_domain(parameter, value)
-        if not passes.spec.bayes and (edge := at_edge(parameter, value)).any():
-            again = again or computed(passes, softened(statistics), width)
+        least = value
+        if parameter.domain == MATRIX and not passes.spec.bayes:
+            least = computed(passes, _less_noise(statistics), width)[name]
+        if not passes.spec.bayes and (edge := at_edge(parameter, least)).any():
+            again = again or computed(passes, softened(statistics, shared=shared), width)
             value = np.where(edge, _inside(parameter, again[name]), value)
             moved.append(name)
         try:

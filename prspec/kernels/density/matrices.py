@@ -1,4 +1,4 @@
-"""The functions of a positive-definite matrix that formulas read, all from its Cholesky factor."""
+"""Covariance matrices: the functions of one that formulas read, and its null space."""
 
 from functools import cached_property
 from typing import Any
@@ -6,6 +6,47 @@ from typing import Any
 import numpy as np
 
 from prspec.arrays import Floats
+
+#: The relative error of a summed second moment. Sorted one-hot columns, the worst, reach 7e-15.
+_MOMENT_ERROR = 5e-14
+
+
+def rounding_floor(matrix: Floats) -> Floats:
+    """A diagonal that exceeds the matrix's rounding error in every direction (Gershgorin)."""
+    spread = np.sqrt(matrix.diagonal())
+    floor: Floats = _MOMENT_ERROR * spread * (abs(matrix) @ (1 / np.where(spread > 0, spread, 1)))
+    return floor
+
+
+def is_singular(matrix: Floats) -> bool:
+    """Whether some direction has no more variance than rounding could have given it."""
+    if not (np.isfinite(matrix).all() and (matrix.diagonal() > 0).all()):
+        return True
+    try:
+        np.linalg.cholesky(matrix - np.diag(rounding_floor(matrix)))
+    except np.linalg.LinAlgError:
+        return True
+    return False
+
+
+def null_space(matrix: Floats, floor: Floats, among: Floats | None = None) -> Floats:
+    """Columns that span the v with vᵀ·matrix·v < vᵀ·diag(floor)·v, within the span of `among`."""
+    from scipy.linalg import eigh
+
+    root = np.sqrt(floor)[:, None]
+    scaled, basis = matrix / root / root.T, None
+    if among is not None:
+        basis = np.linalg.qr(root * among)[0]
+        scaled = basis.T @ scaled @ basis
+    vectors = eigh(scaled, subset_by_value=(-np.inf, 1))[1] if len(scaled) else scaled
+    null: Floats = (vectors if basis is None else basis @ vectors) / root
+    return null
+
+
+def part_along(null: Floats, root: Floats) -> Floats:
+    """The least matrix that gives the combinations `null` the covariance that root·rootᵀ does."""
+    part: Floats = root @ np.linalg.qr(root.T @ null)[0]
+    return part @ part.T
 
 
 class Factored:
@@ -15,7 +56,7 @@ class Factored:
         if not np.isfinite(matrix).all():
             raise np.linalg.LinAlgError
         self.matrix = matrix
-        self.lower = np.linalg.cholesky(matrix)
+        self.lower: Floats = np.asarray(np.linalg.cholesky(matrix))
 
     @cached_property
     def inverse_root(self) -> Any:

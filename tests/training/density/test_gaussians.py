@@ -79,10 +79,10 @@ def test_constant_and_repeated_columns_hardly_matter(iris, spec):
     X, y = iris
     wider = np.column_stack([X, np.full(len(X), 0.1), 2 * X[:, 0] - X[:, 1]])
     model, expected = Classifier(spec).fit(wider, y), Classifier(spec).fit(X, y).predict_proba(X)
-    assert "edge" in model.stop_reason_  # so each variance has grown by a millionth
-    np.testing.assert_allclose(model.predict_proba(wider), expected, atol=3e-6)
+    assert "edge" in model.stop_reason_
+    np.testing.assert_allclose(model.predict_proba(wider), expected, atol=1e-10)
     wider[:, 4] = 7  # a value that training never saw
-    np.testing.assert_allclose(model.predict_proba(wider), expected, atol=3e-6)
+    np.testing.assert_allclose(model.predict_proba(wider), expected, atol=1e-10)
 
 
 def test_a_singular_class_leaves_the_others_alone(iris):
@@ -135,3 +135,43 @@ def test_the_bayesian_answer_tends_to_maximum_likelihood(rng):
     assert gaps[0] > 0.01
     assert gaps[1] < gaps[0] / 20
     assert gaps[2] < gaps[1] / 50
+
+
+@pytest.mark.parametrize("spec", ["gaussian-ml", "gaussian-shared"])
+@pytest.mark.parametrize("extra", ["none", "one-hot", "a site that one class lacks"])
+def test_a_narrow_direction_is_not_taken_for_a_singular_one(rng, spec, extra):
+    """Start and end times over a year must classify as start times and durations do."""
+    y = np.arange(2000) % 2
+    start, duration = 1.7e9 + rng.uniform(0, 3e7, 2000), rng.normal(300 + 180 * y, 60)
+    sites = np.eye(3)[rng.integers(3 if extra == "one-hot" else 3 - y, size=2000)]
+    sites = sites[:, :0] if extra == "none" else sites
+    X, plain = np.c_[start, start + duration, sites], np.c_[start - 1.7e9, duration, sites]
+    expected = Classifier(spec).fit(plain, y).predict_proba(plain)
+    whole, pieces = Classifier(spec).fit(X, y), Classifier(spec)
+    for rows in np.split(np.arange(2000), 20):
+        pieces.partial_fit(X[rows], y[rows], classes=[0, 1])
+    for model in (whole, pieces):
+        np.testing.assert_allclose(model.predict_proba(X), expected, atol=1e-3)
+
+
+def test_a_class_that_is_constant_along_a_narrow_direction(rng):
+    y = np.arange(2000) % 2
+    start, duration = 1.7e9 + rng.uniform(0, 3e6, 2000), rng.normal(300, 60 * y)
+    X = np.c_[start, start + duration]
+    assert Classifier("gaussian-ml").fit(X, y).score(X, y) > 0.97
+
+
+def test_five_images_of_each_digit_still_teach_something(digits):
+    X, y = digits
+    assert Classifier("gaussian-ml").fit(X[:50], y[:50]).score(X[1200:], y[1200:]) > 0.75
+
+
+@pytest.mark.parametrize(("rows", "origin"), [(60_000, 0), (1_000_000, 0), (500, 1e11)])
+def test_exact_dependence_is_found_at_any_size_and_origin(rng, rows, origin):
+    y, flag = np.arange(rows) % 2, np.arange(rows) < 0.3 * rows
+    X = np.c_[origin + rng.normal(y[:, None], 1, (rows, 2)), flag]
+    wider = np.c_[X, ~flag, X[:, 0] / 3 + X[:, 1] / 7]
+    found, expected = (
+        Classifier("gaussian-ml").fit(M, y).predict_proba(M[::97]) for M in (wider, X)
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-3 if origin else 1e-9)

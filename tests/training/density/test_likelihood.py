@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.mixture import GaussianMixture
 
 from prspec import Classifier
 from prspec.compiler.derive.density import Derivation
@@ -175,3 +176,55 @@ def test_an_unbounded_likelihood_is_stopped_and_reported(student, iris):
 def test_running_out_of_epochs_is_not_convergence(student, wine):
     with pytest.warns(TrainingWarning, match="limit of 2 epochs"):
         assert not Classifier(student, epochs=2).fit(*wine).converged_
+
+
+def test_a_constant_in_the_log_density_changes_nothing(student, iris):
+    formulas = student["discriminant"]
+    shifted = student | {
+        "discriminant": formulas | {"log_density": formulas["log_density"] + " + c"}
+    }
+    shifted["constants"] = {"nu": 4, "c": 0}
+    plain, far = (Classifier(shifted, {"c": c}).fit(*iris) for c in (0, 1e11))
+    assert far.converged_
+    np.testing.assert_allclose(far.weights_["mu"], plain.weights_["mu"], atol=1e-5)
+
+
+def test_a_search_resolves_narrow_directions(student, rng):
+    y = np.arange(400) % 2
+    start, duration = rng.standard_t(3, 400) * 1e6, 300 + 180 * y + 60 * rng.standard_t(3, 400)
+    plain = Classifier(student).fit(np.c_[start, duration], y)
+    model = Classifier(student).fit(np.c_[start, start + duration], y)
+    assert model.converged_
+    np.testing.assert_allclose(model.weights_["mu"][:, 0], plain.weights_["mu"][:, 0], atol=100)
+
+
+def test_a_mixture_reaches_the_maximum_that_em_does(density, rng):
+    normal = "exp(sum(i, -(x[i] - m{0}[i])^2/(2*v{0}[i]) - log(2*pi*v{0}[i])/2))"
+    spec = density(
+        {"P": "unit", "m1[i]": "real", "m2[i]": "real", "v1[i]": "positive", "v2[i]": "positive"},
+        log_density=f"log(P*{normal.format(1)} + (1 - P)*{normal.format(2)})",
+    )
+    y = np.arange(400) % 2
+    X = rng.normal(rng.choice([-2, 2], (400, 1)) * np.c_[np.ones(400), 1 - 2 * y], 0.8)
+    em = GaussianMixture(2, covariance_type="diag", tol=1e-12, reg_covar=0, random_state=0)
+    best = -np.mean([em.fit(X[y == c]).score(X[y == c]) for c in (0, 1)])
+    for units in (1, 1e-4):
+        model = Classifier(spec).fit(X * units, y)
+        assert model.converged_
+        assert model.criterion_ == pytest.approx(best + 2 * np.log(units), abs=1e-9)
+
+
+def test_a_parameter_that_runs_away_is_no_maximum(density, rng):
+    """Tails lighter than a Gaussian's send nu to infinity, where its slope fades."""
+    spec = density(
+        {"nu": "positive"},
+        log_density="sum(i, lgamma((nu + 1)/2) - lgamma(nu/2) - log(nu*pi)/2"
+        " - (nu + 1)/2*log(1 + x[i]^2/nu))",
+    )
+    y = np.arange(400) % 2
+    with pytest.warns(TrainingWarning, match="edge of the domain of `nu`"):
+        assert not Classifier(spec).fit(rng.uniform(-1.7, 1.7, (400, 1)), y).converged_
+    X = rng.standard_t(4, (400, 1))
+    model = Classifier(spec).fit(X, y)
+    assert model.converged_
+    assert model.weights_["nu"][0] == pytest.approx(stats.t.fit(X[::2], floc=0, fscale=1)[0], 1e-3)
