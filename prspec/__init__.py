@@ -15,16 +15,16 @@ from prspec.errors import (
 if TYPE_CHECKING:
     from prspec.api.estimators import Classifier, Regressor
     from prspec.api.estimators.saving import load_model, save_model
-    from prspec.api.model import load
     from prspec.api.separable import separability
     from prspec.api.tracing import trace
+    from prspec.model import load
     from prspec.report import save_report
 
 #: Imported on first use: scikit-learn alone takes longer to import than most commands take to run.
 _LAZY = {
     "Classifier": "api.estimators",
     "Regressor": "api.estimators",
-    "load": "api.model",
+    "load": "model",
     "load_model": "api.estimators.saving",
     "save_model": "api.estimators.saving",
     "save_report": "report",

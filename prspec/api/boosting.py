@@ -22,6 +22,8 @@ Curvature = Literal["safe", "exact"] | float
 
 #: Keeps a leaf's sum of curvatures, by which its value is divided, above zero.
 _LEAST_CURVATURE = 1e-16
+#: Times the median curvature: a row that is fitted exactly must not hold its whole leaf still.
+_STIFFEST = 4
 
 
 class Objective:
@@ -41,7 +43,9 @@ class Objective:
             raise DataError(
                 f"`curvature` must be 'safe', 'exact' or a positive number, not {curvature!r}"
             )
-        self.spec = _with_loss_of_scores(spec, needs_curvature=not constant)
+        # A margin loss is 0 or close to it for most rows, which leaves "safe" nothing to go by.
+        substitutes = constant or (curvature == "safe" and spec.task == "regression")
+        self.spec = _with_loss_of_scores(spec, needs_curvature=not substitutes)
         self.library = library
         self.constants = spec.constants_with(constants)
         self.curvature = curvature
@@ -52,11 +56,7 @@ class Objective:
     def __call__(self, first: Any, second: Any, sample_weight: Any = None) -> tuple[Any, Any]:
         """Each sample's slope and curvature in its scores, times its weight."""
         problem, scores, weight = self._bind(first, second, sample_weight)
-        loss, slope, curvature = _diagonal_terms(problem, scores)
-        if self.curvature == "safe":
-            curvature = _positive(loss, slope, curvature) * self._coupling(len(scores))
-        elif self.curvature != "exact":
-            curvature = np.full_like(slope, self.curvature)
+        slope, curvature = self._for_trees(_diagonal_terms(problem, scores), weight > 0)
         with np.errstate(invalid="ignore"):
             terms = np.where(weight > 0, weight * np.array([slope, curvature]), 0)
         # Both libraries go on in float32.
@@ -69,6 +69,59 @@ class Objective:
             )
         slope, curvature = terms[:, 0] if len(scores) == 1 else terms.transpose(0, 2, 1)
         return np.ascontiguousarray(slope), np.ascontiguousarray(curvature)
+
+    def _for_trees(self, exact: LossTerms, counted: Any) -> tuple[Floats, Floats]:
+        """The slope and the curvature that the library gets. `counted` marks the rows in use."""
+        regression = self.spec.task == "regression" and counted.any()
+        if self.curvature == "exact":
+            return exact.slope, exact.curvature
+        if self.curvature != "safe":
+            slope = exact.slope
+            if regression and np.ptp(slope[:, counted]) == 0:
+                # All rows lie on one side of a straight loss. No split would gain anything, and
+                # LightGBM would then stop for good, so the rows tell how far they have to go.
+                with np.errstate(all="ignore"):
+                    far = self.curvature * exact.loss / slope
+                slope = np.where((slope != 0) & (exact.loss > 0), far, slope)
+            return slope, np.full_like(slope, self.curvature)
+        curvature = _positive(*exact) * self._coupling(len(exact.slope))
+        sloping = counted & (exact.slope[0] != 0)
+        straight = sloping & (exact.curvature[0] <= 0)
+        if not (regression and 2 * straight.sum() > sloping.sum()):
+            return exact.slope, curvature
+        # The substitutes are in units of 1/target, while the libraries' least leaf and their ridge
+        # expect about 1 a row. A common factor leaves the steps as they are.
+        typical = np.median(curvature[0, sloping])
+        return exact.slope / typical, np.minimum(curvature / typical, _STIFFEST)
+
+    def start(self, y: Any, sample_weight: Any = None) -> Any:
+        """The constant score with the least loss: a number, or with `g[c]`, one for each class."""
+        from prspec.solvers import constant
+
+        y = numbers(y, (np.size(y),), "the labels")
+        labels, places = np.unique(y, return_inverse=True)
+        totals = np.bincount(places, _weights(sample_weight, y.shape)).astype(np.float64)
+        labels, totals = labels[totals > 0], totals[totals > 0]
+        if not len(labels):
+            raise DataError("no sample has a weight above 0, so there is nothing to start from")
+        count = max(2, int(labels[-1]) + 1) if self.spec.task == "multiclass" else 1
+        if self.spec.task != "regression" and len(labels) < max(2, count):
+            raise DataError("a class has no sample, so its best score would be minus infinity")
+        problem = self._bind(labels, np.zeros((len(labels), count)), totals)[0]
+        limit, shares = problem.kernel("loss_terms").limit, totals / totals.sum()
+
+        def mean(scores: Floats) -> tuple[float, Floats]:
+            spread = np.repeat(scores[:, None], len(labels), axis=1)
+            terms = problem.loss_terms(problem.samples.rows, spread)
+            with np.errstate(all="ignore"):
+                value, slope = float(terms.loss @ shares), terms.slope @ shares
+            if math.isfinite(value) and np.abs(scores).max() <= limit:
+                return value, slope
+            return math.inf, np.full(count, math.nan)
+
+        if count > 1:
+            return constant.best_scores(mean, totals)
+        return constant.best_score(mean, labels, totals)
 
     def mean_loss(self, first: Any, second: Any, sample_weight: Any = None) -> Any:
         """The loss as an evaluation metric, in the form that the calling interface expects."""
@@ -91,9 +144,7 @@ class Objective:
         if _is_dataset(second):
             labels, scores, weight = second.get_label(), first, second.get_weight()
         labels = numbers(labels, (len(labels),), "the labels")
-        if weight is None or not len(weight):
-            weight = np.ones(len(labels))
-        weight = numbers(weight, labels.shape, "the sample weights", least=0)
+        weight = _weights(weight, labels.shape)
         if np.shape(scores)[:1] != labels.shape:
             raise DataError(
                 f"there are {len(labels)} labels for scores of shape {np.shape(scores)}"
@@ -110,6 +161,13 @@ class Objective:
         return problem, scores, weight
 
 
+def _weights(given: Any, shape: tuple[int, ...]) -> Floats:
+    """A library's data set has an empty array if there are none."""
+    if given is None or not np.size(given):
+        return np.ones(shape)
+    return numbers(given, shape, "the sample weights", least=0)
+
+
 def _is_dataset(given: Any) -> bool:
     return hasattr(given, "get_label")
 
@@ -123,9 +181,10 @@ def _with_loss_of_scores(spec: Spec, *, needs_curvature: bool) -> WeightedSpec:
             f"this loss reads `{read[0]}`, and a boosting objective sees only `g` and the target"
         )
     if needs_curvature and not kernels_of(spec).has("hessian_product"):
+        remedy = "`curvature='safe'`" if spec.task == "regression" else "`curvature=1`"
         raise SpecError(
             f"the loss of `{spec.name}` has no curvature in `g`, and boosting divides by it. "
-            "Smooth the loss, or pass `curvature=1` for plain gradient steps."
+            f"Smooth the loss, or pass {remedy}."
         )
     return spec
 

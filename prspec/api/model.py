@@ -1,4 +1,4 @@
-"""A built spec, as `prspec.load` returns it."""
+"""A compiled spec: its criterion as a function of the weights, and its loss as an objective."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,19 +18,11 @@ from prspec.training.labels import encode
 from prspec.training.weighted import problem_for
 
 
-def load(spec: "SpecLike | Model") -> "Model":
-    """Read a spec, build it and validate it, unless the cache has it already.
-
-    `spec` is a path, a shipped spec's name, or the spec itself as a mapping.
-    """
-    return Model(spec_of(spec))
+def spec_of(given: "SpecLike | CompiledSpec") -> Spec:
+    return given.spec if isinstance(given, CompiledSpec) else load_spec(given)
 
 
-def spec_of(given: "SpecLike | Model") -> Spec:
-    return given.spec if isinstance(given, Model) else load_spec(given)
-
-
-class Model:
+class CompiledSpec:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         #: What validation checked, with the worst error of each check.
@@ -39,21 +31,10 @@ class Model:
     def __repr__(self) -> str:
         return f"prspec.load({self.spec.name!r})"
 
-    def _repr_markdown_(self) -> str:
-        from prspec.report.notebook import as_markdown
-
-        return as_markdown(self.spec, self.verdicts)
-
     @property
     def source(self) -> str:
         """The generated module's text."""
         return build.source_of(self.spec)
-
-    def derivation(self, format: str = "text") -> str:
-        """What `prspec derive` prints."""
-        from prspec.report import derivation
-
-        return derivation(self.spec, format)
 
     def objective(
         self,

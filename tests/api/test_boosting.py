@@ -129,6 +129,49 @@ def test_a_robust_loss_learns_from_a_start_where_it_has_no_curvature(library):
     assert trees.fit(X, y).score(X, y) > 0.6
 
 
+def stated(loss):
+    return {"extends": "least-squares", "criterion": {"loss": loss}}
+
+
+def start_of(spec, y, weight=None):
+    return Objective(load_spec(spec), "lightgbm", curvature=1).start(y, weight)
+
+
+def test_the_start_is_the_constant_with_the_least_loss(regression_spec):
+    binary, classes, t = LABELS["binary"], LABELS["multiclass"], 1e6 + SIGNAL[1:]
+    share, logs = np.average(binary, weights=WEIGHT), np.log(np.bincount(classes, WEIGHT))
+    assert start_of("logistic", binary, WEIGHT) == pytest.approx(np.log(share / (1 - share)))
+    np.testing.assert_allclose(start_of("softmax", classes, WEIGHT), logs - logs.mean())
+    assert start_of(regression_spec, t) == pytest.approx(t.mean(), rel=1e-13)
+    assert start_of(stated("abs(t - g)"), t) == pytest.approx(np.median(t), rel=1e-13)
+    assert start_of("poisson", 1e4 * classes) == pytest.approx(np.log(1e4 * classes.mean()))
+    assert start_of("hinge", [0, 0, 1]) == pytest.approx(-1)
+    with pytest.raises(prspec.DataError, match="a class has no sample"):
+        start_of("logistic", [0, 1], [1, 0])
+
+
+def test_the_start_is_the_deepest_of_several_dips():
+    t = [0, 0, 499.9, 500, 500.1, 9000, 9000]
+    assert start_of(stated("1 - exp(-(t - g)^2)"), t) == pytest.approx(500)
+
+
+@pytest.mark.parametrize(("y", "lead"), [([0, 1, 1, 1, 2], 1), ([0, 0, 1, 1, 2], 0)])
+def test_a_kinked_loss_of_many_classes_starts_at_its_corner(y, lead):
+    loss = "max(0, 1 + max_over(c != label, g[c]) - g[label])"
+    start = start_of({"extends": "softmax", "criterion": {"p[c]": "g[c]", "loss": loss}}, y)
+    assert start[1] - start[0] == pytest.approx(lead, abs=1e-6)
+
+
+@pytest.mark.parametrize(("curvature", "unit"), [(1, 1), ("safe", 1), ("safe", 1e5)])
+def test_a_straight_loss_learns_targets_that_are_far_from_the_start(curvature, unit):
+    model, t = prspec.load(stated("abs(t - g)")), unit * (20 + X @ [3, 1, 2, 0])
+    for trees in (
+        lightgbm.LGBMRegressor(objective=model.objective("lightgbm", None, curvature), **LGB),
+        xgboost.XGBRegressor(objective=model.objective("xgboost", None, curvature), **XGB),
+    ):
+        assert trees.fit(X, t).score(X, t) > 0.7
+
+
 def test_a_loss_without_curvature_needs_a_stated_one():
     model = prspec.load("perceptron")
     with pytest.raises(prspec.SpecError, match="curvature=1"):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import prspec
-from prspec.api.model import Model
 from prspec.language import load_spec
+from prspec.model import Model
 
 mp = mpmath.MPContext()
 mp.prec = 1500
