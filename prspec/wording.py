@@ -14,6 +14,11 @@ def _spelled_out(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
+def printable(text: str) -> str:
+    """An author's text on one line, with no control characters."""
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+
+
 def quoted(text: str) -> str:
     """A cell or a name, cut short."""
     return f"`{_spelled_out(text[:50])}{'…' if len(text) > 50 else ''}`"

@@ -38,12 +38,12 @@ def write(
     test: "Encoded | None",
     facts: Iterable[Sequence[str]],
 ) -> None:
-    from prspec.api.experiment.subject import Subject
+    from prspec.api.inspection import ModelView
     from prspec.report import figures, training_page
 
-    subject = Subject.of_table(fitted, rows)
-    held_back = Subject.of_table(fitted, test) if test else None
-    page = training_page(subject, held_back, facts, _path_of(fitted, rows, options))
+    view = ModelView.of_table(fitted, rows)
+    held_back = ModelView.of_table(fitted, test) if test else None
+    page = training_page(view, held_back, facts, _path_of(fitted, rows, options))
     with destinations.text_output(path) as file:
         file.write(page)
     tell("note", filter(None, [f"Wrote the report to {path}.", figures.why_no_plots()]))

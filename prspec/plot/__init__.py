@@ -16,7 +16,7 @@ from prspec.plot.regions import (  # noqa: E402
     pairwise_boundaries,
 )
 from prspec.plot.results import confusion, learning_curve, regression, weights  # noqa: E402
-from prspec.plot.space import weight_space  # noqa: E402
+from prspec.plot.weight_paths import weight_space  # noqa: E402
 
 __all__ = [
     "boundaries",

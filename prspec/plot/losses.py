@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from prspec.api.experiment.subject import unwrapped
+from prspec.api.inspection import unwrapped
 from prspec.api.model import spec_of
 from prspec.arrays import Floats
 from prspec.errors import DataError, SpecError
@@ -74,7 +74,8 @@ def draw(ax: Axes, curves: Curves, derivative: int, name: str = "") -> None:
         place = sum(line.get_gid() == "loss" for line in ax.lines)
         look = {"color": style.colour(place), "linestyle": style.DASHES[place % 4], "gid": "loss"}
         (line,) = ax.plot(rows[0], rows[1 + derivative], linewidth=2, **look)
-        entries += [(line, ", ".join(filter(None, (name, case))))] * bool(name or case)
+        if name or case:
+            entries.append((line, ", ".join(filter(None, (name, case)))))
     ax.margins(x=0)
     ax.set(xlabel=curves.across, ylabel=_HEIGHTS[derivative])
     style.legend(ax, entries)
@@ -100,10 +101,12 @@ def loss_curves(
     for x in (0.0, 1.0):
         curves = _curves(_Loss(spec, constants, x), span)
         if any(np.isfinite(rows[1]).any() for rows in curves.cases.values()):
-            held = [f"every feature is {x:g}"] * spec.loss_reads_features
-            held += ["n = 1"] * ("n" in reads)
-            held += ["there is one other class, with a score of 0"] * (spec.task == "multiclass")
-            return replace(curves, held=" and ".join(held))
+            held = {
+                f"every feature is {x:g}": spec.loss_reads_features,
+                "n = 1": "n" in reads,
+                "there is one other class, with a score of 0": spec.task == "multiclass",
+            }
+            return replace(curves, held=" and ".join(filter(held.get, held)))
     raise SpecError(f"the loss of `{spec.name}` has no value at the scores that were tried")
 
 

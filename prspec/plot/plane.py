@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from prspec import training
-from prspec.api.experiment.subject import Space, Subject
+from prspec.api.inspection import ModelView, Space
 from prspec.arrays import Floats
 from prspec.errors import DataError, TrainingError, did_you_mean
 from prspec.kernels.samples import is_sparse
@@ -26,7 +26,7 @@ _GRID_WORK, _COARSEST, _FINEST = 2e9, 40, 320
 class Plane:
     """The points `origin + coordinates @ directions` of a space."""
 
-    subject: Subject
+    view: ModelView
     space: Space
     origin: Floats
     directions: Floats
@@ -40,7 +40,7 @@ class Plane:
     @cached_property
     def ticks(self) -> list[Floats]:
         """The grid's coordinates along each direction."""
-        fitted = self.subject.fitted
+        fitted = self.view.fitted
         arrays = (*fitted.weights.values(), *fitted.memory.values())
         work = 8 * len(self.origin) + sum(getattr(array, "size", 1) for array in arrays)
         side = int(np.clip((_GRID_WORK / work) ** 0.5, _COARSEST, _FINEST))
@@ -57,7 +57,7 @@ class Plane:
 
     def at(self, coordinates: Floats, function: Callable[[Any], Any]) -> Floats:
         """A row for each point. It is NaN where the spec's formulas have no value."""
-        width = np.size(function(self.subject.inputs.X[:1]))
+        width = np.size(function(self.view.inputs.X[:1]))
         values = np.full((len(coordinates), width), np.nan)
         length = max(1, _MOST_VALUES // len(self.origin))
         pieces = [range(len(values))[s : s + length] for s in range(0, len(values), length)]
@@ -73,10 +73,10 @@ class Plane:
 
     def note(self) -> str:
         """How far the picture can be trusted."""
-        subject, lines = self.subject, [self.what] * bool(self.what)
-        if self.what and subject.labels:
-            here = self.at(self.points, lambda X: training.decide(subject.fitted, X))[:, 0]
-            same = here == training.decide(subject.fitted, subject.inputs.X[self.rows])
+        view, lines = self.view, [self.what] if self.what else []
+        if self.what and view.labels:
+            here = self.at(self.points, lambda X: training.decide(view.fitted, X))[:, 0]
+            same = here == training.decide(view.fitted, view.inputs.X[self.rows])
             share = "every sample" if same.all() else f"{int(100 * same.mean())}% of the samples"
             lines.append(f"The shading matches the model's decision for {share}.")
         if len(self.rows) < (count := self.space.X.shape[0]):
@@ -84,10 +84,10 @@ class Plane:
         return "\n".join(lines)
 
 
-def plane_of(subject: Subject, features: Features = None, *, shared: bool = False) -> Plane:
+def plane_of(view: ModelView, features: Features = None, *, shared: bool = False) -> Plane:
     """A `shared` plane depends on the data alone, so that it serves several models."""
-    own_units = shared or features is not None or len(subject.original.names) <= 2
-    space = subject.original if own_units else subject.inputs
+    own_units = shared or features is not None or len(view.original.names) <= 2
+    space = view.original if own_units else view.inputs
     count, width = space.X.shape
     most = min(_MOST_POINTS, max(20, _MOST_VALUES // width))
     rows = np.sort(np.random.default_rng(0).permutation(count)[:most])
@@ -98,15 +98,15 @@ def plane_of(subject: Subject, features: Features = None, *, shared: bool = Fals
     if features is None and width > 2:
         units = np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1)
         scaled = (X - mean) / units
-        basis, names = _projection(scaled, None if shared else _normals(subject, units))
+        basis, names = _projection(scaled, None if shared else _normals(view, units))
         what = f"A projection of {width:,} features, each scaled to variance 1."
-        return Plane(subject, space, mean, basis * units, rows, scaled @ basis.T, names, what)
+        return Plane(view, space, mean, basis * units, rows, scaled @ basis.T, names, what)
     chosen = list(range(width)) if features is None else _columns(features, space.names)
     directions = (np.arange(width) == np.array(chosen)[:, None]).astype(np.float64)
     mean[chosen] = 0
-    what = "The other features are held at their means." * (width > len(chosen))
+    what = "The other features are held at their means." if width > len(chosen) else ""
     names = [space.names[column] for column in chosen]
-    return Plane(subject, space, mean, directions, rows, X[:, chosen], names, what)
+    return Plane(view, space, mean, directions, rows, X[:, chosen], names, what)
 
 
 def _columns(features: Any, names: list[str]) -> list[int]:
@@ -124,13 +124,13 @@ def _columns(features: Any, names: list[str]) -> list[int]:
     return columns
 
 
-def _normals(subject: Subject, units: Floats) -> Floats | None:
+def _normals(view: ModelView, units: Floats) -> Floats | None:
     """Orthonormal rows that span all that a linear model looks at."""
-    form = training.linear_form(subject.fitted)
+    form = training.linear_form(view.fitted)
     if form is None:
         return None
     w = form[0] * units
-    if len(w) > 1 and subject.fitted.strategy != "one-vs-one":
+    if len(w) > 1 and view.fitted.strategy != "one-vs-one":
         w = w[1:] - w[0]  # only the differences between scores decide
     _, sizes, rows = np.linalg.svd(w, full_matrices=False)
     rows = rows[sizes > 1e-9 * sizes[0]]

@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from prspec import training
-from prspec.api.experiment.subject import Subject
-from prspec.arrays import Floats
+from prspec.api.inspection import ModelView, described
+from prspec.arrays import Floats, Integers
 from prspec.errors import DataError
+from prspec.language.dual import DualSpec
 from prspec.plot import style
 from prspec.plot.plane import Features, Plane, plane_of
 from prspec.plot.style import INK, Entry, Look, colour, key
@@ -35,7 +36,7 @@ def decision_regions(
     entries = _samples(ax, plane)
     if len(plane.names) == 2:
         return _finish(ax, plane, entries)
-    fitted = plane.subject.fitted
+    fitted = plane.view.fitted
     scores = plane.over_grid(lambda inputs: training.scores(fitted, inputs))
     for place, g in enumerate(scores):
         ax.plot(plane.ticks[0], g, color=colour(place) if len(scores) > 1 else INK)
@@ -47,16 +48,11 @@ def boundaries(
     models: Any, X: Any, y: Any, *, features: Features = None, ax: Axes | None = None
 ) -> Axes:
     """The decision boundaries of several models, in a list or as a mapping from their names."""
-
-    def name_of(model: Any) -> Any:
-        fitted = Subject.of(model, need_rows=False).fitted
-        return fitted.spec.name, fitted.constants
-
-    pairs, entries = style.named([models], name_of), []
+    pairs, entries = style.named([models], described), []
     planes = [_flat(plane_of(_classifier(m, X, y), features, shared=True)) for _, m in pairs]
     ax = style.axes(ax)
     for place, ((name, _), plane) in enumerate(zip(pairs, planes, strict=True)):
-        shade = colour(len(plane.subject.labels) + place)
+        shade = colour(len(plane.view.labels) + place)
         dashes = style.DASHES[place % len(style.DASHES)]
         _outline(ax, plane, _leads(plane), colors=[shade], linestyles=dashes, linewidths=1.8)
         entries.append((key(color=shade, linestyle=dashes, linewidth=1.8), name))
@@ -68,7 +64,7 @@ def pairwise_boundaries(
 ) -> Axes:
     """Where each two classes tie: solid where that parts their regions, and dashed beyond."""
     plane, ax = _flat(plane_of(_classifier(model, X, y), features)), style.axes(ax)
-    fitted, labels = plane.subject.fitted, plane.subject.labels
+    fitted, labels = plane.view.fitted, plane.view.labels
     pairs = list(itertools.combinations(range(len(labels)), 2))
     by_votes = fitted.strategy == "one-vs-one" and not training.has_probabilities(fitted.spec)
     if by_votes:
@@ -102,10 +98,10 @@ def margins(
     """The curves g = ±`level`, with a ring around each support vector.
 
     For a model without support vectors, the rings mark the samples with z·g ≤ `level`. With more
-    than two classes, each two-class problem's margin is drawn in the colour of its side.
+    than two classes, each binary subproblem's margin is drawn in the colour of its side.
     """
     plane, ax = _flat(plane_of(_classifier(model, X, y), features)), style.axes(ax)
-    subject, fitted = plane.subject, plane.subject.fitted
+    view, fitted = plane.view, plane.view.fitted
     if fitted.spec.task != "binary" or fitted.strategy == "kesler":
         raise DataError(f"margins need two-class scores; `{fitted.spec.name}` scores each class")
     if not 0 < level < np.inf:
@@ -120,9 +116,9 @@ def margins(
             if side is not None:
                 own = np.where(decided == side, g, np.nan) if len(subproblems) > 1 else g
                 _contour(ax, plane, own, [value], colors=[colour(side)], linestyles="--")
-    sign = "±" * (fitted.strategy != "one-vs-rest")
+    sign = "" if fitted.strategy == "one-vs-rest" else "±"
     entries += [(key(), "boundary"), (key(linestyle="--"), f"g = {sign}{level:g}")]
-    ringed, meaning = _support(subject, plane.rows, subproblems, level)
+    ringed, meaning = _support(view, plane.rows, subproblems, level)
     ring: Look = {"marker": "o", "markerfacecolor": "none", "linestyle": "", "markeredgewidth": 0.9}
     size = 2.1 * _marker_size(plane)
     (rings,) = ax.plot(*plane.points[ringed].T, color=INK, markersize=size, zorder=4, **ring)
@@ -134,7 +130,7 @@ def densities(
 ) -> Axes:
     """Each class's density p(x | class): curves over one feature, or contours over two."""
     plane = plane_of(_classifier(model, X, y), features)
-    fitted = plane.subject.fitted
+    fitted = plane.view.fitted
     if not training.has_densities(fitted.spec):
         raise DataError(f"`{fitted.spec.name}` does not state a density for each class")
     ax = style.axes(ax)
@@ -143,11 +139,11 @@ def densities(
     entries = _samples(ax, plane)
     if len(plane.names) == 1:
         # A slice, or the density of a transformed feature, does not integrate to 1 over this axis.
-        is_part = bool(plane.what) or plane.space is not plane.subject.inputs
+        is_part = bool(plane.what) or plane.space is not plane.view.inputs
         shift = np.nanmax(logs) if is_part else 0
         for place, log in enumerate(logs):
             ax.plot(plane.ticks[0], np.exp(log - shift), color=colour(place))
-        return _finish(ax, plane, entries, "p(x | class)" + ", relative" * is_part)
+        return _finish(ax, plane, entries, "p(x | class), relative" if is_part else "p(x | class)")
     # A Gaussian falls to these shares of its peak at 3, 2 and 1 standard deviations.
     drops = np.array([-4.5, -2.0, -0.5])
     for place, log in enumerate(logs):
@@ -159,12 +155,12 @@ def densities(
     return _finish(ax, plane, [*entries, (key(color="#777777"), f"{shares} of the peak")])
 
 
-def _classifier(model: Any, X: Any, y: Any) -> Subject:
-    subject = Subject.of(model, X, y)
-    if not subject.labels:
-        name = subject.fitted.spec.name
+def _classifier(model: Any, X: Any, y: Any) -> ModelView:
+    view = ModelView.of(model, X, y)
+    if not view.labels:
+        name = view.fitted.spec.name
         raise DataError(f"`{name}` is a regression, with no classes: use prspec.plot.regression")
-    return subject
+    return view
 
 
 def _flat(plane: Plane) -> Plane:
@@ -173,11 +169,13 @@ def _flat(plane: Plane) -> Plane:
     return plane
 
 
-def _support(subject: Subject, rows: Any, subproblems: Any, level: float) -> tuple[Any, str]:
-    fitted, codes = subject.fitted, subject.target[rows]
-    if "support" in fitted.memory and _is_training_set(subject):
+def _support(
+    view: ModelView, rows: Integers, subproblems: list[strategies.Subproblem], level: float
+) -> tuple[Any, str]:
+    fitted, codes = view.fitted, view.target[rows]
+    if isinstance(fitted.spec, DualSpec) and _is_training_set(view):
         return np.isin(rows, fitted.memory["support"]), "support vectors"
-    g = training.discriminants(fitted, subject.inputs.X[rows])
+    g = training.discriminants(fitted, view.inputs.X[rows])
     inside = np.zeros(len(rows), bool)
     for subproblem, score in zip(subproblems, g.T, strict=True):
         takes_part = subproblem.negative is None or np.isin(
@@ -188,9 +186,9 @@ def _support(subject: Subject, rows: Any, subproblems: Any, level: float) -> tup
     return inside, f"z·g ≤ {level:g}"
 
 
-def _is_training_set(subject: Subject) -> bool:
+def _is_training_set(view: ModelView) -> bool:
     """Whether the rows that the model names as its support vectors are those vectors."""
-    fitted, X = subject.fitted, subject.inputs.X
+    fitted, X = view.fitted, view.inputs.X
     support = fitted.memory["support"]
     vectors = support_vectors(fitted)
     return bool((support < X.shape[0]).all()) and not (X[support] != vectors).sum()
@@ -200,15 +198,13 @@ def _merits(fitted: Fitted, X: Any) -> Floats:
     """A column for each class, of which the decision takes the largest."""
     if fitted.costs is not None:
         return -np.exp(training.log_probabilities(fitted, X)) @ fitted.costs
-    if fitted.priors is not None:
-        return training.log_probabilities(fitted, X)
     g = training.scores(fitted, X)
     return g if g.ndim == 2 else np.column_stack([np.zeros_like(g), g])
 
 
 def _leads(plane: Plane) -> Floats:
     """For each class, how far it leads the best other. Contours at 0 fall between grid points."""
-    merits = plane.over_grid(lambda inputs: _merits(plane.subject.fitted, inputs))
+    merits = plane.over_grid(lambda inputs: _merits(plane.view.fitted, inputs))
     merits = np.clip(merits, -1e150, 1e150)
     second, best = np.sort(merits, axis=0)[-2:]
     wins = merits.argmax(axis=0) == np.arange(len(merits)).reshape(-1, *[1] * best.ndim)
@@ -258,9 +254,10 @@ def _marker_size(plane: Plane) -> float:
 
 
 def _samples(ax: Axes, plane: Plane) -> list[Entry]:
-    labels, codes = plane.subject.labels, plane.subject.target[plane.rows]
+    labels, codes = plane.view.labels, plane.view.target[plane.rows]
     entries: list[Entry] = []
-    for place, name in [*enumerate(labels), *[(-1, "another class")] * bool((codes < 0).any())]:
+    unseen = [(-1, "another class")] if (codes < 0).any() else []
+    for place, name in [*enumerate(labels), *unseen]:
         points = plane.points[codes == place].T
         where: Look = {}
         look: Look = {"marker": style.marker(place), "color": colour(place) if place >= 0 else INK}
@@ -279,7 +276,7 @@ def _finish(
     ax.set_xlim(*plane.ticks[0][[0, -1]])
     if height:
         low, high = ax.get_ylim()
-        rows = min(5, len(plane.subject.labels))
+        rows = min(5, len(plane.view.labels))
         ax.set_ylim(low - (0.01 + 0.025 * rows) * (high - low), high)
     else:
         ax.set_ylim(*plane.ticks[1][[0, -1]])

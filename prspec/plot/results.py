@@ -7,8 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from prspec import training
-from prspec.api.experiment.subject import Subject
+from prspec.api.inspection import ModelView, described
+from prspec.arrays import Floats
 from prspec.errors import DataError, did_you_mean
+from prspec.language.dual import DualSpec
 from prspec.plot import style
 from prspec.plot.plane import plane_of
 from prspec.plot.style import INK, colour
@@ -25,12 +27,9 @@ _MOST_BARS, _MOST_WRITTEN = 40, 12
 
 def learning_curve(*models: Any, quantity: str = "criterion", ax: Axes | None = None) -> Axes:
     """A key of `history_` by epoch. Give several models, or a mapping from names, to overlay."""
-
-    def fitted_of(model: Any) -> training.Fitted:
-        return Subject.of(model, need_rows=False).fitted
-
-    pairs = style.named(models, lambda m: (fitted_of(m).spec.name, fitted_of(m).constants))
-    histories = [fitted_of(model).report.history for _, model in pairs]
+    pairs = style.named(models, described)
+    fits = [ModelView.of(model, need_rows=False).fitted for _, model in pairs]
+    histories = [fitted.report.history for fitted in fits]
     for (name, _), history in zip(pairs, histories, strict=True):
         if not history:
             raise DataError(f"`{name}` is not trained in epochs, so it has no learning curve")
@@ -47,7 +46,7 @@ def learning_curve(*models: Any, quantity: str = "criterion", ax: Axes | None = 
             markersize=4,
             linewidth=1.5 if len(history) <= 300 else 0.8,
         )
-        if not isinstance(models[0], Subject):
+        if not isinstance(models[0], ModelView):
             style.legend(ax, [(line, name)])
     values = np.concatenate([np.asarray(line.get_ydata()) for line in ax.lines])
     ax.set_yscale("log" if values.max() > 50 * values.min() > 0 else "linear")
@@ -56,7 +55,7 @@ def learning_curve(*models: Any, quantity: str = "criterion", ax: Axes | None = 
     )
     ax.grid(color="#eeeeee")
     height = _QUANTITIES.get(quantity, quantity.replace("_", " "))
-    if quantity == "criterion" and all("support" in fitted_of(m).memory for _, m in pairs):
+    if quantity == "criterion" and all(isinstance(fitted.spec, DualSpec) for fitted in fits):
         height = "dual D"
     style.label(ax, "epoch", height)
     return ax
@@ -64,10 +63,10 @@ def learning_curve(*models: Any, quantity: str = "criterion", ax: Axes | None = 
 
 def confusion(model: Any, X: Any = None, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """The count of samples for each true class and decision, shaded by its share of the row."""
-    subject = Subject.of(model, X, y)
-    if not subject.labels:
+    view = ModelView.of(model, X, y)
+    if not view.labels:
         raise DataError("a regression has no confusion matrix: use prspec.plot.regression")
-    names, counts = subject.confusion()
+    names, counts = view.confusion()
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     ax = style.axes(ax)
     image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
@@ -75,7 +74,7 @@ def confusion(model: Any, X: Any = None, y: Any = None, *, ax: Axes | None = Non
         _write_cells(ax, [[f"{count:,}" for count in row] for row in counts], shares > 0.55)
     else:
         ax.figure.colorbar(image, ax=ax, label="share of the true class")
-    style.name_ticks(ax.xaxis, subject.labels)
+    style.name_ticks(ax.xaxis, view.labels)
     style.name_ticks(ax.yaxis, names)
     style.label(ax, "decided class", "true class")
     return ax
@@ -83,35 +82,35 @@ def confusion(model: Any, X: Any = None, y: Any = None, *, ax: Axes | None = Non
 
 def regression(model: Any, X: Any = None, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """The fitted curve over one feature; with more, each prediction against its target."""
-    subject = Subject.of(model, X, y)
-    if subject.labels:
+    view = ModelView.of(model, X, y)
+    if view.labels:
         raise DataError("a classifier predicts no value: use prspec.plot.decision_regions")
-    plane, ax = plane_of(subject, [0]), style.axes(ax)
-    target = subject.target[plane.rows]
+    plane, ax = plane_of(view, [0]), style.axes(ax)
+    target = view.target[plane.rows]
     dots: dict[str, Any] = {"color": colour(0), "markersize": 4, "alpha": 0.7, "markeredgewidth": 0}
-    if len(subject.original.names) == 1:
+    if len(view.original.names) == 1:
         (points,) = ax.plot(plane.points[:, 0], target, "o", **dots)
-        fit = plane.over_grid(lambda inputs: training.decide(subject.fitted, inputs))[0]
+        fit = plane.over_grid(lambda inputs: training.decide(view.fitted, inputs))[0]
         line, meaning = ax.plot(plane.ticks[0], fit, color=colour(1), linewidth=2)[0], "prediction"
-        style.label(ax, plane.names[0], subject.target_name)
+        style.label(ax, plane.names[0], view.target_name)
     else:
-        (points,) = ax.plot(target, subject.decided[plane.rows], "o", **dots)
+        (points,) = ax.plot(target, view.decided[plane.rows], "o", **dots)
         ends = [target.min(), target.max()]
         line, meaning = ax.plot(ends, ends, "--", color=INK, linewidth=1)[0], "no error"
-        style.label(ax, f"true {subject.target_name}", f"predicted {subject.target_name}")
+        style.label(ax, f"true {view.target_name}", f"predicted {view.target_name}")
     style.legend(ax, [(points, "samples"), (line, meaning)])
     return ax
 
 
 def weights(model: Any, name: str | None = None, *, ax: Axes | None = None) -> Axes:
     """One array of `weights_`, by default the largest: bars for a vector, colours for a matrix."""
-    subject = Subject.of(model, need_rows=False)
-    arrays = subject.fitted.weights
+    view = ModelView.of(model, need_rows=False)
+    arrays = view.fitted.weights
     name = name or max(arrays, key=lambda key: np.size(arrays[key]), default="weights")
     if name not in arrays:
         advice = did_you_mean(name, arrays) or f"It has: {', '.join(arrays) or 'none'}."
-        raise DataError(f"`{subject.fitted.spec.name}` learned no `{name}`. {advice}")
-    values, axes = subject.as_table(name)
+        raise DataError(f"`{view.fitted.spec.name}` learned no `{name}`. {advice}")
+    values, axes = view.as_table(name)
     ax = style.axes(ax)
     if values.ndim == 1:
         _bars(ax, values, name, *axes[0])
@@ -119,9 +118,14 @@ def weights(model: Any, name: str | None = None, *, ax: Axes | None = None) -> A
     if len(values) < values.shape[1] <= 30:
         values, axes = values.T, axes[::-1]  # names read better down the side
     size = float(np.abs(values).max()) or 1.0
-    colours = {"cmap": "RdBu_r", "vmin": -size, "vmax": size, "interpolation": "nearest"}
+    colours: style.Look = {
+        "cmap": "RdBu_r",
+        "vmin": -size,
+        "vmax": size,
+        "interpolation": "nearest",
+    }
     colours |= {"cmap": "Reds", "vmin": 0} if values.min() >= 0 else {}
-    image = ax.imshow(values, aspect="auto", **colours)  # type: ignore[arg-type]
+    image = ax.imshow(values, aspect="auto", **colours)
     scale = ax.figure.colorbar(image, ax=ax, pad=0.02)
     scale.set_label(style.plain(name), rotation=90 * (len(name) > 2), ha="center", **style.LITERAL)
     if len(values) <= 16 and values.shape[1] <= 6:
@@ -133,7 +137,7 @@ def weights(model: Any, name: str | None = None, *, ax: Axes | None = None) -> A
     return ax
 
 
-def _bars(ax: Axes, values: Any, name: str, what: str, names: list[str]) -> None:
+def _bars(ax: Axes, values: Floats, name: str, what: str, names: list[str]) -> None:
     shown, note = np.arange(len(values)), ""
     if len(values) > _MOST_BARS:
         shown = np.argsort(-np.abs(values), kind="stable")[:25]

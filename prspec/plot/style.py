@@ -1,6 +1,6 @@
 """Colours, legends, and users' text, which Matplotlib must not read as markup."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
 
 from prspec.errors import DataError
+from prspec.wording import printable
 
 #: Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6A3D9A"]
@@ -51,14 +52,14 @@ def marker(place: int) -> str:
 
 def plain(text: object, longest: int = 32) -> str:
     """On one line, and cut in the middle: long names often differ only at the end."""
-    line = " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())
+    line = printable(str(text))
     half = longest // 2
     return line if len(line) <= longest else f"{line[: half - 1]}…{line[-half:]}"
 
 
 def shortened(names: Sequence[str], longest: int) -> list[str]:
     """Each name as `plain` gives it, but no shorter than it takes to tell them apart."""
-    whole = {plain(name, 1 << 30) for name in names}
+    whole = set(map(printable, names))
     while len({plain(name, longest) for name in whole}) < len(whole):
         longest += 8
     return [plain(name, longest) for name in names]
@@ -97,25 +98,22 @@ def legend(ax: Axes, entries: Sequence[Entry]) -> None:
         return
     # Beside the axes it covers nothing, but only a layout engine makes room there.
     beside = ax.figure.figure.get_layout_engine() is not None
-    place: Look = {
-        "loc": "upper left",
-        "bbox_to_anchor": (1.01, 1),
-        "borderaxespad": 0,
-        "frameon": False,
-    }
+    place: Look = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0}
     # Matplotlib drops a label that starts with an underscore, so the text goes in afterwards.
     box = ax.legend(
         [handle for handle, _ in known],
         ["-"] * len(known),
         fontsize="small",
         ncols=-(-len(known) // _LEGEND_ROWS),
-        **(place if beside else {}),
+        **({**place, "frameon": False} if beside else {}),
     )
     for text, (_, words) in zip(box.texts, known, strict=True):
         text.set(text=words, **LITERAL)
 
 
-def named(items: Sequence[Any], name_of: Any) -> list[tuple[str, Any]]:
+def named(
+    items: Sequence[Any], name_of: Callable[[Any], tuple[str, Mapping[str, float]]]
+) -> list[tuple[str, Any]]:
     """Things to overlay, given one by one, in a list, or as one mapping from their names."""
     if len(items) == 1 and isinstance(items[0], Mapping):
         pairs = [(str(name), item) for name, item in items[0].items()]

@@ -11,7 +11,7 @@ from prspec.files import write_result
 from prspec.language import Spec
 
 if TYPE_CHECKING:
-    from prspec.api.experiment.subject import Subject
+    from prspec.api.inspection import ModelView
     from prspec.api.tracing import Trace
 
 
@@ -23,27 +23,27 @@ def derivation(spec: Spec, format: str) -> str:
 
 
 def training_page(
-    subject: "Subject",
-    test: "Subject | None" = None,
+    view: "ModelView",
+    test: "ModelView | None" = None,
     facts: Iterable[Sequence[str]] | None = None,
     trace: "Trace | None" = None,
 ) -> str:
     """The derivation's page, under the results. `facts` replace the rows of the summary."""
     from prspec.report import results
 
-    fitted = subject.fitted
-    sections = results.sections(subject, test, facts, trace)
+    fitted = view.fitted
+    sections = results.sections(view, test, facts, trace)
     return _page(fitted.spec, fitted.constants, sections, results.specs_run(fitted))
 
 
 def save_report(model: Any, X: Any, y: Any, path: str | Path, *, test: Any = None) -> None:
     """Write the page about a fitted model and its training samples. `test` is a pair (X, y)."""
-    from prspec.api.experiment.subject import Subject
+    from prspec.api.inspection import ModelView
 
     if test is not None and not (isinstance(test, tuple | list) and len(test) == 2):
         raise DataError("`test` must be a pair, as in test=(X_test, y_test)")
-    held_back = None if test is None else Subject.of(model, *test)
-    page = training_page(Subject.of(model, X, y), held_back)
+    held_back = None if test is None else ModelView.of(model, *test)
+    page = training_page(ModelView.of(model, X, y), held_back)
     write_result(path, page.encode())
 
 

@@ -32,7 +32,7 @@ def _cached_verdicts(spec: Spec) -> tuple[list[Verdict], list[str]]:
         try:
             verdicts.append(kernels.verdict(name, layout))
         except _NotCachedError:
-            waiting += [name] * ((name, layout) in usual)
+            waiting += [name] if (name, layout) in usual else []
     return verdicts, waiting
 
 
@@ -67,8 +67,8 @@ def validation(specs: list[Spec]) -> Part:
 
 
 def _row(verdict: Verdict, variant: str) -> list[str]:
-    result = "passed" + f", within ±{verdict.limit:g}" * (verdict.limit < math.inf)
-    subject = verdict.subject + f" ({variant})" * bool(variant)
+    result = f"passed, within ±{verdict.limit:g}" if verdict.limit < math.inf else "passed"
+    subject = f"{verdict.subject} ({variant})" if variant else verdict.subject
     return [subject, str(verdict.probes), f"{verdict.worst_error:.1e}", result]
 
 

@@ -76,6 +76,7 @@ def loss_shape(spec: Spec, constants: Mapping[str, float]) -> str:
 
     read = spec.needed_for("loss", given=["g"])
     values = assignments({name: value for name, value in constants.items() if name in read})
-    caption = "One sample's loss, with its slope and curvature" + f", for {values}" * bool(values)
+    caption = "One sample's loss, with its slope and curvature"
+    caption += f", for {values}" if values else ""
     caption += f". Here {curves.held}." if curves.held else "."
     return figure(draw, caption, (8.4, 2.6), panels=3)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from prspec.api.experiment.metrics import METRICS, metric_name
+from prspec.language.dual import DualSpec
 from prspec.training import Fitted
 from prspec.wording import assignments, counted
 
@@ -30,7 +31,7 @@ def about_fit(fitted: Fitted, target: str, classes: Sequence[str], samples: int)
         yield "Epochs", f"{len(report.history):,}, with {counted(report.updates, 'update')}"
     if not math.isnan(report.criterion):
         yield "Criterion", f"{report.criterion:.8g}"
-    if fitted.spec.family == "dual":
+    if isinstance(fitted.spec, DualSpec):
         yield from _about_kernel_machine(fitted)
     elif sum(array.size for array in fitted.weights.values()) <= _WEIGHTS_SHOWN:
         for name, array in fitted.weights.items():

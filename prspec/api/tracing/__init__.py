@@ -3,10 +3,11 @@
 from typing import Any
 
 from prspec.api.tracing.recorder import DEFAULT_STEPS, Recorder
-from prspec.api.tracing.records import Run, Step, Trace
+from prspec.api.tracing.records import Step, Trajectory
+from prspec.api.tracing.table import Trace
 from prspec.errors import DataError
 
-__all__ = ["DEFAULT_STEPS", "Recorder", "Run", "Step", "Trace", "trace"]
+__all__ = ["DEFAULT_STEPS", "Recorder", "Step", "Trace", "Trajectory", "trace"]
 
 
 def trace(

@@ -6,7 +6,8 @@ from numbers import Integral
 
 import numpy as np
 
-from prspec.api.tracing.records import Run, Step, Trace
+from prspec.api.tracing.records import Step, Trajectory
+from prspec.api.tracing.table import Trace
 from prspec.arrays import Floats, Rows
 from prspec.errors import DataError, SpecError
 from prspec.kernels.problem import Problem
@@ -32,10 +33,10 @@ class Recorder:
         if steps is not None and not (isinstance(steps, Integral) and steps >= 1):
             raise DataError(f"`steps` must be at least 1, and whole; got {steps!r}")
         self._most, self._updates_only = steps or math.inf, updates_only
-        self._runs: dict[int, Run] = {}
+        self._runs: dict[int, Trajectory] = {}
 
     def observe(self, place: int, problem: Problem, start: Floats, monitor: Monitor) -> None:
-        run = self._runs[place] = Run(problem, start.copy())
+        run = self._runs[place] = Trajectory(problem, start.copy())
         _Listener(run, monitor, self._most, self._updates_only)
 
     def finish(self, fitted: Fitted | None, labels: Sequence[str]) -> Trace:
@@ -52,7 +53,7 @@ class Recorder:
 
 
 class _Listener:
-    def __init__(self, run: Run, monitor: Monitor, most: float, updates_only: bool) -> None:
+    def __init__(self, run: Trajectory, monitor: Monitor, most: float, updates_only: bool) -> None:
         self._run, self._most, self._updates_only = run, most, updates_only
         self._before, self._number, self._epoch, self._values = run.start, 0, 1, 0
         self._other_listener, monitor.epoch_done = monitor.epoch_done, self._epoch_done

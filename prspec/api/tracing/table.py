@@ -1,4 +1,4 @@
-"""A trace as a table, for a terminal or a notebook."""
+"""A trace, which shows itself as a table in a terminal or a notebook."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,12 +7,52 @@ from typing import Any
 
 import numpy as np
 
-from prspec.api.tracing.records import Run, Step, Trace
+from prspec.api.tracing.records import Step, Trajectory
 from prspec.kernels.shapes import Shapes
+from prspec.language.syntax import Name, unparse
+from prspec.training import Fitted
 from prspec.wording import in_columns
 
 #: The most numbers in one cell, and the most rows in a notebook.
 _WIDEST, _NOTEBOOK_ROWS = 12, 200
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trace:
+    """A sequence of the recorded steps, run after run. It prints as a table."""
+
+    #: One, or one for each binary subproblem.
+    runs: list[Trajectory]
+    labels: list[str]
+    #: None if training failed.
+    fitted: Fitted | None
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for run in self.runs for step in run.steps]
+
+    @property
+    def weights(self) -> dict[str, Any]:
+        """What training returned, like an estimator's `weights_`."""
+        return self.fitted.weights if self.fitted else {}
+
+    def __iter__(self) -> Iterator[Step]:
+        return iter(self.steps)
+
+    def __len__(self) -> int:
+        return sum(len(run.steps) for run in self.runs)
+
+    def __getitem__(self, place: Any) -> Any:
+        return (self.runs[0].steps if len(self.runs) == 1 else self.steps)[place]
+
+    def __str__(self) -> str:
+        return as_text(self)
+
+    def __repr__(self) -> str:
+        return f"<trace of {self.runs[0].problem.spec.name}: {len(self):,} steps>"
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
 
 
 @dataclass(frozen=True)
@@ -30,7 +70,7 @@ def weight_names(shapes: Shapes, most: int) -> list[str]:
         for position in np.ndindex(shapes.shape(weight)):
             if len(names) == most:
                 return names
-            names.append(weight.name + f"[{','.join(map(str, position))}]" * bool(position))
+            names.append(unparse(Name(weight.name, position)))
     return names
 
 
@@ -39,10 +79,14 @@ def _numbers(values: Any, digits: int) -> str:
     shown = [f"{value + 0.0:.{digits}g}" for value in flat[:_WIDEST]]
     if np.ndim(values) == 0:
         return shown[0]
-    return f"({', '.join(shown + ['…'] * (len(flat) > _WIDEST))})"
+    return _bracketed(shown, len(flat))
 
 
-def _about_sample(run: Run, step: Step, labels: list[str], digits: int) -> dict[str, str]:
+def _bracketed(first: list[str], count: int) -> str:
+    return f"({', '.join(first)}{', …' if count > len(first) else ''})"
+
+
+def _about_sample(run: Trajectory, step: Step, labels: list[str], digits: int) -> dict[str, str]:
     spec, samples = run.problem.spec, run.problem.samples
     if spec.rule is None or spec.rule.protocol == "batch":
         return {}
@@ -64,7 +108,7 @@ def _about_sample(run: Run, step: Step, labels: list[str], digits: int) -> dict[
     return cells
 
 
-def _cells(run: Run, step: Step, labels: list[str], digits: int) -> dict[str, str]:
+def _cells(run: Trajectory, step: Step, labels: list[str], digits: int) -> dict[str, str]:
     rule = run.problem.spec.rule
     cells = {"step": str(step.number)}
     if rule and rule.protocol != "batch":
@@ -80,7 +124,7 @@ def _cells(run: Run, step: Step, labels: list[str], digits: int) -> dict[str, st
     return cells | {"correction": change, "weights": _numbers(step.weights, digits)}
 
 
-def _notes(run: Run, shown: int, digits: int) -> Iterator[str]:
+def _notes(run: Trajectory, shown: int, digits: int) -> Iterator[str]:
     if not run.complete or shown < len(run.steps):
         yield f"The run goes on after these {shown:,} steps."
     if run.end is not None:
@@ -90,15 +134,15 @@ def _notes(run: Run, shown: int, digits: int) -> Iterator[str]:
         yield f"Final weights{why}: {_numbers(run.end, digits)}"
 
 
-def _table(run: Run, labels: list[str], digits: int, most: int | None) -> _Table:
+def _table(run: Trajectory, labels: list[str], digits: int, most: int | None) -> _Table:
     rows = [_cells(run, step, labels, digits) for step in run.steps[:most]]
     header = list(rows[0]) if rows else ["step", "weights"]
     start = {"step": "0", "weights": _numbers(run.start, digits)}
-    names = weight_names(run.problem.shapes, _WIDEST) + ["…"] * (len(run.start) > _WIDEST)
+    names = _bracketed(weight_names(run.problem.shapes, _WIDEST), len(run.start))
     sides = run.name
     if not sides and run.problem.spec.task == "binary" and len(labels) == 2:
         sides = f"{labels[1]} against {labels[0]}"
-    title = f"{sides} (z = +1 for the first); " * bool(sides) + f"weights ({', '.join(names)})"
+    title = f"{sides} (z = +1 for the first); weights {names}" if sides else f"weights {names}"
     cells = [[row.get(name, "") for name in header] for row in (start, *rows)]
     return _Table(title, header, cells, list(_notes(run, len(rows), digits)))
 

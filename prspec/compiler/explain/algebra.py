@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
 
@@ -16,9 +16,8 @@ from prspec.compiler.ir.symbols import Index, Read, Where, reads
 from prspec.language.syntax import Expr, Name, Number, Reduction, call, number
 
 #: The order of factors, as in η·(b − z·g)·z·y.
-NUMBER, RATE, CONSTANT, BRACKET, SIGN, WEIGHT, DELTA, FORMULA, FUNCTION, INPUT, REDUCTION = range(
-    11
-)
+NUMBER, RATE, CONSTANT, BRACKET, SIGN, WEIGHT = range(6)
+DELTA, FORMULA, FUNCTION, INPUT, REDUCTION = range(6, 11)
 _RANKS = {"z": SIGN, "t": SIGN, "x": INPUT, "y": INPUT, "n": CONSTANT, "d": CONSTANT}
 _FLIPPED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 
@@ -37,7 +36,7 @@ class Converter:
     """`leaf` gives the tree of a read or an index, and `rank` a read's place among factors."""
 
     leaf: Callable[[sp.Symbol], Expr]
-    rank: Callable[[Read], int] = field(default=rank_of_input)
+    rank: Callable[[Read], int] = rank_of_input
 
     def __call__(self, node: sp.Basic) -> Expr:
         match node:

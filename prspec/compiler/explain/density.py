@@ -154,12 +154,10 @@ class _Writer:
             shown = tree.equals(tree.partial(_LOG_P, _shown(variable)), _shown(slope))
             key = f"diff(log_density, {unparse(variable)})"
             yield Equation(shown, key, unparse(tree.in_spec_language(slope)))
-        shared = any(parameter.shared for parameter in self.spec.parameters)
-        yield say(
-            "At the maximum of the likelihood, each of these sums to 0 over the class's samples"
-            + ", or for a shared parameter, over all samples" * shared
-            + "."
-        )
+        over = "the class's samples"
+        if any(parameter.shared for parameter in self.spec.parameters):
+            over += ", or for a shared parameter, over all samples"
+        yield say(f"At the maximum of the likelihood, each of these sums to 0 over {over}.")
 
     def estimator(self) -> Iterator[Block]:
         estimator = self.derivation.estimator
@@ -178,13 +176,12 @@ class _Writer:
                 yield Equation(
                     tree.equals(_shown(head), _shown(value)), unparse(head), unparse(value)
                 )
-        pooled = any(parameter.shared for parameter in self.spec.parameters)
-        yield say(
-            "Means and covariances are over a class's samples, and are divided by their number"
-            + ", which for the class c is {}" * pooled
-            + ". One pass over the data gives them.",
-            *[Name("n", ("c",))] * pooled,
-        )
+        means = "Means and covariances are over a class's samples, and are divided by their number"
+        cost = "One pass over the data gives them."
+        if any(parameter.shared for parameter in self.spec.parameters):
+            yield say(f"{means}, which for the class c is {{}}. {cost}", Name("n", ("c",)))
+        else:
+            yield say(f"{means}. {cost}")
 
     def _estimate(self, body: sp.Expr, known: dict[str, Statement], *, pooled: bool) -> Expr:
         assert self.derivation.estimator is not None

@@ -49,10 +49,8 @@ def update_lines(spec: DualSpec) -> list[str]:
     parts = _Parts(spec)
     limits = " and ".join(as_text(_chained(limit)) for limit in spec.subject_to)
     equations = (parts.gradient(), parts.second_derivative(), parts.score())
-    return [
-        f"maximise {parts.name.name}{f' subject to {limits}' * bool(limits)}, with",
-        *(as_text(equation.shown) for equation in equations),
-    ]
+    goal = f"{parts.name.name} subject to {limits}" if limits else parts.name.name
+    return [f"maximise {goal}, with", *(as_text(equation.shown) for equation in equations)]
 
 
 def _chained(condition: Expr) -> Expr:

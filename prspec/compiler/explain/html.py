@@ -169,12 +169,12 @@ def table(
     rows: Iterable[Sequence[str]], header: Sequence[str] = (), *, numeric: bool = False
 ) -> str:
     """Every cell is text. The first in a row is its heading."""
-    lines = ["".join(f'<th scope="col">{escape(cell)}</th>' for cell in header)] * bool(header)
+    lines = ["".join(f'<th scope="col">{escape(cell)}</th>' for cell in header)] if header else []
     for first, *others in rows:
         cells = "".join(f"<td>{escape(cell)}</td>" for cell in others)
         lines.append(f'<th scope="row">{escape(first)}</th>{cells}')
     body = "\n".join(f"<tr>{line}</tr>" for line in lines)
-    return f'<div class="table{" numeric" * numeric}"><table>{body}</table></div>'
+    return f'<div class="table{" numeric" if numeric else ""}"><table>{body}</table></div>'
 
 
 class Part(NamedTuple):

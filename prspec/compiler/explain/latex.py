@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 from prspec.compiler.explain.document import Block, Bullets, Document, Equation, Sentence
 from prspec.compiler.explain.printer import GREEK, POWER, PRODUCT, Piece, Printer
-from prspec.compiler.explain.text import printable
 from prspec.language.syntax import Expr
+from prspec.wording import printable
 
 _SYMBOLS = {letter: rf"\{name} " for name, letter in GREEK.items()} | {
     "ε": r"\varepsilon ",

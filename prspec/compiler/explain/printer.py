@@ -187,6 +187,11 @@ class Printer(ABC):
         """An operand that follows a sign, and so may not start with one."""
         return self(node, ATOM if _is_negated(node) else context)
 
+    def _after_sign(self, node: Expr) -> Piece:
+        text, level = self.piece(node)
+        bracketed = level < OPEN or _is_negated(node)
+        return (self.fence("(", text, ")"), ATOM) if bracketed else (text, level)
+
     def _reduction(self, node: Reduction) -> str:
         condition = node.condition
         if node.index == SAMPLES:
@@ -209,15 +214,11 @@ class Printer(ABC):
                 between = self.sign(_SIGNS.get(sign, sign), between=True)
                 return self.row(self(u, SUM), between, right), SUM
             case "neg", (u,):
-                text, level = self.piece(u)
-                if level < OPEN or _is_negated(u):
-                    text, level = self.fence("(", text, ")"), ATOM
+                text, level = self._after_sign(u)
                 return self.row(self.sign("−"), text), min(level, PRODUCT)
             case "*", (u, v):
-                text, level = self.piece(v)
-                if level < OPEN or _is_negated(v):
-                    text, level = self.fence("(", text, ")"), ATOM
-                elif isinstance(v, Call) and v.function == "partial":
+                text, level = self._after_sign(v)
+                if isinstance(v, Call) and v.function == "partial":
                     text = self.factor(v)
                 times = self.times(visible=_run_together(u, v))
                 return self.row(self.factor(u), times, text), min(level, PRODUCT)
@@ -242,16 +243,13 @@ class Printer(ABC):
         if function in (*COMPARISONS, "=", "←", "~"):
             between = self.sign(_SIGNS.get(function, function), between=True)
             *first, last = arguments
-            sides = [
-                *(self(side, SUM) for side in first),
-                self(last, SUM * (function in COMPARISONS)),
-            ]
+            level = SUM if function in COMPARISONS else LOOSE
+            sides = [*(self(side, SUM) for side in first), self(last, level)]
             return self._joined(between, sides), RELATION
         if function in ("and", "or", "if"):
             level = {"and": AND, "or": OR, "if": LOOSE}[function]
-            return self._joined(
-                self.words(f" {function} "), [self(u, level) for u in arguments]
-            ), level
+            operands = [self(u, level) for u in arguments]
+            return self._joined(self.words(f" {function} "), operands), level
         if function == "not":
             return self.row(self.words("not "), self(arguments[0], ATOM)), AND
         if function == "where":
@@ -310,9 +308,9 @@ class Printer(ABC):
             case "dd", parts:
                 return self.row(*(self(Call("d", (part,))) for part in parts)), ATOM
             case "range", (index, count):
-                signs = (self.sign(sign, between=True) for sign in "≤<")
+                at_most, under = (self.sign(sign, between=True) for sign in "≤<")
                 return self.row(
-                    self.digits("0"), next(signs), self(index), next(signs), self(count)
+                    self.digits("0"), at_most, self(index), under, self(count)
                 ), RELATION
             case "change", (of,):
                 return self.row(self.letters("Δ"), self(of, ATOM)), ATOM
@@ -321,6 +319,5 @@ class Printer(ABC):
                 top = Call("d", (of, two) if len(by) == 2 else (of,))
                 below = [Call("^", (by[0], two))] if by[1:] == by[:1] else by
                 return self.fraction(top, Call("dd", tuple(below)))
-        return self.function(
-            _FUNCTIONS.get(node.function, node.function), self._list(node.arguments)
-        ), ATOM
+        name = _FUNCTIONS.get(node.function, node.function)
+        return self.function(name, self._list(node.arguments)), ATOM

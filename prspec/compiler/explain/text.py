@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from prspec.compiler.explain.document import Block, Bullets, Document, Equation, Sentence
 from prspec.compiler.explain.printer import ATOM, GREEK, POWER, PRODUCT, Piece, Printer, split_name
 from prspec.language.syntax import Call, Expr, Subscript
+from prspec.wording import printable
 
 _RAISED = str.maketrans("0123456789−⊤", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻ᵀ")
 _LOWERED = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
@@ -124,11 +125,6 @@ def _lines(block: Block) -> list[str]:
     if isinstance(block, Bullets):
         return [line for item in block.items for line in _wrapped(item, "  • ", "    ")]
     return _wrapped(block, "  ", "  ")
-
-
-def printable(text: str) -> str:
-    """An author's text on one line, with no control characters."""
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
 
 
 def write_text(document: Document) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from prspec.language.parser import parse
-from prspec.language.syntax import Call, Expr, Name, Reduction, call, map_children, names_in, walk
+from prspec.language.syntax import Call, Expr, Name, Reduction, call, map_children, names_in
 
 #: The index of a sum over the samples. No author's index can have this name.
 SAMPLES = "all samples"
@@ -81,10 +81,6 @@ def substitute(node: Expr, values: Mapping[str, Expr]) -> Expr:
     if isinstance(node, Name) and not node.subscripts:
         return values.get(node.name, node)
     return map_children(node, lambda child: substitute(child, values))
-
-
-def functions_in(*nodes: Expr) -> set[str]:
-    return {part.function for node in nodes for part in walk(node) if isinstance(part, Call)}
 
 
 def _with_index(node: Expr, old: str, new: str) -> Expr:

@@ -224,9 +224,9 @@ class Gradient:
     @cached_property
     def steps(self) -> list[Equation]:
         """What the weights' derivatives refer to."""
-        if not self.is_deep:
-            return [*self.net_equations(), *[self.slope_equation()] * (not self._repeats_slope)]
         notation, equations = self.notation, self.net_equations()
+        if not self.is_deep:
+            return equations if self._repeats_slope else [*equations, self.slope_equation()]
         for layer in self._layers:
             element = self._element(layer)
             head = notation.tree(Read(f"∂{layer}", *element.subscripts))

@@ -1,11 +1,12 @@
 """The sections of the derivation of a spec with weights."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from prspec.compiler.derive.properties import examine
 from prspec.compiler.derive.weighted import Derivation
 from prspec.compiler.explain import stated, tree
-from prspec.compiler.explain.document import Block, Document, Equation, Section, listing, say
+from prspec.compiler.explain.document import Block, Document, Equation, listing, say
 from prspec.compiler.explain.weighted.curvature import Curvature
 from prspec.compiler.explain.weighted.gradient import Gradient
 from prspec.compiler.explain.weighted.properties import properties
@@ -15,7 +16,7 @@ from prspec.language import WeightedSpec
 from prspec.language.facts import Facts
 from prspec.language.methods import choose
 from prspec.language.parser import parse
-from prspec.language.syntax import RANDOM_FUNCTIONS, Call, Name, call, names_in
+from prspec.language.syntax import RANDOM_FUNCTIONS, Call, Name, call, calls_in, names_in
 
 _MEANINGS = {
     "Phi": "the standard normal distribution function",
@@ -37,9 +38,8 @@ def explain(spec: WeightedSpec) -> Document:
         "Stable form": stable_form(gradient, stable),
         "Properties": properties(gradient, findings),
     }
-    sections = [Section(title, tuple(blocks)) for title, blocks in parts.items()]
-    sections.append(Section("Notation", tuple(_notation(gradient, sections))))
-    return Document(spec.name, spec.description, tuple(s for s in sections if s.blocks))
+    parts = {title: list(blocks) for title, blocks in parts.items()}
+    return stated.document(spec, parts | {"Notation": _notation(gradient, chain(*parts.values()))})
 
 
 def _discriminant(gradient: Gradient) -> Iterator[Block]:
@@ -115,10 +115,10 @@ def _update(gradient: Gradient, facts: Facts) -> Iterator[Block]:
     yield say(f"The weights start from {listing(len(starts))}.", *starts)
 
 
-def _notation(gradient: Gradient, sections: list[Section]) -> Iterator[Block]:
+def _notation(gradient: Gradient, blocks: Iterable[Block]) -> Iterator[Block]:
     spec = gradient.spec
-    shown = [b.shown for section in sections for b in section.blocks if isinstance(b, Equation)]
-    used, functions = names_in(*shown), tree.functions_in(*shown)
+    shown = [b.shown for b in blocks if isinstance(b, Equation)]
+    used, functions = names_in(*shown), calls_in(*shown)
     targets = {
         ("binary", "z"): "{} is +1 for the positive class and −1 for the other.",
         ("binary", "t"): "{} is 1 for the positive class and 0 for the other.",
@@ -127,7 +127,7 @@ def _notation(gradient: Gradient, sections: list[Section]) -> Iterator[Block]:
     }
     for (task, name), meaning in targets.items():
         if task == spec.task and name in used:
-            yield say(meaning, Name(name, ("c",) * (task == "multiclass")))
+            yield say(meaning, Name(name, ("c",) if task == "multiclass" else ()))
     if "indicator" in functions:
         yield say("A condition in square brackets is 1 if it holds, and otherwise 0.")
     for name in sorted(functions & _MEANINGS.keys()):

@@ -12,7 +12,7 @@ from prspec.compiler.explain.document import Block, say
 from prspec.compiler.explain.tidy import tidy
 from prspec.compiler.explain.weighted.gradient import Gradient, notation_of
 from prspec.compiler.ir.program import needed_for
-from prspec.language.syntax import Name
+from prspec.language.syntax import Name, calls_in
 
 
 def stable_form(gradient: Gradient, derivation: Derivation) -> Iterator[Block]:
@@ -27,10 +27,10 @@ def stable_form(gradient: Gradient, derivation: Derivation) -> Iterator[Block]:
     calculus = notation.calculus
     calculus.open(gaps)
     loss = notation.definition(calculus.definitions["loss"])
-    stated = tree.functions_in(
+    stated = calls_in(
         *(formula.body for formula in spec.formulas.values() if formula not in spec.predict)
     )
-    if not tree.functions_in(loss) & tree.DEFINITIONS.keys() - stated:
+    if not calls_in(loss) & tree.DEFINITIONS.keys() - stated:
         return
     yield say(
         "The generated code computes the same loss in a form that is safer at extreme scores:"

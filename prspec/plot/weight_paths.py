@@ -9,7 +9,7 @@ from matplotlib.contour import ContourSet
 from matplotlib.patches import Patch, Polygon
 from matplotlib.patheffects import withStroke
 
-from prspec.api.tracing import Run, Trace
+from prspec.api.tracing import Trace, Trajectory
 from prspec.api.tracing.table import weight_names
 from prspec.arrays import Floats
 from prspec.errors import DataError
@@ -43,7 +43,7 @@ def weight_space(
     ax.set(xlim=frame[0], ylim=frame[1])
     if lines := _contours(ax, problem, ticks, grid):
         _label_contours(ax, lines, runs, frame)
-        whose = f" of {pairs[0][0]}" * (len(runs) > 1)
+        whose = f" of {pairs[0][0]}" if len(runs) > 1 else ""
         entries.append((key(color="#999999", linewidth=0.8), f"J{whose}"))
     for place, ((name, _), run) in enumerate(zip(pairs, runs, strict=True)):
         _path(ax, run, colour(place), frame)
@@ -57,7 +57,7 @@ def weight_space(
     return ax
 
 
-def _run(trace: Any) -> Run:
+def _run(trace: Any) -> Trajectory:
     if not isinstance(trace, Trace):
         raise DataError(
             f"weight_space takes the result of prspec.trace, not a {type(trace).__name__}"
@@ -70,7 +70,7 @@ def _run(trace: Any) -> Run:
     return trace.runs[0]
 
 
-def _frame(runs: list[Run]) -> Floats:
+def _frame(runs: list[Trajectory]) -> Floats:
     points = np.vstack([part for run in runs for part in (run.path, run.end) if part is not None])
     low, high = points.min(axis=0), points.max(axis=0)
     pad = 0.25 * np.where(high > low, high - low, (high - low).max() or 4)
@@ -92,7 +92,7 @@ def _contours(ax: Axes, problem: Problem, ticks: list[Floats], grid: Floats) -> 
     return ax.contour(*ticks, J, levels, colors="#999999", linewidths=0.8, linestyles="-", zorder=1)
 
 
-def _label_contours(ax: Axes, lines: ContourSet, runs: list[Run], frame: Floats) -> None:
+def _label_contours(ax: Axes, lines: ContourSet, runs: list[Trajectory], frame: Floats) -> None:
     """Write each level where it is farthest from the paths, the edges and the other labels."""
     low, size = frame[:, 0], np.ptp(frame, axis=1)
     moves = [pair for run in runs for pair in itertools.pairwise(_corners(run)[:200])]
@@ -112,7 +112,7 @@ def _label_contours(ax: Axes, lines: ContourSet, runs: list[Run], frame: Floats)
             ax.text(x, y, f"{level:g}", path_effects=halo, **look)
 
 
-def _corners(run: Run) -> Floats:
+def _corners(run: Trajectory) -> Floats:
     """The path, without the steps that stayed put."""
     path = run.path
     moved: Floats = path[np.r_[True, np.diff(path, axis=0).any(axis=1)]]
@@ -130,9 +130,10 @@ def _solution_region(ax: Axes, problem: Problem, ticks: list[Floats], grid: Floa
     region: list[Entry] = [(Patch(color=_REGION), "solution region")]
     if not problem.facts.linear:
         least = np.array([margins(point).min() for point in grid]).reshape(len(ticks[1]), -1)
-        if (least > 0).any():
-            ax.contourf(*ticks, least, [0, np.inf], colors=[_REGION], zorder=0)
-        return region * bool((least > 0).any())
+        if not (least > 0).any():
+            return []
+        ax.contourf(*ticks, least, [0, np.inf], colors=[_REGION], zorder=0)
+        return region
     # A grid would miss a thin wedge, so each sample's half-plane cuts a polygon exactly.
     offsets = margins([0, 0])
     normals = np.column_stack([margins(unit) - offsets for unit in np.eye(2)])
@@ -166,10 +167,11 @@ def _cut(corners: Floats, heights: Floats) -> Floats:
     return np.array(kept).reshape(-1, 2)
 
 
-def _path(ax: Axes, run: Run, shade: Any, frame: Floats) -> None:
+def _path(ax: Axes, run: Trajectory, shade: Any, frame: Floats) -> None:
     path = _corners(run)
     few = len(path) <= _MOST_ARROWS
-    ax.plot(*path.T, color=shade, linewidth=1.5 if few else 1, marker="." * few, markersize=4)
+    width, marker = (1.5, ".") if few else (1, "")
+    ax.plot(*path.T, color=shade, linewidth=width, marker=marker, markersize=4)
     for before, after in itertools.pairwise(path if few else []):
         if np.linalg.norm((after - before) / np.ptp(frame, axis=1)) > 0.05:
             head = {"arrowstyle": "-|>", "color": shade, "linewidth": 0, "mutation_scale": 17}

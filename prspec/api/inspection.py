@@ -15,6 +15,8 @@ from prspec.data.source import InMemory
 from prspec.errors import DataError
 from prspec.kernels.samples import as_matrix, is_sparse
 from prspec.language import WeightedSpec
+from prspec.language.density import DensitySpec
+from prspec.language.dual import DualSpec
 from prspec.language.scope import CLASSES, FEATURES, TERMS
 from prspec.language.syntax import unparse
 from prspec.training import Fitted, strategies
@@ -39,7 +41,7 @@ class Space:
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class ModelView:
     fitted: Fitted
     #: Empty for regression.
     labels: list[str]
@@ -82,10 +84,11 @@ class Subject:
             weight = next(weight for weight in spec.weights if weight.name == name)
             pairs = zip(weight.shape, weight.indices, strict=True)
             return kinds + [size if size not in spec.sizes else f"index {i}" for size, i in pairs]
-        if "support" in fitted.memory:
+        if isinstance(spec, DualSpec):
             return [*kinds, _SUPPORT if name == "alpha" else FEATURES][: len(shape)]
-        parameter = next(p for p in getattr(spec, "learned", ()) if p.name == name)
-        return [CLASSES] * (not parameter.shared) + [FEATURES] * len(parameter.indices)
+        assert isinstance(spec, DensitySpec)
+        parameter = next(p for p in spec.learned if p.name == name)
+        return ([] if parameter.shared else [CLASSES]) + [FEATURES] * len(parameter.indices)
 
     def _axis(self, kind: str, length: int) -> Axis:
         fitted, spec = self.fitted, self.fitted.spec
@@ -108,16 +111,16 @@ class Subject:
         return "term", [" · ".join(factors) or "constant" for factors in monomials]
 
     @classmethod
-    def of_table(cls, fitted: Fitted, rows: "Encoded") -> "Subject":
+    def of_table(cls, fitted: Fitted, rows: "Encoded") -> "ModelView":
         assert isinstance(rows.source, InMemory)
         batch = rows.source.batch
         spaces = _encoded(rows.encoder, batch.X)
         return cls(fitted, list(rows.source.labels), *spaces, batch.target, rows.target_name)
 
     @classmethod
-    def of(cls, model: Any, X: Any = None, y: Any = None, *, need_rows: bool = True) -> "Subject":
+    def of(cls, model: Any, X: Any = None, y: Any = None, *, need_rows: bool = True) -> "ModelView":
         """From an estimator, a pipeline that ends in one, or a search over either."""
-        if isinstance(model, Subject):
+        if isinstance(model, ModelView):
             return model
         estimator, before = unwrapped(model)
         if not isinstance(fitted := getattr(estimator, "fitted_", None), Fitted):
@@ -130,25 +133,28 @@ class Subject:
             raise DataError("this needs the samples too: give X and y after the model")
         inputs = np.empty((0, fitted.n_features))
         if X is not None:
-            from prspec.api.estimators.inputs import (
-                features,  # the command line needs no scikit-learn
-            )
+            # Here, since the command line does without scikit-learn.
+            from prspec.api.estimators.inputs import features
 
             given = X if before is None else before.transform(X)
             inputs = as_matrix(features(estimator, given, reset=False))
         if encoder := getattr(estimator, "encoder_", None):
-            subject = cls(fitted, labels, *_encoded(encoder, inputs))
+            view = cls(fitted, labels, *_encoded(encoder, inputs))
         else:
             space = Space(inputs, _names(estimator, before, fitted.n_features))
-            subject = cls(fitted, labels, space, space)
+            view = cls(fitted, labels, space, space)
         if before is not None and X is not None:
-            subject = replace(subject, original=_before_pipeline(before, X) or subject.inputs)
+            view = replace(view, original=_before_pipeline(before, X) or view.inputs)
         if y is None:
-            return subject
+            return view
         name = getattr(y, "name", None) or "target"
-        return replace(
-            subject, target=_target(estimator, y, inputs.shape[0]), target_name=str(name)
-        )
+        return replace(view, target=_target(estimator, y, inputs.shape[0]), target_name=str(name))
+
+
+def described(model: Any) -> tuple[str, dict[str, float]]:
+    """The name and the constants of a fitted model's spec."""
+    fitted = ModelView.of(model, need_rows=False).fitted
+    return fitted.spec.name, fitted.constants
 
 
 def unwrapped(model: Any) -> tuple[Any, Any]:
