@@ -7,14 +7,14 @@ import numpy as np
 
 from prspec.api.boosting import Curvature, Library, Objective
 from prspec.arrays import Floats
+from prspec.data.labels import encode
 from prspec.errors import DataError, SpecError, TrainingError
 from prspec.kernels.hessian import hessian
 from prspec.kernels.problem import Evaluation, Problem
 from prspec.kernels.samples import Samples, check_finite
 from prspec.language import Spec, SpecLike, WeightedSpec, load_spec
-from prspec.training import Data, build
-from prspec.training.inputs import checked
-from prspec.training.labels import encode
+from prspec.training import build
+from prspec.training.inputs import check_weights, in_memory
 from prspec.training.weighted import problem_for
 
 
@@ -69,7 +69,8 @@ class CompiledSpec:
                 f"the criterion of `{spec.name}` needs two classes, and y has {len(labels)}. "
                 "If some are absent from y, name them all with `classes=`."
             )
-        data = checked(spec, Data(X, y, labels, sample_weight))
+        check_weights(source := in_memory(X, y, labels, sample_weight))
+        data = source.batch
         check_finite(data.X)
         target = 2.0 * data.target - 1 if spec.task == "binary" else data.target
         samples = Samples.of(data.X, target, data.weight)

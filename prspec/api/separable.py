@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from prspec.arrays import Floats, Integers
+from prspec.data.labels import encode
 from prspec.errors import DataError
 from prspec.kernels.samples import as_matrix, check_finite, is_sparse
 from prspec.solvers.separability import decide
-from prspec.training.labels import encode
 
 
 @dataclass(frozen=True)

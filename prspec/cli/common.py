@@ -109,10 +109,10 @@ def dataset(
 
 def trained(spec: "Spec", rows: "Encoded", options: "Options") -> "Fitted":
     """Train under a progress bar, and tell what the user should know of it."""
-    from prspec.api.experiment import fitting
+    from prspec import training
 
     with progress_bar(spec.name) as progress:
-        fitted = fitting.train(spec, rows.source, replace(options, progress=progress))
+        fitted = training.fit(spec, rows.source, replace(options, progress=progress))
     tell("note", rows.encoder.notes)
     tell("warning", fitted.report.warnings)
     return fitted

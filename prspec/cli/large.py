@@ -95,16 +95,16 @@ class Reader:
         asked = self.stream or self.scheduler or self.average
         if not (asked or is_streamed(source, self.stream)):
             return False
-        from prspec.training import partitioned
+        from prspec.training import check_streams, streams
 
         if asked or Path(source).is_dir():
-            partitioned.check_supported(spec)
+            check_streams(spec)
             if needs_rows:
                 raise DataError(
                     f"{needs_rows} needs all the rows in memory, so it cannot be used with a "
                     "folder, --stream or --scheduler. --test and --holdout can."
                 )
-        elif needs_rows or not partitioned.is_supported(spec):
+        elif needs_rows or not streams(spec):
             who = needs_rows or f"`{spec.name}`"
             tell("note", [f"{source} is large, but is read whole, because {who} needs all rows."])
             return False

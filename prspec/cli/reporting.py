@@ -51,7 +51,7 @@ def write(
 
 def _path_of(fitted: "Fitted", rows: "Encoded", options: "Options") -> "Trace | None":
     """For two weights, the same run once more, recorded."""
-    from prspec.api.experiment import fitting
+    from prspec import training
     from prspec.api.tracing import DEFAULT_STEPS, Recorder
     from prspec.language import WeightedSpec
 
@@ -62,4 +62,4 @@ def _path_of(fitted: "Fitted", rows: "Encoded", options: "Options") -> "Trace | 
         return None
     recorder = Recorder(fitted.spec, DEFAULT_STEPS, updates_only=True)
     options = replace(options, observer=recorder.observe, progress=lambda share: None)
-    return recorder.finish(fitting.train(fitted.spec, rows.source, options), rows.source.labels)
+    return recorder.finish(training.fit(fitted.spec, rows.source, options), rows.source.labels)

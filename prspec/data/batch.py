@@ -64,10 +64,16 @@ class Batch:
         for start in range(0, len(self), length):
             yield self if len(self) <= length else self.take(slice(start, start + length))
 
-    def class_weighted(self, factors: Floats | None) -> "Batch":
-        """With each row's weight multiplied by the factor of its class."""
-        if factors is None:
-            return self
+    def totals(self, classes: int) -> Floats:
+        """The total weight of each class, or with no classes that of all rows."""
+        if not classes:
+            return np.array([len(self) if self.weight is None else self.weight.sum()], np.float64)
+        if classes == 2 and self.weight is None:  # much faster than bincount
+            positives = np.count_nonzero(self.target)
+            return np.array([len(self) - positives, positives], np.float64)
+        return np.bincount(self.target, self.weight, classes).astype(np.float64)
+
+    def class_weighted(self, factors: Floats) -> "Batch":
         weight = factors[self.target] if self.weight is None else factors[self.target] * self.weight
         return Batch(self.X, {**self.columns, "weight": weight}, self.places)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from prspec.arrays import Floats, Matrix, Rows
 from prspec.arrays import is_sparse as is_sparse
+from prspec.data.batch import Batch
 from prspec.errors import DataError, RowError
 from prspec.kernels import cache, threads
 
@@ -100,6 +101,12 @@ def check_finite(X: Matrix) -> None:
             row, column = divmod(place, X.shape[1])
         found = "NaN" if np.isnan(values[place]) else "infinity"
         raise RowError(f"X holds {found} in row {{row}}, column {column} (counted from 0)", row)
+
+
+def check_batch(batch: Batch) -> int:
+    """For a fold, which needs something to add up."""
+    check_finite(batch.X)
+    return len(batch)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,17 +1,21 @@
 """Fit each class's density, and classify by Bayes' rule."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import operator
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from prspec.arrays import Floats, Matrix
-from prspec.errors import DataError, SpecError
+from prspec.arrays import Floats, Integers, Matrix
+from prspec.data.batch import Batch
+from prspec.data.source import InMemory, Source, skipping_none
+from prspec.errors import DataError, RowError, SpecError
 from prspec.kernels.density.estimates import estimates
 from prspec.kernels.density.passes import Labelled, Likelihood, Passes, Values
 from prspec.kernels.density.statistics import Statistics
+from prspec.kernels.module import Kernels
 from prspec.kernels.samples import check_finite
 from prspec.language import Spec
 from prspec.language.density import MATRIX, DensitySpec
@@ -20,7 +24,10 @@ from prspec.solvers.outcome import Status
 from prspec.training.bayes_rule import defined, log_joint, normalised
 from prspec.training.build import kernels_of
 from prspec.training.inputs import refuse_options
-from prspec.training.records import Data, Fitted, Options, Report
+from prspec.training.partitioned.shipping import SpecText
+from prspec.training.records import Fitted, Options, Report
+
+R = TypeVar("R")
 
 _ROWS_FOR_GUESSING = 200
 SUPPORT = "It holds a value that this density cannot give."
@@ -43,12 +50,12 @@ def linear_form(fitted: Fitted) -> None:
     return None
 
 
-def passes_for(spec: Spec, constants: dict[str, float], X: Matrix, n_jobs: int | None) -> Passes:
+def _check_features(kernels: Kernels, X: Matrix) -> None:
+    spec = kernels.spec
     least, read = spec.least_sizes.get("d", (0, ""))
     if X.shape[1] < least:
         raise DataError(f"`{spec.name}` reads `{read}`, but X has {X.shape[1]} features")
     check_finite(X)
-    kernels = kernels_of(spec)
     names = filter(kernels.has, ("log_densities", "log_likelihood"))
     limit = min(map(kernels.limit, names))
     if limit < math.inf and (size := max(X.max(), -X.min())) > limit:
@@ -56,64 +63,101 @@ def passes_for(spec: Spec, constants: dict[str, float], X: Matrix, n_jobs: int |
             f"the formulas of `{spec.name}` are accurate in float64 only for features within "
             f"±{limit:g}, and X reaches {size:g}. Scale the features."
         )
-    return Passes(kernels, constants, n_jobs)
 
 
-@dataclass(frozen=True)
-class Rows:
-    """All that fitting asks of the samples. Each answer adds up over parts of them."""
+class _Sums:
+    """All that fitting asks of the samples of some classes. Each answer adds up over batches."""
 
-    passes: Passes
-    labelled: Labelled
+    def __init__(
+        self, passes: Passes, source: Source, classes: Integers, recipe: "_Recipe"
+    ) -> None:
+        self.passes, self.source, self._classes, self._recipe = passes, source, classes, recipe
 
-    def of_classes(self, chosen: Any) -> "Rows":
-        return Rows(self.passes, self.labelled.of_classes(chosen))
+    @cached_property
+    def _by_class(self) -> Labelled:
+        return _by_class(self.source.whole(), self._classes)
 
-    def few(self, most: int) -> "Rows":
-        return Rows(self.passes, self.labelled.thinned(most))
+    def of(self, function: Callable[..., R], *inputs: object) -> R:
+        """The sum of `function(passes, rows by class, *inputs)`."""
+        if isinstance(self.source, InMemory):
+            return function(self.passes, self._by_class, *inputs)
+        on_batch = partial(self._recipe.apply, self._classes, function, inputs)
+        total: R | None = self.source.fold(on_batch, skipping_none(operator.add))
+        assert total is not None
+        return total
 
-    def statistics(self) -> Statistics:
-        return self.passes.statistics(self.labelled)
+    def only(self, classes: Integers) -> "_Sums":
+        same = np.array_equal(classes, self._classes)
+        return self if same else _Sums(self.passes, self.source, classes, self._recipe)
 
-    def likelihood(self, values: Values) -> Likelihood:
-        return self.passes.likelihood(self.labelled, values)
-
-    def totals(self, values: Values, advice: str = SUPPORT) -> Floats:
-        """The weighted sum of the samples' log densities in their own classes, and their mass."""
-        totals = np.zeros(2)
-        for rows, logs in self.passes.own_log_densities(self.labelled, values):
-            if not (finite := np.isfinite(logs)).all():
-                raise DataError(
-                    f"`{self.passes.spec.name}` gives row {rows[finite.argmin()]} (counted from 0) "
-                    f"no finite log density in its own class. {advice}"
-                )
-            weight = self.labelled.weights_of(rows)
-            totals += weight @ logs, weight.sum()
-        return totals
+    def few(self) -> "_Sums":
+        few = partial(_few, self._classes)
+        rows = self.source.fold(few, lambda *both: few(Batch.joined(both)))
+        return _Sums(self.passes, InMemory(rows), self._classes, self._recipe)
 
 
-def fit(spec: DensitySpec, data: Data, options: Options, previous: Fitted | None) -> Fitted:
-    passes = passes_for(spec, spec.constants_with(options.constants), data.X, options.n_jobs)
-    labelled = Labelled.of(data.X, data.target, data.weight, len(data.labels))
-    return fit_to(spec, Rows(passes, labelled), data, options, previous)
+class _Recipe(NamedTuple):
+    """What makes `Passes` wherever a batch is."""
+
+    spec: SpecText
+    constants: dict[str, float]
+    n_jobs: int | None
+
+    def apply(
+        self, classes: Integers, function: Callable[..., R], inputs: Sequence[object], batch: Batch
+    ) -> R | None:
+        """None if the batch has none of the samples."""
+        rows = _by_class(batch, classes)
+        passes = Passes(self.spec.kernels, self.constants, self.n_jobs)
+        return function(passes, rows, *inputs) if any(map(len, rows.rows)) else None
 
 
-def fit_to(
-    spec: DensitySpec, rows: Rows, data: Data, options: Options, previous: Fitted | None
-) -> Fitted:
-    """`data` gives only the width and the labels."""
+def _by_class(batch: Batch, classes: Integers) -> Labelled:
+    return Labelled.of(batch.X, batch.target, batch.weight, classes.max() + 1).of_classes(classes)
+
+
+def _few(classes: Integers, batch: Batch) -> Batch:
+    """A few rows of each class, evenly spread."""
+    by_class = _by_class(batch, classes).rows
+    return batch.take(np.concatenate([r[:: len(r) // _ROWS_FOR_GUESSING + 1] for r in by_class]))
+
+
+def _statistics(passes: Passes, rows: Labelled) -> Statistics:
+    """This is the first pass, so it checks the features."""
+    _check_features(passes.kernels, rows.X)
+    return passes.statistics(rows)
+
+
+def _totals(passes: Passes, rows: Labelled, values: Values, advice: str) -> Floats:
+    """The weighted sum of the samples' log densities in their own classes, and their weight."""
+    totals = np.zeros(2)
+    for some, logs in passes.own_log_densities(rows, values):
+        if not (finite := np.isfinite(logs)).all():
+            raise RowError(
+                f"`{passes.spec.name}` gives row {{row}} (counted from 0) no finite log density "
+                f"in its own class. {advice}",
+                some[finite.argmin()],
+            )
+        weight = rows.weights_of(some)
+        totals += weight @ logs, weight.sum()
+    return totals
+
+
+def fit(spec: DensitySpec, source: Source, options: Options, previous: Fitted | None) -> Fitted:
     refuse_options(spec, options)
-    constants, width = spec.constants_with(options.constants), data.X.shape[1]
-    passes, closed = rows.passes, learns_in_pieces(spec)
+    constants, width = spec.constants_with(options.constants), source.width
+    passes, closed = Passes(kernels_of(spec), constants, options.n_jobs), learns_in_pieces(spec)
+    recipe = _Recipe(SpecText.of(spec), constants, source.n_jobs or options.n_jobs)
+    sums = _Sums(passes, source, np.arange(len(source.labels)), recipe)
     if options.in_pieces and not closed:
         raise SpecError(f"`{spec.name}` is maximised numerically, which needs all the data at once")
-    arrays = _remembered(options, lambda: rows.statistics().arrays(), "statistics")
+    arrays = _remembered(options, lambda: sums.of(_statistics).arrays(), "statistics")
     statistics = Statistics.from_arrays(arrays, passes.kernels.table("MOMENTS"))
     if previous is not None:
         statistics = Statistics.from_arrays(previous.memory, statistics.pairs) + statistics
-    _check_statistics(spec, statistics, data)
+    _check_statistics(spec, statistics, source)
     seen = np.flatnonzero(statistics.mass)
-    rows, present = rows.of_classes(seen), statistics.of_classes(seen)
+    sums, present = sums.only(seen), statistics.of_classes(seen)
     if closed:
         values, at_edge = estimates(passes, present, width)
         how = "the stated posterior" if spec.bayes else "the score equations have a closed form"
@@ -121,12 +165,12 @@ def fit_to(
         if at_edge:
             report.stop_reason += f"; {_listed(at_edge)} lay at the edge of the domain"
     else:
-        values, report = _maximised(rows, present, options)
-    total, mass = rows.totals(values)
+        values, report = _maximised(sums, present, options)
+    total, mass = sums.of(_totals, values, SUPPORT)
     report.criterion = float(-total / mass)
     weights = {p.name: values[p.name] for p in spec.learned}
     for name in (p.name for p in spec.learned if not p.shared):
-        weights[name] = np.zeros((len(data.labels), *values[name].shape[1:]))
+        weights[name] = np.zeros((len(source.labels), *values[name].shape[1:]))
         weights[name][seen] = values[name]
     return Fitted(
         spec, constants, width, None, weights, report, statistics.arrays() if closed else {}
@@ -137,28 +181,33 @@ def _listed(names: list[str]) -> str:
     return " and ".join(f"`{name}`" for name in names)
 
 
-def _check_statistics(spec: Spec, statistics: Statistics, data: Data) -> None:
+def _check_statistics(spec: Spec, statistics: Statistics, source: Source) -> None:
     for array in statistics.arrays().values():
         if not (finite := np.isfinite(array)).all():
             c, *_ = place = np.unravel_index(finite.argmin(), array.shape)
-            column = f", column {place[-1]} (counted from 0)" * (array.shape[-1] == data.X.shape[1])
+            by_feature = array.shape[-1] == source.width
+            column = f", column {place[-1]} (counted from 0)" if by_feature else ""
             raise DataError(
                 f"the sufficient statistics of `{spec.name}` are not finite for the class "
-                f"{data.labels[c]}{column}. A value is too large, or one that the density "
+                f"{source.labels[c]}{column}. A value is too large, or one that the density "
                 "cannot give."
             )
 
 
 def _maximised(
-    rows: Rows, statistics: Statistics, options: Options
+    sums: _Sums, statistics: Statistics, options: Options
 ) -> tuple[dict[str, Floats], Report]:
-    spec, few = rows.passes.spec, rows.few(_ROWS_FOR_GUESSING)
-    weight = sum(few.labelled.weights_of(own).sum() for own in few.labelled.rows)
-    start = search.first_guess(spec.parameters, statistics, few.likelihood, weight)
-    rows.totals(start, _UNSEARCHABLE)
+    spec, few = sums.passes.spec, sums.few()
+    weight = few.source.census.totals.sum()
+    start = search.first_guess(
+        spec.parameters, statistics, partial(few.of, Passes.likelihood), weight
+    )
+    sums.of(_totals, start, _UNSEARCHABLE)
 
     def likelihood(values: Values) -> Likelihood:
-        return Likelihood(**_remembered(options, lambda: vars(rows.likelihood(values)), values))
+        return Likelihood(
+            **_remembered(options, lambda: vars(sums.of(Passes.likelihood, values)), values)
+        )
 
     found = search.maximise(
         spec.parameters,
@@ -179,7 +228,8 @@ def _remembered(options: Options, compute: Callable[[], Any], *inputs: Any) -> A
 
 
 def class_log_densities(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
-    passes = passes_for(fitted.spec, fitted.constants, X, n_jobs)
+    passes = Passes(kernels_of(fitted.spec), fitted.constants, n_jobs)
+    _check_features(passes.kernels, X)
     seen, logs = (
         np.flatnonzero(fitted.class_totals),
         np.full((X.shape[0], fitted.n_classes), -np.inf),

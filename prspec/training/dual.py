@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from prspec.arrays import Floats, Matrix
+from prspec.data.source import Source
 from prspec.errors import DataError, RowError, SpecError
 from prspec.kernels import threads
 from prspec.kernels.pairwise import Pairwise
@@ -16,7 +17,7 @@ from prspec.solvers.dual.features import Features
 from prspec.training import strategies
 from prspec.training.build import kernels_of
 from prspec.training.machines import Machine, MachineTrainer
-from prspec.training.records import Data, Fitted, Options, Report
+from prspec.training.records import Fitted, Options, Report
 
 #: What a kernel value costs beside its features, and the cost of a Gram matrix below which a
 #: machine is mostly Python: threads would only pass its lock back and forth.
@@ -31,13 +32,14 @@ def learns_in_pieces(spec: DualSpec) -> bool:
     return False
 
 
-def fit(spec: DualSpec, data: Data, options: Options, previous: Fitted | None) -> Fitted:
+def fit(spec: DualSpec, source: Source, options: Options, previous: Fitted | None) -> Fitted:
     _check_options(spec, options, previous)
+    data = source.whole()
     check_finite(data.X)
-    constants, classes = spec.constants_with(options.constants), len(data.labels)
+    constants, classes = spec.constants_with(options.constants), len(source.labels)
     strategy = (options.multiclass or spec.multiclass or "one-vs-one") if classes > 2 else None
     subproblems = strategies.subproblems(strategy, classes)
-    names = [subproblem.describe(data.labels) for subproblem in subproblems]
+    names = [subproblem.describe(source.labels) for subproblem in subproblems]
 
     def train(place: int, tick: Callable[[float], None]) -> Machine:
         def solved() -> dict[str, Any]:

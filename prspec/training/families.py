@@ -7,11 +7,12 @@ A family is a module, imported when it is first needed. Its other stages are fou
 from typing import Protocol, TypeVar, cast, runtime_checkable
 
 from prspec.arrays import Floats, Matrix
+from prspec.data.source import Source
 from prspec.language import Spec, WeightedSpec
 from prspec.language.density import DensitySpec
 from prspec.language.dual import DualSpec
 from prspec.language.neighbours import NeighbourSpec, WindowSpec
-from prspec.training.records import Data, Fitted, Options
+from prspec.training.records import Fitted, Options
 
 S = TypeVar("S", bound=Spec, contravariant=True)
 
@@ -19,8 +20,8 @@ S = TypeVar("S", bound=Spec, contravariant=True)
 class Family(Protocol[S]):
     """Every X that reaches a family is a matrix of the right width, which may still hold NaN."""
 
-    def fit(self, spec: S, data: Data, options: Options, previous: Fitted | None) -> Fitted:
-        """Train from the start, or go on from `previous`. Class weights are in `data` already."""
+    def fit(self, spec: S, source: Source, options: Options, previous: Fitted | None) -> Fitted:
+        """Train from the start, or go on from `previous`. Class weights are in `source` already."""
 
     def has_probabilities(self, spec: S) -> bool: ...
 

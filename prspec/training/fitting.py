@@ -1,57 +1,63 @@
 """What training is for every family: class weights, priors, costs and the total weight."""
 
-import math
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from prspec.arrays import Floats, digest
+from prspec.arrays import Floats
+from prspec.data.source import InMemory, Source
 from prspec.errors import DataError
 from prspec.language import Spec, WeightedSpec
+from prspec.language.density import DensitySpec
 from prspec.training.families import family_of
-from prspec.training.inputs import checked, class_totals, features_for, numbers
+from prspec.training.inputs import check_weights, check_width, class_factors, numbers
 from prspec.training.predicting import need_probabilities
-from prspec.training.records import Data, Fitted, Options
+from prspec.training.records import Fitted, Options
 
 #: Weights that were made to add up to 1 stay below this, even after rounding to a few digits.
 _NORMALISED_TOTAL = 1.01
 
 
-def fit(spec: Spec, data: Data, options: Options, previous: Fitted | None = None) -> Fitted:
+def streams(spec: Spec) -> bool:
+    """Whether training is a sum over samples, and so can take them batch by batch."""
+    return isinstance(spec, WeightedSpec | DensitySpec)
+
+
+def check_streams(spec: Spec) -> None:
+    if not streams(spec):
+        raise DataError(
+            f"`{spec.name}` compares samples with one another, so training it needs them all in "
+            "one memory: it can be neither streamed nor distributed. Train it on a sample, or "
+            "use a spec with weights or a parametric density. Its predictions do stream."
+        )
+
+
+def fit(spec: Spec, source: Source, options: Options, previous: Fitted | None = None) -> Fitted:
     """Train from the start, or go on from `previous` with more data."""
-    if options.average:
+    if not isinstance(source, InMemory):
+        check_streams(spec)
+    elif options.average:
         raise DataError("averaging applies to data in blocks: a streamed file, or Dask's")
-    data = checked(spec, data, options.class_weight)
-    totals, rows = class_totals(data), len(data.target)
-    total = float(rows if data.weight is None else data.weight.sum())
+    if not source.width:
+        raise DataError("there are no features to learn from")
+    if options.class_weight is not None:
+        source = source.class_weighted(class_factors(spec, options.class_weight, source))
+    check_weights(source)
+    labels, census = source.labels, source.census
+    totals, total = census.totals if labels else np.empty(0), float(census.totals.sum())
     if previous is not None:
-        features_for(previous, data.X)
+        check_width(previous, source.width)
         totals, total = totals + previous.class_totals, total + previous.total_weight
-    if options.checkpoint:
-        options.checkpoint.checkpoint.begin(spec, options, lambda: digest(vars(data)))
-    train = partial(family_of(spec).fit, spec, data, options, previous)
-    return fit_by(train, spec, options, data.labels, totals, total, rows)
-
-
-def fit_by(
-    train: Callable[[], Fitted],
-    spec: Spec,
-    options: Options,
-    labels: tuple[str, ...],
-    totals: Floats,
-    total: float,
-    rows: float = math.inf,
-) -> Fitted:
-    """What comes before and after a family's own training. `totals` is each class's weight."""
     if labels and np.count_nonzero(totals) < 2 and not options.in_pieces:
         only = labels[int(totals.argmax())]
         raise DataError(f"there is only one class ({only}); training needs at least two classes")
     priors, costs = _priors(spec, options, len(totals)), _costs(spec, options, len(totals))
-    fitted = replace(train(), total_weight=total, class_totals=totals, priors=priors, costs=costs)
+    if options.checkpoint:
+        options.checkpoint.checkpoint.begin(spec, options, source.fingerprint)
+    fitted = family_of(spec).fit(spec, source, options, previous)
+    fitted = replace(fitted, total_weight=total, class_totals=totals, priors=priors, costs=costs)
     fitted.report.warnings[:0] = _idle_options(spec, options)
-    if total <= _NORMALISED_TOTAL and rows > 1:
+    if total <= _NORMALISED_TOTAL and census.rows > 1:
         fitted.report.warnings[:0] = _normalised_weights(fitted)
     return fitted
 

@@ -10,10 +10,13 @@ from prspec.errors import DataError
 from prspec.kernels.problem import Problem
 from prspec.kernels.samples import Samples
 from prspec.solvers.outcome import Record
+from prspec.training.partitioned.samples import Scattered
 
 
 def split(samples: Samples, share: float, seed: int, *, by_class: bool) -> tuple[Samples, Samples]:
     """The samples to train on and those held out. Every class keeps a row to train on."""
+    if isinstance(samples, Scattered):
+        return samples.split(share, seed)
     rows = np.random.default_rng([seed, 1]).permutation(np.unique(samples.rows_of_X(samples.rows)))
     classes = samples.target[rows] if by_class else np.zeros(len(rows))
     held = np.zeros(samples.X.shape[0], bool)

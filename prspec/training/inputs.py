@@ -1,22 +1,23 @@
 """Check what the caller gives to training."""
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from prspec.arrays import Floats, Matrix
+from prspec.data.batch import Batch
+from prspec.data.source import InMemory, Source
 from prspec.errors import DataError
 from prspec.kernels.samples import as_matrix
 from prspec.language import Spec
-from prspec.training.records import Data, Fitted, Options
+from prspec.training.records import Fitted, Options
 
 
-def class_factors(spec: Spec, class_weight: Any, totals: Floats) -> Floats | None:
+def class_factors(spec: Spec, class_weight: ArrayLike, source: Source) -> Floats:
     """What multiplies the sample weights of each class."""
-    if class_weight is None:
-        return None
-    if not len(totals):
+    totals = source.census.totals
+    if not source.labels:
         raise DataError(f"`class_weight` needs classes, and `{spec.name}` is a regression")
     if isinstance(class_weight, str):
         if class_weight != "balanced":
@@ -27,36 +28,32 @@ def class_factors(spec: Spec, class_weight: Any, totals: Floats) -> Floats | Non
     return numbers(class_weight, totals.shape, "class_weight", least=0)
 
 
-def class_totals(data: Data) -> Floats:
-    if not data.labels:
-        return np.empty(0)
-    if len(data.labels) == 2 and data.weight is None:  # much faster than bincount
-        positives = np.count_nonzero(data.target)
-        return np.array([len(data.target) - positives, positives], np.float64)
-    return np.bincount(data.target, data.weight, len(data.labels)).astype(np.float64)
+def in_memory(
+    X: ArrayLike | Matrix,
+    target: ArrayLike,
+    labels: Sequence[str] = (),
+    weight: ArrayLike | None = None,
+) -> InMemory:
+    """Arrays as a source. `target` holds indices into `labels`, or values if there are none."""
+    return InMemory(checked_batch(as_matrix(X), target, weight, regression=not labels), labels)
 
 
-def checked(spec: Spec, data: Data, class_weight: Any = None) -> Data:
-    """The data in the kernels' forms, with class weights folded into the sample weights."""
-    X, weight = as_matrix(data.X), data.weight
-    target = np.asarray(data.target)
-    if not data.labels:
-        target = numbers(target, (X.shape[0],), "the target")
-    if target.shape != (X.shape[0],):
+def checked_batch(
+    X: Matrix, target: ArrayLike, weight: ArrayLike | None, *, regression: bool, start: int = 0
+) -> Batch:
+    shape = (X.shape[0],)
+    target = numbers(target, shape, "the target") if regression else np.asarray(target)
+    if target.shape != shape:
         raise DataError(f"X has {X.shape[0]} rows, but the target has the shape {target.shape}")
-    if weight is not None:
-        weight = np.full(len(target), weight) if np.isscalar(weight) else weight
-        weight = numbers(weight, target.shape, "sample_weight", least=0)
-    data = Data(X, target, data.labels, weight)
-    if class_weight is not None:
-        factors = np.asarray(class_factors(spec, class_weight, class_totals(data)))[target]
-        data = replace(data, weight=factors if weight is None else factors * weight)
-    if data.weight is not None and not data.weight.any():
-        raise DataError("every sample weight is zero, so no sample is left to train on")
-    return data
+    if weight is None:
+        return Batch.of(X, start, target=target)
+    weight = np.full(shape, weight) if np.isscalar(weight) else weight
+    return Batch.of(
+        X, start, target=target, weight=numbers(weight, shape, "sample_weight", least=0)
+    )
 
 
-def numbers(values: Any, shape: tuple[int, ...], what: str, least: float = -np.inf) -> Floats:
+def numbers(values: ArrayLike, shape: tuple[int, ...], what: str, least: float = -np.inf) -> Floats:
     try:
         array = np.asarray(values, np.float64)
     except (TypeError, ValueError):
@@ -70,15 +67,26 @@ def numbers(values: Any, shape: tuple[int, ...], what: str, least: float = -np.i
     return array
 
 
+def check_weights(source: Source) -> None:
+    if not source.census.totals.any():
+        raise DataError("every sample weight is zero, so no sample is left to train on")
+
+
 def refuse_options(spec: Spec, options: Options) -> None:
     """For a spec without weights: the options that would otherwise be ignored in silence."""
     for name in ("multiclass", "holdout", "initial_weights"):
         if getattr(options, name) is not None:
             raise DataError(f"`{name}` does not apply to `{spec.name}`, which has no weights")
+    if options.average:
+        raise DataError(f"averaging does not apply to `{spec.name}`, which has no weights")
 
 
-def features_for(fitted: Fitted, X: Any) -> Matrix:
-    X = as_matrix(X)
-    if X.shape[1] != fitted.n_features:
-        raise DataError(f"X has {X.shape[1]} features, but the model expects {fitted.n_features}")
-    return X
+def check_width(fitted: Fitted, width: int) -> None:
+    if width != fitted.n_features:
+        raise DataError(f"X has {width} features, but the model expects {fitted.n_features}")
+
+
+def features_for(fitted: Fitted, X: ArrayLike | Matrix) -> Matrix:
+    matrix = as_matrix(X)
+    check_width(fitted, matrix.shape[1])
+    return matrix

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from prspec.arrays import Floats, Rows
+from prspec.data.batch import Batch
 from prspec.errors import DataError, TrainingError
 from prspec.kernels import advice, threads
 from prspec.kernels.pairwise import Pairwise
@@ -20,7 +21,7 @@ from prspec.solvers.dual.programme import Unbounded
 from prspec.solvers.dual.run import Point, Run
 from prspec.solvers.dual.stated import StatedDual
 from prspec.training.build import kernels_of
-from prspec.training.records import Data, Options, Report
+from prspec.training.records import Options, Report
 from prspec.wording import counted
 
 #: Megabytes of kernel values kept while training, unless `cache_size` says otherwise.
@@ -55,7 +56,7 @@ class MachineTrainer:
     """Trains the binary machines of one fit, which share a kernel."""
 
     def __init__(
-        self, spec: DualSpec, constants: dict[str, float], data: Data, options: Options
+        self, spec: DualSpec, constants: dict[str, float], data: Batch, options: Options
     ) -> None:
         self._spec, self._X, self._options = spec, data.X, options
         self._kernels, samples = kernels_of(spec), Samples.of(data.X, (), data.weight)

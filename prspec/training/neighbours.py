@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from prspec.arrays import Floats, Matrix
+from prspec.data.source import Source
 from prspec.errors import DataError, RowError
 from prspec.kernels import cache, threads
 from prspec.kernels.neighbours import FUNCTION, Search
@@ -15,10 +16,10 @@ from prspec.language import Spec
 from prspec.language.evaluation import evaluate
 from prspec.language.neighbours import NeighbourSpec
 from prspec.language.syntax import names_in, unparse
+from prspec.training import prototypes
 from prspec.training.build import kernels_of
 from prspec.training.inputs import refuse_options
-from prspec.training.prototypes import Prototypes
-from prspec.training.records import Data, Fitted, Options, Report
+from prspec.training.records import Fitted, Options, Report
 
 _ROUNDING = 1e-12
 
@@ -48,39 +49,40 @@ def _voters(spec: NeighbourSpec, constants: Mapping[str, float], n: float, width
     return int(k)
 
 
-def _check_enough(k: int, kept: Prototypes) -> None:
-    if (n := kept.weight.sum()) < k * (1 - _ROUNDING):
+def _check_enough(k: int, weight: Floats) -> None:
+    if (n := weight.sum()) < k * (1 - _ROUNDING):
         have = f"there are only {n:g} samples (n_samples = {n:g})"
-        if (kept.weight != 1).any():
+        if (weight != 1).any():
             have = f"the sample weights, which count as repeats, add up to only {n:g}"
         raise DataError(f"{k} neighbours are to vote, but {have}")
 
 
-def fit(spec: NeighbourSpec, data: Data, options: Options, previous: Fitted | None) -> Fitted:
+def fit(spec: NeighbourSpec, source: Source, options: Options, previous: Fitted | None) -> Fitted:
     refuse_options(spec, options)
-    constants, width = spec.constants_with(options.constants), data.X.shape[1]
-    kept = Prototypes.after(data, previous)
-    n = float(kept.weight.sum())
+    constants, width = spec.constants_with(options.constants), source.width
+    kept = prototypes.kept_from(source.whole(), previous)
+    n = float(kept.columns["weight"].sum())
     k = _voters(spec, constants, n, width)
     if not options.in_pieces:
-        _check_enough(k, kept)
+        _check_enough(k, kept.columns["weight"])
     pairs = Pairwise(kernels_of(spec), FUNCTION, constants, n, kept.X)
     report = Report(math.nan, converged=True, stop_reason="the samples are the model")
-    report.warnings += [] if options.in_pieces else kept.scaling_advice(pairs)
-    return Fitted(spec, constants, width, None, {}, report, kept.arrays())
+    report.warnings += [] if options.in_pieces else prototypes.scaling_advice(kept.X, pairs)
+    return Fitted(spec, constants, width, None, {}, report, prototypes.as_memory(kept))
 
 
 def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
     """Each class's share of the votes."""
     assert isinstance(fitted.spec, NeighbourSpec)
     check_finite(X)
-    kernels, kept = kernels_of(fitted.spec), Prototypes.of(fitted)
+    kernels, kept = kernels_of(fitted.spec), prototypes.kept_by(fitted)
+    weight = kept.columns["weight"]
     k = _voters(fitted.spec, fitted.constants, fitted.total_weight, fitted.n_features)
-    _check_enough(k, kept)
+    _check_enough(k, weight)
     # Even the lightest samples reach the weight k with this many.
     count = k
-    if (kept.weight != 1).any():
-        count = int(np.searchsorted(np.sort(kept.weight).cumsum(), k * (1 - _ROUNDING / 2))) + 1
+    if (weight != 1).any():
+        count = int(np.searchsorted(np.sort(weight).cumsum(), k * (1 - _ROUNDING / 2))) + 1
     search = Search(kernels, fitted.constants, fitted.total_weight, kept.X, count)
     log_votes, native = kernels.get("log_votes"), cache.native("prspec.kernels.neighbours.native")
     shares, workers = np.zeros((X.shape[0], fitted.n_classes)), threads.thread_count(n_jobs)
@@ -88,7 +90,7 @@ def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
 
     def fill(piece: slice) -> None:
         distances, rows = search.nearest(X, piece)
-        votes, weights = np.empty(distances.shape), kept.weight[rows]
+        votes, weights = np.empty(distances.shape), weight[rows]
         log_votes(distances.ravel(), search.pairs.constants, votes.reshape(-1))
         voting = weights.cumsum(axis=1) - weights < k * (1 - _ROUNDING)
         for fault, what in (

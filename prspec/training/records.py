@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
-from prspec.arrays import Floats, Matrix
+from prspec.arrays import Floats
 from prspec.errors import DataError
 from prspec.language import Spec
 from prspec.language.schema import Order, Strategy
@@ -17,16 +17,6 @@ from prspec.solvers.outcome import Monitor, Outcome, Record
 if TYPE_CHECKING:
     from prspec.kernels.problem import Problem
     from prspec.training.checkpoints import Journal
-
-
-@dataclass(frozen=True)
-class Data:
-    X: Matrix
-    #: Each row's class as an index into `labels`, or its value for regression.
-    target: Any
-    #: The classes' names in sorted order, for messages; empty for regression.
-    labels: tuple[str, ...] = ()
-    weight: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -51,7 +41,7 @@ class Options:
     cache_size: float | None = None
     #: The data are one piece of a stream, which may lack classes; take one pass over them.
     in_pieces: bool = False
-    #: For data in blocks: a rule runs on each from the same state, and the results are averaged.
+    #: For several batches: a rule runs on each from the same state, and the results are averaged.
     average: bool = False
     checkpoint: "Journal | None" = None
     seed: int = 0

@@ -9,12 +9,13 @@ from typing import TypeVar
 import numpy as np
 
 from prspec.arrays import Floats
+from prspec.data.batch import Batch
 from prspec.errors import TrainingError
 from prspec.kernels import threads
 from prspec.language.schema import Strategy
 from prspec.solvers.outcome import Record
 from prspec.training.bayes_rule import normalised
-from prspec.training.records import Data, Report
+from prspec.training.records import Report
 
 R = TypeVar("R")
 
@@ -27,7 +28,7 @@ class Subproblem:
     #: None for all the other classes.
     negative: int | None = None
 
-    def targets(self, data: Data) -> tuple[Floats, Floats | None]:
+    def targets(self, data: Batch) -> tuple[Floats, Floats | None]:
         """z for every row, and sample weights that leave out the classes with no part in it."""
         is_positive = data.target == self.positive
         z = np.array([-1.0, 1.0]).take(is_positive.view(np.uint8))

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from prspec.arrays import Floats, Matrix
+from prspec.data.source import InMemory, Source
 from prspec.errors import DataError, SpecError
 from prspec.kernels import advice
 from prspec.kernels.problem import Problem
-from prspec.kernels.samples import Samples, check_finite
+from prspec.kernels.samples import Samples, check_batch, check_finite
 from prspec.kernels.shapes import Shapes
 from prspec.kernels.stepper import RuleState
 from prspec.kernels.threads import thread_count
@@ -24,7 +25,8 @@ from prspec.solvers.outcome import Monitor, Outcome, Status
 from prspec.training import diagnosis, holdout, strategies
 from prspec.training.bayes_rule import defined, normalised
 from prspec.training.build import kernels_of
-from prspec.training.records import Data, Fitted, Options, Report
+from prspec.training.partitioned.samples import Scattered, Selection
+from prspec.training.records import Fitted, Options, Report
 from prspec.training.resuming import follow_rule
 
 #: Values of X below which several two-class runs are not worth a thread each.
@@ -58,7 +60,12 @@ def problem_for(
     n_jobs: int | None = None,
 ) -> Problem:
     shapes = Shapes.of(spec, constants, samples.X.shape[1], classes)
-    return Problem.of(kernels_of(spec), shapes, constants, samples, thread_count(n_jobs))
+    parts = kernels_of(spec), shapes, constants, samples, thread_count(n_jobs)
+    if not isinstance(samples, Scattered):
+        return Problem.of(*parts)
+    from prspec.training.partitioned.problem import PartitionedProblem
+
+    return PartitionedProblem.of(*parts)
 
 
 def check_features(spec: WeightedSpec, X: Matrix) -> None:
@@ -76,23 +83,22 @@ def kesler_of(spec: WeightedSpec) -> WeightedSpec:
     return kesler(spec)
 
 
-def fit(spec: WeightedSpec, data: Data, options: Options, previous: Fitted | None) -> Fitted:
-    check_features(spec, data.X)
-    return fit_with(Trainer, spec, data, options, previous)
-
-
-def fit_with(
-    make_trainer: Callable[..., "Trainer"],
-    spec: WeightedSpec,
-    data: Data,
-    options: Options,
-    previous: Fitted | None,
-) -> Fitted:
-    """Only the trainers read the rows of `data`."""
-    constants, classes = spec.constants_with(options.constants), len(data.labels)
+def fit(spec: WeightedSpec, source: Source, options: Options, previous: Fitted | None) -> Fitted:
+    if not spec.plainly_linear:  # or else the first pass is the check
+        source.fold(check_batch)
+    census, rule = source.census, spec.rule
+    sequential = rule is not None and rule.protocol != "batch"
+    if options.average and not sequential:
+        raise DataError(
+            f"averaging is for rules that take a step on each sample or mini-batch. `{spec.name}` "
+            "works on all blocks at once as it is."
+        )
+    if rule and sequential and (options.average or (options.order or rule.order) != "cyclic"):
+        source = source.mixed()
+    constants, classes = spec.constants_with(options.constants), len(source.labels)
     strategy = previous.strategy if previous else strategy_for(spec, options, classes)
     trained = kesler_of(spec) if strategy == "kesler" else spec
-    shapes = Shapes.of(trained, constants, data.X.shape[1], classes)
+    shapes = Shapes.of(trained, constants, source.width, classes)
     subproblems = strategies.subproblems(strategy, classes) if spec.task == "binary" else []
     subproblems = [] if strategy == "kesler" else subproblems
     leading = (len(subproblems),) if len(subproblems) > 1 else ()
@@ -107,12 +113,13 @@ def fit_with(
     def train(place: int, tick: Callable[[float], None]) -> _Result:
         journal = options.checkpoint and options.checkpoint.within(_SUBPROBLEM_KEY, place)
         own = replace(options, checkpoint=journal) if journal else options
-        trainer = make_trainer(trained, constants, classes, update, own, tick, shared)
+        trainer = Trainer(trained, constants, classes, update, own, tick, shared)
         rivals = classes - 1 if strategy == "kesler" else 1
         memory = {name: rows[place] for name, rows in previous.memory.items()} if previous else None
 
         def whole_run() -> tuple[Floats, dict[str, Any], dict[str, Any]]:
-            samples = trainer.samples(data, subproblems[place] if subproblems else None, rivals)
+            selection = Selection(subproblems[place] if subproblems else None, rivals)
+            samples = selection.among(source, census)
             result = trainer.train(
                 samples, None if starts is None else starts[place], memory, place
             )
@@ -123,9 +130,9 @@ def fit_with(
         )
         return _Result(weights, Report(**report), kept)
 
-    names = [subproblem.describe(data.labels) for subproblem in subproblems] or [""]
-    sequential = isinstance(update, Rule) and update.protocol != "batch"
-    threads = thread_count(options.n_jobs) if sequential and data.X.size > _THREADED_SIZE else 1
+    names = [subproblem.describe(source.labels) for subproblem in subproblems] or [""]
+    large = isinstance(source, InMemory) and source.batch.X.size > _THREADED_SIZE
+    threads = thread_count(options.n_jobs) if sequential and large else 1
     results = strategies.run_all(train, names, options.progress, threads)
     flat = np.array([result.weights for result in results]).reshape(*leading, shapes.count)
     memory = {name: np.array([r.memory[name] for r in results]) for name in results[0].memory}
@@ -134,7 +141,7 @@ def fit_with(
         report.history[:0] = previous.report.history
         report.updates += previous.report.updates
     weights = {name: array.copy() for name, array in shapes.split(flat).items()}
-    return Fitted(spec, constants, data.X.shape[1], strategy, weights, report, memory)
+    return Fitted(spec, constants, source.width, strategy, weights, report, memory)
 
 
 def _with_options(spec: WeightedSpec, options: Options) -> Rule | Auto:
@@ -166,18 +173,6 @@ class Trainer:
     #: Work that a solver keeps for the other runs of the same fit.
     shared: dict[str, Any]
 
-    def samples(self, data: Data, subproblem: strategies.Subproblem | None, rivals: int) -> Samples:
-        target, weight = subproblem.targets(data) if subproblem else (data.target, data.weight)
-        return Samples.of(data.X, target, weight, rivals)
-
-    def _split(self, samples: Samples, share: float) -> tuple[Samples, Samples]:
-        by_class = self.spec.task != "regression"
-        return holdout.split(samples, share, self.options.seed, by_class=by_class)
-
-    @property
-    def _rule_run(self) -> type[RuleRun]:
-        return RuleRun
-
     def _problem(self, samples: Samples) -> Problem:
         return problem_for(self.spec, self.constants, samples, self.classes, self.options.n_jobs)
 
@@ -191,7 +186,8 @@ class Trainer:
             raise DataError("two of the classes have no sample between them; use `one-vs-rest`")
         monitor = Monitor(tick=lambda epochs: self.tick(epochs / self.update.epochs))
         if options.holdout:
-            samples, held = self._split(samples, options.holdout)
+            by_class = self.spec.task != "regression"
+            samples, held = holdout.split(samples, options.holdout, options.seed, by_class=by_class)
             stopping = holdout.EarlyStopping(self._problem(held), options.patience)
             monitor.epoch_done = stopping.epoch_done
         problem = self._problem(samples)
@@ -254,7 +250,12 @@ class Trainer:
             state = RuleState(memory["last"].copy(), memory["vectors"].copy(), *counts[:2])
             epochs = int(counts[2])
         resumed = follow_rule(journal, monitor, stopping) if journal else None
-        run = self._rule_run(problem, self.update, state, self.options.seed, epochs)
+        kind = RuleRun
+        if not problem.in_memory:
+            from prspec.training.partitioned.rules import AveragedRuleRun, PartitionedRuleRun
+
+            kind = AveragedRuleRun if self.options.average else PartitionedRuleRun
+        run = kind(problem, self.update, state, self.options.seed, epochs)
         outcome = run.run(monitor, resumed)
         return outcome, _rule_memory(state, epochs + len(outcome.history))
 

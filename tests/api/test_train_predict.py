@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import prspec
-from prspec.api.experiment import fitting
+from prspec import training
 
 ROOT = Path(__file__).parents[2]
 
@@ -188,7 +188,7 @@ def test_a_bad_destination_fails_before_training(cli, write, visits, monkeypatch
     write("later.csv", visits)
     Path("notes.txt").write_text("mine")
     before = {path: path.read_bytes() for path in Path().iterdir()}
-    monkeypatch.delattr(fitting, "train")
+    monkeypatch.delattr(training, "fit")
     ran = cli("train", "logistic", "visits.csv", "--test", "later.csv", "--out", out, status=2)
     assert complaint in ran.err
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
@@ -203,8 +203,8 @@ def test_predict_overwrites_neither_its_model_nor_its_data(cli, trained):
 
 def test_a_run_is_kept_if_its_folder_vanishes_meanwhile(cli, monkeypatch, tmp_path):
     Path("gone").mkdir()
-    train = fitting.train
-    monkeypatch.setattr(fitting, "train", lambda *a, **k: Path("gone").rmdir() or train(*a, **k))
+    train = training.fit
+    monkeypatch.setattr(training, "fit", lambda *a, **k: Path("gone").rmdir() or train(*a, **k))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     ran = cli("train", "logistic", "sample:iris", "--out", "gone/m.prspec", status=2)
     rescued = re.search(r"saved in (.+) instead", ran.err)[1]
@@ -214,7 +214,7 @@ def test_a_run_is_kept_if_its_folder_vanishes_meanwhile(cli, monkeypatch, tmp_pa
 def test_a_faulty_test_set_is_refused_before_training(cli, write, visits, monkeypatch):
     write("visits.csv", visits)
     visits[5][2] = "high"
-    monkeypatch.delattr(fitting, "train")
+    monkeypatch.delattr(training, "fit")
     ran = cli("train", "logistic", "visits.csv", "--test", write("bad.csv", visits), status=2)
     assert "bad.csv, row" in ran.err
 

@@ -76,7 +76,7 @@ from prspec import training
 from prspec.spec import load_spec
 signal.signal(signal.SIGINT, signal.default_int_handler)
 rng = np.random.default_rng(0)
-data = training.Data(rng.standard_normal((20000, 20)), rng.integers(3, size=20000), tuple("abc"))
+data = training.in_memory(rng.standard_normal((20000, 20)), rng.integers(3, size=20000), "abc")
 options = training.Options(epochs=10**8, progress=lambda share: print(flush=True))
 training.fit(load_spec("perceptron"), data, options)
 """

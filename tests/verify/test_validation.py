@@ -90,7 +90,7 @@ from numba.core import event
 from prspec import training
 from prspec.language import load_spec
 with event.install_recorder("numba:compile") as compiled:
-    data = training.Data([[0.0], [1.0]], [0, 1], ("no", "yes"))
+    data = training.in_memory([[0.0], [1.0]], [0, 1], ("no", "yes"))
     fitted = training.fit(load_spec("perceptron"), data, training.Options({"eta": 0.37}))
 heavy = {"sympy", "mpmath", "sklearn"} & {*sys.modules}
 print(fitted.report.converged, len(compiled.buffer), heavy)

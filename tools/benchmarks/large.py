@@ -162,7 +162,7 @@ def large_traffic() -> Measurement:
 
     from prspec.api.estimators.lazy import source_of
     from prspec.language import load_spec
-    from prspec.training import Options, partitioned
+    from prspec.training import Options, fit
     from prspec.training.partitioned.problem import PartitionedCriterion
 
     def sent() -> int:
@@ -175,7 +175,7 @@ def large_traffic() -> Measurement:
             X, _, y = _on_a_cluster(stack, partitions, rows)
             parts, seen = source_of(X, y, None, classify=True)[0], []
             options = Options(observer=lambda _, problem, *__, seen=seen: seen.append(problem))
-            partitioned.fit(load_spec("logistic"), parts, options)
+            fit(load_spec("logistic"), parts, options)
             criterion, weights = PartitionedCriterion(seen[0]), np.full(WIDTH + 1, 0.1)
             for name, run in (("gradient", criterion.at), ("hessian", criterion.loss_matrix)):
                 before, start = sent(), time.perf_counter()

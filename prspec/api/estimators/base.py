@@ -16,10 +16,10 @@ from prspec import training
 from prspec.api.estimators import inputs, lazy
 from prspec.api.model import spec_of
 from prspec.arrays import Floats
+from prspec.data.source import Source
 from prspec.errors import TrainingWarning
 from prspec.language import Spec
 from prspec.progress import progress_bar
-from prspec.training import partitioned
 from prspec.training.checkpoints import Checkpoint
 
 _CONSTANT = "constants__"
@@ -113,7 +113,7 @@ class Estimator(BaseEstimator, ABC):
     def _train(
         self,
         spec: Spec,
-        data: training.Data | partitioned.Parts,
+        source: Source,
         *,
         resume: bool,
         checkpoint: str | Path | None = None,
@@ -125,10 +125,7 @@ class Estimator(BaseEstimator, ABC):
         with keeping as journal, progress_bar(spec.name) as progress:
             more |= {"seed": seed, "progress": progress, "checkpoint": journal}
             options = training.Options(**own | more)
-            if isinstance(data, partitioned.Parts):
-                self.fitted_ = partitioned.fit(spec, data, options)
-            else:
-                self.fitted_ = training.fit(spec, data, options, self.fitted_ if resume else None)
+            self.fitted_ = training.fit(spec, source, options, self.fitted_ if resume else None)
         for sentence in self.fitted_.report.warnings:
             warnings.warn(sentence, _Warning, stacklevel=4)
         return self

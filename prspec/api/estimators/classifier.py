@@ -14,10 +14,9 @@ from prspec.api.estimators import inputs, lazy
 from prspec.api.estimators.base import Estimator, learns_in_pieces
 from prspec.api.model import spec_of
 from prspec.arrays import Floats
+from prspec.data.labels import encode
 from prspec.errors import DataError, SpecError
 from prspec.language.dual import DualSpec
-from prspec.training import partitioned
-from prspec.training.labels import encode
 
 
 class Classifier(ClassifierMixin, Estimator):
@@ -94,15 +93,14 @@ class Classifier(ClassifierMixin, Estimator):
         spec = self._current_spec() if resume else spec_of(self.spec)
         if spec.task == "regression":
             raise SpecError(f"`{spec.name}` is a regression spec: use prspec.Regressor")
-        data: training.Data | partitioned.Parts
         if lazy.is_dask(X) and "in_pieces" not in more:
-            data, classes = lazy.parts(self, spec, X, y, weight)
+            source, classes = lazy.source(self, spec, X, y, weight)
         else:
             X = inputs.features(self, X, reset=not resume)
             classes, codes = encode(inputs.column(self, y), classes)
             if resume:  # a file's labels may be text in numeric order
                 classes, codes = self.classes_, np.argsort(self.classes_)[codes]
-            data = training.Data(X, codes, tuple(map(str, classes)), weight)
+            source = training.in_memory(X, codes, tuple(map(str, classes)), weight)
         if len(classes) < 2:
             remedy = " (name them all with `classes=`)" if "in_pieces" in more else ""
             raise DataError(
@@ -110,7 +108,7 @@ class Classifier(ClassifierMixin, Estimator):
                 f"training needs at least two classes{remedy}"
             )
         inputs.check_discrete(classes)
-        self._train(spec, data, resume=resume, class_weight=self._class_factors(classes), **more)
+        self._train(spec, source, resume=resume, class_weight=self._class_factors(classes), **more)
         self.classes_ = classes
         return self
 

@@ -12,13 +12,12 @@ from prspec import training
 from prspec.api.estimators import inputs
 from prspec.arrays import Matrix, Vector
 from prspec.data.batch import Batch
+from prspec.data.labels import encode
 from prspec.data.source import Source
 from prspec.errors import DataError
 from prspec.kernels.samples import as_matrix
 from prspec.language import Spec
-from prspec.training import partitioned
-from prspec.training.api import numbers
-from prspec.training.labels import encode
+from prspec.training.inputs import checked_batch
 
 if TYPE_CHECKING:
     from prspec.api.estimators.base import Estimator
@@ -29,17 +28,17 @@ def is_dask(X: object) -> bool:
     return hasattr(X, "__dask_graph__")
 
 
-def parts(
+def source(
     estimator: "Estimator", spec: Spec, X: "Collection", y: "Collection", weight: "Collection"
 ) -> tuple[Source, Any]:
     """The collections as a source, and their classes. The estimator notes the columns of X."""
-    partitioned.check_supported(spec)
+    training.check_streams(spec)
     y = y if is_dask(y) else inputs.column(estimator, y)
-    source, classes = source_of(X, y, weight, classify=spec.task != "regression")
+    rows, classes = source_of(X, y, weight, classify=spec.task != "regression")
     estimator.__dict__.pop("encoder_", None)
     validate_data(estimator, X._meta, skip_check_array=True)  # for the columns' names
-    estimator.n_features_in_ = source.width
-    return source, classes
+    estimator.n_features_in_ = rows.width
+    return rows, classes
 
 
 def source_of(
@@ -100,10 +99,8 @@ def _classes(labels: Vector) -> Vector:
 
 
 def _batch(classes: Vector | None, start: int, X: Matrix, y: Vector, weight: Any) -> Batch:
-    target = numbers(y, y.shape, "the target") if classes is None else encode(y, classes)[1]
-    if weight is not None:
-        weight = numbers(np.broadcast_to(weight, y.shape), y.shape, "sample_weight", least=0)
-    return Batch.of(X, start, target=target, weight=weight)
+    target = y if classes is None else encode(y, classes)[1]
+    return checked_batch(X, target, weight, regression=classes is None, start=start)
 
 
 def _for_a_task(estimator: "Estimator") -> Any:

@@ -53,9 +53,9 @@ class Regressor(RegressorMixin, Estimator):
         if spec.task != "regression":
             raise SpecError(f"`{spec.name}` is a {spec.task} spec: use prspec.Classifier")
         if lazy.is_dask(X) and "in_pieces" not in more:
-            return self._train(spec, lazy.parts(self, spec, X, y, weight)[0], resume=False, **more)
+            return self._train(spec, lazy.source(self, spec, X, y, weight)[0], resume=False, **more)
         X, y = inputs.features(self, X, reset=not resume), inputs.column(self, y)
-        return self._train(spec, training.Data(X, y, (), weight), resume=resume, **more)
+        return self._train(spec, training.in_memory(X, y, (), weight), resume=resume, **more)
 
     def predict(self, X: Any) -> Any:
         return self._apply(training.decide, X)

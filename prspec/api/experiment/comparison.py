@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from prspec.api.experiment import fitting
+from prspec import training
 from prspec.api.experiment.metrics import Metric
 from prspec.arrays import Integers
 from prspec.data import Dataset
@@ -95,7 +95,7 @@ def _run(
     candidate: Candidate, options: Options, data: Source, test: Source, metric: Metric
 ) -> None:
     start = time.perf_counter()
-    fitted = fitting.train(candidate.spec, data, options)
+    fitted = training.fit(candidate.spec, data, options)
     candidate.seconds.append(time.perf_counter() - start)
     candidate.scores.append(metric.over(fitted, test))
     candidate.converged += fitted.report.converged

@@ -122,5 +122,6 @@ class Spill(Source):
         """A view of the file, cut into `count` runs, with the numbers of those in each batch."""
         edges = np.linspace(0, self.rows, count + 1).round().astype(np.int64)
         view = copy(self)
+        vars(view).pop("census", None)
         view._plan = [np.column_stack([edges[own], edges[own + 1]]) for own in numbers]
         return view

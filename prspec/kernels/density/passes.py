@@ -42,10 +42,6 @@ class Labelled:
     def of_classes(self, chosen: Any) -> "Labelled":
         return Labelled(self.X, [self.rows[c] for c in chosen], self.weight)
 
-    def thinned(self, most: int) -> "Labelled":
-        """At most so many rows of each class, evenly spread."""
-        return Labelled(self.X, [rows[:: len(rows) // most + 1] for rows in self.rows], self.weight)
-
     def weights_of(self, rows: Any) -> Floats:
         return np.ones(len(rows)) if self.weight is None else self.weight[rows]
 

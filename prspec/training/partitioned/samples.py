@@ -1,21 +1,23 @@
-"""The samples of one run, as a way to find them in any block."""
+"""The samples of one run, as a way to find them in any batch."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from prspec.arrays import Floats, Matrix, scrambled
+from prspec.arrays import Floats, Integers, Vector, scrambled
 from prspec.data.batch import Batch
-from prspec.data.source import Source
+from prspec.data.source import Census, InMemory, Source
+from prspec.errors import DataError
 from prspec.kernels.samples import Samples
-from prspec.training.records import Data
 from prspec.training.strategies import Subproblem
+
+#: With so many rows to a stride, a copy of the few costs less than targets and weights for all.
+_ROWS_TO_COPY = 64
 
 
 @dataclass(frozen=True)
 class Selection:
-    class_factors: Floats | None = None
     subproblem: Subproblem | None = None
     rivals: int = 1
     #: Each row has a lot between 0 and 1, drawn from `seed` and its place. These are taken.
@@ -23,88 +25,104 @@ class Selection:
     seed: int = 0
     stride: int = 1
 
-    def samples(self, block: Batch) -> Samples:
-        target, weight = block.target, block.class_weighted(self.class_factors).weight
-        if self.stride > 1 and len(block.target) > 64 * self.stride and self.lots == (0, 1):
-            # A copy of a few rows costs less than targets and weights for them all.
-            rows = self._one_in_each_stride(len(target), block)
-            return replace(self, stride=1).samples(block.take(rows))
-        if self.subproblem:
-            target, weight = self.subproblem.targets(Data(block.X, target, (), weight))
-        samples = Samples.of(block.X, target, weight, self.rivals)
+    def among(self, source: Source, census: Census) -> Samples:
+        if isinstance(source, InMemory):
+            return self.samples(source.batch)
+        if census.examples.weight is not None:
+            return Scattered.counted(source, self, census.examples)
+        sizes, pair = census.totals, self.subproblem  # the classes' sizes save a pass
+        if pair and pair.negative is not None:
+            sizes = sizes[[pair.positive, pair.negative]]
+        count = self.rivals * int(sizes.sum())
+        return Scattered.counted(source, self, census.examples, Count(count, count, 1.0, 1.0))
+
+    def samples(self, batch: Batch) -> Samples:
+        if self.stride > 1 and len(batch) > _ROWS_TO_COPY * self.stride and self.lots == (0, 1):
+            few = batch.take(self._one_in_each_stride(len(batch), batch))
+            return replace(self, stride=1).samples(few)
+        pair = self.subproblem
+        target, weight = pair.targets(batch) if pair else (batch.target, batch.weight)
+        samples = Samples.of(batch.X, target, weight, self.rivals)
         if self.lots != (0, 1):
-            lot = _lots(block.places, self.seed)[samples.rows_of_X(samples.rows)]
+            lot = _lots(batch.place_array, self.seed)[samples.rows_of_X(samples.rows)]
             samples = samples.only(samples.rows[(self.lots[0] <= lot) & (lot < self.lots[1])])
         if self.stride > 1:
-            samples = samples.only(samples.rows[self._one_in_each_stride(len(samples), block)])
+            samples = samples.only(samples.rows[self._one_in_each_stride(len(samples), batch)])
         return samples
 
-    def _one_in_each_stride(self, count: int, block: Batch) -> np.ndarray:
+    def _one_in_each_stride(self, count: int, batch: Batch) -> Integers:
         starts = np.arange(0, count, self.stride)
-        rng = np.random.default_rng([self.stride, block.places[0]])
+        rng = np.random.default_rng([self.stride, batch.places[0]])
         places = starts + rng.integers(self.stride, size=len(starts))
         return places[places < count]
 
-    def census(self, block: Batch) -> "Census":
-        samples = self.samples(block)
+    def count(self, batch: Batch) -> "Count":
+        samples = self.samples(batch)
         weights = samples.weights_of(samples.rows) if len(samples.weight) else np.ones(1)
         extremes = weights.min(initial=np.inf), weights.max(initial=0)
-        return Census(len(samples), samples.mass, *extremes)
+        return Count(len(samples), samples.mass, *extremes)
 
 
-def _lots(places: range | np.ndarray, seed: int) -> Floats:
-    rows = np.arange(places.start, places.stop) if isinstance(places, range) else places
+def _lots(places: Vector, seed: int) -> Floats:
     offset = np.random.SeedSequence([seed, 1]).generate_state(1, np.uint64)
-    keys = scrambled(rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + offset)
+    keys = scrambled(places.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + offset)
     return np.asarray((keys >> np.uint64(11)) / 2.0**53)
 
 
-class Census(NamedTuple):
+class Count(NamedTuple):
     samples: int
     mass: float
     lightest: float
     heaviest: float
 
-    def joined(self, other: "Census") -> "Census":
+    def joined(self, other: "Count") -> "Count":
         extremes = min(self.lightest, other.lightest), max(self.heaviest, other.heaviest)
-        return Census(self.samples + other.samples, self.mass + other.mass, *extremes)
+        return Count(self.samples + other.samples, self.mass + other.mass, *extremes)
 
 
 @dataclass(frozen=True, eq=False)
 class Scattered(Samples):
-    """Stands for samples that are elsewhere.
-
-    Its own two rows have the data's layout, typical sizes and extreme weights, which is all that
-    choosing kernels and giving advice need.
-    """
+    """Stands for samples that are elsewhere. Its own rows are the source's examples."""
 
     parts: Source = field(kw_only=True)
     selection: Selection = field(kw_only=True)
-    census: Census = field(kw_only=True)
+    count: Count = field(kw_only=True)
 
     @classmethod
-    def among(
-        cls, parts: Source, selection: Selection, typical: Matrix, census: Census | None = None
+    def counted(
+        cls, source: Source, selection: Selection, examples: Batch, count: Count | None = None
     ) -> "Scattered":
-        census = census or parts.fold(selection.census, Census.joined, features=False)
-        weight = np.array([census.lightest, census.heaviest])
-        rows = np.array([0, selection.rivals], np.uint32)
-        own: dict[str, Any] = {"rows": rows, "rivals": selection.rivals}
+        count = count or source.fold(selection.count, Count.joined, features=False)
+        weight = np.resize([count.lightest, count.heaviest], len(examples))
+        rows = np.arange(len(examples), dtype=np.uint32) * np.uint32(selection.rivals)
+        own = examples.X, np.zeros(len(examples)), weight
         return cls(
-            typical, np.zeros(2), weight, **own, parts=parts, selection=selection, census=census
+            *own, rows=rows, rivals=selection.rivals, parts=source, selection=selection, count=count
         )
 
     def __len__(self) -> int:
-        return self.census.samples
+        return self.count.samples
 
     @property
     def mass(self) -> float:
-        return self.census.mass
+        return float(self.count.mass)
+
+    def split(self, share: float, seed: int) -> tuple[Samples, Samples]:
+        """The samples to train on and those held out."""
+        kept, held = (
+            self.counted(
+                self.parts, replace(self.selection, lots=lots, seed=seed), Batch.of(self.X)
+            )
+            for lots in ((share, 1.0), (0.0, share))
+        )
+        if not (len(kept) and len(held)):
+            raise DataError(f"a holdout of {share:g} of {len(self)} rows leaves one side empty")
+        return kept, held
 
     def thinned(self, stride: int) -> "Scattered":
-        """Each sample has the chance 1/`stride` to be in it, so the census is what is expected."""
-        census = self.census._replace(samples=len(self) // stride, mass=self.mass / stride)
+        """Each sample has the chance 1/`stride` to be in it, so the count is what is expected."""
+        count = self.count._replace(samples=len(self) // stride, mass=self.mass / stride)
         if parts := self.parts.sampled(stride):
-            return replace(self, parts=parts, census=census)
+            return replace(self, parts=parts, count=count)
         selection = replace(self.selection, stride=self.selection.stride * stride)
-        return replace(self, selection=selection, census=census)
+        return replace(self, selection=selection, count=count)

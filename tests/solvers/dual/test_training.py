@@ -148,7 +148,7 @@ def test_a_saved_model_predicts_the_same(spec, layout, tmp_path):
 
 def test_progress_rises_to_the_end(overlapping):
     X, y = overlapping(1500)
-    shares, data = [], training.Data(X, (y > 0).astype(int), ("no", "yes"))
+    shares, data = [], training.in_memory(X, (y > 0).astype(int), ("no", "yes"))
     training.fit(load_spec("svm-gaussian"), data, training.Options(progress=shares.append))
     assert shares == sorted(shares) and len(set(shares)) > 4 and shares[-1] == 1
 

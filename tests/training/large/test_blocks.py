@@ -12,22 +12,22 @@ from prspec.data.batch import Batch
 from prspec.data.streaming.spill import Spill
 from prspec.errors import DataError
 from prspec.language import load_spec
-from prspec.training import Data, Options, partitioned
+from prspec.training import Options
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
 
 def data_for(spec, X, y):
     if spec.task == "regression":
-        return Data(X, X @ np.arange(X.shape[1]) + y)
-    return Data(X, y, tuple(map(str, range(y.max() + 1))))
+        return training.in_memory(X, X @ np.arange(X.shape[1]) + y)
+    return training.in_memory(X, y, tuple(map(str, range(y.max() + 1))))
 
 
 def in_blocks(spec, data, **options):
-    with closing(Spill(data.X.shape[1], data.labels)) as spill:
-        spill.append(Batch.of(data.X, target=data.target))
+    with closing(Spill(data.width, data.labels)) as spill:
+        spill.append(data.batch)
         assert len(spill) > 3
-        return partitioned.fit(spec, spill, Options(**options))
+        return training.fit(spec, spill, Options(**options))
 
 
 def both(spec, X, y, **options):

@@ -19,7 +19,7 @@ from prspec.data.streaming.spill import Spill
 from prspec.errors import DataError
 from prspec.kernels.problem import Problem
 from prspec.language import load_spec
-from prspec.training import Data, Options, partitioned
+from prspec.training import Options
 from prspec.training.checkpoints import Checkpoint
 
 pytestmark = [
@@ -44,10 +44,10 @@ class Ticks:
 def fit(spec, X, y, in_blocks, **options):
     spec, labels = load_spec(spec), tuple(map(str, range(y.max() + 1)))
     if not in_blocks:
-        return training.fit(spec, Data(X, y, labels), Options(**options))
+        return training.fit(spec, training.in_memory(X, y, labels), Options(**options))
     with closing(Spill(X.shape[1], labels)) as spill:
         spill.append(Batch.of(X, target=y))
-        return partitioned.fit(spec, spill, Options(**options))
+        return training.fit(spec, spill, Options(**options))
 
 
 @pytest.mark.parametrize("in_blocks", [False, True])

@@ -15,13 +15,14 @@ from distributed import Client
 from scipy import sparse
 
 import prspec
+from prspec import training
 from prspec.api.cluster import local_cluster
 from prspec.api.estimators.lazy import source_of
 from prspec.data.batch import Batch
 from prspec.data.distributed.sent import SentSpill
 from prspec.data.streaming.spill import Spill
 from prspec.language import load_spec
-from prspec.training import Options, partitioned
+from prspec.training import Options
 
 pytestmark = pytest.mark.filterwarnings("ignore::prspec.errors.TrainingWarning")
 TIGHT = {"tol": 1e-13}
@@ -218,7 +219,7 @@ def test_a_worker_is_killed_during_the_run(client, blobs, small_blocks, source):
             parts = SentSpill(client, spill)
         else:
             parts = source_of(*chunked(X, y), None, classify=True)[0]
-        fitted = partitioned.fit(load_spec("logistic"), parts, Options(progress=kill_one, **TIGHT))
+        fitted = training.fit(load_spec("logistic"), parts, Options(progress=kill_one, **TIGHT))
     assert len(ticks) > 4 and killed[0] not in client.run(os.getpid).values()
     assert fitted.report.converged
     assert fitted.report.criterion == pytest.approx(whole.criterion_, rel=1e-9, abs=0)
@@ -233,7 +234,7 @@ def test_rows_stay_where_they_are(client):
     parts = source_of(X, X[:, 0] + X[:, 1] ** 2 > 1, None, classify=True)[0]
     parts.fold(lambda block: 0)
     before = moved()
-    partitioned.fit(load_spec("logistic"), parts, Options())
+    training.fit(load_spec("logistic"), parts, Options())
     assert moved() - before < 25_000 * 10 * 8 / 4
 
 
