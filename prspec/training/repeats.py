@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from prspec.errors import DataError
-from prspec.language import Spec, WeightedSpec
+from prspec.language import Rule, Spec, WeightedSpec
 from prspec.language.density import DensitySpec
 from prspec.language.dual import DualSpec
 from prspec.language.neighbours import WindowSpec
@@ -34,42 +35,61 @@ def _criterion_depends(spec: WeightedSpec, constants: Mapping[str, float]) -> bo
     rule = spec.rule
     if "n" in spec.needed_for("g") or (rule and "n" in rule.reads | names_in(rule.stop)):
         return True
-    if rule and "grad" not in rule.reads:
+    if rule and ("grad" not in rule.reads or _only_rescales(spec, rule, constants)):
         return False
-    loss = _power_of_n(spec, constants, Name("loss"))
-    powers = {loss + 1 if loss is not None and spec.reduce == "sum" else loss}
+    degree = _Degree(spec, constants, {"n"})
+    loss = degree.of(Name("loss"))
+    terms = {loss + 1 if loss is not None and spec.reduce == "sum" else loss}
     if "penalty" in spec.formulas:
-        powers.add(_power_of_n(spec, constants, Name("penalty")))
-    power = _common(powers)
-    return power is not None and (power != 0 if rule else math.isnan(power))
+        terms.add(degree.of(Name("penalty")))
+    whole = _common(terms)
+    return whole is not None and (whole != 0 if rule else math.isnan(whole))
 
 
-def _power_of_n(spec: WeightedSpec, constants: Mapping[str, float], node: Expr) -> float | None:
-    """The formula's degree of homogeneity in n. NaN if it has none; None if it is 0 itself."""
-    powers = [_power_of_n(spec, constants, child) for child in children(node)]
-    match node, powers:
-        case Number(value), _:
-            return 0 if value else None
-        case Name(name), _ if name in spec.formulas:
-            return _power_of_n(spec, constants, spec.formulas[name].body)
-        case Name(name), _:
-            return None if constants.get(name) == 0 else float(name == "n")
-        case Call("*" | "/" as operator), [left, right]:
-            if left is None or right is None:
-                return None
-            return left + right if operator == "*" else left - right
-        case Call("^", (_, Number(exponent))), [base, _]:
-            return base and base * float(exponent)
-        case Call("+" | "-" | "neg" | "abs" | "max" | "min"), _:
-            return _common(set(powers))
-        case Reduction(reducer), [*_, body] if reducer != "logsumexp":
-            return body
-    return math.nan if any(powers) else 0
+def _only_rescales(spec: WeightedSpec, rule: Rule, constants: Mapping[str, float]) -> bool:
+    """As for the perceptron: shorter steps give shorter weights, which decide the same."""
+    if spec.predict or rule.when or rule.stop or rule.state or "penalty" in spec.formulas:
+        return False
+    degree = _Degree(spec, constants, {"a", "grad", *(weight.name for weight in spec.weights)})
+    from_zero = all(degree.of(weight.body) is None for weight in spec.weights)
+    formulas = (Name("g"), Name("loss"), *(line.body for line in rule.lines))
+    return from_zero and spec.task != "regression" and all(degree.of(f) == 1 for f in formulas)
 
 
-def _common(powers: set[float | None]) -> float | None:
-    powers = powers - {None}
-    return math.nan if len(powers) > 1 else next(iter(powers), None)
+@dataclass(frozen=True)
+class _Degree:
+    """A formula's degree of homogeneity in the `scaled` names."""
+
+    spec: WeightedSpec
+    constants: Mapping[str, float]
+    scaled: set[str]
+
+    def of(self, node: Expr) -> float | None:
+        """NaN if it has none, and None if the formula is 0."""
+        degrees = [self.of(child) for child in children(node)]
+        match node, degrees:
+            case Number(value), _:
+                return 0 if value else None
+            case Name(name), _ if name in self.spec.formulas:
+                return self.of(self.spec.formulas[name].body)
+            case Name(name), _:
+                return None if self.constants.get(name) == 0 else float(name in self.scaled)
+            case Call("*" | "/" as operator), [left, right]:
+                if left is None or right is None:
+                    return None
+                return left + right if operator == "*" else left - right
+            case Call("^", (_, Number(exponent))), [base, _]:
+                return base and base * float(exponent)
+            case Call("+" | "-" | "neg" | "abs" | "max" | "min"), _:
+                return _common(set(degrees))
+            case Reduction(reducer), [*_, body] if reducer != "logsumexp":
+                return body
+        return math.nan if any(degrees) else 0
+
+
+def _common(degrees: set[float | None]) -> float | None:
+    degrees = degrees - {None}
+    return math.nan if len(degrees) > 1 else next(iter(degrees), None)
 
 
 def _dual_depends(spec: DualSpec, constants: Mapping[str, float]) -> bool:

@@ -107,6 +107,8 @@ def ridge(reduce, factor):
         ("gaussian-bayes", True),
         ("gaussian-ml", False),
         ("parzen", False),
+        ("perceptron", False),
+        ("perceptron-margin", True),
     ],
 )
 def test_which_specs_depend_on_the_total_weight(spec, depends):
