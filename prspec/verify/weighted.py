@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from prspec.arrays import Floats
 from prspec.kernels.module import DENSE, Kernels, Verdict
 from prspec.language import WeightedSpec
 from prspec.verify import SPARSE
@@ -148,7 +149,7 @@ def _stretch(probe: Probe, reach_of: Callable[[Probe], float], level: float) -> 
         if not 0 < reach < math.inf or abs(reach / level - 1) < 0.01:
             break
         factor = float(f"{(level / reach) ** (1 / power):.4g}")
-        scaled = replace(probe, weights=probe.weights * factor)
+        scaled = replace(probe, weights=_scaled(probe, factor))
         further = reach_of(scaled)
         if factor == 1 or (factor > 1 and further < reach / 2):  # weights may divide a score too
             break
@@ -158,3 +159,12 @@ def _stretch(probe: Probe, reach_of: Callable[[Probe], float], level: float) -> 
         power = max(least, (math.log(further) - math.log(reach)) / math.log(factor))
         probe, reach = scaled, further
     return probe
+
+
+def _scaled(probe: Probe, factor: float) -> Floats:
+    """The range limits the scores, so a weight that they do not read must not be what sets it."""
+    weights, read = probe.weights * factor, probe.shapes.spec.needed_for("g")
+    for name, array in probe.shapes.split(weights).items():
+        if name not in read:
+            array[...] = array.clip(-_LEVELS[0], _LEVELS[0])
+    return weights

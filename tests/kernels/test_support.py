@@ -27,6 +27,10 @@ def gumbel_slope(u):
     return mp.exp(u) / mp.expm1(mp.exp(u))
 
 
+def log_softplus(u):
+    return mp.log(mp.log1p(mp.exp(u)))
+
+
 CASES = [
     (elementary.exp, mp.exp, BOTH_SIDES, 5e-16),
     (elementary.expm1, mp.expm1, BOTH_SIDES, 1e-15),
@@ -47,6 +51,10 @@ CASES = [
     (special.log_gumbel, log_gumbel, MODERATE, 1e-13),
     (special.gumbel_slope, gumbel_slope, MODERATE, 1e-13),
     (special.gumbel_curvature, lambda u: mp.diff(gumbel_slope, u), MODERATE, 1e-13),
+    (special.log_softplus, log_softplus, [*MODERATE, -700, 700], 1e-14),
+    (special.log_softplus_slope, lambda u: mp.diff(log_softplus, u), MODERATE, 1e-15),
+    (special.log_softplus_curvature, lambda u: mp.diff(log_softplus, u, 2), MODERATE, 2e-13),
+    (special.lgamma1p, lambda u: mp.loggamma(1 + u), [1e-200, -1e-9, 0.0099, 0.011, 7], 1e-12),
     (special.digamma, mp.digamma, [1e-3, 0.3, 2.5, 19, 25, 800, -0.3, -7.6], 1e-14),
     (special.trigamma, lambda u: mpmath.psi(1, u), [1e-3, 0.3, 2.5, 19, 800, -0.3, -7.6], 1e-14),
 ]
@@ -58,6 +66,20 @@ def test_is_accurate(case):
     found = [function(float(u)) for u in points]
     expected = [float(exact(mp.mpf(float(u)))) for u in points]
     np.testing.assert_allclose(found, expected, rtol=tolerance, atol=1e-307)
+
+
+@pytest.mark.parametrize("v", [1e-9, 0.5, 3, 88, 1e7, -0.25])
+def test_a_rising_factorial_keeps_its_digits(v):
+    for u in (-90, -1, 0.7, 2.7, 2.8, 9, 25, 800):
+        with mp.workprec(200 + 3 * int(abs(u))):
+            x = mp.exp(u)
+            value = mp.re(mp.loggamma(x + v) - mp.loggamma(x))
+            slope = x * (mp.digamma(x + v) - mp.digamma(x))
+            curvature = slope + x * x * (mp.psi(1, x + v) - mp.psi(1, x))
+        if x + v > 0:
+            expected = [*map(float, (value, slope, curvature))]
+            found = special.rising_terms(float(u), float(v))
+            np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-300)
 
 
 @pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "cosh", "sinh", "sign"])

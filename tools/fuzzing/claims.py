@@ -71,7 +71,7 @@ def _jumps(part: Any, start: Any, direction: Any) -> bool:
         return part(start + t * direction).gradient @ direction
 
     (low, below), (high, above) = ((t, slope(t)) for t in (-1.0, 1.0))
-    changes = []
+    changes, residues = [], []
     for _ in range(24):
         there = slope(middle := (low + high) / 2)
         if abs(there - below) > abs(above - there):
@@ -79,4 +79,6 @@ def _jumps(part: Any, start: Any, direction: Any) -> bool:
         else:
             low, below = middle, there
         changes.append(abs(above - below))
-    return bool(changes[-1] > max(1e-6, 0.9 * changes[-6]))
+        residues.append(min(abs(above), abs(below)) * (high - low))
+    is_pole = residues[-1] > residues[-13] / 4  # the function has no value there, as log|u| at 0
+    return bool(changes[-1] > max(1e-6, 0.9 * changes[-6]) and not is_pole)

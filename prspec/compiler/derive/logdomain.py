@@ -6,37 +6,39 @@ then turned back into the cheapest functions.
 """
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import permutations
 
 import sympy as sp
 
 from prspec.compiler.ir import functions as f
-from prspec.compiler.ir.symbols import Read, Where
+from prspec.compiler.ir.symbols import Read, Where, arrays
 
 #: The logarithm of a positive array element, if it has a stable one.
 KnownLog = Callable[[Read], sp.Expr | None]
 #: Other exact ways to write an atom that stands in the given sum.
 Identities = Callable[[sp.Expr, sp.Expr], Iterable[sp.Expr]]
+#: Whether something is positive by the domain of a parameter.
+Positive = Callable[[sp.Expr], bool]
 
 
-def stable_form(
-    expression: sp.Expr,
-    known_log: KnownLog = lambda read: None,
-    identities: Identities = lambda atom, total: (),
-) -> sp.Expr:
-    return _leave_log_domain(_Rewriter(known_log, identities).rewrite(expression))
+def stable_form(expression: sp.Expr) -> sp.Expr:
+    return Rewriter().stable_form(expression)
 
 
-def stable_log(expression: sp.Expr, known_log: KnownLog, identities: Identities) -> sp.Expr | None:
-    """The logarithm of an expression that is positive by its form; None for any other."""
-    rewriter = _Rewriter(known_log, identities)
-    log = rewriter.log_of_positive(rewriter.rewrite(expression))
-    return None if log is None else _leave_log_domain(log)
+@dataclass(frozen=True)
+class Rewriter:
+    known_log: KnownLog = lambda read: None
+    identities: Identities = lambda atom, total: ()
+    positive: Positive = lambda node: False
 
+    def stable_form(self, expression: sp.Expr) -> sp.Expr:
+        return _leave_log_domain(self.rewrite(expression))
 
-class _Rewriter:
-    def __init__(self, known_log: KnownLog, identities: Identities) -> None:
-        self._known_log = known_log
-        self._identities = identities
+    def stable_log(self, expression: sp.Expr) -> sp.Expr | None:
+        """The logarithm of an expression that is positive by its form; None for any other."""
+        log = self.log_of_positive(self.rewrite(expression))
+        return None if log is None else _leave_log_domain(log)
 
     def rewrite(self, node: sp.Expr) -> sp.Expr:
         if isinstance(node, Where):
@@ -46,6 +48,8 @@ class _Rewriter:
             return Where(test, *map(self.rewrite, node.args[1:]))
         if not node.args:
             return node
+        if isinstance(node, sp.Add) and (paired := self._rising_factorial(node)) is not None:
+            return paired
         arguments = [self.rewrite(argument) for argument in node.args]
         u = arguments[0]
         match node:
@@ -69,6 +73,10 @@ class _Rewriter:
                 return self._log(self._sum(1 + u))
             case f.Expm1():
                 return -_one_minus_exp(u)
+            case f.LogGamma() if u.as_coeff_Add()[0] == 1 and not _is_data(u - 1):
+                return f.LogGamma1p(u - 1)
+            case f.LogGamma() if isinstance(u, sp.exp):  # its pole at 0 is exactly -log(u)
+                return f.LogGamma1p(u) - u.args[0]
             case sp.Pow():
                 return self._power(*arguments)
             case sp.Add():
@@ -77,34 +85,75 @@ class _Rewriter:
                 return self._product(sp.Mul(*arguments))
         return node.func(*arguments)
 
-    def log_of_positive(self, node: sp.Expr) -> sp.Expr | None:
-        """log(node), if node is built from exponentials and positive numbers alone."""
+    def _rising_factorial(self, total: sp.Expr) -> sp.Expr | None:
+        """The sum with its closest pair lgamma(x + v) - lgamma(x), if any, as one function."""
+        terms = [term.as_independent(f.LogGamma, as_Add=False) for term in total.args]
+        gammas = [(factor, gamma) for factor, gamma in terms if isinstance(gamma, f.LogGamma)]
+        pairs = [
+            (factor, upper, lower, upper.args[0] - lower.args[0])
+            for (factor, upper), (other, lower) in permutations(gammas, 2)
+            if factor == -other
+        ]
+        for factor, upper, lower, v in sorted(pairs, key=lambda pair: _size(pair[3])):
+            x = lower.args[0]
+            if (
+                x.is_number
+                or arrays(x) & arrays(v)
+                or max(_size(x), _size(v) + 1) > _size(upper.args[0])
+            ):
+                continue
+            if (log := self.log_of_positive(self.rewrite(x), costly=True)) is not None:
+                rest = self.rewrite(total - factor * upper + factor * lower)
+                return rest + self.rewrite(factor) * f.LogRising(log, self.rewrite(v))
+        return None
+
+    def log_of_positive(self, node: sp.Expr, *, costly: bool = False) -> sp.Expr | None:
+        """log(node), if node is built from exponentials and positive numbers alone.
+
+        `costly` admits parts whose logarithm is more work than they are.
+        """
+        if costly and isinstance(node, f.Softplus):
+            return f.LogSoftplus(node.args[0])
+        if costly and self.positive(node):
+            return f.Log1p(node - 1) if node.is_Add else sp.log(node)
+        if costly and node.is_Pow and not node.is_number:
+            log = self.log_of_positive(node.base, costly=True)
+            return None if log is None else node.exp * log
         if node.is_number:
             return sp.log(node) if node.is_positive else None
         if isinstance(node, sp.exp):
             return node.args[0]
         if isinstance(node, Read):
-            return self._known_log(node)
+            return self.known_log(node)
         if isinstance(node, f.Sech2):
             return -2 * f.LogCosh(node.args[0])
         if not isinstance(node, sp.Add | sp.Mul):
             return None
-        logs = [self.log_of_positive(argument) for argument in node.args]
+        logs = [self.log_of_positive(argument, costly=costly) for argument in node.args]
         if None in logs:
             return None
         if isinstance(node, sp.Mul):
             return self._fold(sp.Add(*logs))
         total, *others = sorted(logs, key=lambda log: log != 0)
         for log in others:
-            total = f.Softplus(log) if total == 0 else f.LogAddExp(total, log)
+            total = f.Softplus(log) if total == 0 else self._log_add_exp(total, log)
         return total
+
+    def _log_add_exp(self, u: sp.Expr, v: sp.Expr) -> sp.Expr:
+        """Parts that add up to a whole, as p·r + (1 - p)·r, leave no trace of p."""
+        if u.has(f.Softplus) and v.has(f.Softplus):
+            whole = self._fold(u + f.Softplus(self._fold(v - u)))
+            if not whole.has(f.Softplus):
+                return whole
+        return f.LogAddExp(u, v)
 
     def _log(self, node: sp.Expr) -> sp.Expr:
         if isinstance(node, Where):
             return Where(node.args[0], *(self._log(b) if b else -sp.oo for b in node.args[1:]))
         logs, others = [], []
         for factor in sp.Mul.make_args(node):
-            log = None if factor.is_number else self.log_of_positive(factor)
+            costly = factor.has(sp.exp, f.Softplus)
+            log = None if factor.is_number else self.log_of_positive(factor, costly=costly)
             others.append(factor) if log is None else logs.append(log)
         rest = sp.Mul(*others)
         if isinstance(-rest, f.Expm1):
@@ -158,11 +207,26 @@ class _Rewriter:
         terms = sp.Add.make_args(spread)
         atoms = {factor for term in terms for factor in sp.Mul.make_args(term)}
         for atom in sorted(atoms, key=sp.default_sort_key):
-            for other in (*_reflections(atom), *self._identities(atom, spread)):
+            for other in (*_reflections(atom), *self.identities(atom, spread)):
                 folded = _spread(sp.Add(*(_replace_factor(t, atom, other) for t in terms)))
-                if len(sp.Add.make_args(folded)) < len(terms):
+                if _cost(folded) < _cost(spread):
                     return self._fold(folded)
         return node
+
+
+def _cost(total: sp.Expr) -> tuple[int, int]:
+    """The number of terms, and of those that can grow exponentially."""
+    terms = sp.Add.make_args(total)
+    factors = (factor for term in terms for factor in sp.Mul.make_args(term))
+    return len(terms), sum(isinstance(e, sp.exp) and not _is_bounded(e.args[0]) for e in factors)
+
+
+def _size(node: sp.Expr) -> int:
+    return sum(1 for _ in sp.preorder_traversal(node))
+
+
+def _is_data(node: sp.Expr) -> bool:
+    return isinstance(node, Read) and node.array in ("t", "x")
 
 
 def _replace_factor(term: sp.Expr, old: sp.Expr, new: sp.Expr) -> sp.Expr:
@@ -256,7 +320,36 @@ def _leave_log_domain(node: sp.Expr) -> sp.Expr:
                 kept.append(term)
         return sp.Mul(*factors) * sp.exp(sp.Add(*kept))
 
-    return node.replace(sp.exp, cheapest).replace(sp.Abs, f.Abs)
+    node = node.replace(lambda part: part.is_Mul, _absorb_softplus).replace(sp.exp, cheapest)
+    node = node.replace(lambda part: isinstance(part, f.Sigmoid | f.Softplus), _of_log)
+    return node.replace(sp.Abs, f.Abs)
+
+
+def _absorb_softplus(product: sp.Expr) -> sp.Expr:
+    """exp(s)·softplus(g - s) tends to exp(g), as its factors tend to infinity and 0."""
+    for small, large in permutations(product.args, 2):
+        if not isinstance(small, f.Softplus):
+            continue
+        opposed = set(sp.Add.make_args(-small.args[0]))
+        for term in sp.Add.make_args(large):
+            weight, growing = term.as_coeff_Mul()
+            exponent = growing.args[0] if isinstance(growing, sp.exp) else None
+            if exponent is not None and opposed & set(sp.Add.make_args(exponent)):
+                joined = weight * sp.exp(exponent + f.LogSoftplus(small.args[0]))
+                return product / (small * large) * (joined + (large - term) * small)
+    return product
+
+
+def _of_log(node: sp.Expr) -> sp.Expr:
+    """By the chain rule, the curvature of sigmoid(log(p)) would be 1/p - 1/p near 0."""
+    match node:
+        case f.Sigmoid(args=(sp.log(args=(p,)),)):
+            return f.SigmoidLog(p)
+        case f.Sigmoid(args=(sp.Mul(args=(-1, sp.log(args=(p,)))),)):
+            return f.SigmoidMinusLog(p)
+        case f.Softplus(args=(sp.log(args=(p,)),)):
+            return f.SoftplusLog(p)
+    return node
 
 
 def merge_exponentials(node: sp.Expr) -> sp.Expr:

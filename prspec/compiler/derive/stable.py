@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import sympy as sp
 
 from prspec.compiler.derive.cases import split_cases
-from prspec.compiler.derive.logdomain import stable_form, stable_log
+from prspec.compiler.derive.logdomain import Positive, Rewriter
 from prspec.compiler.ir import functions as f
 from prspec.compiler.ir.lower import largest
 from prspec.compiler.ir.program import Builder, Program, Statement, inline
@@ -32,13 +32,19 @@ SATURATING = (sp.exp, sp.tanh, sp.cosh, sp.erf, f.Sigmoid, f.Phi, f.Expm1, f.Tan
 _LARGEST_INLINED, _DEEPEST_INLINED = 120, 3
 
 
-def stabilise(program: Program, transparent: Collection[str], *, two_valued: bool) -> Program:
+def stabilise(
+    program: Program,
+    transparent: Collection[str],
+    *,
+    two_valued: bool,
+    positive: Positive = lambda node: False,
+) -> Program:
     """An equivalent program, with the same names, that stays accurate at extreme inputs.
 
     The `transparent` formulas are seen through, and see through the activations that they read.
     `two_valued` says that `t` is 0 or 1.
     """
-    rewrite = _Rewrite(program, transparent, two_valued)
+    rewrite = _Rewrite(program, transparent, two_valued, positive)
     for statement in program:
         rewrite.add(statement)
     return rewrite.builder.statements
@@ -55,7 +61,10 @@ class _Shift:
 
 
 class _Rewrite:
-    def __init__(self, program: Program, transparent: Collection[str], two_valued: bool) -> None:
+    def __init__(
+        self, program: Program, transparent: Collection[str], two_valued: bool, positive: Positive
+    ) -> None:
+        self._rewriter = Rewriter(self._log_of, self._identities, positive)
         self.builder = Builder(statement.name for statement in program)
         self._transparent = transparent
         self._two_valued = two_valued
@@ -101,7 +110,7 @@ class _Rewrite:
     def _stable(self, body: sp.Expr) -> sp.Expr:
         if self._two_valued and body.has(*SATURATING, f.Softplus):
             body = _split_targets(body)
-        return stable_form(split_cases(body), self._log_of, self._identities)
+        return self._rewriter.stable_form(split_cases(body))
 
     def _log_of(self, read: Read) -> sp.Expr | None:
         if read.array in self._sums and read.array not in self._logs:
@@ -120,7 +129,7 @@ class _Rewrite:
             condition, term = term.args[:2]
         lift, name, (index,) = self.builder.lift, total.name, total.reduced
         scope = [*total.indices]
-        u = stable_log(term, self._log_of, self._identities)
+        u = self._rewriter.stable_log(term)
         if u is None or index not in indices(u):
             return None
         top, leader = largest(self.builder, name, scope, index, condition, u)

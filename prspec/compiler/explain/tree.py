@@ -31,6 +31,14 @@ DEFINITIONS = {
     "inverse_expm1": "1/(exp(u) - 1)",
     "log_gumbel": "log(1 - exp(-exp(u)))",
     "gumbel_slope": "exp(u)/(exp(exp(u)) - 1)",
+    "log_softplus": "log(softplus(u))",
+    "log_softplus_slope": "sigmoid(u)/softplus(u)",
+    "sigmoid_log": "u/(1 + u)",
+    "sigmoid_minus_log": "1/(1 + u)",
+    "softplus_log": "log(1 + u)",
+    "lgamma1p": "lgamma(1 + u)",
+    "log_rising": "lgamma(exp(u) + v) - lgamma(exp(u))",
+    "log_rising_slope": "exp(u)*(digamma(exp(u) + v) - digamma(exp(u)))",
 }
 _IN_LANGUAGE = ("sigmoid", "softplus", "log1p", "expm1")
 

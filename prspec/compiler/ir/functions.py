@@ -192,6 +192,78 @@ class GumbelCurvature(Primitive):
     is_negative = True
 
 
+class LogSoftplus(Primitive):
+    code = "log_softplus"
+
+    def slope(self, u: sp.Expr) -> Any:
+        return LogSoftplusSlope(u)
+
+
+class LogSoftplusSlope(Primitive):
+    code = "log_softplus_slope"
+    is_positive = True
+
+    def slope(self, u: sp.Expr) -> Any:
+        return LogSoftplusCurvature(u)
+
+
+class LogSoftplusCurvature(Primitive):
+    code = "log_softplus_curvature"
+    is_negative = True
+
+
+class SigmoidLog(Primitive):
+    """sigmoid(log(u)), which is u/(1 + u) where it has a value."""
+
+    code = "sigmoid_log"
+
+    def slope(self, u: sp.Expr) -> Any:
+        return SigmoidMinusLog(u) ** 2
+
+
+class SigmoidMinusLog(Primitive):
+    code = "sigmoid_minus_log"
+
+    def slope(self, u: sp.Expr) -> Any:
+        return -(SigmoidMinusLog(u) ** 2)
+
+
+class SoftplusLog(Primitive):
+    code = "softplus_log"
+
+    def slope(self, u: sp.Expr) -> Any:
+        return SigmoidMinusLog(u)
+
+
+class LogGamma1p(_ZeroAtZero):
+    code = "lgamma1p"
+
+    def slope(self, u: sp.Expr) -> Any:
+        return Digamma(1 + u)
+
+
+class LogRising(Primitive):
+    """lgamma(exp(u) + v) - lgamma(exp(u)), the log of a rising factorial."""
+
+    code = "log_rising"
+
+    def fdiff(self, argindex: int = 1) -> Any:
+        u, v = self.args
+        return LogRisingSlope(u, v) if argindex == 1 else Digamma(sp.exp(u) + v)
+
+
+class LogRisingSlope(Primitive):
+    code = "log_rising_slope"
+
+    def fdiff(self, argindex: int = 1) -> Any:
+        u, v = self.args
+        return LogRisingCurvature(u, v) if argindex == 1 else sp.exp(u) * Trigamma(sp.exp(u) + v)
+
+
+class LogRisingCurvature(Primitive):
+    code = "log_rising_curvature"
+
+
 class LogGamma(Primitive):
     code = "lgamma"
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from prspec.kernels.support.elementary import exp, expm1, log, log1p
+from prspec.kernels.support.elementary import exp, expm1, log, log1p, sigmoid, softplus
 from prspec.kernels.support.jit import inline
 
 
@@ -75,6 +75,56 @@ def gumbel_curvature(u: float) -> Any:
 
 
 @inline
+def log_series(p: float) -> float:
+    """(-log(1 - p) - p) / p² for |p| < 0.01."""
+    return 1 / 2 + p * (1 / 3 + p * (1 / 4 + p * (1 / 5 + p * (1 / 6 + p * (1 / 7 + p / 8)))))
+
+
+@inline
+def log_softplus(u: float) -> Any:
+    return u if u < -40.0 else log(softplus(u))
+
+
+@inline
+def log_softplus_slope(u: float) -> Any:
+    return 1.0 if u < -40.0 else sigmoid(u) / softplus(u)
+
+
+@inline
+def log_softplus_curvature(u: float) -> Any:
+    p, slope = sigmoid(u), log_softplus_slope(u)
+    return slope * (p * (log_series(p) * slope - 1.0) if p < 0.01 else sigmoid(-u) - slope)
+
+
+@inline
+def sigmoid_log(u: float) -> float:
+    """sigmoid(log(u))"""
+    return 1.0 / (1.0 + 1.0 / u) if u > 1.0 else u * sigmoid_minus_log(u)
+
+
+@inline
+def sigmoid_minus_log(u: float) -> float:
+    """sigmoid(-log(u))"""
+    return 1.0 / (1.0 + u) if u >= 0.0 else math.nan
+
+
+@inline
+def softplus_log(u: float) -> Any:
+    """softplus(log(u))"""
+    return log1p(u) if u >= 0.0 else math.nan
+
+
+@inline
+def lgamma1p(u: float) -> float:
+    """lgamma(1 + u). The series' coefficients are -γ, then ζ(k)/k with alternating signs."""
+    if not abs(u) < 0.01:
+        return math.lgamma(1.0 + u)
+    high = 0.207385551028674 - u * (0.1695571769974082 - u * 0.1440498967688461)
+    middle = 0.4006856343865314 - u * (0.2705808084277845 - u * high)
+    return u * (u * (0.8224670334241132 - u * middle) - 0.5772156649015329)
+
+
+@inline
 def digamma(u: float) -> Any:
     total = 0.0
     if u <= 0.0:
@@ -96,3 +146,63 @@ def trigamma(u: float) -> float:
     q = 1.0 / (u * u)
     series = 1 / 6 - q * (1 / 30 - q * (1 / 42 - q * (1 / 30 - q * (5 / 66))))
     return reflection + side * (total + 1.0 / u + 0.5 * q + q / u * series)
+
+
+@inline
+def rising_terms(u: float, v: float) -> Any:
+    """lgamma(x + v) - lgamma(x) at x = exp(u), and its first two derivatives in u.
+
+    The recurrence takes x up to y, where Stirling's series serves. Each term is differenced by
+    hand, so that nothing cancels however large x is.
+    """
+    x = exp(u)
+    if v == 0.0:
+        return 0.0, 0.0, 0.0
+    if not x + v > 0.0:
+        slope = x * (digamma(x + v) - digamma(x))
+        curvature = slope + x * x * (trigamma(x + v) - trigamma(x))
+        return math.lgamma(x + v) - math.lgamma(x), slope, curvature
+    value, slope, curvature, k, w, log_y = 0.0, 0.0, 0.0, 0.0, 1.0, u
+    if min(x, x + v) < 15.0:
+        value = u - log(x + v) if v > x else -log1p(v / x)
+        slope, curvature = v / (x + v), -v / (x + v) * x / (x + v)
+        k, excess = 1.0, 0.0  # the product of the later factors, less 1, spares their logs
+        while min(x, x + v) + k < 15.0:
+            near, far = 1.0 / (x + k), 1.0 / (x + k + v)
+            term = x * near * v * far
+            slope, curvature = slope + term, curvature + term * (k * near - x * far)
+            k, excess = k + 1.0, excess + v * near * (1.0 + excess)
+            if not -0.5 < excess < 1e100:
+                value, excess = value - log1p(excess), 0.0
+        value, w, log_y = value - log1p(excess), x / (x + k), log(x + k)
+    r = v / (x + k)
+    c, power, log_ratio = 1.0 / (1.0 + r), 1.0 / (x + k), log1p(r)
+    p = r * c
+    h = p * c * log_series(p) if abs(p) < 0.01 else (log_ratio - p) / r
+    value += v * (log_y + h - p) + (v - 0.5) * log_ratio
+    first, second = v * (c + h) + 0.5 * p, v * h - 0.5 * c * p
+    order, c_power, gap = 1.0, c, p  # gap is 1 - c^order
+    for coefficient in (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132):
+        value -= coefficient * power * gap / order
+        gap, c_power = gap + c_power * p, c_power * c
+        first += coefficient * power * gap
+        second -= coefficient * power * (order * gap + (order + 1.0) * c_power * p)
+        gap, c_power = gap + c_power * p, c_power * c
+        order, power = order + 2.0, power / (x + k) / (x + k)
+    return value, slope + w * first, curvature + w * (k / (x + k) * first + w * second)
+
+
+@inline
+def log_rising(u: float, v: float) -> Any:
+    """lgamma(exp(u) + v) - lgamma(exp(u)), the log of a rising factorial."""
+    return rising_terms(u, v)[0]
+
+
+@inline
+def log_rising_slope(u: float, v: float) -> Any:
+    return rising_terms(u, v)[1]
+
+
+@inline
+def log_rising_curvature(u: float, v: float) -> Any:
+    return rising_terms(u, v)[2]

@@ -2,7 +2,10 @@
 
 import mpmath
 import numpy as np
+import pandas as pd
 import pytest
+from fuzzing.interpreted import InterpretedKernels
+from fuzzing.random_specs import outcome
 
 import prspec
 from prspec.language import load_spec
@@ -111,3 +114,54 @@ def test_a_formula_that_no_rewrite_saves_is_confined_to_where_it_holds():
         J.value([-790.0])
     with pytest.raises(prspec.TrainingError, match="only up to"):
         prspec.Classifier(spec, constants={"eta": 1e5}).fit([[1.0], [2.0]], [1, 0])
+
+
+def with_dispersion(criterion):
+    discriminant = {"weights": {"w[i]": 0, "w0": 0, "s": 0}, "g": "sum(i, w[i]*x[i]) + w0"}
+    return {
+        "task": "regression",
+        "discriminant": discriminant,
+        "criterion": criterion,
+        "update": "auto",
+    }
+
+
+NEGATIVE_BINOMIAL = {
+    "mu": "exp(g)",
+    "r": "exp(s)",
+    "loss": "-(lgamma(t + r) - lgamma(r) - lgamma(t + 1) + r*log(r/(r + mu)) + t*log(mu/(r + mu)))",
+}
+STANDARD = {
+    "negative binomial": NEGATIVE_BINOMIAL,
+    "beta-binomial": {
+        "a": "sigmoid(g)*exp(s)",
+        "b": "(1 - sigmoid(g))*exp(s)",
+        "loss": "lgamma(20 + a + b) - lgamma(t + a) - lgamma(20 - t + b)"
+        " + lgamma(a) + lgamma(b) - lgamma(a + b)",
+    },
+    "Student's t": {
+        "nu": "exp(s)",
+        "loss": "lgamma(nu/2) - lgamma((nu + 1)/2) + log(nu)/2 + (nu + 1)/2*log(1 + (t - g)^2/nu)",
+    },
+    "gamma": {"k": "exp(s)", "loss": "lgamma(k) - k*log(k*t/exp(g)) + k*t/exp(g)"},
+    "softplus link": {"loss": "softplus(g + s) - t*log(softplus(g + s))"},
+    "lgamma near 1": {"loss": "lgamma(1 + sigmoid(g + s)/2)"},
+    "sigmoid of a log": {"loss": "sigmoid(log((g + s)^2))"},
+}
+
+
+@pytest.mark.parametrize("name", STANDARD)
+def test_standard_formulas_validate_over_the_whole_range(name):
+    assert outcome(with_dispersion(STANDARD[name]), InterpretedKernels) == ("agreed", "")
+
+
+def test_the_published_negative_binomial_fit(reference_data):
+    """As R's AER gives it."""
+    table = pd.read_csv(reference_data / "models/RecreationDemand.csv")
+    names = ["quality", "ski", "income", "userfee", "costC", "costS", "costH"]
+    X = table[names].replace({"yes": 1, "no": 0}).to_numpy(float)
+    model = prspec.Regressor(with_dispersion(NEGATIVE_BINOMIAL)).fit(X, table["trips"])
+    published = [0.72200, 0.61214, -0.02606, 0.66917, 0.04801, -0.09269, 0.03884]
+    assert model.converged_
+    np.testing.assert_allclose(model.weights_["w"], published, atol=1e-5)
+    assert np.exp(-model.weights_["s"]) == pytest.approx(1.37126, abs=1e-5)

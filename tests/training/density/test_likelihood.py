@@ -208,7 +208,7 @@ def test_a_mixture_reaches_the_maximum_that_em_does(density, rng):
     X = rng.normal(rng.choice([-2, 2], (400, 1)) * np.c_[np.ones(400), 1 - 2 * y], 0.8)
     em = GaussianMixture(2, covariance_type="diag", tol=1e-12, reg_covar=0, random_state=0)
     best = -np.mean([em.fit(X[y == c]).score(X[y == c]) for c in (0, 1)])
-    for units in (1, 1e-4):
+    for units in (1, 1e-4, 1e4):
         model = Classifier(spec).fit(X * units, y)
         assert model.converged_
         assert model.criterion_ == pytest.approx(best + 2 * np.log(units), abs=1e-9)

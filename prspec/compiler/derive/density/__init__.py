@@ -64,7 +64,14 @@ class Derivation:
         """The same density as kernels compute it."""
         program = needed_for(with_cholesky(self.stated, self._symmetric), [self.output])
         plain = [f.name for f in self._formulas if not self._is_whitened(f.name, program)]
-        return needed_for(stabilise(program, plain, two_valued=False), [self.output])
+        program = stabilise(program, plain, two_valued=False, positive=self._is_positive)
+        return needed_for(program, [self.output])
+
+    def _is_positive(self, node: sp.Expr) -> bool:
+        domains = {parameter.name: parameter.domain for parameter in self.spec.parameters}
+        if isinstance(node, Read):
+            return domains.get(node.array) in ("positive", "unit")
+        return isinstance(1 - node, Read) and domains.get((1 - node).array) == "unit"
 
     @staticmethod
     def _is_whitened(name: str, program: Program) -> bool:

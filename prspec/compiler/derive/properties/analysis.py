@@ -34,13 +34,15 @@ from prspec.language.scope import CLASSES
 
 _LOG_SIGMOID = known("smooth concave increasing lipschitz negative")
 _LOG_PHI = known("smooth concave increasing negative")
+_LOG_SOFTPLUS = known("smooth concave increasing lipschitz")
 _LOG_COSH = known("smooth convex lipschitz nonnegative")
 _S_CURVE = known("smooth increasing lipschitz")
 #: Functions that are defined on the whole line.
 _FUNCTIONS = {
     sp.exp: known("smooth convex increasing positive"),
     f.Expm1: known("smooth convex increasing"),
-    f.Softplus: known("smooth convex increasing lipschitz positive"),
+    f.Softplus: known("smooth convex increasing lipschitz positive", log=_LOG_SOFTPLUS),
+    f.LogSoftplus: _LOG_SOFTPLUS,
     f.Sigmoid: known("smooth increasing lipschitz positive below_one", log=_LOG_SIGMOID),
     f.Phi: known("smooth increasing lipschitz positive below_one", log=_LOG_PHI),
     f.LogPhi: _LOG_PHI,
@@ -85,7 +87,8 @@ class Analysis:
                 self._add(statement.with_body(inline(statement.body, self._inlined)))
 
     def __getitem__(self, name: str) -> Shape:
-        return self._arrays[name]
+        shape = self._arrays[name]
+        return shapes.best(shape, Shape(smooth=shape.barrier))
 
     def _add(self, statement: Statement) -> None:
         name, body = statement.name, statement.body
@@ -96,7 +99,8 @@ class Analysis:
             self._inlined[name] = statement
 
     def _moving(self, node: sp.Basic) -> list[Read]:
-        return [r for r in reads(node) if r.array in self._arrays and self[r.array].degree > 0]
+        arrays = self._arrays
+        return [r for r in reads(node) if r.array in arrays and arrays[r.array].degree > 0]
 
     def _reduction(self, statement: Statement) -> Shape:
         body = statement.body
@@ -129,6 +133,7 @@ class Analysis:
             alone = given(len(moving) == 1 and moving[0].array in self._variables)
             self._found[node] = replace(
                 shape,
+                barrier=either(shape.barrier, shape.smooth),
                 l1=either(shape.l1, shape.smooth),
                 separable=either(shape.separable, alone),
             )
@@ -169,6 +174,8 @@ class Analysis:
         if outer.smooth is None and inner.degree > 0:
             outer = replace(outer, kinks=at_zero)
         shape = shapes.compose(outer, inner)
+        if function in (sp.log, f.LogGamma):
+            shape = replace(shape, barrier=inner.smooth)
         if function is sp.log:
             shape = shapes.best(shape, shapes.merge(known("negative"), _is_fraction(inner)))
             return shapes.best(shape, inner.log) if inner.log else shape

@@ -37,6 +37,8 @@ class Shape:
     degree: float = inf
     #: The gradient is continuous.
     smooth: Proof = None
+    #: Smooth, but for terms such as log(u) that are infinite at the edge of their domain.
+    barrier: Proof = None
     convex: Proof = None
     concave: Proof = None
     #: The gradient is bounded.
@@ -186,6 +188,7 @@ def product(u: Shape, v: Shape) -> Shape:
         concave=either(affine, both(u.nonnegative, v.concave), both(u.nonpositive, v.convex)),
         lipschitz=v.lipschitz,
         squares=both(u.nonnegative, v.squares),
+        barrier=v.barrier,
         l1=v.l1,
         separable=v.separable,
     )
