@@ -35,7 +35,7 @@ class Separability:
     def __str__(self) -> str:
         if self.separable:
             return "The classes are linearly separable."
-        rows = ", ".join(map(str, self.samples[:12])) + ", ..." * (len(self.samples) > 12)
+        rows = ", ".join(map(str, self.samples[:12])) + (", ..." if len(self.samples) > 12 else "")
         return f"The classes are not linearly separable, as rows {rows} (counted from 0) prove."
 
 

@@ -10,13 +10,14 @@ from prspec.data.source import Source
 from prspec.errors import DataError, RowError, SpecError
 from prspec.kernels import threads
 from prspec.kernels.pairwise import Pairwise
-from prspec.kernels.samples import as_matrix, check_finite, is_sparse
+from prspec.kernels.samples import as_matrix, check_finite
 from prspec.language.dual import DualSpec
 from prspec.solvers.dual import working_sets
 from prspec.solvers.dual.features import Features
 from prspec.training import strategies
 from prspec.training.build import kernels_of
 from prspec.training.machines import Machine, MachineTrainer
+from prspec.training.prototypes import rows_to_store, stored_rows
 from prspec.training.records import Fitted, Options, Report
 
 #: What a kernel value costs beside its features, and the cost of a Gram matrix below which a
@@ -94,22 +95,11 @@ def _arrays(
     memory = {"support": support, "z": stacked(z)}
     for name in ("margin", "kkt_residual"):
         memory[name] = stacked([getattr(machine, name) for machine in machines])
-    vectors = X[support]
-    if is_sparse(X):
-        memory |= {"values": vectors.data, "columns": vectors.indices, "offsets": vectors.indptr}
-    else:
-        memory["vectors"] = vectors
-    return weights, memory
+    return weights, memory | rows_to_store(X[support], "vectors")
 
 
 def support_vectors(fitted: Fitted) -> Matrix:
-    memory = fitted.memory
-    if "vectors" in memory:
-        return memory["vectors"]
-    from scipy.sparse import csr_array
-
-    parts = memory["values"], memory["columns"], memory["offsets"]
-    return csr_array(parts, shape=(len(memory["support"]), fitted.n_features))
+    return stored_rows(fitted, "vectors", len(fitted.memory["support"]))
 
 
 def summary(fitted: Fitted) -> dict[str, Any]:

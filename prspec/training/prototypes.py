@@ -1,4 +1,4 @@
-"""The training samples that a window or a neighbour spec keeps, as a model's `memory`."""
+"""The training samples that a model keeps in its `memory`, to compare new rows with."""
 
 import numpy as np
 
@@ -24,18 +24,29 @@ def kept_from(batch: Batch, previous: Fitted | None) -> Batch:
 
 def kept_by(fitted: Fitted) -> Batch:
     memory = fitted.memory
-    if (X := memory.get("samples")) is None:
-        from scipy.sparse import csr_array
-
-        shape = len(memory["target"]), fitted.n_features
-        X = csr_array((memory["values"], memory["columns"], memory["offsets"]), shape)
+    X = stored_rows(fitted, "samples", len(memory["target"]))
     return Batch.of(X, target=memory["target"], weight=memory["weight"])
 
 
 def as_memory(kept: Batch) -> dict[str, Vector]:
-    if is_sparse(X := kept.X):
-        return {**kept.columns, "values": X.data, "columns": X.indices, "offsets": X.indptr}
-    return {**kept.columns, "samples": X}
+    return {**kept.columns, **rows_to_store(kept.X, "samples")}
+
+
+def rows_to_store(X: Matrix, name: str) -> dict[str, Vector]:
+    """Arrays for a model's `memory`: X under `name`, or if it is sparse, its three parts."""
+    if is_sparse(X):
+        return {"values": X.data, "columns": X.indices, "offsets": X.indptr}
+    return {name: X}
+
+
+def stored_rows(fitted: Fitted, name: str, count: int) -> Matrix:
+    memory = fitted.memory
+    if name in memory:
+        return memory[name]
+    from scipy.sparse import csr_array
+
+    parts = memory["values"], memory["columns"], memory["offsets"]
+    return csr_array(parts, shape=(count, fitted.n_features))
 
 
 def scaling_advice(X: Matrix, pairs: Pairwise) -> list[str]:
