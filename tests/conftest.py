@@ -1,7 +1,14 @@
+import json
 import os
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+
+from prspec.cli import main
+from prspec.data.streaming import spill, tables
 
 # Kept between runs, and apart from the user's own cache. Subprocesses inherit it.
 os.environ.setdefault("PRSPEC_CACHE_DIR", str(Path(__file__).parent.parent / ".prspec_cache"))
@@ -14,3 +21,51 @@ def reference_data():
     if not folder:
         pytest.skip("PRSPEC_REFERENCE_DATA does not name the folder of public data sets")
     return Path(folder)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """A few hundred rows then make several pieces and blocks."""
+    monkeypatch.setattr(spill, "BATCH_VALUES", 1500)
+    monkeypatch.setattr(tables, "PIECE_CELLS", 6000)
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, tmp_path):
+    """Runs the command line in an empty folder. `result` is what --json printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["prspec", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        assert (stop.value.code or 0) == status, err
+        result = json.loads(out) if "--json" in arguments and not status else None
+        return SimpleNamespace(out=out, err=err, result=result)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def blobs():
+    """Overlapping classes."""
+
+    def make(rows=1000, width=4, classes=2, seed=0):
+        rng = np.random.default_rng(seed)
+        y = rng.integers(classes, size=rows)
+        return rng.normal(size=(classes, width))[y] + 1.2 * rng.normal(size=(rows, width)), y
+
+    return make
+
+
+@pytest.fixture
+def as_csv(tmp_path):
+    def write(X, y, name="data.csv"):
+        header = ",".join([*(f"x{j}" for j in range(X.shape[1])), "y"])
+        np.savetxt(
+            tmp_path / name, np.column_stack([X, y]), "%.17g", ",", header=header, comments=""
+        )
+        return tmp_path / name
+
+    return write

@@ -6,6 +6,7 @@ import sys
 import typer
 
 from prspec.cli import authoring, comparing, compiling, predicting, tracing, training
+from prspec.cli.groups import ungrouped
 from prspec.errors import PrspecError, TrainingError, ValidationError
 
 app = typer.Typer(
@@ -35,7 +36,7 @@ for command in (
     authoring.new,
     authoring.schema,
 ):
-    app.command()(command)
+    app.command()(ungrouped(command))
 app.command("list")(authoring.list_specs)
 
 

@@ -4,7 +4,7 @@ import json
 import math
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -17,6 +17,7 @@ from prspec.wording import in_columns
 if TYPE_CHECKING:
     from prspec.api.experiment.metrics import Metric
     from prspec.data import Dataset
+    from prspec.data.dataset import Choice
     from prspec.data.encoded import Encoded
     from prspec.language import Spec
     from prspec.training import Fitted, Options
@@ -48,63 +49,79 @@ DataArgument = Annotated[
         autocompletion=completion.data,
     ),
 ]
-Target = Annotated[
-    str | None, typer.Option(metavar="COL", help="The column to predict. Default: the last.")
-]
-Drop = Annotated[list[str] | None, typer.Option(metavar="COL", help="Leave a column out.")]
-Keep = Annotated[
-    list[str] | None,
-    typer.Option(metavar="COL", help="Use a column that looks like an id or date."),
-]
-Categorical = Annotated[
-    list[str] | None, typer.Option(metavar="COL", help="Treat a column's values as categories.")
-]
-Settings = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--set", metavar="NAME=VALUE", help="Set a constant.", autocompletion=completion.constants
-    ),
-]
-Epochs = Annotated[int | None, typer.Option(metavar="N", help="The most epochs to run.")]
-Seed = Annotated[int, typer.Option(metavar="N", help="Seeds the start, the order and the folds.")]
-Standardize = Annotated[
-    bool, typer.Option("--standardize", help="Scale each feature to mean 0 and variance 1.")
-]
 Multiclass = Annotated[
     str | None, typer.Option(metavar="HOW", help="one-vs-rest, one-vs-one or kesler.")
 ]
-Balanced = Annotated[
-    bool, typer.Option("--balanced", help="Weight the classes equally, whatever their sizes.")
-]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+_Names = list[str] | None
 
 
-def constants(settings: Iterable[str] | None) -> dict[str, float]:
-    values = {}
-    for setting in settings or ():
-        name, _, text = setting.partition("=")
-        try:
-            values[name.strip()] = float(text)
-        except ValueError:
-            raise DataError(f"--set takes NAME=NUMBER, as in eta=0.1, not `{setting}`") from None
-    return values
+@dataclass(frozen=True)
+class Shared:
+    """The options of every command that trains on a table."""
 
+    target: Annotated[
+        str | None, typer.Option(metavar="COL", help="The column to predict. Default: the last.")
+    ] = None
+    drop: Annotated[_Names, typer.Option(metavar="COL", help="Leave a column out.")] = None
+    keep: Annotated[
+        _Names, typer.Option(metavar="COL", help="Use a column that looks like an id or date.")
+    ] = None
+    categorical: Annotated[
+        _Names, typer.Option(metavar="COL", help="Treat a column's values as categories.")
+    ] = None
+    settings: Annotated[
+        _Names,
+        typer.Option(
+            "--set",
+            metavar="NAME=VALUE",
+            help="Set a constant.",
+            autocompletion=completion.constants,
+        ),
+    ] = None
+    epochs: Annotated[int | None, typer.Option(metavar="N", help="The most epochs to run.")] = None
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="Seeds the start, the order and the folds.")
+    ] = 0
+    standardize: Annotated[
+        bool, typer.Option("--standardize", help="Scale each feature to mean 0 and variance 1.")
+    ] = False
+    balanced: Annotated[
+        bool, typer.Option("--balanced", help="Weight the classes equally, whatever their sizes.")
+    ] = False
 
-def dataset(
-    source: str,
-    spec: "Spec",
-    target: str | None,
-    drop: list[str] | None,
-    keep: list[str] | None,
-    categorical: list[str] | None,
-) -> "Dataset":
-    """Read training data as the column options say, and tell what was done to it."""
-    from prspec.data import read_dataset
+    @property
+    def constants(self) -> dict[str, float]:
+        values = {}
+        for setting in self.settings or ():
+            name, _, text = setting.partition("=")
+            try:
+                values[name.strip()] = float(text)
+            except ValueError:
+                raise DataError(
+                    f"--set takes NAME=NUMBER, as in eta=0.1, not `{setting}`"
+                ) from None
+        return values
 
-    columns = {"drop": drop or (), "keep": keep or (), "categorical": categorical or ()}
-    rows = read_dataset(source, target=target, regression=spec.task == "regression", **columns)
-    tell("note", rows.notes)
-    return rows
+    def options(self, spec: "Spec", constants: Mapping[str, float], **more: Any) -> "Options":
+        from prspec.training import Options
+
+        more |= {"class_weight": "balanced" if self.balanced else None, "seed": self.seed}
+        return Options(spec.constants_with(constants), self.epochs, **more)
+
+    def choice(self, source: str, spec: "Spec") -> "Choice":
+        from prspec.data.dataset import Choice
+
+        drop, categorical, keep = self.drop or (), self.categorical or (), self.keep or ()
+        return Choice(source, self.target, drop, spec.task == "regression", categorical, keep)
+
+    def dataset(self, source: str, spec: "Spec") -> "Dataset":
+        """Read training data whole, and tell what was done to it."""
+        from prspec.data import read_dataset
+
+        table = read_dataset(**vars(self.choice(source, spec)))
+        tell("note", table.notes)
+        return table
 
 
 def trained(spec: "Spec", rows: "Encoded", options: "Options") -> "Fitted":

@@ -4,7 +4,6 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -41,15 +40,7 @@ def compare(
             autocompletion=completion.specs_and_data,
         ),
     ],
-    target: common.Target = None,
-    drop: common.Drop = None,
-    keep: common.Keep = None,
-    categorical: common.Categorical = None,
-    settings: common.Settings = None,
-    epochs: common.Epochs = None,
-    seed: common.Seed = 0,
-    standardize: common.Standardize = False,
-    balanced: common.Balanced = False,
+    shared: common.Shared,
     cv: Folds = 5,
     metric: MetricName = None,
     as_json: common.AsJson = False,
@@ -65,12 +56,11 @@ def compare(
     from prspec.api.experiment import comparison
     from prspec.api.experiment.metrics import METRICS, metric_name
     from prspec.language import library, load_spec
-    from prspec.training import Options
 
     *names, data = arguments
     if not names or data in library.shipped() or data.endswith((".yaml", ".yml")):
         raise DataError("compare takes specs and then the data: compare mse logistic sample:iris")
-    specs, values = [load_spec(name) for name in names], common.constants(settings)
+    specs, values = [load_spec(name) for name in names], shared.constants
     if len({spec.task == "regression" for spec in specs}) > 1:
         odd = next(spec.name for spec in specs if spec.task == "regression")
         raise DataError(f"`{odd}` is a regression, so it cannot be compared with a classifier")
@@ -78,14 +68,13 @@ def compare(
         if not any(name in spec.constants for spec in specs):
             raise DataError(f"none of these specs has a constant `{name}`")
     (chosen,) = {metric_name(spec, metric) for spec in specs}
-    shared: dict[str, Any] = {"epochs": epochs, "class_weight": "balanced" if balanced else None}
     candidates = []
     for spec in specs:
-        own = spec.constants_with({k: v for k, v in values.items() if k in spec.constants})
-        candidates.append(comparison.Candidate(spec, Options(own, seed=seed, **shared)))
-    dataset = common.dataset(data, specs[0], target, drop, keep, categorical)
+        own = {name: value for name, value in values.items() if name in spec.constants}
+        candidates.append(comparison.Candidate(spec, shared.options(spec, own)))
+    dataset = shared.dataset(data, specs[0])
     with progress_bar(f"{cv} folds") as progress:
-        comparison.evaluate(candidates, dataset, METRICS[chosen], cv, standardize, progress)
+        comparison.evaluate(candidates, dataset, METRICS[chosen], cv, shared.standardize, progress)
 
     if len({spec.name for spec in specs}) == len(specs):
         names = [spec.name for spec in specs]
@@ -113,15 +102,7 @@ def search(
             autocompletion=completion.constants,
         ),
     ],
-    target: common.Target = None,
-    drop: common.Drop = None,
-    keep: common.Keep = None,
-    categorical: common.Categorical = None,
-    settings: common.Settings = None,
-    epochs: common.Epochs = None,
-    seed: common.Seed = 0,
-    standardize: common.Standardize = False,
-    balanced: common.Balanced = False,
+    shared: common.Shared,
     cv: Folds = 5,
     metric: MetricName = None,
     test: Annotated[
@@ -138,32 +119,26 @@ def search(
     prspec search focal sample:wine --grid gamma=0,1,2 --grid lambda=1e-4..1
     prspec search logistic visits.csv --grid lambda=1e-6..1 --out best.prspec
     """
-    from prspec.api.experiment import comparison, fitting
+    from prspec.api.experiment import comparison
     from prspec.api.experiment.metrics import METRICS, metric_name
+    from prspec.api.experiment.saving import saved
     from prspec.data import read_test_dataset
     from prspec.data.encoded import Encoded
     from prspec.language import load_spec
-    from prspec.training import Options
 
-    loaded, axes, fixed = load_spec(spec), parse_grid(grid), common.constants(settings)
+    loaded, axes, fixed = load_spec(spec), parse_grid(grid), shared.constants
     for name in axes.keys() & fixed.keys():
         raise DataError(f"`{name}` is given under both --grid and --set")
     points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-    shared = Options(epochs=epochs, seed=seed, class_weight="balanced" if balanced else None)
-    candidates = [
-        comparison.Candidate(
-            loaded, replace(shared, constants=loaded.constants_with(fixed | point))
-        )
-        for point in points
-    ]
+    candidates = [comparison.Candidate(loaded, shared.options(loaded, fixed | p)) for p in points]
     chosen = metric_name(loaded, metric)
     measure = METRICS[chosen]
     if out:
         destinations.check_for_model(out, inputs=[spec, data, test])
-    dataset = common.dataset(data, loaded, target, drop, keep, categorical)
+    dataset = shared.dataset(data, loaded)
     held_back = read_test_dataset(test, dataset) if test else None
     with progress_bar(f"{len(points)} × {cv} fits") as progress:
-        comparison.evaluate(candidates, dataset, measure, cv, standardize, progress)
+        comparison.evaluate(candidates, dataset, measure, cv, shared.standardize, progress)
 
     winner = comparison.best(candidates, measure)
     names = [" ".join(f"--set {k}={_exact(v)}" for k, v in point.items()) for point in points]
@@ -181,10 +156,10 @@ def search(
     result = _heading(dataset, chosen, cv)
     result |= {"spec": loaded.name, "best": _record(winner)}
     if out or held_back:
-        rows = Encoded.for_training(dataset, standardize)
+        rows = Encoded.for_training(dataset, shared.standardize)
         fitted = common.trained(loaded, rows, winner.options)
         if out:
-            destinations.save(out, fitting.saved(fitted, rows, winner.options))
+            destinations.save(out, saved(fitted, rows, winner.options))
         if held_back:
             scored = Encoded.for_scoring(held_back, rows.encoder)
             result["test_score"] = common.score_on_test(fitted, scored, measure)

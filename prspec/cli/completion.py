@@ -40,4 +40,4 @@ def constants(ctx: typer.Context, incomplete: str) -> list[str]:
 
 def _paths(incomplete: str) -> list[str]:
     found = glob.glob(glob.escape(incomplete) + "*")  # noqa: PTH207, since the prefix stays as typed
-    return sorted(path + "/" * Path(path).is_dir() for path in found)
+    return sorted(f"{path}/" if Path(path).is_dir() else path for path in found)

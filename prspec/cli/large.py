@@ -2,8 +2,8 @@
 
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from prspec.cli import destinations
-from prspec.cli.common import tell
+from prspec.cli.common import Shared, tell
 from prspec.errors import DataError
 from prspec.progress import progress_bar
 
 if TYPE_CHECKING:
-    from prspec.data.dataset import Choice
     from prspec.data.encoded import Encoded
     from prspec.language import Spec
     from prspec.training.checkpoints import Checkpoint
@@ -29,22 +28,6 @@ Stream = Annotated[
         show_default=False,
     ),
 ]
-Scheduler = Annotated[
-    str | None,
-    typer.Option(metavar="ADDRESS", help="Train on this Dask cluster; `local` starts one."),
-]
-Average = Annotated[
-    bool,
-    typer.Option("--average", help="Run a rule on all blocks at once, and average the weights."),
-]
-Resume = Annotated[bool, typer.Option("--resume", help="Go on from an interrupted run.")]
-CheckpointFile = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="Where to keep the progress. Default: the cache folder."),
-]
-CheckpointEvery = Annotated[
-    float, typer.Option(metavar="SECONDS", help="How often to write the progress.")
-]
 
 
 def is_streamed(source: str, stream: bool | None) -> bool:
@@ -54,49 +37,64 @@ def is_streamed(source: str, stream: bool | None) -> bool:
 
 
 @dataclass(frozen=True)
-class Reader:
-    """Reads whole or in blocks. What it sets up lasts as long as `stack`."""
+class Scale:
+    """What these options set up lasts as long as the command."""
 
-    stack: ExitStack
-    stream: bool | None
-    scheduler: str | None
-    average: bool
-    #: An option that needs all the rows in memory, if there is one.
-    needs_rows: str
+    context: typer.Context
+    stream: Stream = None
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Train on this Dask cluster; `local` starts one."),
+    ] = None
+    average: Annotated[
+        bool,
+        typer.Option(
+            "--average", help="Run a rule on all blocks at once, and average the weights."
+        ),
+    ] = False
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from an interrupted run.")] = False
+    checkpoint: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Where to keep the progress. Default: the cache folder."),
+    ] = None
+    checkpoint_every: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How often to write the progress.")
+    ] = 10
 
-    def training(self, spec: "Spec", choice: "Choice", standardize: bool) -> "Encoded":
-        from prspec.data import read_dataset
+    def training_rows(
+        self, source: str, spec: "Spec", shared: Shared, needs_rows: str | None
+    ) -> "Encoded":
+        """`needs_rows` names an option that needs all the rows in memory, if there is one."""
         from prspec.data.encoded import Encoded, streamed_for_training
+        from prspec.data.streaming.spill import Spill
 
-        if not self._streams(choice.source, spec):
-            tell("note", (table := read_dataset(**vars(choice))).notes)
-            return Encoded.for_training(table, standardize)
+        if not self._streams(source, spec, needs_rows):
+            return Encoded.for_training(shared.dataset(source, spec), shared.standardize)
         if self.scheduler:  # a wrong address should not wait for the file
             from prspec.api.cluster import connected
             from prspec.data.distributed.sent import SentSpill
-            from prspec.data.streaming.spill import Spill
 
-            client = self.stack.enter_context(connected(self.scheduler))
-        with progress_bar(f"reading {choice.source}") as progress:
-            rows = self.stack.enter_context(streamed_for_training(choice, standardize, progress))
-        tell(
-            "note",
-            rows.notes if self.scheduler else [f"Streaming {rows.rows:,} rows.", *rows.notes],
-        )
-        if not self.scheduler:
-            return rows
-        assert isinstance(rows.source, Spill)
-        return replace(rows, source=SentSpill(client, rows.source))
+            client = self.context.with_resource(connected(self.scheduler))
+        with progress_bar(f"reading {source}") as progress:
+            reading = streamed_for_training(
+                shared.choice(source, spec), shared.standardize, progress
+            )
+            rows = self.context.with_resource(reading)
+        if self.scheduler and isinstance(rows.source, Spill):
+            rows = replace(rows, source=SentSpill(client, rows.source))
+        else:
+            tell("note", [f"Streaming {rows.rows:,} rows."])
+        tell("note", rows.notes)
+        return rows
 
-    def _streams(self, source: str, spec: "Spec") -> bool:
-        needs_rows = self.needs_rows
+    def _streams(self, source: str, spec: "Spec", needs_rows: str | None) -> bool:
+        from prspec.training import check_streams, streams
+
         if self.stream is False and (self.scheduler or self.average):
             raise DataError("--scheduler and --average work on blocks, which --no-stream forbids")
         asked = self.stream or self.scheduler or self.average
         if not (asked or is_streamed(source, self.stream)):
             return False
-        from prspec.training import check_streams, streams
-
         if asked or Path(source).is_dir():
             check_streams(spec)
             if needs_rows:
@@ -110,7 +108,7 @@ class Reader:
             return False
         return True
 
-    def test(self, source: str, training: "Encoded", *, whole: bool) -> "Encoded":
+    def test_rows(self, source: str, training: "Encoded", *, whole: bool) -> "Encoded":
         """Labelled rows to score on."""
         from prspec.data import read_test_dataset
         from prspec.data.encoded import Encoded, streamed_for_scoring
@@ -118,20 +116,19 @@ class Reader:
         whole = whole or training.encoder.schema.sparse or not is_streamed(source, self.stream)
         if training.table and whole:
             return Encoded.for_scoring(read_test_dataset(source, training.table), training.encoder)
-        return self.stack.enter_context(streamed_for_scoring(source, training))
+        return self.context.with_resource(streamed_for_scoring(source, training))
 
+    def checkpointing(self, others: Sequence[str | Path | None]) -> "Checkpoint":
+        """`others` are the files that the command reads and writes."""
+        from prspec.training.checkpoints import Checkpoint
 
-def checkpointing(
-    path: Path | None, resume: bool, every: float, others: destinations.Inputs
-) -> "Checkpoint":
-    """`others` are the files that the command reads and writes."""
-    from prspec.training.checkpoints import Checkpoint
-
-    if path:
-        if any(other and Path(other).resolve() == path.resolve() for other in others):
-            raise DataError(f"--checkpoint names {path}, which this command also uses.")
-        destinations.check(path, others)
-    return Checkpoint(path, resume=resume, every=every, tell=lambda s: tell("note", [s]))
+        if path := self.checkpoint:
+            if any(other and Path(other).resolve() == path.resolve() for other in others):
+                raise DataError(f"--checkpoint names {path}, which this command also uses.")
+            destinations.check(path, others)
+        self.context.with_resource(termination_interrupts())
+        every = self.checkpoint_every
+        return Checkpoint(path, resume=self.resume, every=every, tell=lambda s: tell("note", [s]))
 
 
 @contextmanager

@@ -14,15 +14,7 @@ if TYPE_CHECKING:
 def trace(
     spec: common.SpecArgument,
     data: common.DataArgument,
-    target: common.Target = None,
-    drop: common.Drop = None,
-    keep: common.Keep = None,
-    categorical: common.Categorical = None,
-    settings: common.Settings = None,
-    epochs: common.Epochs = None,
-    seed: common.Seed = 0,
-    standardize: common.Standardize = False,
-    balanced: common.Balanced = False,
+    shared: common.Shared,
     multiclass: common.Multiclass = None,
     order: Annotated[
         str | None, typer.Option(metavar="HOW", help="cyclic, shuffled or random.")
@@ -54,23 +46,20 @@ def trace(
     from prspec.api.tracing.table import as_text
     from prspec.data.encoded import Encoded
     from prspec.language import load_spec
-    from prspec.training import Options
 
     loaded = load_spec(spec)
     recorder = Recorder(loaded, steps or None, updates_only=updates)
-    chosen: dict[str, Any] = {"multiclass": multiclass, "order": order}
-    options = Options(
-        constants=loaded.constants_with(common.constants(settings)),
-        epochs=epochs,
-        class_weight="balanced" if balanced else None,
+    options = shared.options(
+        loaded,
+        shared.constants,
+        multiclass=multiclass,
+        order=order,
         initial_weights=None if start is None else _vector(start),
-        seed=seed,
         observer=recorder.observe,
-        **chosen,
     )
-    dataset = common.dataset(data, loaded, target, drop, keep, categorical)
+    dataset = shared.dataset(data, loaded)
     try:
-        fitted = common.trained(loaded, Encoded.for_training(dataset, standardize), options)
+        fitted = common.trained(loaded, Encoded.for_training(dataset, shared.standardize), options)
     except TrainingError:
         if not as_json:  # the steps that led up to it are what shows the cause
             print(as_text(recorder.finish(None, dataset.classes), digits))

@@ -1,6 +1,5 @@
 """The `train` command."""
 
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -16,22 +15,14 @@ if TYPE_CHECKING:
 
 
 def train(
-    context: typer.Context,
     spec: common.SpecArgument,
     data: common.DataArgument,
-    target: common.Target = None,
-    drop: common.Drop = None,
-    keep: common.Keep = None,
-    categorical: common.Categorical = None,
-    settings: common.Settings = None,
-    epochs: common.Epochs = None,
+    shared: common.Shared,
+    *,
     tol: Annotated[
         float | None, typer.Option(metavar="X", help="The tolerance to stop at.")
     ] = None,
-    seed: common.Seed = 0,
-    standardize: common.Standardize = False,
     multiclass: common.Multiclass = None,
-    balanced: common.Balanced = False,
     priors: decisions.Priors = None,
     costs: decisions.Costs = None,
     holdout: Annotated[
@@ -48,12 +39,7 @@ def train(
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write a page of results and plots.")
     ] = None,
-    stream: large.Stream = None,
-    scheduler: large.Scheduler = None,
-    average: large.Average = False,
-    resume: large.Resume = False,
-    checkpoint: large.CheckpointFile = None,
-    checkpoint_every: large.CheckpointEvery = 10,
+    scale: large.Scale,
     as_json: common.AsJson = False,
 ) -> None:
     """Train a spec on a table, and score it.
@@ -64,64 +50,44 @@ def train(
     prspec train logistic visits.xlsx --standardize --out visits.prspec
     prspec train logistic clicks/ --scheduler local --resume
     """
-
-    from prspec.api.experiment import comparison, fitting, summary
+    from prspec.api.experiment import comparison, summary
     from prspec.api.experiment.metrics import METRICS, metric_name
-    from prspec.data.dataset import Choice
+    from prspec.api.experiment.saving import saved
     from prspec.language import load_spec
-    from prspec.training import Options
 
     loaded = load_spec(spec)
     if out:
         destinations.check_for_model(out, inputs=[spec, data, test])
     if report:
         reporting.check(report, out, inputs=[spec, data, test])
-    chosen: Any = multiclass
-    options = Options(
-        constants=loaded.constants_with(common.constants(settings)),
-        epochs=epochs,
-        tol=tol,
-        multiclass=chosen,
-        class_weight="balanced" if balanced else None,
-        holdout=holdout,
-        cache_size=cache_size,
-        seed=seed,
-    )
-    keeping = large.checkpointing(
-        checkpoint, resume, checkpoint_every, [spec, data, test, out, report]
-    )
-    context.with_resource(large.termination_interrupts())
-    needs_rows = "--report" if report else "--cv" if cv is not None else ""
-    reader = large.Reader(
-        context.with_resource(ExitStack()), stream, scheduler, average, needs_rows
-    )
-    regression = loaded.task == "regression"
-    choice = Choice(data, target, drop or (), regression, categorical or (), keep or ())
-    rows = reader.training(loaded, choice, standardize)
+    own = {"tol": tol, "multiclass": multiclass, "holdout": holdout, "cache_size": cache_size}
+    options = shared.options(loaded, shared.constants, average=scale.average, **own)
+    keeping = scale.checkpointing([spec, data, test, out, report])
+    needs_rows = "--report" if report else "--cv" if cv is not None else None
+    rows = scale.training_rows(data, loaded, shared, needs_rows)
     classes = rows.source.labels
     options = replace(
-        options,
-        average=average,
-        priors=decisions.priors(priors, classes),
-        costs=decisions.costs(costs, classes),
+        options, priors=decisions.priors(priors, classes), costs=decisions.costs(costs, classes)
     )
-    held_back = reader.test(test, rows, whole=bool(report)) if test else None
+    held_back = scale.test_rows(test, rows, whole=bool(report)) if test else None
     if cv is not None and rows.table:
-        comparison.folds(rows.table, cv, seed)  # a bad count fails before a long run, not after
+        comparison.folds(
+            rows.table, cv, shared.seed
+        )  # a bad count fails before a long run, not after
 
-    metric = metric_name(loaded)
+    metric = METRICS[name := metric_name(loaded)]
     with keeping as journal:
         folds = comparison.Candidate(loaded, replace(options, checkpoint=journal))
         fitted = common.trained(loaded, rows, folds.options)
         if out:  # before anything else can fail
-            destinations.save(out, fitting.saved(fitted, rows, options))
-        train_score = METRICS[metric].over(fitted, rows.source)
+            destinations.save(out, saved(fitted, rows, options))
+        train_score = metric.over(fitted, rows.source)
         if cv is not None and rows.table:
             with progress_bar(f"{cv} folds") as progress:
-                comparison.evaluate([folds], rows.table, METRICS[metric], cv, standardize, progress)
+                comparison.evaluate([folds], rows.table, metric, cv, shared.standardize, progress)
             if folds.error:
                 raise folds.error
-    test_score = common.score_on_test(fitted, held_back, METRICS[metric]) if held_back else None
+    test_score = common.score_on_test(fitted, held_back, metric) if held_back else None
     if (failed := len(folds.scores) - folds.converged) and fitted.report.converged:
         common.tell("warning", [f"Training did not converge in {failed} of the {cv} folds."])
 
@@ -130,15 +96,11 @@ def train(
         *summary.about_scores(fitted, train_score, test_score, folds.scores),
     ]
     if as_json:
-        result = _record(fitted, rows) | {f"train_{metric}": train_score}
+        result = _record(fitted, rows) | {f"train_{name}": train_score}
         if held_back:
-            result[f"test_{metric}"] = test_score
+            result[f"test_{name}"] = test_score
         if folds.scores:
-            result |= {
-                f"cv_{metric}": folds.mean,
-                "cv_std": folds.spread,
-                "cv_scores": folds.scores,
-            }
+            result |= {f"cv_{name}": folds.mean, "cv_std": folds.spread, "cv_scores": folds.scores}
         common.print_json(result)
     else:
         common.print_table(facts)

@@ -3,8 +3,9 @@
 import csv
 import glob
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -39,45 +40,41 @@ def connect() -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def parquet_shape(path: Path) -> tuple[int, int, int]:
-    """The numbers of rows, of columns, and of columns that are not numbers."""
-    parameters = {"path": _literal_path(path)}
+@contextmanager
+def _parquet(path: Path) -> Iterator[tuple[Callable[[str], duckdb.DuckDBPyConnection], list[Any]]]:
+    """A way to query the file, and the name and type of each of its columns."""
     try:
         with connect() as connection:
-            schema = connection.execute(f"DESCRIBE FROM {_PARQUET}", parameters).fetchall()
-            count = connection.execute(f"SELECT count(*) FROM {_PARQUET}", parameters).fetchall()
+            run = partial(connection.execute, parameters={"path": _literal_path(path)})
+            yield run, [field[:2] for field in run(f"DESCRIBE FROM {_PARQUET}").fetchall()]
     except duckdb.Error as error:
-        raise _not_parquet(path, error) from error
-    return count[0][0], len(schema), sum(not _is_number_type(field[1]) for field in schema)
+        raise DataError(f"{path} cannot be read as Parquet: {_first_line(error)}") from error
 
 
-def _not_parquet(path: Path, error: Exception) -> DataError:
-    return DataError(f"{path} cannot be read as Parquet: {_first_line(error)}")
+def parquet_shape(path: Path) -> tuple[int, int, int]:
+    """The numbers of rows, of columns, and of columns that are not numbers."""
+    with _parquet(path) as (run, schema):
+        ((count,),) = run(f"SELECT count(*) FROM {_PARQUET}").fetchall()
+    return count, len(schema), sum(not _is_number_type(kind) for _, kind in schema)
 
 
 def read_parquet(path: Path, keep_text: KeepText, rows: range | None = None) -> Table:
-    scan, parameters = _PARQUET, {"path": _literal_path(path)}
-    first = rows.start if rows else 0
-    try:
-        with connect() as connection:
-            schema = connection.execute(f"DESCRIBE FROM {scan}", parameters).fetchall()
-            names = column_names([field[0] for field in schema], len(schema))
-            as_text = keep_text(Origin(names, has_header=True))
-            selected = [
-                f"#{j}::DOUBLE AS c{j}"
-                if name not in as_text and _is_number_type(field[1])
-                else f"coalesce(#{j}::VARCHAR, '') AS c{j}"
-                for j, (name, field) in enumerate(zip(names, schema, strict=True), 1)
-            ]
-            query = f"SELECT {', '.join(selected)} FROM {scan}"
-            if rows and any(field[0].lower() == "file_row_number" for field in schema):
-                query += f" LIMIT {len(rows)} OFFSET {first}"  # it hides DuckDB's own column
-            elif rows:  # the reader then skips whole row groups
-                query = query.replace("false)", "false, file_row_number = true)")
-                query += f" WHERE file_row_number BETWEEN {first} AND {rows[-1]}"
-            arrays = connection.execute(query, parameters).fetchnumpy()
-    except duckdb.Error as error:
-        raise _not_parquet(path, error) from error
+    scan, first = _PARQUET, rows.start if rows else 0
+    with _parquet(path) as (run, schema):
+        names = column_names([name for name, _ in schema], len(schema))
+        as_text = keep_text(Origin(names, has_header=True))
+        selected = [
+            f"#{j}::DOUBLE AS c{j}"
+            if name not in as_text and _is_number_type(kind)
+            else f"coalesce(#{j}::VARCHAR, '') AS c{j}"
+            for j, (name, (_, kind)) in enumerate(zip(names, schema, strict=True), 1)
+        ]
+        if rows and any(name.lower() == "file_row_number" for name, _ in schema):
+            scan += f" LIMIT {len(rows)} OFFSET {first}"  # the name hides DuckDB's own column
+        elif rows:  # the reader then skips whole row groups
+            scan = scan.replace("false)", "false, file_row_number = true)")
+            scan += f" WHERE file_row_number BETWEEN {first} AND {rows[-1]}"
+        arrays = run(f"SELECT {', '.join(selected)} FROM {scan}").fetchnumpy()
     columns = [_column(array) for array in arrays.values()]
     return Table.of(str(path), names, columns, row_number=lambda place: first + place + 1)
 

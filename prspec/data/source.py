@@ -65,17 +65,8 @@ class Source(ABC):
         """The number of batches."""
 
     @abstractmethod
-    def fold(
-        self,
-        function: Callable[[Batch], R],
-        combine: Combine[R] = operator.add,
-        *,
-        features: bool = True,
-    ) -> R:
-        """`function` of every batch, combined in an order that never varies.
-
-        Without `features`, the batches' X may have no columns.
-        """
+    def fold(self, function: Callable[[Batch], R], combine: Combine[R] = operator.add) -> R:
+        """`function` of every batch, combined in an order that never varies."""
 
     @abstractmethod
     def chain(
@@ -102,6 +93,10 @@ class Source(ABC):
         """The same rows, in batches that are each like the whole, even if the rows are sorted."""
         return self
 
+    def without_features(self) -> "Source":
+        """For a fold that reads only the columns. X may then have no width."""
+        return self
+
     def sampled(self, stride: int) -> "Source | None":
         """About one row in `stride`, if that is cheaper than passing over the others."""
         return None
@@ -124,13 +119,7 @@ class InMemory(Source):
     def census(self) -> Census:
         return Census(len(self.batch), self.batch.totals(len(self.labels)), self.batch)
 
-    def fold(
-        self,
-        function: Callable[[Batch], R],
-        combine: Combine[R] = operator.add,
-        *,
-        features: bool = True,
-    ) -> R:
+    def fold(self, function: Callable[[Batch], R], combine: Combine[R] = operator.add) -> R:
         return function(self.batch)
 
     def chain(
@@ -163,17 +152,9 @@ class _ClassWeighted(Source):
         rows, totals, examples = self._source.census
         return Census(rows, totals * self._factors, examples.class_weighted(self._factors))
 
-    def fold(
-        self,
-        function: Callable[[Batch], R],
-        combine: Combine[R] = operator.add,
-        *,
-        features: bool = True,
-    ) -> R:
+    def fold(self, function: Callable[[Batch], R], combine: Combine[R] = operator.add) -> R:
         factors = self._factors  # what travels with a function must not include the source
-        return self._source.fold(
-            lambda batch: function(batch.class_weighted(factors)), combine, features=features
-        )
+        return self._source.fold(lambda batch: function(batch.class_weighted(factors)), combine)
 
     def chain(
         self, step: Callable[[R, Batch], R], state: R, start: int, rng: np.random.Generator | None
@@ -185,6 +166,9 @@ class _ClassWeighted(Source):
 
     def mixed(self) -> Source:
         return _ClassWeighted(self._source.mixed(), self._factors)
+
+    def without_features(self) -> Source:
+        return _ClassWeighted(self._source.without_features(), self._factors)
 
     def sampled(self, stride: int) -> Source | None:
         few = self._source.sampled(stride)

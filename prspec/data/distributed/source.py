@@ -84,13 +84,7 @@ class DaskSource(Source):
             "were scattered cannot be made again; those that Dask reads or computes can."
         )
 
-    def fold(
-        self,
-        function: Callable[[Batch], R],
-        combine: Combine[R] = operator.add,
-        *,
-        features: bool = True,
-    ) -> R:
+    def fold(self, function: Callable[[Batch], R], combine: Combine[R] = operator.add) -> R:
         def tree() -> Task:
             level = [task(partial(Batch.given_to, function=function), b) for b in self._batches]
             while len(level) > 1:

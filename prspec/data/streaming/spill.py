@@ -74,23 +74,17 @@ class Spill(Source):
     def __len__(self) -> int:
         return -(-self.rows // self._length) if self._plan is None else len(self._plan)
 
-    def batch(self, number: int, *, features: bool = True) -> Batch:
+    def batch(self, number: int) -> Batch:
         if self._plan is None:
             runs = [range(self.rows)[number * self._length :][: self._length]]
         else:
             runs = [range(*run) for run in self._plan[number].tolist()]
         places = runs[0] if len(runs) == 1 else np.r_[*(slice(r.start, r.stop) for r in runs)]
-        X = self._X.read(runs, self.width) if features else np.empty((len(places), 0))
+        X = self._X.read(runs, self.width) if self.width else np.empty((len(places), 0))
         return Batch(X, {name: stored.read(runs) for name, stored in self._columns.items()}, places)
 
-    def fold(
-        self,
-        function: Callable[[Batch], R],
-        combine: Combine[R] = operator.add,
-        *,
-        features: bool = True,
-    ) -> R:
-        batches = ahead(partial(self.batch, features=features), range(len(self)))
+    def fold(self, function: Callable[[Batch], R], combine: Combine[R] = operator.add) -> R:
+        batches = ahead(self.batch, range(len(self)))
         return reduce(combine, (batch.given_to(function) for batch in batches))
 
     def chain(
@@ -99,6 +93,11 @@ class Spill(Source):
         source = self if rng is None else self._dealt(rng)
         for batch in ahead(source.batch, range(start, len(self))):
             yield (state := batch.given_to(partial(step, state)))
+
+    def without_features(self) -> "Spill":
+        view = copy(self)
+        view.width = 0
+        return view
 
     def mixed(self) -> "Spill":
         return self._dealt(np.random.default_rng(0))

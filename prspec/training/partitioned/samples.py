@@ -92,7 +92,7 @@ class Scattered(Samples):
     def counted(
         cls, source: Source, selection: Selection, examples: Batch, count: Count | None = None
     ) -> "Scattered":
-        count = count or source.fold(selection.count, Count.joined, features=False)
+        count = count or source.without_features().fold(selection.count, Count.joined)
         weight = np.resize([count.lightest, count.heaviest], len(examples))
         rows = np.arange(len(examples), dtype=np.uint32) * np.uint32(selection.rivals)
         own = examples.X, np.zeros(len(examples)), weight

@@ -160,7 +160,7 @@ def test_an_estimator_goes_on_from_its_checkpoint(tmp_path, blobs, monkeypatch):
 
 
 SCRIPT = """
-from prspec.streaming import spill
+from prspec.data.streaming import spill
 from prspec.cli import main
 spill.BATCH_VALUES = 1500
 main()
