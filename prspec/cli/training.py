@@ -109,6 +109,8 @@ def train(
 
 
 def _record(fitted: "Fitted", rows: "Encoded") -> dict[str, Any]:
+    from prspec.language.dual import DualSpec
+
     report = fitted.report
     record = {
         "spec": fitted.spec.name,
@@ -127,7 +129,7 @@ def _record(fitted: "Fitted", rows: "Encoded") -> dict[str, Any]:
         "warnings": report.warnings,
         "weights": fitted.weights,
     }
-    if fitted.spec.family == "dual":
+    if isinstance(fitted.spec, DualSpec):
         from prspec.training.dual import summary
 
         record |= summary(fitted)

@@ -168,6 +168,8 @@ def test_bad_input(blobs):
         with pytest.raises(prspec.DataError, match=cause):
             model.fit(*given)
     assert not hasattr(model, "n_features_in_")
+    with pytest.raises(prspec.DataError, match="row 640, column 1"):
+        model.fit(X, y).score(given[0], y)
     with pytest.raises(prspec.DataError, match="neither streamed nor distributed"):
         prspec.Classifier("knn").fit(lazy, y)
 

@@ -75,16 +75,23 @@ def _by_name(X: "Collection", y: "Collection", weight: "Collection") -> dict[str
     return {"X": X, "y": y} | ({} if one_for_all else {"sample_weight": weight})
 
 
-def _converted(of_features: Callable[[Any], Matrix], name: str, part: Any) -> Matrix:
+def _converted(
+    of_features: Callable[[Any], Matrix], name: str, part: "Collection", start: int
+) -> Matrix:
     if name == "X":
-        return of_features(part) if part.shape[0] else np.empty(0)
+        return _placed(of_features, part, start) if part.shape[0] else np.empty(0)
     array = np.asarray(part)
     if array.ndim != 1 and array.shape[1:] != (1,):
         raise DataError(f"{name} must hold one value for each sample")
     return array.reshape(-1)
 
 
-def _matrix(part: Any) -> Matrix:
+def _placed(function: Callable[[Any], Matrix], X: "Collection", start: int) -> Matrix:
+    """An error about a row names its place in the whole."""
+    return Batch.of(X, start).given_to(lambda batch: function(batch.X))
+
+
+def _matrix(part: "Collection") -> Matrix:
     if hasattr(part, "to_numpy") and not all(isinstance(kind, np.dtype) for kind in part.dtypes):
         part = part.to_numpy(object, na_value=np.nan)  # pandas's NA is no float
     return as_matrix(part)
@@ -118,12 +125,8 @@ def applied(
     classes = estimator.fitted_.n_classes
     wide = function is training.log_probabilities or (function is training.scores and classes > 2)
     kind = np.int64 if function is training.decide and classes else np.float64
-    on_part = partial(_applied, _for_a_task(estimator), function)
+    on_part = partial(_placed, partial(_for_a_task(estimator)._apply, function))
     return mapped(on_part, X, np.empty((0, classes) if wide else 0, kind))
-
-
-def _applied(estimator: "Estimator", function: Callable[..., Vector], X: Any, start: int) -> Any:
-    return Batch.of(X, start).given_to(lambda batch: estimator._apply(function, batch.X))
 
 
 def score(
@@ -138,5 +141,5 @@ def score(
 
     estimator._result()
     predicted = partial(_converted, _for_a_task(estimator).predict)
-    found = gathered(partitions(_by_name(X, y, weight), predicted))
+    found = gathered(partitions(_by_name(X, y, weight), predicted, large=True))
     return metric(found["y"], found["X"], sample_weight=found.get("sample_weight", weight))

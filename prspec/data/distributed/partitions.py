@@ -1,5 +1,6 @@
 """Dask's arrays and frames as tasks that each give some whole rows."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import combinations, pairwise
@@ -9,12 +10,14 @@ import dask
 import dask.array
 import numpy as np
 
-from prspec.arrays import Vector
+from prspec.arrays import Matrix, Vector
 from prspec.data.distributed.source import Task, computed, current_client, held, task
 from prspec.errors import DataError
 
 #: An array, frame or series, of Dask or in memory. None of these libraries states a common type.
 Collection: TypeAlias = Any
+#: Tasks, or persisted results, by their keys.
+Graph: TypeAlias = dict[Any, Any]
 
 #: How the names of tasks start that read rows, and so keep their order.
 _READERS = ("read", "from")
@@ -27,34 +30,56 @@ def width_of(X: Collection) -> int:
     return int(width)
 
 
-def _tasks(collection: Collection) -> list[Task]:
-    """Tasks that collections share keep their keys, so that one graph computes them once."""
+def _on_partitions(
+    function: "Task | Callable[..., Matrix]", collection: Collection, *inputs: str
+) -> list[Task]:
+    """`function(*inputs, partition, its first row)`. A row that is not known is given as 0.
+
+    Tasks that collections share keep their keys, so that one graph computes them once.
+    """
     if isinstance(collection, dask.array.Array):
         whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
-        return list(whole_rows.to_delayed(optimize_graph=False).ravel())
-    # The optimiser reads only the columns in use, but would give each collection its own shuffle.
-    if not _named(collection, "shuffle", "join"):
-        collection = collection.optimize(fuse=False)
-    return list(collection.to_delayed(optimize_graph=False))
+        parts = whole_rows.to_delayed(optimize_graph=False).ravel()
+        starts = np.nan_to_num(np.cumsum([0, *collection.chunks[0][:-1]])).astype(int).tolist()
+    else:
+        # The optimiser reads only the columns in use, but gives each collection its own shuffle.
+        if not _named(_graph(collection), "shuffle", "join"):
+            collection = collection.optimize(fuse=False)
+        parts = collection.to_delayed(optimize_graph=False)
+        starts = [0] * len(parts)
+    return [task(operator.call, function, *inputs, *own) for own in zip(parts, starts, strict=True)]
 
 
-def _named(collection: Collection, *words: str) -> set[str]:
-    """The names of the collection's tasks that have one of these words in them."""
-    keys = collection.__dask_graph__() if dask.is_dask_collection(collection) else ()
-    names = {str(key[0] if isinstance(key, tuple) else key) for key in keys}
+def _shared(function: Callable[..., Matrix]) -> Task:
+    """One task that gives a function which holds a model, so that each worker gets that once."""
+    return task(partial(partial, function))
+
+
+def _graph(collection: Collection) -> Graph:
+    return dict(collection.__dask_graph__()) if dask.is_dask_collection(collection) else {}
+
+
+def _named(graph: Graph, *words: str) -> set[str]:
+    """The names of the tasks that have one of these words in them."""
+    names = {str(key[0] if isinstance(key, tuple) else key) for key in graph}
     return {name for name in names if any(word in name for word in words)}
 
 
 def partitions(
-    given: Mapping[str, Collection], convert: Callable[[str, Any], object]
+    given: Mapping[str, Collection],
+    convert: Callable[[str, Collection, int], Matrix],
+    *,
+    large: bool = False,
 ) -> dict[str, list[Task]]:
-    """For each collection, `convert(name, partition)` of its partitions, from one computation.
+    """For each collection, `convert(name, partition, its first row)`, from one computation.
 
-    One that is in memory is converted at once, as its only partition.
+    One that is in memory is converted at once, as its only partition. A `large` function
+    holds a model.
     """
+    graphs = {name: _graph(collection) for name, collection in given.items()}
     # Dask's shuffle on disk appends rows as its threads finish; `zpartd` is its store.
-    unordered = any(_named(collection, "zpartd") for collection in given.values())
-    for (first, left), (second, right) in combinations(given.items(), 2):
+    unordered = any(_named(graph, "zpartd") for graph in graphs.values())
+    for (first, left), (second, right) in combinations(graphs.items(), 2):
         differ = unordered and _named(left, "diskshuffle") != _named(right, "diskshuffle")
         if differ or _persisted_apart(left, right):
             raise DataError(
@@ -63,18 +88,19 @@ def partitions(
                 "computed or persisted apart. Persist the frame that holds both, as in `frame = "
                 f"frame.persist()`, and then take {first} and {second} from it."
             )
-    lazy = {name: _tasks(c) for name, c in given.items() if dask.is_dask_collection(c)}
-    tasks = [task(partial(convert, name), part) for name, own in lazy.items() for part in own]
+    function = _shared(convert) if large else convert
+    lazy = {n: _on_partitions(function, c, n) for n, c in given.items() if graphs[n]}
+    tasks = [part for own in lazy.values() for part in own]
     if unordered and not current_client():  # every pass must find the rows in the same order
         tasks = dask.persist(*tasks, optimize_graph=False)
     kept = iter(held(tasks))
     return {
-        name: [next(kept) for _ in lazy[name]] if name in lazy else [convert(name, collection)]
+        name: [next(kept) for _ in lazy[name]] if name in lazy else [convert(name, collection, 0)]
         for name, collection in given.items()
     }
 
 
-def _persisted_apart(left: Collection, right: Collection) -> bool:
+def _persisted_apart(left: Graph, right: Graph) -> bool:
     """Whether two frames were persisted in this process, and nothing vouches for their order.
 
     Persisting forgets where rows came from. Their indexes, and the last tasks' names, remain.
@@ -91,8 +117,7 @@ def _persisted_apart(left: Collection, right: Collection) -> bool:
     return renumbered or tied or not all(a.equals(b) for a, b in pairs)
 
 
-def _persisted_indexes(collection: Collection) -> dict[tuple[str, int], Any]:
-    graph = collection.__dask_graph__() if dask.is_dask_collection(collection) else {}
+def _persisted_indexes(graph: Graph) -> Graph:
     return {key: graph[key].index for key in sorted(k for k in graph if hasattr(graph[k], "iloc"))}
 
 
@@ -119,25 +144,19 @@ def _stretch(rows: slice, *parts: Vector) -> Vector:
     return np.concatenate(parts)[rows].copy()
 
 
-def mapped(function: Callable[[Any, int], Vector], X: Collection, like: Vector) -> Collection:
-    """`function(partition, its first row)`, as a lazy array. `like` is its result for no rows."""
+def mapped(
+    function: Callable[[Collection, int], Vector], X: Collection, like: Vector
+) -> Collection:
+    """`function` of each partition, as a lazy array. `like` is its result for no rows."""
     width_of(X)
-    parts = _tasks(X)
+    on_part = _shared(lambda part, start: function(part, start) if part.shape[0] else like)
+    parts = _on_partitions(on_part, X)
     lengths = X.chunks[0] if isinstance(X, dask.array.Array) else [np.nan] * len(parts)
-    starts = np.nan_to_num(np.cumsum([0, *lengths[:-1]])).astype(int).tolist()
-    # One task holds the model, which may be large, so that each worker gets it once.
-    shared = task(partial(partial, function))
     pieces = [
-        dask.array.from_delayed(
-            task(_applied, shared, part, start, like), (length, *like.shape[1:]), meta=like
-        )
-        for part, length, start in zip(parts, lengths, starts, strict=True)
+        dask.array.from_delayed(part, (length, *like.shape[1:]), meta=like)
+        for part, length in zip(parts, lengths, strict=True)
     ]
     return dask.array.concatenate(pieces)
-
-
-def _applied(function: Callable[[Any, int], Vector], part: Any, start: int, like: Vector) -> Vector:
-    return function(part, start) if part.shape[0] else like
 
 
 def gathered(parts: Mapping[str, list[Task]]) -> dict[str, Vector]:
