@@ -70,6 +70,9 @@ class Parameter:
     def head(self) -> Name:
         return Name(self.name, self.indices)
 
+    def shape(self, classes: int, width: int) -> tuple[int, ...]:
+        return (() if self.shared else (classes,)) + (width,) * len(self.indices)
+
 
 @dataclass(frozen=True)
 class Bayes:

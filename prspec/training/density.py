@@ -254,7 +254,7 @@ def stored_shapes(fitted: Fitted) -> tuple[dict[str, Any], dict[str, Any]]:
     spec, classes, width = fitted.spec, fitted.n_classes, fitted.n_features
     assert isinstance(spec, DensitySpec)
     weights = {
-        p.name: (classes,) * (not p.shared) + (width,) * len(p.indices) for p in spec.learned
+        p.name: p.shape(classes, width) for p in spec.learned
     }
     for p in spec.learned:
         if p.domain == MATRIX and np.shape(fitted.weights.get(p.name, 0)) == weights[p.name]:

@@ -1,4 +1,4 @@
-"""Compiled kernels against the reference interpreter."""
+"""Compiled kernels against the reference interpreter.
 
-#: The layout in which a sparse kernel is tried when all kernels are.
-SPARSE = "sparse float64 int32"
+Each family of specs draws probes for its kernels, and `harness` judges them all alike.
+"""

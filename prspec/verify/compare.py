@@ -1,25 +1,28 @@
 """When a kernel's numbers count as equal to the reference's."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from prspec.verify.reference.numbers import Undefined
+from prspec.arrays import Floats
+from prspec.verify.reference.numbers import Arithmetic, Undefined
 
 TOLERANCE = 1e-9
 #: Of a derivative that is exactly 0, the rounding of 384 bits leaves about 1e-77.
 NOISE_FLOOR = 1e-50
-#: Below this, float64 has too few digits for a relative error to mean anything.
-_UNDERFLOW = 1e-290
-_OVERFLOW = 1e300
 #: The scale where terms cancel exactly, as in the curvature of sqrt(u)^2, and give none.
-_AT_ZERO = 1e-4
+AT_ZERO = 1e-4
+#: A relative change in the last few digits of an input.
+LAST_DIGITS = 1e-14
+#: Beyond these, float64 has too few digits for a relative error to mean anything.
+_UNDERFLOW, _OVERFLOW = 1e-290, 1e300
 
-#: Named lists of numbers. Each list is one vector: its error is relative to its largest element.
-Quantities = Mapping[str, Sequence[Any]]
+#: Named vectors. The error of each is relative to its largest element.
+Quantities = Mapping[str, Iterable[Any]]
 
 
 @dataclass
@@ -36,62 +39,92 @@ class Mismatch(Exception):
         )
 
 
-def compare(
+@dataclass(frozen=True)
+class Probe:
+    """What a kernel and the reference give at one input. All that is expected must be found."""
+
+    found: Quantities
+    expected: Quantities
+    #: The input, in words.
+    place: Callable[[], str]
+    #: No scale is taken to be below this, and what stays under it all around counts as 0.
+    floor: float = 0.0
+    #: The reference with the input's last digits changed, which shows the formula's conditioning.
+    rounded: Callable[[], Quantities] | None = None
+    #: The reference a short way off. It gives the scale at a root, where the value is no yardstick.
+    #: In a tail, where the value is small all around, it excuses nothing.
+    nearby: Callable[[], Quantities] | None = None
+    #: The formula's values in a given arithmetic, to tell whether it loses its own digits.
+    formula: Callable[[Arithmetic], Any] | None = None
+
+    def error(self) -> float:
+        """The worst relative error. Raises Mismatch if it is too large."""
+        wanted = in_float64(self.expected)
+        scales = {name: max(_largest(values), self.floor) for name, values in wanted.items()}
+        with suppress(Mismatch):
+            return _worst(self.found, wanted, scales)
+        with suppress(Undefined), np.errstate(invalid="ignore"):
+            for name, values in in_float64(self.rounded() if self.rounded else {}).items():
+                scales[name] = max(scales[name], _largest(values - wanted[name]) / TOLERANCE)
+        with suppress(Undefined):
+            for name, values in in_float64(self.nearby() if self.nearby else {}).items():
+                scales[name] = max(scales[name], AT_ZERO * _largest(values))
+        zeros = [name for name, scale in scales.items() if scale <= max(self.floor, _UNDERFLOW)]
+        return _worst(self.found, wanted, scales | dict.fromkeys(zeros, max(self.floor, AT_ZERO)))
+
+
+def probe_around(
+    point: Floats,
+    radius: float,
     found: Quantities,
-    expected: Quantities,
-    rounded: Callable[[], Quantities],
-    nearby: Callable[[], Quantities],
+    reference: Callable[[Floats], Quantities],
+    place: Callable[[], str],
     floor: float = 0.0,
-) -> float:
-    """The worst relative error; raises Mismatch if it is too large.
+) -> Probe:
+    """A probe whose excuses come from moving `point` upwards, which leaves few domains."""
 
-    Two more evaluations of the reference can excuse an error. `rounded`, with the inputs changed
-    in their last few digits, shows the formula's own conditioning, and with a longer step, the
-    error of the reference's differences. `nearby`, a short way off, gives the scale at a root,
-    where the value itself is no yardstick. In a tail, where the value is small all around, it
-    excuses nothing. No scale is taken to be below `floor`, and what stays under it all
-    around counts as 0.
-    """
-    wanted = _floats(expected)
-    scales = {name: float(np.abs(values).max(initial=floor)) for name, values in wanted.items()}
-    try:
-        return _worst(found, wanted, scales)
-    except Mismatch:
-        pass
-    for other, excuse in ((rounded, _conditioning), (nearby, _surroundings)):
-        try:
-            for name, values in _floats(other()).items():
-                scales[name] = max(scales[name], excuse(values, wanted[name]))
-        except Undefined:
-            continue
-    zeros = [name for name, scale in scales.items() if scale <= max(floor, _UNDERFLOW)]
-    scales |= dict.fromkeys(zeros, max(floor, _AT_ZERO))
-    return _worst(found, wanted, scales)
+    def noise() -> Floats:
+        return np.random.default_rng(0).uniform(0.2, 1, point.shape)
+
+    return Probe(
+        found,
+        reference(point),
+        place,
+        floor,
+        lambda: reference(point * (1 + LAST_DIGITS * noise())),
+        lambda: reference(point + radius * noise()),
+    )
 
 
-def _conditioning(rounded: Any, wanted: Any) -> float:
-    return float(np.abs(rounded - wanted).max(initial=0)) / TOLERANCE
+def separately(name: str, values: Iterable[Any]) -> Quantities:
+    """Each value on its own scale."""
+    return {f"{name} {place}": [value] for place, value in enumerate(values, 1)}
 
 
-def _surroundings(nearby: Any, wanted: Any) -> float:
-    return 1e-4 * float(np.abs(nearby).max(initial=0))
+def in_float64(quantities: Quantities) -> dict[str, Floats]:
+    """Raises Undefined on overflow. A float that is infinite or NaN is meant, and must be met."""
 
-
-def _floats(quantities: Quantities) -> dict[str, Any]:
-    if not all(abs(value) < _OVERFLOW for values in quantities.values() for value in values):
+    def rounded(value: Any) -> float:
+        if abs(value) < _OVERFLOW or (isinstance(value, float) and not math.isfinite(value)):
+            return float(value)
         raise Undefined
-    return {name: np.array([*map(float, values)]) for name, values in quantities.items()}
+
+    return {name: np.array([*map(rounded, values)]) for name, values in quantities.items()}
 
 
-def _worst(found: Quantities, wanted: Mapping[str, Any], scales: Mapping[str, float]) -> float:
+def _largest(values: Floats) -> float:
+    return float(np.abs(values).max(initial=0, where=np.isfinite(values)))
+
+
+def _worst(found: Quantities, wanted: Mapping[str, Floats], scales: Mapping[str, float]) -> float:
     worst = 0.0
     for name, expected in wanted.items():
         values = np.asarray(found[name], np.float64)
         with np.errstate(all="ignore"):
             errors = np.abs(values - expected) / max(scales[name], _UNDERFLOW)
         errors[np.isnan(errors)] = math.inf
-        place = int(errors.argmax()) if len(errors) else None
-        if place is not None and errors[place] > TOLERANCE:
-            raise Mismatch(name, values[place], expected[place], errors[place])
+        errors[(values == expected) | (np.isnan(values) & np.isnan(expected))] = 0
         worst = max(worst, float(errors.max(initial=0)))
+        if worst > TOLERANCE:
+            raise Mismatch(name, values[errors.argmax()], expected[errors.argmax()], worst)
     return worst

@@ -1,4 +1,4 @@
-"""Validate a kernel machine: its kernel, Mercer's condition, its dual and its constraints."""
+"""Probes of a kernel machine: its kernel, Mercer's condition, its dual and its constraints."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,18 +13,11 @@ from prspec.kernels.pairwise import Pairwise
 from prspec.language.dual import ROWS, DualSpec
 from prspec.language.syntax import call
 from prspec.solvers.dual import mercer
-from prspec.verify import SPARSE
-from prspec.verify.compare import Mismatch, Quantities, compare
-from prspec.verify.failures import nowhere_defined, wrong_code
-from prspec.verify.pairwise import (
-    PROBE_MASS,
-    REGIONS,
-    check_pair,
-    reference_value,
-    varied_constants,
-)
+from prspec.verify.compare import AT_ZERO, Probe, Quantities
+from prspec.verify.harness import SPARSE, if_defined, in_words, settings_of, validate
+from prspec.verify.pairwise import REGIONS, TOTAL_WEIGHT, check_pair, reference_value
 from prspec.verify.reference.evaluator import Branches, Evaluator, Neighbourhood
-from prspec.verify.reference.numbers import Undefined, arithmetic
+from prspec.verify.reference.numbers import arithmetic
 
 _GRAM_ROWS = 40
 
@@ -41,27 +34,11 @@ def check(kernels: Kernels, name: str, layout: str) -> Verdict:
         verdict = check_pair(kernels, spec.kernel, layout)
         return replace(verdict, note=_mercer(kernels, spec)) if layout == DENSE else verdict
     subject, sides = _CHECKS[name]
-    errors = []
-    for probe in _probes(spec):
-        try:
-            found, expected = sides(kernels.get(name), probe)
-            errors.append(compare(found, expected, _no_excuse, _unit_scale(expected)))
-        except Undefined:
-            continue
-        except Mismatch as mismatch:
-            raise wrong_code(spec, name, mismatch, probe.describe()) from None
-    if not errors:
-        raise nowhere_defined(spec, subject)
-    return Verdict(subject, len(errors), max(errors))
 
+    def probe(case: _Case) -> Probe:
+        return Probe(*sides(kernels.get(name), case), case.describe, floor=AT_ZERO)
 
-def _no_excuse() -> Quantities:
-    raise Undefined
-
-
-def _unit_scale(expected: Quantities) -> Callable[[], Quantities]:
-    """A value that should be 0 is held to an absolute error of 1e-13."""
-    return lambda: {name: [1.0] for name in expected}
+    return validate(spec, name, subject, (if_defined(probe, case) for case in _cases(spec)))
 
 
 def _mercer(kernels: Kernels, spec: DualSpec) -> str:
@@ -71,7 +48,7 @@ def _mercer(kernels: Kernels, spec: DualSpec) -> str:
     for region in (*REGIONS[:2], (0.05, 10.0)):
         for width in (least + 1, least + 3, least + 12):
             X = rng.uniform(*region, (_GRAM_ROWS, width))
-            pairs = Pairwise(kernels, spec.kernel.function, spec.constants, PROBE_MASS, X)
+            pairs = Pairwise(kernels, spec.kernel.function, spec.constants, TOTAL_WEIGHT, X)
             gram = pairs.matrix(X, pairs.rows, pairs.rows)
             if not np.isfinite(gram).all():
                 continue
@@ -100,7 +77,7 @@ def _mercer(kernels: Kernels, spec: DualSpec) -> str:
 
 
 @dataclass(frozen=True)
-class _Probe:
+class _Case:
     spec: DualSpec
     constants: Mapping[str, float]
     alpha: Floats
@@ -114,7 +91,7 @@ class _Probe:
         return np.array([*self.constants.values(), len(self.z), self.X.shape[1]], np.float64)
 
     def describe(self) -> str:
-        return f"alpha = {self.alpha}, z = {self.z}, constants {dict(self.constants)}"
+        return in_words({"alpha": self.alpha, "z": self.z, **self.constants})
 
     def evaluator(self, alpha: Sequence[Any], branches: Branches | None = None) -> Evaluator:
         sizes = {ROWS: len(self.z), "d": self.X.shape[1]}
@@ -131,23 +108,23 @@ class _Probe:
         )
 
 
-def _probes(spec: DualSpec) -> Iterator[_Probe]:
+def _cases(spec: DualSpec) -> Iterator[_Case]:
     rng, width = np.random.default_rng(0), spec.least_features + 5
-    for constants in varied_constants(spec):
+    for constants in settings_of(spec):
         for size, z in ((1.0, [1.0, -1.0, -1.0, 1.0]), (800.0, [-1.0, 1.0, 1.0])):
             root = rng.uniform(-1, 1, (len(z), len(z)))
             alpha, X = size * rng.uniform(-0.5, 1, len(z)), size * rng.uniform(0.05, 1, (2, width))
-            yield _Probe(spec, constants, alpha, np.array(z), root @ root.T, X)
+            yield _Case(spec, constants, alpha, np.array(z), root @ root.T, X)
 
 
 _Sides = tuple[Quantities, Quantities]
 
 
-def _gradient(function: Any, probe: _Probe) -> _Sides:
-    terms, gradient = np.full((2, len(probe.z)), np.nan)
-    f = probe.gram @ (probe.alpha * probe.z)
-    offset = function(probe.alpha, probe.z, f, probe.vector, terms, gradient)
-    dual = probe.dual()
+def _gradient(function: Any, case: _Case) -> _Sides:
+    terms, gradient = np.full((2, len(case.z)), np.nan)
+    f = case.gram @ (case.alpha * case.z)
+    offset = function(case.alpha, case.z, f, case.vector, terms, gradient)
+    dual = case.dual()
     slopes = [dual.slope(axis) for axis in np.eye(len(f)).tolist()]
     return (
         {"the dual": [offset + terms.sum()], "its gradient": gradient.tolist()},
@@ -155,10 +132,10 @@ def _gradient(function: Any, probe: _Probe) -> _Sides:
     )
 
 
-def _curvature(function: Any, probe: _Probe) -> _Sides:
-    coupling, ridge = np.array([function(z, probe.vector) for z in probe.z]).T
-    hessian = -np.outer(coupling * probe.z, probe.z) * probe.gram - np.diag(ridge)
-    dual, axes = probe.dual(), np.eye(len(ridge)).tolist()
+def _curvature(function: Any, case: _Case) -> _Sides:
+    coupling, ridge = np.array([function(z, case.vector) for z in case.z]).T
+    hessian = -np.outer(coupling * case.z, case.z) * case.gram - np.diag(ridge)
+    dual, axes = case.dual(), np.eye(len(ridge)).tolist()
     places = [(p, q) for p in range(len(axes)) for q in range(p + 1)]
     return (
         {"the Hessian": [hessian[place] for place in places]},
@@ -166,16 +143,16 @@ def _curvature(function: Any, probe: _Probe) -> _Sides:
     )
 
 
-def _constraints(function: Any, probe: _Probe) -> _Sides:
+def _constraints(function: Any, case: _Case) -> _Sides:
     """Each constraint is linear, so two values of it say where it starts to hold."""
     found, expected = dict[str, list[Any]](), dict[str, list[Any]]()
-    for p, z in enumerate(probe.z):
+    for p, z in enumerate(case.z):
         limits: dict[str, Any] = {"lower": -math.inf, "upper": math.inf, "total": math.nan}
-        for constraint in probe.spec.constraints:
+        for constraint in case.spec.constraints:
             gap, bound = call("-", *constraint.test.arguments), dict.fromkeys(constraint.indices, p)
             at_zero, at_one = (
-                arithmetic(extreme=False).real(probe.evaluator(alpha.tolist()).value(gap, bound))
-                for alpha in (np.zeros(len(probe.z)), np.eye(len(probe.z))[p])
+                arithmetic(extreme=False).real(case.evaluator(alpha.tolist()).value(gap, bound))
+                for alpha in (np.zeros(len(case.z)), np.eye(len(case.z))[p])
             )
             if at_one == at_zero:
                 continue
@@ -186,29 +163,25 @@ def _constraints(function: Any, probe: _Probe) -> _Sides:
                 limits["lower"] = max(limits["lower"], root)
             else:
                 limits["upper"] = min(limits["upper"], root)
-        for (name, limit), value in zip(limits.items(), function(z, probe.vector), strict=True):
+        for (name, limit), value in zip(limits.items(), function(z, case.vector), strict=True):
             key = f"`{name}` for sample {p}"
-            if math.isfinite(limit):
-                found[key], expected[key] = [value], [limit]
-            elif not np.array_equal(value, limit, equal_nan=True):
-                raise Mismatch(key, value, limit, math.inf)
+            found[key], expected[key] = [value], [limit]
     return found, expected
 
 
-def _linear(function: Any, probe: _Probe) -> _Sides:
+def _linear(function: Any, case: _Case) -> _Sides:
     """Also with each constant at 1, where a power of a linear kernel is linear."""
-    found, expected, (x, u) = [], [], probe.X
-    for constants in (probe.constants, *({**probe.constants, k: 1.0} for k in probe.constants)):
-        slope, intercept = function(replace(probe, constants=constants).vector)
+    found, expected, (x, u) = [], [], case.X
+    for constants in (case.constants, *({**case.constants, k: 1.0} for k in case.constants)):
+        slope, intercept = function(replace(case, constants=constants).vector)
         for sign in (1, -1) if slope and math.isfinite(slope) else ():
             found.append(slope * sign * (x @ u) + intercept)
-            expected.append(
-                reference_value(probe.spec.kernel, constants, len(probe.z), sign * x, u)
-            )
+            inputs = {**constants, "n": len(case.z)}
+            expected.append(reference_value(case.spec.kernel, inputs, sign * x, u))
     return {"the kernel": found}, {"the kernel": expected}
 
 
-_CHECKS: dict[str, tuple[str, Callable[[Any, _Probe], _Sides]]] = {
+_CHECKS: dict[str, tuple[str, Callable[[Any, _Case], _Sides]]] = {
     "dual_gradient": ("the dual and its gradient", _gradient),
     "dual_curvature": ("the dual's Hessian", _curvature),
     "constraints": ("the bounds and the equality", _constraints),

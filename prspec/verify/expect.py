@@ -5,12 +5,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from prspec.errors import ValidationError
 from prspec.kernels.module import Verdict
 from prspec.language import WeightedSpec
 from prspec.language.model import Expectation
 from prspec.language.syntax import unparse
-from prspec.verify.compare import Mismatch, Quantities, compare
+from prspec.verify.compare import Mismatch, Quantities, probe_around
+from prspec.verify.harness import in_words
 from prspec.verify.probes import Probe, Prober
 from prspec.verify.reference.numbers import Undefined
 
@@ -61,11 +64,8 @@ def _compare_at(probe: Probe, expectation: Expectation, bound: dict[str, int]) -
     reference, (sample,) = probe.reference, probe.visited
     value = reference.at([*probe.weights], sample).value(expectation.stated.body, bound)
     found = float(reference.arithmetic.real(value))
-    expected = derivative(probe.weights)
-    if abs(found) + abs(expected["it"][0]) < 1e-30:  # a zero, but for the differences' own error
-        return 0.0
-    nearby = probe.weights + 0.1 * probe.random(len(probe.weights))
-    return compare({"it": [found]}, expected, lambda: expected, lambda: derivative(nearby))
+    # A zero, but for the differences' own error, is held to an absolute one.
+    return probe_around(probe.weights, 0.1, {"it": [found]}, derivative, str, 1e-30).error()
 
 
 def _point(probe: Probe, bound: dict[str, int]) -> str:
@@ -73,9 +73,5 @@ def _point(probe: Probe, bound: dict[str, int]) -> str:
     at = reference.at([*probe.weights], sample)
     scores = [float(at.arithmetic.real(at.element("g", p))) for p in reference.positions("g")]
     target = {"binary": "z", "regression": "t", "multiclass": "label"}[reference.spec.task]
-    values = {"g": scores, target: [sample.target], "x": sample.x}
-    values |= {name: [value] for name, value in (bound | dict(probe.constants)).items()}
-    shown = {name: ", ".join(f"{u:.6g}" for u in numbers) for name, numbers in values.items()}
-    return ", ".join(
-        f"{n} = ({text})" if "," in text else f"{n} = {text}" for n, text in shown.items()
-    )
+    values = {"g": np.squeeze(scores), target: sample.target, "x": sample.x}
+    return in_words({**values, **bound, **probe.constants})

@@ -1,4 +1,4 @@
-"""Validate the kernels of a spec with nearest neighbours."""
+"""Probes of a spec with nearest neighbours."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -11,10 +11,9 @@ from prspec.errors import ValidationError
 from prspec.kernels.module import DENSE, Kernels, Verdict
 from prspec.kernels.neighbours import FUNCTION
 from prspec.language.neighbours import NeighbourSpec
-from prspec.verify import SPARSE
-from prspec.verify.compare import TOLERANCE, Mismatch
-from prspec.verify.failures import wrong_code
-from prspec.verify.pairwise import PROBE_MASS, check_pair, reference_value, varied_constants
+from prspec.verify.compare import Probe
+from prspec.verify.harness import SPARSE, Extremes, if_defined, in_words, settings_of, validate
+from prspec.verify.pairwise import TOTAL_WEIGHT, check_pair, reference_value
 from prspec.verify.reference.evaluator import Evaluator
 from prspec.verify.reference.numbers import Arithmetic, Undefined, arithmetic
 
@@ -43,9 +42,9 @@ def _check_order(spec: NeighbourSpec) -> None:
     rng = np.random.default_rng(0)
     x, *samples = rng.uniform(0.1, 1.5, (16, max(_WIDTH, spec.least_features)))
     samples.sort(key=lambda u: math.dist(x, u))
-    for constants in varied_constants(spec):
+    for constants in settings_of(spec):
         try:
-            distances = [reference_value(spec.pair, constants, PROBE_MASS, x, u) for u in samples]
+            distances = [reference_value(spec.pair, constants, x, u) for u in samples]
         except Undefined:
             continue
         if distances != sorted(distances):
@@ -61,34 +60,18 @@ def _log_vote(spec: NeighbourSpec, inputs: Mapping[str, float], numbers: Arithme
 
 
 def _check_votes(kernels: Kernels, spec: NeighbourSpec) -> Verdict:
-    errors, passed, limit = [*_vote_errors(kernels, spec, _NEAR)], max(_NEAR), math.inf
-    for distance in _FAR:
-        try:
-            errors += [*_vote_errors(kernels, spec, [distance])]
-        except ValidationError:
-            limit = passed
-            break
-        passed = distance
-    if not errors:
-        raise ValidationError(
-            f"the `vote` of `{spec.name}` is negative, or has no value, at every distance tried"
-        )
-    return Verdict("the vote", len(errors), max(errors), limit)
+    def probe(inputs: Mapping[str, float], found: float) -> Probe:
+        formula, name = partial(_log_vote, spec, inputs), "the log of the vote"
+        expected = {name: [formula(arithmetic(extreme=False))]}
+        # An absolute error in the logarithm is a relative one in the vote.
+        return Probe({name: [found]}, expected, lambda: in_words(inputs), 1, formula=formula)
 
+    def at(*distances: float) -> Iterator[Probe | None]:
+        for constants in settings_of(spec):
+            found, inputs = kernels.blank(len(distances)), {**constants, "n": TOTAL_WEIGHT, "d": _WIDTH}
+            kernels.get("log_votes")(np.array(distances), np.array([*inputs.values()]), found)
+            for distance, log in zip(distances, found.tolist(), strict=True):
+                yield if_defined(probe, {"distance": distance, **inputs}, log)
 
-def _vote_errors(kernels: Kernels, spec: NeighbourSpec, distances: list[float]) -> Iterator[float]:
-    for constants in varied_constants(spec):
-        found, inputs = kernels.blank(len(distances)), {**constants, "n": PROBE_MASS, "d": _WIDTH}
-        kernels.get("log_votes")(np.array(distances), np.array([*inputs.values()]), found)
-        for distance, log in zip(distances, found.tolist(), strict=True):
-            formula = partial(_log_vote, spec, inputs | {"distance": distance})
-            try:
-                expected = float(formula(arithmetic(extreme=False)))
-            except Undefined:
-                continue
-            # An absolute error in the logarithm is a relative one in the vote.
-            error = 0 if log == expected else abs(log - expected) / max(1, abs(expected))
-            if not error <= TOLERANCE:
-                mismatch = Mismatch("the log of the vote", log, expected, error)
-                raise wrong_code(spec, "log_votes", mismatch, f"the distance {distance:g}", formula)
-            yield error
+    far = Extremes(at, max(_NEAR), _FAR)
+    return validate(spec, "log_votes", "the vote", at(*_NEAR), far, causes=["a negative vote"])

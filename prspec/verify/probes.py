@@ -19,6 +19,7 @@ from prspec.language import WeightedSpec
 from prspec.language.scope import CLASSES, FEATURES, TERMS
 from prspec.language.syntax import calls_in, names_in
 from prspec.verify.compare import NOISE_FLOOR
+from prspec.verify.harness import in_words, varied_constants
 from prspec.verify.reference.numbers import Arithmetic, Undefined, arithmetic
 from prspec.verify.reference.weighted import Reference, Sample
 
@@ -107,16 +108,9 @@ class Probe:
         return separate
 
     def describe(self) -> str:
-        def short(values: Sequence[float] | Floats) -> str:
-            shown = [f"{value:.6g}" for value in values[:6]]
-            return f"[{', '.join(shown)}{', ...' * (len(values) > 6)}]"
-
         sample = self.visited[0]
-        constants = "".join(f", {name} = {value:.6g}" for name, value in self.constants.items())
-        return (
-            f"{self.kind} probe with weights {short(self.weights)}, first sample x = "
-            f"{short(sample.x)} with target {sample.target:g}{constants}"
-        )
+        inputs = {"weights": self.weights, "the first x": sample.x, "its target": sample.target}
+        return f"{self.kind} probe with {in_words({**inputs, **self.constants})}"
 
 
 @dataclass(frozen=True)
@@ -197,12 +191,13 @@ class Prober:
             first.flat[place % first.size] = score
             yield from self._each_target(replace(probe, weights=weights, samples=ones))
 
-    def to_stretch(self) -> Iterator[Probe]:
+    @cached_property
+    def to_stretch(self) -> list[Probe]:
         """One sample at a time, so that a large term cannot hide a small one's error."""
         probe = replace(self._draw("extreme", 13, self._shapes(2), 1, [0], 0), extreme=True)
         probe = replace(probe, samples=[replace(probe.samples[0], weight=1.5)])
-        for sign in (1, -1):
-            yield from self._each_target(replace(probe, weights=sign * probe.weights))
+        mirrored = replace(probe, weights=-probe.weights)
+        return [*self._each_target(probe), *self._each_target(mirrored)]
 
     def _each_target(self, probe: Probe) -> Iterator[Probe]:
         sample = probe.samples[0]
@@ -254,25 +249,13 @@ class Prober:
             )
         return shapes
 
-    def _constants(self, variation: int, rng: np.random.Generator) -> dict[str, float]:
-        defaults = self._spec.constants
-        if variation % 3 == 0:
-            return dict(defaults)
-        if variation % 3 == 1:
-            return {name: value * rng.uniform(0.6, 0.95) for name, value in defaults.items()}
-        # Tiny constants become large enough to matter; whole ones may be exponents.
-        return {
-            name: value + 1 if value >= 2 and value.is_integer() else rng.uniform(0.2, 0.9)
-            for name, value in defaults.items()
-        }
-
     def _draw(
         self, kind: str, seed: int, shapes: Shapes, count: int, visits: list[int], variation: int
     ) -> Probe:
         rng = np.random.default_rng(seed)
         for varied, region in itertools.product({variation: 0, 0: 0}, self._regions):
             weights = rng.uniform(*region.weights, shapes.count) / (3 if kind == "wide" else 1)
-            probe = Probe(kind, shapes, self._constants(varied, rng), weights, [], [], seed)
+            probe = Probe(kind, shapes, varied_constants(self._spec, varied, rng), weights, [], [], seed)
             candidates = (self._sample(shapes, region, rng, variation, n) for n in range(4 * count))
             defined = (sample for sample in candidates if self._is_defined(probe, sample))
             if len(samples := list(itertools.islice(defined, count))) == count:

@@ -1,24 +1,23 @@
-"""Validate one kernel of a spec with weights: ordinary inputs, kinks, then ever larger ones."""
+"""Probes of a spec with weights: ordinary inputs, kinks, then ever larger ones."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
 from prspec.arrays import Floats
 from prspec.kernels.module import DENSE, Kernels, Verdict
 from prspec.language import WeightedSpec
-from prspec.verify import SPARSE
+from prspec.verify import compare
 from prspec.verify.checks import CHECKS, Check, with_reach
-from prspec.verify.compare import Mismatch, Quantities, compare
-from prspec.verify.failures import nowhere_defined, wrong_code
+from prspec.verify.compare import LAST_DIGITS, Quantities, in_float64
+from prspec.verify.harness import LEVELS, SPARSE, Extremes, if_defined, nowhere_defined, validate
 from prspec.verify.probes import Probe, Prober
-from prspec.verify.reference.numbers import Undefined
 from prspec.verify.runs import run_check, stop_check
 
-_LEVELS = (10.0, 40.0, 200.0, 800.0)
 _ORDINARY_PROBES, _MOST_ATTEMPTS = 3, 30
 _known: dict[tuple[str, str], Quantities] = {}
 
@@ -50,7 +49,7 @@ def check(kernels: Kernels, name: str, layout: str) -> Verdict:
     watched = reaches.get(plain, reaches.get("loss_gradient") if plain == "steps" else None)
     if watched and plain != "sample_values":
         chosen = with_reach(chosen, watched)
-    return _Validation(kernels, name, layout, chosen).run()
+    return _validate(kernels, name, layout, chosen)
 
 
 def _expected(name: str, check: Check, probe: Probe) -> Quantities:
@@ -59,86 +58,51 @@ def _expected(name: str, check: Check, probe: Probe) -> Quantities:
     if (known := _known.get(key)) is None:
         if len(_known) > 2000:
             _known.clear()
-        known = _known[key] = check.expected(probe)
+        known = _known[key] = in_float64(check.expected(probe))
     return known
 
 
-class _Validation:
-    def __init__(self, kernels: Kernels, name: str, layout: str, check: Check) -> None:
-        assert isinstance(kernels.spec, WeightedSpec)
-        self._kernels, self._name, self._layout, self._check = kernels, name, layout, check
-        self._prober = Prober(kernels.spec, check.output)
-        self._count, self._worst = 0, 0.0
+def _validate(kernels: Kernels, name: str, layout: str, check: Check) -> Verdict:
+    spec = kernels.spec
+    assert isinstance(spec, WeightedSpec)
+    prober = Prober(spec, check.output)
 
-    def run(self) -> Verdict:
-        for attempt in range(_MOST_ATTEMPTS):
-            probe = self._prober.ordinary(attempt)
-            # A run may leave a narrow domain; a single step cannot.
-            self._insist(probe if attempt < 9 else replace(probe, visits=probe.visits[:1]))
-            if self._count == _ORDINARY_PROBES:
-                break
-        if not self._count:
-            raise nowhere_defined(self._kernels.spec, self._check.subject)
-        prober = self._prober
-        for probe in (prober.wide(), *prober.degenerate(), *prober.lopsided(), *prober.kinks()):
-            self._insist(probe)
-        limit = self._accurate_range() if self._check.reach else math.inf
-        subject = self._check.subject + (f" ({self._layout})" if self._layout != DENSE else "")
-        return Verdict(subject, self._count, self._worst, limit)
+    def probe(case: Probe) -> compare.Probe:
+        expected = _expected(name, check, case)
+        found = check.found(case.problem(kernels, layout), case)
 
-    def _insist(self, probe: Probe) -> None:
-        try:
-            self._try(probe)
-        except Mismatch as mismatch:
-            spec, formula = self._kernels.spec, partial(probe.values, self._check.output)
-            raise wrong_code(spec, self._name, mismatch, probe.describe(), formula) from None
+        def claimed(quantities: Quantities) -> Quantities:
+            return {name: values for name, values in quantities.items() if name in found}
 
-    def _try(self, probe: Probe) -> None:
-        """Compare at one probe, unless the formulas have no value there that float64 can hold."""
-        check, noise = self._check, probe.random(len(probe.weights))
-        rounded = replace(probe, weights=probe.weights * (1 + 1e-14 * noise), coarse=True)
-        nearby = replace(probe, weights=probe.weights + 0.1 * noise)
-        try:
-            expected = _expected(self._name, check, probe)
-            with np.errstate(all="ignore"):  # an overflow is a finding, not a warning
-                found = check.found(probe.problem(self._kernels, self._layout), probe)
-            excuses = partial(check.expected, rounded), partial(check.expected, nearby)
-            error = compare(found, expected, *excuses, floor=probe.floor)
-        except Undefined:
-            return
-        self._count, self._worst = self._count + 1, max(self._worst, error)
+        def moved(scale: float, shift: float, *, coarse: bool) -> Quantities:
+            noise = case.random(len(case.weights))
+            weights = case.weights * (1 + scale * noise) + shift * noise
+            return claimed(check.expected(replace(case, weights=weights, coarse=coarse)))
 
-    def _accurate_range(self) -> float:
-        passed = 0.0
-        for level in _LEVELS:
-            if self._holds_at(level):
-                passed = level
-                continue
-            if not passed:
-                for probe in self._stretched(passed := 3.0):
-                    self._insist(probe)
-            for _ in range(4):
-                middle = float(round((passed + level) / 2))
-                passed, level = (middle, level) if self._holds_at(middle) else (passed, middle)
-            return passed
-        return math.inf
+        # With a coarser step, `rounded` also shows the error of the reference's differences.
+        excuses = partial(moved, LAST_DIGITS, 0, coarse=True), partial(moved, 0, 0.1, coarse=False)
+        formula = partial(case.values, check.output)
+        return compare.Probe(found, claimed(expected), case.describe, case.floor, *excuses, formula)
 
-    def _holds_at(self, level: float) -> bool:
-        before = self._count, self._worst
-        try:
-            for probe in self._stretched(level):
-                self._try(probe)
-        except Mismatch:
-            self._count, self._worst = before
-            return False
-        return True
+    def ordinary() -> Iterator[compare.Probe | None]:
+        # A run may leave a narrow domain; a single step cannot.
+        cases = (prober.ordinary(attempt) for attempt in range(_MOST_ATTEMPTS))
+        cases = (c if k < 9 else replace(c, visits=c.visits[:1]) for k, c in enumerate(cases))
+        defined = [*islice(filter(None, (if_defined(probe, c) for c in cases)), _ORDINARY_PROBES)]
+        if not defined:
+            raise nowhere_defined(spec, check.subject)
+        yield from defined
+        for case in (prober.wide(), *prober.degenerate(), *prober.lopsided(), *prober.kinks()):
+            yield if_defined(probe, case)
 
-    def _stretched(self, level: float) -> Iterator[Probe]:
-        """Probes with the weights scaled until the kernel's reach is `level`."""
-        assert self._check.reach is not None
-        for probe in self._prober.to_stretch():
-            problem = probe.problem(self._kernels, self._layout)
-            yield _stretch(probe, partial(self._check.reach, problem), level)
+    def extreme(level: float) -> Iterator[compare.Probe | None]:
+        assert check.reach is not None
+        for case in prober.to_stretch:
+            measure = partial(check.reach, case.problem(kernels, layout))
+            yield if_defined(probe, _stretch(case, measure, level))
+
+    extremes = Extremes(extreme, 3.0) if check.reach else None
+    return validate(spec, name, check.subject, ordinary(), extremes, layout=layout)
 
 
 def _stretch(probe: Probe, reach_of: Callable[[Probe], float], level: float) -> Probe:
@@ -166,5 +130,5 @@ def _scaled(probe: Probe, factor: float) -> Floats:
     weights, read = probe.weights * factor, probe.shapes.spec.needed_for("g")
     for name, array in probe.shapes.split(weights).items():
         if name not in read:
-            array[...] = array.clip(-_LEVELS[0], _LEVELS[0])
+            array[...] = array.clip(-LEVELS[0], LEVELS[0])
     return weights

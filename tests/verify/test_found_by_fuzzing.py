@@ -129,7 +129,7 @@ def test_a_formula_that_cancels_takes_the_blame():
 
 
 def test_a_vote_is_not_used_beyond_its_validated_range():
-    model = prspec.Classifier(voting("softplus(-distance)")).fit([[0.0], [1.0]], [0, 1])
+    model = prspec.Classifier(voting("atan(exp(-distance))")).fit([[0.0], [1.0]], [0, 1])
     assert model.predict([[5.0]]) == [1]
-    with pytest.raises(prspec.DataError, match="only up to the distance 200"):
+    with pytest.raises(prspec.DataError, match=r"only up to the distance 7\d\d"):
         model.predict(np.array([[50.0]]))

@@ -152,9 +152,19 @@ def computed(passes: Passes, statistics: Statistics, width: int) -> dict[str, Fl
     results = kernel(*arrays, width, passes.constants)
     values = {}
     for parameter, result in zip(passes.spec.learned, results, strict=True):
-        shape = [len(statistics.mass)] * (not parameter.shared) + [width] * len(parameter.indices)
+        shape = parameter.shape(len(statistics.mass), width)
         values[parameter.name] = np.array(np.broadcast_to(result, shape))
     return values
+
+
+def as_parameter(passes: Passes, parameter: Parameter, value: Floats) -> Floats:
+    """The parameter itself, from what `computed` gives. Raises LinAlgError if there is none."""
+    if not np.isfinite(value).all():
+        raise np.linalg.LinAlgError
+    view = passes.kernels.table("ESTIMATES")[passes.spec.learned.index(parameter)]
+    for place in np.ndindex(value.shape[:-2]) if parameter.domain == MATRIX else ():
+        value[place] = Factored(value[place]).view(split_view(view)[0])
+    return value
 
 
 def estimates(
@@ -165,7 +175,7 @@ def estimates(
     values = computed(passes, statistics, width)
     moved, again = [], None
     shared = all(p.shared for p in passes.spec.learned if p.domain == MATRIX)
-    for parameter, view in zip(passes.spec.learned, passes.kernels.table("ESTIMATES"), strict=True):
+    for parameter in passes.spec.learned:
         name, value = parameter.name, values[parameter.name]
         _check_domain(parameter, value)
         least = value
@@ -176,16 +186,12 @@ def estimates(
             value = np.where(edge, _inside(parameter, again[name]), value)
             moved.append(name)
         try:
-            if not np.isfinite(value).all():
-                raise np.linalg.LinAlgError
-            for place in np.ndindex(value.shape[:-2]) if parameter.domain == MATRIX else ():
-                value[place] = Factored(value[place]).view(split_view(view)[0])
+            values[name] = as_parameter(passes, parameter, value)
         except np.linalg.LinAlgError:
             wanted = "positive definite" if parameter.domain == MATRIX else "finite"
             raise DataError(
                 f"with these data and constants, `{name}` does not come out {wanted}"
             ) from None
-        values[name] = value
     return values, moved
 
 

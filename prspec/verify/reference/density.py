@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import product
 from typing import Any
+
+import numpy as np
 
 from prspec.language.density import MATRIX, POOLED, STATISTICS, DensitySpec, Parameter, matrix_views
 from prspec.language.scope import FEATURES
@@ -91,22 +92,29 @@ class Reference:
 
         return {formula.name: nested(formula, ()) for formula in formulas}
 
+    def moments(self, classes: Sequence[Samples]) -> dict[str, list[Any]]:
+        """Each class's mean, variances and covariances of x, flattened and side by side."""
+        found: dict[str, list[Any]] = {"mean(x)": [], "var(x)": [], "cov(x)": []}
+        for samples in classes:
+            X, weight = (np.vectorize(mp.mpf)(part) for part in zip(*samples, strict=True))
+            share = weight / weight.sum()
+            covariance = (X - share @ X).T * share @ (X - share @ X)
+            for name, part in zip(found, (share @ X, covariance.diagonal(), covariance), strict=True):
+                found[name] += part.ravel().tolist()
+        return found
+
     def prior(self, classes: Sequence[Samples]) -> dict[str, Any]:
         """The hyperparameters before any update."""
         assert self._spec.bayes is not None
-        mass = mp.fsum(weight for samples in classes for _, weight in samples)
-        mean, variance = [mp.zero] * self._width, [mp.zero] * self._width
-        for samples, i in product(classes, range(self._width)):
-            weights, column = [w for _, w in samples], [mp.mpf(x[i]) for x, _ in samples]
-            centre = mp.fdot(weights, column) / mp.fsum(weights)
-            mean[i] += mp.fdot(weights, column) / mass
-            variance[i] += mp.fdot(weights, [(value - centre) ** 2 for value in column]) / mass
-        evaluator = self._evaluator((), dict(zip(POOLED, (mean, variance), strict=True)))
+        totals = np.array([mp.fsum(weight for _, weight in samples) for samples in classes])
+        moments, shape = self.moments(classes), (len(classes), self._width)
+        pooled = (totals @ np.reshape(moments[k], shape) / totals.sum() for k in ("mean(x)", "var(x)"))
+        evaluator = self._evaluator((), dict(zip(POOLED, pooled, strict=True)))
         return self._arrays(self._spec.bayes.hyperparameters, evaluator)
 
     def posterior(self, hyperparameters: Arrays, samples: Samples) -> dict[str, Any]:
         assert self._spec.bayes is not None
-        mass = mp.fsum(weight for _, weight in samples)
-        each = [(weight / mass, self._evaluator((), {"x": x})) for x, weight in samples]
-        evaluator = self._evaluator((), {**hyperparameters, "n": mass}, samples=each)
+        total = mp.fsum(weight for _, weight in samples)
+        each = [(weight / total, self._evaluator((), {"x": x})) for x, weight in samples]
+        evaluator = self._evaluator((), {**hyperparameters, "n": total}, samples=each)
         return self._arrays(self._spec.bayes.posterior, evaluator)

@@ -1,0 +1,279 @@
+"""Probes of a spec with class densities: small random samples inside the density's support."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from prspec.arrays import Floats
+from prspec.errors import DataError, ValidationError
+from prspec.kernels.density.estimates import as_parameter, at_edge, computed
+from prspec.kernels.density.passes import Labelled, Passes, Values
+from prspec.kernels.module import DENSE, Kernels, Verdict
+from prspec.language.density import MATRIX, DensitySpec, Parameter
+from prspec.verify.compare import (
+    NOISE_FLOOR,
+    TOLERANCE,
+    Probe,
+    Quantities,
+    probe_around,
+    separately,
+)
+from prspec.verify.harness import Extremes, in_words, settings_of, validate
+from prspec.verify.reference.density import NUMBERS, Reference, Samples, mp
+from prspec.verify.reference.evaluator import Branches, Neighbourhood
+from prspec.verify.reference.numbers import Undefined
+
+_CLASSES = range(2)
+#: A density may have values in only some of these ranges.
+_REGIONS = ((-1.5, 1.5), (0.05, 0.95), (1.1, 4.0))
+_RANGES = {"real": (-0.7, 0.7), "positive": (0.6, 2.5), "unit": (0.15, 0.85), MATRIX: (-1, 1)}
+#: Sums of raw squares would lose eight digits here.
+_FAR_ORIGIN = 1e4
+_CAUSES = (
+    "a wrong sign that puts a parameter outside its domain",
+    "a matrix that is not positive definite",
+)
+
+
+@dataclass(frozen=True)
+class _Case:
+    passes: Passes
+    constants: Mapping[str, float]
+    #: The rows belong to the classes in turn.
+    X: Floats
+    weight: Floats
+    rng: np.random.Generator
+
+    @cached_property
+    def reference(self) -> Reference:
+        return Reference(self.passes.spec, self.constants, self.X.shape[1])
+
+    @cached_property
+    def classes(self) -> list[Samples]:
+        rows = list(zip(self.X.tolist(), self.weight.tolist(), strict=True))
+        return [rows[c :: len(_CLASSES)] for c in _CLASSES]
+
+    def labelled(self, rows: slice = slice(None)) -> Labelled:
+        target = np.arange(len(self.X)) % len(_CLASSES)
+        return Labelled.of(self.X[rows], target[rows], self.weight[rows], len(_CLASSES))
+
+    def random_parameters(self) -> dict[str, Floats]:
+        values, width = {}, self.X.shape[1]
+        for parameter in self.passes.spec.parameters:
+            shape = parameter.shape(len(_CLASSES), width)
+            value = np.asarray(self.rng.uniform(*_RANGES[parameter.domain], shape))
+            if parameter.domain == MATRIX:
+                value = value @ value.mT + np.eye(width) / 2
+                value = (value + value.mT) / 2
+            values[parameter.name] = value
+        return values
+
+    def direction(self, parameter: Parameter) -> Floats:
+        """A random one, along which an error in any element shows. A matrix stays symmetric."""
+        shape = parameter.shape(len(_CLASSES), self.X.shape[1])
+        direction = np.asarray(self.rng.uniform(0.2, 1, shape) * self.rng.choice([-1, 1], shape))
+        return direction + direction.mT if parameter.domain == MATRIX else direction
+
+    def of_class(self, values: Values, c: int) -> dict[str, Any]:
+        """As the reference takes them."""
+        shared = {parameter.name for parameter in self.passes.spec.parameters if parameter.shared}
+        return {k: np.asarray(v if k in shared else v[c]).tolist() for k, v in values.items()}
+
+    def along(self, values: Values, name: str, direction: Floats) -> Neighbourhood:
+        """The log-likelihood on a line through `values`."""
+
+        def likelihood(step: Sequence[Any], branches: Branches) -> Any:
+            there = values[name].astype(object) + direction.astype(object) * step[0]
+            return mp.fsum(
+                self.reference.log_likelihood(self.of_class({**values, name: there}, c), own, branches)
+                for c, own in enumerate(self.classes)
+            )
+
+        return Neighbourhood(NUMBERS, likelihood, [0])
+
+    def posteriors(self) -> dict[str, Floats]:
+        prior = self.reference.prior(self.classes)
+        each = [self.reference.posterior(prior, samples) for samples in self.classes]
+        return {name: np.array([own[name] for own in each], np.float64) for name in prior}
+
+    def learned(self) -> dict[str, Floats]:
+        return computed(self.passes, self.passes.statistics(self.labelled()), self.X.shape[1])
+
+    def probe(
+        self, found: Quantities, expected: Callable[["_Case"], Quantities], floor: float = 0.0
+    ) -> Probe:
+        return probe_around(
+            self.X, 0.01, found, lambda X: expected(replace(self, X=X)), self.describe, floor
+        )
+
+    def describe(self) -> str:
+        return in_words({"the range of x": [self.X.min(), self.X.max()], **self.constants})
+
+
+def _flattened(arrays: Mapping[str, Floats]) -> Quantities:
+    return {name: array.ravel().tolist() for name, array in arrays.items()}
+
+
+def _log_densities(case: _Case, scale: float = 1.0) -> Probe:
+    passes, (name, formulas) = case.passes, case.passes.spec.scoring
+    values = case.posteriors() if passes.spec.bayes else case.random_parameters()
+    views = [
+        case.reference.with_views(passes.spec.learned, case.of_class(values, c)) for c in _CLASSES
+    ]
+    case = replace(case, X=case.X[:5] * scale)
+    # One row more than a block holds; the first and the last few are compared.
+    X = np.vstack([case.X[:1], np.resize(case.X[::-1], (60, case.X.shape[1])), case.X[1:]])
+    found = passes.log_densities(X, passes.arguments(values, len(_CLASSES)))
+
+    def expected(case: _Case) -> Quantities:
+        inputs = (own | {"x": x} for own in views for x in case.X.tolist())
+        return separately(name, (case.reference.value(formulas, name, at) for at in inputs))
+
+    return case.probe(separately(name, np.delete(found, np.s_[1:61], axis=1).flat), expected)
+
+
+def _log_likelihood(case: _Case, scale: float = 1.0) -> Probe:
+    values, case = case.random_parameters(), replace(case, X=case.X[:3] * scale, weight=case.weight[:3])
+    lines = {p.name: case.direction(p) for p in case.passes.spec.parameters}
+
+    def named(value: Any, slopes: Mapping[str, Any]) -> Quantities:
+        return {"the log-likelihood": [value]} | {f"its slope by {k}": [slopes[k]] for k in lines}
+
+    def expected(case: _Case) -> Quantities:
+        near = {name: case.along(values, name, line) for name, line in lines.items()}
+        return named(next(iter(near.values())).value, {k: near[k].slope([1]) for k in lines})
+
+    result = case.passes.likelihood(case.labelled(), values)
+    slopes = {name: (result.gradient[name] * line).sum() for name, line in lines.items()}
+    return case.probe(named(result.value, slopes), expected, NOISE_FLOOR)
+
+
+def _statistics(case: _Case) -> Probe:
+    """Two pieces add up to the whole, and the moments of x are those that define them."""
+    whole, first, second = (
+        case.passes.statistics(case.labelled(rows)) for rows in np.s_[:, :1, 1:]
+    )
+    if not all(np.isfinite(array).all() for array in whole.arrays().values()):
+        raise Undefined
+
+    def expected(case: _Case) -> Quantities:
+        known = case.reference.moments(case.classes)
+        return {name: known.get(name, own) for name, own in _flattened(whole.arrays()).items()}
+
+    # Of a feature that is constant, the variance is the square of its mean's rounding error.
+    floor = 1e-20 * max(abs(mean).max() for mean in whole.means.values()) ** 2
+    return case.probe(_flattened((first + second).arrays()), expected, floor)
+
+
+def _estimate(case: _Case) -> Probe:
+    """The score vanishes at the estimate, and the likelihood has a maximum there."""
+    spec, values, steps = case.passes.spec, case.learned(), {}
+    if any(at_edge(p, values[p.name]).any() for p in spec.parameters):
+        raise Undefined
+    values = {p.name: as_parameter(case.passes, p, values[p.name]) for p in spec.parameters}
+    for parameter in spec.parameters:
+        line = case.along(values, parameter.name, case.direction(parameter))
+        slope, curvature = line.slope([1]), line.curvature([1], [1])
+        size = abs(values[parameter.name]).max() or 1
+        step = float(slope / curvature / size) if curvature else np.inf
+        steps[f"the relative distance of `{parameter.name}` from the root of its score"] = [step]
+        if curvature > 0 and abs(step) <= TOLERANCE:
+            raise ValidationError(
+                f"where the score of `{parameter.name}` vanishes, the likelihood of "
+                f"`{spec.name}` has a minimum, not a maximum. Check the signs in `log_density`."
+            )
+    return Probe(steps, {name: [0] for name in steps}, case.describe, floor=1)
+
+
+def _posterior(case: _Case) -> Probe:
+    """The kernel follows the stated posterior, and that follows from the prior."""
+    _check_bayes_rule(case)
+    return case.probe(_flattened(case.learned()), lambda case: _flattened(case.posteriors()))
+
+
+def _check_bayes_rule(case: _Case) -> None:
+    spec, reference, (samples, others) = case.passes.spec, case.reference, case.classes
+    assert spec.bayes is not None
+    points = [case.of_class(case.random_parameters(), c) for c in _CLASSES for _ in range(2)]
+    prior = reference.prior(case.classes)
+    later, x = reference.posterior(prior, others), samples[0][0]
+
+    def log_evidence(before: Mapping[str, Any], seen: Samples) -> list[Any]:
+        """log of likelihood × prior / posterior, at each point."""
+        after = reference.posterior(before, seen)
+        return [
+            reference.log_likelihood(point, seen)
+            + reference.log_prior(point, before)
+            - reference.log_prior(point, after)
+            for point in points
+        ]
+
+    def differ(values: list[Any], wanted: Any) -> bool:
+        return bool(max(abs(value - wanted) for value in values) > TOLERANCE * max(1, abs(wanted)))
+
+    for before in (prior, later):  # the second is one step of the recursion
+        if differ(values := log_evidence(before, samples), values[0]):
+            raise ValidationError(
+                f"the `posterior` of `{spec.name}` is not proportional to prior × likelihood.\n"
+                "  The log of their ratio must not depend on the parameters, but it takes the "
+                f"values {float(min(values)):.9g} and {float(max(values)):.9g}.\n"
+                f"  At: {case.describe()}."
+            )
+    inputs = reference.with_views(spec.learned, later) | {"x": x}
+    stated = reference.value(spec.bayes.predictive, "log_predictive", inputs)
+    if differ(values := log_evidence(later, [(x, 1.0)]), stated):
+        raise ValidationError(
+            f"the `log_predictive` of `{spec.name}` is not the density averaged over the "
+            f"posterior.\n  It gives {float(stated):.12g}; density × prior / posterior gives "
+            f"{float(values[0]):.12g}. For that, `log_prior` must include its normaliser.\n"
+            f"  At: {case.describe()}."
+        )
+
+
+_CHECKS: dict[str, tuple[str, Callable[..., Probe]]] = {
+    "log_densities": ("the log density", _log_densities),
+    "statistics": ("the sufficient statistics, and their merging", _statistics),
+    "estimate": ("the estimator: the score vanishes, at a maximum", _estimate),
+    "posterior": ("the posterior and the predictive, against prior × likelihood", _posterior),
+    "log_likelihood": ("the log-likelihood and its gradient", _log_likelihood),
+}
+
+
+def kernels_to_check(kernels: Kernels, *, everything: bool) -> list[tuple[str, str]]:
+    """Kernels see only dense float64 pieces, whatever the data's layout."""
+    return [(name, DENSE) for name in _CHECKS if kernels.has(name)]
+
+
+def check(kernels: Kernels, name: str, layout: str) -> Verdict:
+    spec, (subject, draw) = kernels.spec, _CHECKS[name]
+    assert isinstance(spec, DensitySpec)
+    of_one_sample, inside = draw in (_log_densities, _log_likelihood), list[_Case]()
+
+    def probe(case: _Case, *scale: float) -> Probe | None:
+        try:
+            return draw(case, *scale)
+        except (Undefined, np.linalg.LinAlgError, DataError):
+            return None
+
+    def ordinary() -> Iterator[Probe | None]:
+        rng, settings = np.random.default_rng(0), settings_of(spec)
+        for attempt in range(2 * len(_REGIONS)):
+            width = max(spec.least_features, 3 - attempt % 2)
+            X = rng.uniform(*_REGIONS[attempt // 2], (len(_CLASSES) * (width + 3) + 1, width))
+            constants = settings[attempt % 2 * (1 + attempt // 2 % 2)]
+            case = _Case(Passes(kernels, constants), constants, X, rng.uniform(0.5, 2, len(X)), rng)
+            if found := probe(case):
+                inside.append(case)
+                yield found
+        if inside and not of_one_sample:
+            yield probe(replace(inside[-1], X=inside[-1].X + _FAR_ORIGIN))
+
+    extremes = Extremes(lambda level: [probe(inside[0], level / abs(inside[0].X).max())], 1.5)
+    if spec.bayes and draw is _log_densities:
+        subject = "the log predictive density"
+    return validate(
+        spec, name, subject, ordinary(), extremes if of_one_sample else None, causes=_CAUSES
+    )
