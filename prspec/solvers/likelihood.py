@@ -75,7 +75,7 @@ def _guesses(parameter: Parameter, statistics: Statistics, soft: Statistics) -> 
         scaled = [guess if rank else guess.mean(axis=1) for guess in scaled]
         guesses = scaled + guesses if rank else guesses + scaled
     for guess in guesses:
-        yield np.array(np.average(guess, 0, statistics.mass)) if parameter.shared else guess
+        yield np.array(np.average(guess, 0, statistics.total_weight)) if parameter.shared else guess
 
 
 def _alike(parameters: Sequence[Parameter]) -> list[list[str]]:
@@ -152,11 +152,11 @@ class _Chart:
         start: Floats,
         centre: Floats,
         here: Likelihood,
-        mass: Floats,
+        totals: Floats,
         matrices: Sequence[Floats],
     ) -> None:
         self._domain, self._centre = parameter.domain, centre
-        share = 1.0 if parameter.shared else along_classes(mass / mass.sum(), centre)
+        share = 1.0 if parameter.shared else along_classes(totals / totals.sum(), centre)
         #: Slopes times this are per sample of the class, however rare it is.
         self.fairness: Floats = np.ones_like(centre) / np.sqrt(share)
         self._scale, self._root = self.fairness, None
@@ -165,7 +165,7 @@ class _Chart:
         low, high = np.full(centre.shape, -np.inf), np.full(centre.shape, np.inf)
         self.limits = low.copy(), high.copy()
         if self._domain == "real":
-            information = here.information[parameter.name] / mass.sum() / share
+            information = here.information[parameter.name] / totals.sum() / share
             self.resolution = np.spacing(abs(centre)) * np.sqrt(information)
             if len(parameter.indices) == 1:
                 self._root = _whitening(information, matrices)
@@ -219,10 +219,10 @@ class _Point:
     """Values of the parameters, with the likelihood's slopes in coordinates centred on them."""
 
     def __init__(self, search: "_Search", values: dict[str, Floats], here: Likelihood) -> None:
-        self.values, self.here, self._mass = values, here, float(search.mass.sum())
+        self.values, self.here, self._total = values, here, float(search.totals.sum())
         matrices = [values[p.name] for p in search.parameters if p.domain == MATRIX]
         self.charts = {
-            p.name: _Chart(p, search.start[p.name], values[p.name], here, search.mass, matrices)
+            p.name: _Chart(p, search.start[p.name], values[p.name], here, search.totals, matrices)
             for p in search.parameters
         }
         self.origin = {name: np.zeros_like(values[name]) for name in self.charts}
@@ -241,7 +241,7 @@ class _Point:
 
     def slopes_at(self, steps: Values, values: Values, result: Likelihood) -> dict[str, Floats]:
         return {
-            name: self.charts[name].slope(step, values[name], result.gradient[name]) / self._mass
+            name: self.charts[name].slope(step, values[name], result.gradient[name]) / self._total
             for name, step in steps.items()
         }
 
@@ -260,7 +260,7 @@ class _Search:
     parameters: Sequence[Parameter]
     start: dict[str, Floats]
     evaluate: Evaluate
-    mass: Floats
+    totals: Floats
     epochs: int
     tol: float
     progress: Callable[[float], None]
@@ -274,25 +274,25 @@ class _Search:
         """`by_slopes` takes gains from the trapezoid rule, for when rounding hides them."""
         from scipy.optimize import Bounds, minimize
 
-        mass, first = float(self.mass.sum()), _flat(point.slopes)
+        totals, first = float(self.totals.sum()), _flat(point.slopes)
 
         def cost(flat: Floats) -> tuple[float, Floats]:
             values = point.moved(steps := point.steps(flat))
             if (result := _tried(self.evaluate, values)) is None:
                 return 1.0, np.zeros_like(flat)  # worse than the start, so the search backs off
             slopes = _flat(point.slopes_at(steps, values, result))
-            gain = (first + slopes) @ flat / 2 * mass if by_slopes else result.value - base
-            return float(-gain / mass), -slopes
+            gain = (first + slopes) @ flat / 2 * totals if by_slopes else result.value - base
+            return float(-gain / totals), -slopes
 
         def step_done(intermediate_result: Any) -> None:
-            criterion = float(intermediate_result.fun - base / mass)
+            criterion = float(intermediate_result.fun - base / totals)
             self.history.append({"epoch": len(self.history) + 1, "criterion": criterion})
             self.progress(len(self.history) / self.epochs)
 
         base, charts = point.here.value, point.charts.items()
         low, high = (_flat({name: chart.bounds[end] for name, chart in charts}) for end in (0, 1))
         options = {"maxiter": min(self.epochs - len(self.history), _ROUND), "ftol": 0, "maxcor": 30}
-        options["gtol"] = self.tol * np.sqrt(self.mass.min() / mass) / 2
+        options["gtol"] = self.tol * np.sqrt(self.totals.min() / totals) / 2
         method = {"method": "L-BFGS-B", "bounds": Bounds(low, high), "options": options}
         flat = minimize(cost, np.zeros_like(first), jac=True, callback=step_done, **method).x
         return self.at(point.moved(point.steps(flat))) or point
@@ -305,8 +305,8 @@ class _Search:
                     break
                 after = self.round(point, by_slopes=True)
                 # At a kink the trapezoid rule is wrong, and the likelihood may have fallen.
-                loss = (point.here.value - after.here.value) / self.mass.sum()
-                rounding = self.tol + 1e3 * _EPS * abs(point.here.value) / self.mass.sum()
+                loss = (point.here.value - after.here.value) / self.totals.sum()
+                rounding = self.tol + 1e3 * _EPS * abs(point.here.value) / self.totals.sum()
                 if after.steepest > point.steepest / 2 or loss > rounding:
                     break
             point = after
@@ -351,15 +351,15 @@ def maximise(
     parameters: Sequence[Parameter],
     start: dict[str, Floats],
     evaluate: Evaluate,
-    mass: Floats,
+    totals: Floats,
     *,
     epochs: int,
     tol: float,
     progress: Callable[[float], None] = lambda share: None,
 ) -> Found:
-    """`mass` is each class's total weight. A mixture that degenerates is started again."""
-    search = _Search(parameters, start, evaluate, mass, epochs, tol, progress, [])
-    rng, failed = np.random.default_rng(0), np.ones(len(mass), bool)
+    """`totals` is each class's total weight. A mixture that degenerates is started again."""
+    search = _Search(parameters, start, evaluate, totals, epochs, tol, progress, [])
+    rng, failed = np.random.default_rng(0), np.ones(len(totals), bool)
     with np.errstate(all="ignore"):
         point = first = _Point(search, start, evaluate(start))
         for _ in range(_STARTS):
@@ -370,10 +370,10 @@ def maximise(
                     values[p.name] = np.where(again, values[p.name], point.values[p.name])
             point = search.climb((values and search.at(values)) or point)
             runaways = search.runaways(point, first)
-            failed = np.zeros(len(mass), bool)
+            failed = np.zeros(len(totals), bool)
             for p in parameters:
                 wrong = runaways[p.name] | (point.steepness[p.name] > tol)
-                failed |= wrong.any() if p.shared else wrong.reshape(len(mass), -1).any(axis=1)
+                failed |= wrong.any() if p.shared else wrong.reshape(len(totals), -1).any(axis=1)
             if not (values and failed.any() and len(search.history) < epochs):
                 break
     names = " and ".join(f"`{name}`" for name, mask in runaways.items() if mask.any())

@@ -156,7 +156,7 @@ def fit(spec: DensitySpec, source: Source, options: Options, previous: Fitted | 
     if previous is not None:
         statistics = Statistics.from_arrays(previous.memory, statistics.pairs) + statistics
     _check_statistics(spec, statistics, source)
-    seen = np.flatnonzero(statistics.mass)
+    seen = np.flatnonzero(statistics.total_weight)
     sums, present = sums.only(seen), statistics.of_classes(seen)
     if closed:
         values, at_edge = estimates(passes, present, width)
@@ -166,8 +166,8 @@ def fit(spec: DensitySpec, source: Source, options: Options, previous: Fitted | 
             report.stop_reason += f"; {_listed(at_edge)} lay at the edge of the domain"
     else:
         values, report = _maximised(sums, present, options)
-    total, mass = sums.of(_totals, values, SUPPORT)
-    report.criterion = float(-total / mass)
+    total, weight = sums.of(_totals, values, SUPPORT)
+    report.criterion = float(-total / weight)
     weights = {p.name: values[p.name] for p in spec.learned}
     for name in (p.name for p in spec.learned if not p.shared):
         weights[name] = np.zeros((len(source.labels), *values[name].shape[1:]))
@@ -213,7 +213,7 @@ def _maximised(
         spec.parameters,
         start,
         likelihood,
-        statistics.mass,
+        statistics.total_weight,
         epochs=options.epochs or spec.update.epochs,
         tol=spec.update.tol if options.tol is None else options.tol,
         progress=options.progress,
@@ -253,9 +253,7 @@ def stored_shapes(fitted: Fitted) -> tuple[dict[str, Any], dict[str, Any]]:
     """The shapes that `weights` and `memory` must have. Raises DataError for an unusable matrix."""
     spec, classes, width = fitted.spec, fitted.n_classes, fitted.n_features
     assert isinstance(spec, DensitySpec)
-    weights = {
-        p.name: p.shape(classes, width) for p in spec.learned
-    }
+    weights = {p.name: p.shape(classes, width) for p in spec.learned}
     for p in spec.learned:
         if p.domain == MATRIX and np.shape(fitted.weights.get(p.name, 0)) == weights[p.name]:
             try:

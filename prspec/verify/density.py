@@ -88,7 +88,9 @@ class _Case:
         def likelihood(step: Sequence[Any], branches: Branches) -> Any:
             there = values[name].astype(object) + direction.astype(object) * step[0]
             return mp.fsum(
-                self.reference.log_likelihood(self.of_class({**values, name: there}, c), own, branches)
+                self.reference.log_likelihood(
+                    self.of_class({**values, name: there}, c), own, branches
+                )
                 for c, own in enumerate(self.classes)
             )
 
@@ -136,7 +138,10 @@ def _log_densities(case: _Case, scale: float = 1.0) -> Probe:
 
 
 def _log_likelihood(case: _Case, scale: float = 1.0) -> Probe:
-    values, case = case.random_parameters(), replace(case, X=case.X[:3] * scale, weight=case.weight[:3])
+    values, case = (
+        case.random_parameters(),
+        replace(case, X=case.X[:3] * scale, weight=case.weight[:3]),
+    )
     lines = {p.name: case.direction(p) for p in case.passes.spec.parameters}
 
     def named(value: Any, slopes: Mapping[str, Any]) -> Quantities:

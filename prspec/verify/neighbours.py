@@ -68,7 +68,10 @@ def _check_votes(kernels: Kernels, spec: NeighbourSpec) -> Verdict:
 
     def at(*distances: float) -> Iterator[Probe | None]:
         for constants in settings_of(spec):
-            found, inputs = kernels.blank(len(distances)), {**constants, "n": TOTAL_WEIGHT, "d": _WIDTH}
+            found, inputs = (
+                kernels.blank(len(distances)),
+                {**constants, "n": TOTAL_WEIGHT, "d": _WIDTH},
+            )
             kernels.get("log_votes")(np.array(distances), np.array([*inputs.values()]), found)
             for distance, log in zip(distances, found.tolist(), strict=True):
                 yield if_defined(probe, {"distance": distance, **inputs}, log)

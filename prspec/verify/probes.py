@@ -255,7 +255,9 @@ class Prober:
         rng = np.random.default_rng(seed)
         for varied, region in itertools.product({variation: 0, 0: 0}, self._regions):
             weights = rng.uniform(*region.weights, shapes.count) / (3 if kind == "wide" else 1)
-            probe = Probe(kind, shapes, varied_constants(self._spec, varied, rng), weights, [], [], seed)
+            probe = Probe(
+                kind, shapes, varied_constants(self._spec, varied, rng), weights, [], [], seed
+            )
             candidates = (self._sample(shapes, region, rng, variation, n) for n in range(4 * count))
             defined = (sample for sample in candidates if self._is_defined(probe, sample))
             if len(samples := list(itertools.islice(defined, count))) == count:

@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 
-import numpy as np
-
 from prspec.arrays import Floats
 from prspec.kernels.module import DENSE, Kernels, Verdict
 from prspec.language import WeightedSpec

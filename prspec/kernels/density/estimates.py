@@ -49,7 +49,11 @@ def without_rounding(statistics: Statistics) -> Statistics:
 
 def pooled_variance(statistics: Statistics, overall: Statistics, moment: str) -> Floats:
     """Each feature's variance within the classes; if that is 0, over them all; failing that, 1."""
-    within = statistics.mass @ _variances(statistics.moments[moment]) / statistics.mass.sum()
+    within = (
+        statistics.total_weight
+        @ _variances(statistics.moments[moment])
+        / statistics.total_weight.sum()
+    )
     total = _variances(overall.moments[moment])[0]
     return np.where(within > 0, within, np.where(total > 0, total, 1))
 
@@ -89,7 +93,7 @@ def _definite(statistics: Statistics, overall: Statistics, moment: str, shared: 
 
     # Where no sample differs from any other, all classes get the same whole unit of variance.
     # It cancels from the posterior, whereas a tiny one would magnify rounding.
-    within = np.average(covariances, axis=0, weights=statistics.mass)
+    within = np.average(covariances, axis=0, weights=statistics.total_weight)
     flat = np.diag(unit * (total.diagonal() <= 0))
     dependent = null_space(total + flat, floor(total), null(within + flat))
     flat = flat + part_along(dependent, np.diag(np.sqrt(unit) * (total.diagonal() > 0)))
@@ -152,7 +156,7 @@ def computed(passes: Passes, statistics: Statistics, width: int) -> dict[str, Fl
     results = kernel(*arrays, width, passes.constants)
     values = {}
     for parameter, result in zip(passes.spec.learned, results, strict=True):
-        shape = parameter.shape(len(statistics.mass), width)
+        shape = parameter.shape(len(statistics.total_weight), width)
         values[parameter.name] = np.array(np.broadcast_to(result, shape))
     return values
 

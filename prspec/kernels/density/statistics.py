@@ -23,17 +23,20 @@ class Statistics:
     """Every array has a first axis for the classes. A class without samples has zeros.
 
     `a + b` are the statistics of both sets of samples. Second moments are about the means and
-    divided by the mass, so adding loses nothing however far the data lie from the origin.
+    divided by the total_weight, so adding loses nothing however far the data lie from the origin.
     """
 
-    mass: Floats
+    total_weight: Floats
     means: dict[str, Floats]
     moments: dict[str, Floats]
     pairs: Pairs
 
     def __add__(self, other: "Statistics") -> "Statistics":
-        mass = self.mass + other.mass
-        own, theirs = (part.mass / np.where(mass > 0, mass, 1) for part in (self, other))
+        total_weight = self.total_weight + other.total_weight
+        own, theirs = (
+            part.total_weight / np.where(total_weight > 0, total_weight, 1)
+            for part in (self, other)
+        )
         gaps = {name: other.means[name] - mean for name, mean in self.means.items()}
         # From the heavier side, so that a light piece far away costs no digits.
         means = {
@@ -53,15 +56,15 @@ class Statistics:
                 + along_classes(theirs, between) * other.moments[name]
                 + between
             )
-        return Statistics(mass, means, moments, self.pairs)
+        return Statistics(total_weight, means, moments, self.pairs)
 
     def of_classes(self, chosen: Any) -> "Statistics":
         means, moments = ({k: v[chosen] for k, v in d.items()} for d in (self.means, self.moments))
-        return replace(self, mass=self.mass[chosen], means=means, moments=moments)
+        return replace(self, total_weight=self.total_weight[chosen], means=means, moments=moments)
 
     def overall(self) -> "Statistics":
         """As if there were one class."""
-        return reduce(add, (self.of_classes([c]) for c in range(len(self.mass))))
+        return reduce(add, (self.of_classes([c]) for c in range(len(self.total_weight))))
 
     @classmethod
     def stacked(cls, classes: Sequence["Statistics | None"]) -> "Statistics":
@@ -76,7 +79,11 @@ class Statistics:
 
     def arrays(self) -> dict[str, Floats]:
         """In the order that kernels take them."""
-        return {"n": self.mass, **{f"mean({k})": v for k, v in self.means.items()}, **self.moments}
+        return {
+            "n": self.total_weight,
+            **{f"mean({k})": v for k, v in self.means.items()},
+            **self.moments,
+        }
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Floats], pairs: Pairs) -> "Statistics":

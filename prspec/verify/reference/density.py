@@ -99,7 +99,9 @@ class Reference:
             X, weight = (np.vectorize(mp.mpf)(part) for part in zip(*samples, strict=True))
             share = weight / weight.sum()
             covariance = (X - share @ X).T * share @ (X - share @ X)
-            for name, part in zip(found, (share @ X, covariance.diagonal(), covariance), strict=True):
+            for name, part in zip(
+                found, (share @ X, covariance.diagonal(), covariance), strict=True
+            ):
                 found[name] += part.ravel().tolist()
         return found
 
@@ -108,7 +110,9 @@ class Reference:
         assert self._spec.bayes is not None
         totals = np.array([mp.fsum(weight for _, weight in samples) for samples in classes])
         moments, shape = self.moments(classes), (len(classes), self._width)
-        pooled = (totals @ np.reshape(moments[k], shape) / totals.sum() for k in ("mean(x)", "var(x)"))
+        pooled = (
+            totals @ np.reshape(moments[k], shape) / totals.sum() for k in ("mean(x)", "var(x)")
+        )
         evaluator = self._evaluator((), dict(zip(POOLED, pooled, strict=True)))
         return self._arrays(self._spec.bayes.hyperparameters, evaluator)
 

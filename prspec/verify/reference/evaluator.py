@@ -51,11 +51,11 @@ class Evaluator:
     branches: Branches = field(default_factory=Branches)
     #: Added to these elements, to differentiate by an intermediate value.
     nudges: Mapping[Element, Any] = field(default_factory=dict)
-    _known: dict[Element, Value] = field(default_factory=dict)
+    known: dict[Element, Value] = field(default_factory=dict)
 
     def element(self, name: str, position: tuple[int, ...] = ()) -> Value:
         key = name, position
-        if (value := self._known.get(key)) is None:
+        if (value := self.known.get(key)) is None:
             if name in self.inputs:
                 value = self.inputs[name]
                 for index in position:
@@ -67,7 +67,7 @@ class Evaluator:
                 value = self.value(formula.body, dict(zip(formula.indices, position, strict=True)))
             if self.nudges and key in self.nudges:
                 value = self.arithmetic.add(value, self.nudges[key])
-            self._known[key] = value
+            self.known[key] = value
         return value
 
     def position(self, node: Name, bound: Mapping[str, int]) -> tuple[int, ...]:

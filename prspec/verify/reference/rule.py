@@ -84,11 +84,11 @@ class RuleInterpreter:
 
     def _step_over(self, samples: Sequence[Sample], count: int) -> Step:
         """`count` is the number of samples in all; their weights sum to the constant `n`."""
-        mpf, mass = self.reference.arithmetic.mp.mpf, self.reference.constants["n"]
+        mpf, total = self.reference.arithmetic.mp.mpf, self.reference.constants["n"]
         if self.reference.spec.reduce == "mean":
-            scale, share = mpf(count) / mass / len(samples), mpf(1)
+            scale, share = mpf(count) / total / len(samples), mpf(1)
         else:
-            scale, share = mpf(1), sum(mpf(sample.weight) for sample in samples) / mass
+            scale, share = mpf(1), sum(mpf(sample.weight) for sample in samples) / total
         return self.new_step(self.reference, self.weights, samples, scale, share, self.shift)
 
     def take(self, samples: Sequence[Sample], count: int) -> None:
@@ -115,7 +115,7 @@ class RuleInterpreter:
         self.path.append(self.weights)
 
     def _whole_y(self, outer: Evaluator, sample: Sample) -> Vector:
-        y = [outer.arithmetic.real(value) for value in outer.inputs["y"]]
+        y = [outer.arithmetic.real(outer.element("y", (q,))) for q in range(len(outer.inputs["y"]))]
         if sample.pair is None:
             return y
         sides = {outer.inputs["label"]: 1, outer.inputs["#rival"]: -1}

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -44,11 +44,7 @@ class Reference:
         return list(itertools.product(*(range(self.sizes[size]) for size in formula.shape)))
 
     def at(
-        self,
-        weights: Sequence[Any],
-        sample: Sample | None,
-        branches: Branches | None = None,
-        nudges: Mapping[Element, Any] | None = None,
+        self, weights: Sequence[Any], sample: Sample | None, branches: Branches | None = None
     ) -> Evaluator:
         """The formulas at a flat vector of weights, for one sample or none."""
         inputs = self._fixed_inputs() | (self._inputs_of(sample) if sample else {})
@@ -59,15 +55,8 @@ class Reference:
             for length in reversed(shape):
                 values = [values[first : first + length] for first in range(0, len(values), length)]
             inputs[weight.name] = values[0]
-        return Evaluator(
-            self.arithmetic,
-            self._formulas,
-            inputs,
-            self.sizes,
-            self.spec.learned,
-            branches or Branches(),
-            nudges or {},
-        )
+        learned, branches = self.spec.learned, branches or Branches()
+        return Evaluator(self.arithmetic, self._formulas, inputs, self.sizes, learned, branches)
 
     def _fixed_inputs(self) -> dict[str, Any]:
         return {**self.constants, "d": self.sizes["d"]}
@@ -94,6 +83,8 @@ class Reference:
         if features.formulas:
             evaluator = Evaluator(self.arithmetic, {}, self._fixed_inputs() | {"x": x}, self.sizes)
             return [evaluator.value(formula, {}) for formula in features.formulas]
+        if features.degree is None:
+            return [1, *x]
         degrees = (itertools.combinations_with_replacement(x, m) for m in itertools.count())
         monomials = itertools.chain.from_iterable(degrees)
         return [mp.fprod(factors) for factors in itertools.islice(monomials, self.sizes["n_terms"])]
@@ -121,9 +112,14 @@ class Reference:
         self, weights: Sequence[Any], sample: Sample, of: Element, by: Sequence[Element]
     ) -> Neighbourhood:
         """One element as a function of what is added to the distinct elements `by`."""
+        names = {name for name, _ in by}
+        apart = not any(self.spec.needed_for(name) & (names - {name}) for name in names)
+        base = self.at(weights, sample)
 
         def nudged(offsets: Sequence[Any], branches: Branches) -> Value:
             nudges = dict(zip(by, offsets, strict=True))
-            return self.at(weights, sample, branches, nudges).element(*of)
+            # An element that no other nudge moves is computed once, however long its sums.
+            given = {e: self.arithmetic.add(base.element(*e), nudges[e]) for e in by if apart}
+            return replace(base, branches=branches, nudges=nudges, known=given).element(*of)
 
         return Neighbourhood(self.arithmetic, nudged, [0] * len(by))
