@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 else:
 
     def Block(X, target, weight, places):
-        return Batch.of(X, target=target, weight=weight)
+        return Batch.of(X[: len(target)], target=target, weight=weight)
 
 
 @contextmanager
