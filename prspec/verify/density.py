@@ -125,9 +125,10 @@ def _log_densities(case: _Case, scale: float = 1.0) -> Probe:
     views = [
         case.reference.with_views(passes.spec.learned, case.of_class(values, c)) for c in _CLASSES
     ]
-    case = replace(case, X=case.X[:5] * scale)
-    # One row more than a block holds; the first and the last few are compared.
-    X = np.vstack([case.X[:1], np.resize(case.X[::-1], (60, case.X.shape[1])), case.X[1:]])
+    # One row more than a block holds. The first and the last few are compared, and no other is
+    # like them, so that a wrong index shows.
+    others, case = case.X[5:] * scale, replace(case, X=case.X[:5] * scale)
+    X = np.vstack([case.X[:1], np.resize(others, (60, case.X.shape[1])), case.X[1:]])
     found = passes.log_densities(X, passes.arguments(values, len(_CLASSES)))
 
     def expected(case: _Case) -> Quantities:

@@ -87,6 +87,7 @@ def test_a_stationary_point_that_is_a_minimum_is_refused(density):
     [
         ("naive-gaussian", "estimate", "= var_x[c, i]", "= var_x[c, i] * n[c] / (n[c] - 1)"),
         ("naive-poisson", "log_densities", "] = log_density[row]", "] = log_density[row] + 1e-6"),
+        ("naive-poisson", "log_densities", "out[first + row]", "out[first - row]"),
         ("naive-poisson", "statistics", "row, i] = x[i]", "row, i] = abs(x[i])"),
         ("parzen", "add_windows", "totals[row] += total", "totals[row] = total"),
         ("parzen", "add_radial_windows", "1e-4 * size", "0.0"),
