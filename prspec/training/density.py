@@ -20,6 +20,7 @@ from prspec.kernels.samples import check_finite
 from prspec.language import Spec
 from prspec.language.density import MATRIX, DensitySpec
 from prspec.solvers import likelihood as search
+from prspec.solvers.likelihood.guesses import first_guess
 from prspec.solvers.outcome import Status
 from prspec.training.bayes_rule import defined, log_joint, normalised
 from prspec.training.build import kernels_of
@@ -199,9 +200,7 @@ def _maximised(
 ) -> tuple[dict[str, Floats], Report]:
     spec, few = sums.passes.spec, sums.few()
     weight = few.source.census.totals.sum()
-    start = search.first_guess(
-        spec.parameters, statistics, partial(few.of, Passes.likelihood), weight
-    )
+    start = first_guess(spec.parameters, statistics, partial(few.of, Passes.likelihood), weight)
     sums.of(_totals, start, _UNSEARCHABLE)
 
     def likelihood(values: Values) -> Likelihood:

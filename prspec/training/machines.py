@@ -11,10 +11,10 @@ from prspec.arrays import Floats, Rows
 from prspec.data.batch import Batch
 from prspec.errors import DataError, TrainingError
 from prspec.kernels import advice, threads
-from prspec.kernels.pairwise import Pairwise
+from prspec.kernels.pairwise import Pairwise, mercer
 from prspec.kernels.samples import Samples
 from prspec.language.dual import DualSpec
-from prspec.solvers.dual import isolation, linear, mercer, working_sets
+from prspec.solvers.dual import isolation, linear, working_sets
 from prspec.solvers.dual.features import Features
 from prspec.solvers.dual.gram import Gram, HeldGram
 from prspec.solvers.dual.programme import Unbounded

@@ -9,10 +9,9 @@ import numpy as np
 
 from prspec.arrays import Floats
 from prspec.kernels.module import DENSE, Kernels, Verdict
-from prspec.kernels.pairwise import Pairwise
+from prspec.kernels.pairwise import Pairwise, mercer
 from prspec.language.dual import ROWS, DualSpec
 from prspec.language.syntax import call
-from prspec.solvers.dual import mercer
 from prspec.verify.compare import AT_ZERO, Probe, Quantities
 from prspec.verify.harness import SPARSE, if_defined, in_words, settings_of, validate
 from prspec.verify.pairwise import REGIONS, TOTAL_WEIGHT, check_pair, reference_value

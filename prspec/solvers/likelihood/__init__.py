@@ -21,20 +21,15 @@ from prspec.kernels.density.matrices import Factored
 from prspec.kernels.density.passes import Likelihood, Values
 from prspec.kernels.density.statistics import Statistics, along_classes
 from prspec.language.density import MATRIX, Parameter
+from prspec.solvers.likelihood.charts import EPS, STRIDE, Chart
+from prspec.solvers.likelihood.guesses import Evaluate, alike, tried
 from prspec.solvers.outcome import Record, Status
 
 Mask = NDArray[np.bool_]
-Evaluate = Callable[[Values], Likelihood]
-#: How far a logarithm may move: in one round, and in all.
-_STRIDE, _RANGE = 3.0, float(-np.log(EDGE))
+#: Steps in a round, after which the coordinates are made afresh.
 _ROUND = 60
-#: Guesses need only find the units. A smaller gain, per sample, may come of idling a component.
-_WORTHWHILE = 0.25
 #: How far apart interchangeable parameters start, in the units of a round, and how often.
 _SPLIT, _STARTS = 0.5, 5
-#: A location's information is within this factor of the precision that goes with it.
-_LIKE = 30.0
-_EPS = float(np.finfo(float).eps)
 
 
 @dataclass
@@ -46,175 +41,6 @@ class Found:
     notes: list[str]
 
 
-def _tried(evaluate: Evaluate, values: Values) -> Likelihood | None:
-    try:
-        result = evaluate(values)
-    except np.linalg.LinAlgError:
-        return None
-    finite = np.isfinite(result.value) and np.isfinite(_flat(result.gradient)).all()
-    return result if finite else None
-
-
-def _guesses(parameter: Parameter, statistics: Statistics, soft: Statistics) -> Iterator[Floats]:
-    """Values in the units that a parameter might have. The formula decides between them."""
-    mean, variance = statistics.means["x"], soft.moments["var(x)"]
-    spread, rank = np.sqrt(variance), len(parameter.indices)
-    plain = {"real": 0.0, "unit": 0.5}.get(parameter.domain, 1.0)
-    guesses = [np.full((len(mean), *[mean.shape[1]] * rank), plain)]
-    if parameter.domain == MATRIX:
-        covariance = soft.moments["cov(x)"]
-        guesses = [covariance, np.array([Factored(matrix).inverse for matrix in covariance])]
-    elif rank < 2:
-        size = np.maximum(abs(mean), EDGE * spread)
-        scaled = [spread, variance, size, 1 / spread, 1 / variance, 1 / size]
-        scaled += [size**2 / variance, variance / size, size / variance]
-        if parameter.domain == "real":
-            scaled = [mean, np.log(size), np.log(spread), np.log(variance)]
-        elif parameter.domain == "unit":
-            scaled = [mean.clip(0.01, 0.99)]
-        scaled = [guess if rank else guess.mean(axis=1) for guess in scaled]
-        guesses = scaled + guesses if rank else guesses + scaled
-    for guess in guesses:
-        yield np.array(np.average(guess, 0, statistics.total_weight)) if parameter.shared else guess
-
-
-def _alike(parameters: Sequence[Parameter]) -> list[list[str]]:
-    """Names that might be interchangeable, as are the means of a mixture."""
-    kinds: dict[tuple[str, int, bool], list[str]] = {}
-    for p in parameters:
-        kinds.setdefault((p.domain, len(p.indices), p.shared), []).append(p.name)
-    return list(kinds.values())
-
-
-def first_guess(
-    parameters: Sequence[Parameter], statistics: Statistics, evaluate: Evaluate, weight: float
-) -> dict[str, Floats]:
-    """`evaluate` is called a few hundred times, so it sees only a sample, of this total weight."""
-    statistics = without_rounding(statistics)
-    soft = softened(statistics)
-    choices = {p.name: list(_guesses(p, statistics, soft)) for p in parameters}
-    values = {name: guesses[0] for name, guesses in choices.items()}
-    best, alike, singles = -np.inf, _alike(parameters), [[name] for name in choices]
-    for groups in [singles] if alike == singles else [alike, singles]:
-        # Two at a time, since parameters such as a shape and a rate are right only together.
-        for pair in combinations(groups, min(2, len(groups))):
-            before, needed = values, best + _WORTHWHILE * weight
-            for guesses in product(*(choices[group[0]] for group in pair)):
-                changed = before | {
-                    name: guess
-                    for group, guess in zip(pair, guesses, strict=True)
-                    for name in group
-                }
-                if (result := _tried(evaluate, changed)) and result.value > needed:
-                    best = needed = result.value
-                    values = changed
-    return values
-
-
-def _logs(parameter: Parameter, value: Floats) -> Any:
-    """What a parameter's range is measured in."""
-    if parameter.domain == MATRIX:
-        return np.log(np.linalg.cholesky(value).diagonal(axis1=-2, axis2=-1))
-    return np.log(value / (1 - value) if parameter.domain == "unit" else value)
-
-
-def _whitening(information: Floats, matrices: Sequence[Floats]) -> Floats | None:
-    """A root of the covariance that goes with a location, if one of the matrices is or inverts it.
-
-    A diagonal scale would hide the slope along a wide direction behind a narrow one.
-    """
-    best, root = np.log(_LIKE), None
-    for matrix in matrices:
-        inverse = np.linalg.inv(matrix)
-        for covariance, precision in ((matrix, inverse), (inverse, matrix)):
-            ratio = information / precision.diagonal(axis1=-2, axis2=-1)
-            # A column that is constant has no information, whatever its precision.
-            misfit = abs(np.log(ratio)).clip(max=2 * np.log(_LIKE)).mean()
-            if ratio.shape == information.shape and ratio.max() < _LIKE and misfit < best:
-                size = ratio.max(axis=-1).clip(min=1 / _LIKE)[..., None, None]
-                best, root = misfit, np.linalg.cholesky(covariance) / np.sqrt(size)
-    return root
-
-
-def _least_correlation(matrix: Floats) -> Floats:
-    """The least eigenvalue, once the diagonal is scaled to 1."""
-    spread = np.sqrt(matrix.diagonal(axis1=-2, axis2=-1))
-    least = np.linalg.eigvalsh(matrix / spread[..., None] / spread[..., None, :])[..., :1]
-    return np.asarray(least.clip(min=_EPS))
-
-
-class _Chart:
-    """One parameter near `centre`, as a function of a step whose curvature is about 1."""
-
-    def __init__(
-        self,
-        parameter: Parameter,
-        start: Floats,
-        centre: Floats,
-        here: Likelihood,
-        totals: Floats,
-        matrices: Sequence[Floats],
-    ) -> None:
-        self._domain, self._centre = parameter.domain, centre
-        share = 1.0 if parameter.shared else along_classes(totals / totals.sum(), centre)
-        #: Slopes times this are per sample of the class, however rare it is.
-        self.fairness: Floats = np.ones_like(centre) / np.sqrt(share)
-        self._scale, self._root = self.fairness, None
-        #: The slope that can remain at the maximum once the parameter is rounded to float64.
-        self.resolution: Floats | float = _EPS
-        low, high = np.full(centre.shape, -np.inf), np.full(centre.shape, np.inf)
-        self.limits = low.copy(), high.copy()
-        if self._domain == "real":
-            information = here.information[parameter.name] / totals.sum() / share
-            self.resolution = np.spacing(abs(centre)) * np.sqrt(information)
-            if len(parameter.indices) == 1:
-                self._root = _whitening(information, matrices)
-            if self._root is None:
-                self._scale = self._scale / np.sqrt(np.where(information > 0, information, np.inf))
-            else:
-                self.resolution = self.resolution.sum(axis=-1, keepdims=True)
-            self.bounds = low, high
-            return
-        place: Any = ...
-        reach: Any = _RANGE
-        if self._domain == MATRIX:
-            self._lower = np.linalg.cholesky(centre)
-            place = ..., *np.diag_indices(centre.shape[-1])
-            self.resolution = (4 * _EPS / _least_correlation(centre))[..., None]
-            # A matrix that starts out nearly singular has few digits left to lose.
-            reach = (np.log(_least_correlation(start) / 1e-11) / 2).clip(2, _RANGE / 2)
-        moved = _logs(parameter, centre) - _logs(parameter, start)
-        low[place], high[place] = -reach - moved, reach - moved
-        self.limits = low / self._scale, high / self._scale
-        self.bounds = low.clip(-_STRIDE, 0) / self._scale, high.clip(0, _STRIDE) / self._scale
-
-    def _factor(self, step: Floats) -> Any:
-        step = step * self._scale
-        return np.tril(step, -1) + np.exp(step) * np.eye(step.shape[-1])
-
-    def value(self, step: Floats) -> Any:
-        if self._root is not None:
-            return self._centre + (self._root @ (step * self._scale)[..., None])[..., 0]
-        if self._domain == "real":
-            return np.asarray(self._centre + step * self._scale)
-        if self._domain == MATRIX:
-            lower = self._lower @ self._factor(step)
-            return lower @ lower.mT
-        grown = self._centre * np.exp(step * self._scale)
-        return np.asarray(grown / (grown + (1 - self._centre)) if self._domain == "unit" else grown)
-
-    def slope(self, step: Floats, value: Floats, gradient: Floats) -> Any:
-        if self._domain == MATRIX:
-            factor = self._factor(step)
-            slope = 2 * self._lower.mT @ gradient @ self._lower @ factor
-            return (np.tril(slope, -1) + slope * factor * np.eye(step.shape[-1])) * self._scale
-        if self._root is not None:
-            gradient = (self._root.mT @ gradient[..., None])[..., 0]
-        if self._domain == "real":
-            return gradient * self._scale
-        return gradient * self._scale * (value * (1 - value) if self._domain == "unit" else value)
-
-
 class _Point:
     """Values of the parameters, with the likelihood's slopes in coordinates centred on them."""
 
@@ -222,7 +48,7 @@ class _Point:
         self.values, self.here, self._total = values, here, float(search.totals.sum())
         matrices = [values[p.name] for p in search.parameters if p.domain == MATRIX]
         self.charts = {
-            p.name: _Chart(p, search.start[p.name], values[p.name], here, search.totals, matrices)
+            p.name: Chart(p, search.start[p.name], values[p.name], here, search.totals, matrices)
             for p in search.parameters
         }
         self.origin = {name: np.zeros_like(values[name]) for name in self.charts}
@@ -267,7 +93,7 @@ class _Search:
     history: list[Record]
 
     def at(self, values: dict[str, Floats]) -> _Point | None:
-        here = _tried(self.evaluate, values)
+        here = tried(self.evaluate, values)
         return _Point(self, values, here) if here else None
 
     def round(self, point: _Point, by_slopes: bool) -> _Point:
@@ -278,7 +104,7 @@ class _Search:
 
         def cost(flat: Floats) -> tuple[float, Floats]:
             values = point.moved(steps := point.steps(flat))
-            if (result := _tried(self.evaluate, values)) is None:
+            if (result := tried(self.evaluate, values)) is None:
                 return 1.0, np.zeros_like(flat)  # worse than the start, so the search backs off
             slopes = _flat(point.slopes_at(steps, values, result))
             gain = (first + slopes) @ flat / 2 * totals if by_slopes else result.value - base
@@ -306,7 +132,7 @@ class _Search:
                 after = self.round(point, by_slopes=True)
                 # At a kink the trapezoid rule is wrong, and the likelihood may have fallen.
                 loss = (point.here.value - after.here.value) / self.totals.sum()
-                rounding = self.tol + 1e3 * _EPS * abs(point.here.value) / self.totals.sum()
+                rounding = self.tol + 1e3 * EPS * abs(point.here.value) / self.totals.sum()
                 if after.steepest > point.steepest / 2 or loss > rounding:
                     break
             point = after
@@ -326,8 +152,8 @@ class _Search:
         """Past a maximum the slope turns. Those that keep theirs are tried again by themselves."""
         slope, rising = point.slopes[name], np.array(~point.held[name])
         for _ in range(2):
-            steps = {name: rising * np.sign(slope) * _STRIDE / point.charts[name].fairness}
-            there = _tried(self.evaluate, values := point.moved(steps)) if rising.any() else None
+            steps = {name: rising * np.sign(slope) * STRIDE / point.charts[name].fairness}
+            there = tried(self.evaluate, values := point.moved(steps)) if rising.any() else None
             if there is None:
                 return np.zeros_like(rising)
             rising &= point.slopes_at(steps, values, there)[name] * slope > 0
@@ -336,7 +162,7 @@ class _Search:
     def split(self, first: _Point, rng: np.random.Generator) -> dict[str, Floats] | None:
         """A start with equal parameters, if any, drawn apart, which no gradient would do."""
         steps: dict[str, Floats] = {}
-        for names in _alike(self.parameters):
+        for names in alike(self.parameters):
             for pair in combinations(names, 2):
                 if np.array_equal(self.start[pair[0]], self.start[pair[1]]):
                     steps |= {name: rng.normal(size=self.start[name].shape) for name in pair}
