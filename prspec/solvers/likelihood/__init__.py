@@ -7,19 +7,17 @@ The stopping test reads only a fresh gradient on all the data: no slope in those
 `tol`, and the slopes did not fade merely because a parameter ran away.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import combinations, product
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from prspec.arrays import Floats
-from prspec.kernels.density.estimates import EDGE, softened, without_rounding
-from prspec.kernels.density.matrices import Factored
 from prspec.kernels.density.passes import Likelihood, Values
-from prspec.kernels.density.statistics import Statistics, along_classes
+from prspec.kernels.density.statistics import along_classes
 from prspec.language.density import MATRIX, Parameter
 from prspec.solvers.likelihood.charts import EPS, STRIDE, Chart
 from prspec.solvers.likelihood.guesses import Evaluate, alike, tried
