@@ -129,7 +129,8 @@ def trained(spec: "Spec", rows: "Encoded", options: "Options") -> "Fitted":
     from prspec import training
 
     with progress_bar(spec.name) as progress:
-        fitted = training.fit(spec, rows.source, replace(options, progress=progress))
+        options = replace(options, progress=progress, feature_names=rows.encoder.feature_names)
+        fitted = training.fit(spec, rows.source, options)
     tell("note", rows.encoder.notes)
     tell("warning", fitted.report.warnings)
     return fitted

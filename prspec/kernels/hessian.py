@@ -6,8 +6,10 @@ import numpy as np
 
 from prspec.arrays import Floats
 from prspec.errors import TrainingError
-from prspec.kernels import threads
-from prspec.kernels.design import Design
+from prspec.kernels import linalg, threads
+from prspec.kernels.derivatives import Derivatives
+from prspec.kernels.design.design import Design, has_design
+from prspec.kernels.penalty import Penalty
 from prspec.kernels.problem import Problem
 
 #: Such a matrix takes 2 GB.
@@ -16,28 +18,19 @@ MAX_ORDER = 16_000
 
 def hessian(problem: Problem, weights: Floats) -> Floats:
     """The Hessian of J, with the weights flattened in declared order."""
-    return problem.merged(loss_hessian, weights) + penalty_hessian(problem, weights)
-
-
-def loss_hessian(problem: Problem, weights: Floats) -> Floats:
     if problem.size > MAX_ORDER:
         raise TrainingError(
             f"the Hessian of {problem.size:,} weights would take "
             f"{problem.size**2 / 2**27:,.0f} GB. "
             "Use `H @ v`, which never forms it, or `update: auto`."
         )
-    if not problem.kernels.has("hessian_product"):
-        return np.zeros((problem.size, problem.size))
-    if not problem.kernels.has("design"):
-        columns = np.array([problem.loss_product(weights, unit) for unit in np.eye(problem.size)])
-        return (columns + columns.T) / 2
-    return Design(problem).hessian(weights)
+    with threads.one_blas_thread():
+        return Penalty(problem).added_to(problem.merged(_of_loss, weights), weights)
 
 
-def penalty_hessian(problem: Problem, weights: Floats) -> Floats:
-    if problem.facts.separable_penalty or not problem.kernels.has("penalty_product"):
-        return np.diag(problem.penalty_product(weights, np.ones(problem.size)))
-    return np.array([problem.penalty_product(weights, unit) for unit in np.eye(problem.size)])
+def _of_loss(problem: Problem, weights: Floats) -> Floats:
+    linear = problem.facts.linear and has_design(problem)
+    return (Design if linear else Derivatives)(problem).hessian(weights)
 
 
 @dataclass(frozen=True)
@@ -52,16 +45,19 @@ class RuleHessian:
     def times(self, vector: Floats) -> Floats:
         return self.problem.hessian_times(self.weights, np.ascontiguousarray(vector))
 
+    def _times_rows(self, directions: Floats) -> Floats:
+        return np.array([self.times(row) + self.shift * row for row in directions])
+
     def solve(self, vector: Floats) -> Floats:
         matrix = hessian(self.problem, self.weights) + self.shift * np.eye(len(vector))
         if not np.isfinite(matrix).all():
             return np.full_like(vector, np.nan)
         # With a unit diagonal, the test does not depend on the features' units.
-        units = np.sqrt(np.abs(np.diag(matrix)))
-        units[units == 0] = 1
+        units = linalg.units_of(matrix.diagonal())
         with threads.one_blas_thread():
             values, vectors = np.linalg.eigh(matrix / np.outer(units, units))
-        rank = int(np.sum(np.abs(values) > 1e-14 * np.abs(values).max()))
+            positive = linalg.made_positive(matrix)[0]
+            rank = linalg.factorise(positive, self._times_rows if positive is matrix else None).rank
         if rank < len(values):
             raise TrainingError(
                 f"`solve(H, ...)` has no answer: H is singular, with rank {rank} for {len(values)} "

@@ -20,6 +20,7 @@ from prspec.language.evaluation import evaluate
 from prspec.language.facts import Facts
 from prspec.language.parser import parse
 from prspec.language.predictions import prediction_outputs
+from prspec.language.structure import structure_of
 
 R = TypeVar("R")
 
@@ -83,6 +84,12 @@ class Problem:
         samples = self.samples.only(rows)
         return replace(self, samples=samples, scale=self.scale * self.samples.mass / samples.mass)
 
+    def thinned(self, stride: int) -> "Problem":
+        """The same J, estimated from one sample, at a random place, in each run of `stride`."""
+        starts = np.arange(0, len(self.samples) - stride + 1, stride)
+        places = starts + np.random.default_rng(stride).integers(stride, size=len(starts))
+        return self.estimate(self.samples.rows[places])
+
     def step(self, rows: Rows) -> "Problem":
         """The criterion whose gradient a rule sees on a step over `rows`."""
         samples = self.samples.only(rows)
@@ -119,15 +126,20 @@ class Problem:
     @cached_property
     def row_work(self) -> float:
         X = self.samples.X
-        if self.samples.sparse and self.kernels.has("loss_gradient_sparse"):
+        if self._skips_zeros:
             return float(8 + 2 * self.shapes.work * X.nnz / math.prod(X.shape))
         return 8 + self.shapes.work
 
     @cached_property
+    def _skips_zeros(self) -> bool:
+        in_place = structure_of(self.spec).in_place
+        return self.samples.sparse and (in_place or self.kernels.has("loss_gradient_sparse"))
+
+    @cached_property
     def pace(self) -> int:
         """How much faster than plain loops the kernels get through `row_work`."""
-        looks_up = self.samples.sparse and self.kernels.has("loss_gradient_sparse")
-        return 1 if looks_up or not self.kernels.has("matrix_product") else 6
+        matrices = any(len(weight.axes) > 1 for weight in self.spec.weights)
+        return 6 if matrices and not self._skips_zeros else 1
 
     def kernel(self, name: str) -> Bound:
         """The kernel for these rows: its sparse form if they are sparse and it has one."""
@@ -257,14 +269,15 @@ class Problem:
 
         return out, float(np.max([0.0, *self.over_pieces(piece)]))
 
-    def loss_terms(self, rows: Rows, scores: Floats, direction: Floats | None = None) -> LossTerms:
-        """The loss of each of `rows` at any given scores. Needs the kernel `loss_terms`."""
-        samples = self.samples if self.spec.loss_reads_features else self._without_features
-        kernel = replace(self, samples=samples).kernel("loss_terms")
-        direction = np.ones_like(scores) if direction is None else direction
+    def loss_terms(
+        self, rows: Rows, predictors: Floats, direction: Floats | None = None
+    ) -> LossTerms:
+        """The loss of each of `rows` at any given predictors. Needs the kernel `loss_terms`."""
+        samples, kernel = self._terms_kernel
+        direction = np.ones(predictors.shape) if direction is None else direction
         parts = []
         for place, (X, target, _, some) in samples.arguments(rows, dense=True):
-            given = [np.ascontiguousarray(array[:, place]) for array in (scores, direction)]
+            given = [np.ascontiguousarray(array[:, place]) for array in (predictors, direction)]
             results = [*map(self.kernels.blank, ((1, len(some)), given[0].shape, given[0].shape))]
             kernel.call(X, target, some, self.constant_array, self.shapes.array, *given, *results)
             parts.append(results)
@@ -273,29 +286,31 @@ class Problem:
         )
         return LossTerms(loss[0], slope, curvature)
 
-    @cached_property
-    def _without_features(self) -> Samples:
-        return replace(self.samples, X=np.empty((1, 1)), centre=None)
+    def limit_of_terms(self) -> float:
+        """The size of the predictors up to which `loss_terms` was found to be accurate."""
+        return self._terms_kernel[1].limit
 
-    def design(self, rows: Rows, out: Floats | None = None) -> Floats:
+    @cached_property
+    def _terms_kernel(self) -> tuple[Samples, Bound]:
+        """Unless the loss reads features, one compiled form serves every layout of X."""
+        structure = structure_of(self.spec)
+        given = [predictor.formula.name for predictor in structure.predictors]
+        reads = (structure.split or self.spec).needed_for("loss", given) & {"x", "y"}
+        samples = self.samples if reads else replace(self.samples, X=np.empty((1, 1)))
+        layout = samples.X.dtype.type.__name__
+        call, limit = (
+            self.kernels.get("loss_terms", layout),
+            self.kernels.limit("loss_terms", layout),
+        )
+        return samples, Bound(call, True, limit)
+
+    def design(self, rows: Rows, weights: Floats) -> Floats:
         """Y, dense: the gradient of the score for each of `rows`. Needs the kernel `design`.
 
-        With a score for each class it is that of one class, in the order of `class_positions`.
+        With a score for each class, it is that of one class in its own weights.
         """
-        kernel, shapes = self.kernel("design"), self._one_class
-        Y = self.kernels.blank((len(rows), shapes.count)) if out is None else out[: len(rows)]
+        kernel, shapes = self.kernel("design"), self.shapes.of_one_class
+        Y = self.kernels.blank((len(rows), shapes.count))
         for place, (X, target, _, some) in self.samples.arguments(rows, dense=True):
-            kernel.call(X, target, some, np.zeros(0), self.constant_array, shapes.array, Y[place])
+            kernel.call(X, target, some, weights, self.constant_array, shapes.array, Y[place])
         return Y
-
-    @cached_property
-    def _one_class(self) -> Shapes:
-        if self.spec.task != "multiclass":
-            return self.shapes
-        return Shapes(self.spec, {**self.shapes.sizes, "n_classes": 1})
-
-    @cached_property
-    def class_positions(self) -> Any:
-        """For each score, where the weights that `design`'s columns multiply are in the vector."""
-        parts = self.shapes.split(np.arange(self.size)).values()
-        return np.hstack([part.reshape(self.score_count, -1) for part in parts])

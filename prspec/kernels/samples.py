@@ -122,8 +122,6 @@ class Samples:
     rows: Rows = field(kw_only=True)
     #: How many samples each row stands for: 1, or in Kesler's construction, the other classes.
     rivals: int = 1
-    #: If given, kernels see each row less this.
-    centre: Floats | None = None
 
     @classmethod
     def of(
@@ -169,30 +167,16 @@ class Samples:
     ) -> Iterator[tuple[slice, tuple[Any, Floats, Floats, Rows]]]:
         """(X, target, sample_weight, rows) for a kernel, with the part of `rows` that they cover.
 
-        For a `dense` kernel, sparse rows come a few at a time, in some `multiple` of rows. So do
-        rows that have a `centre`.
+        For a `dense` kernel, sparse rows come a few at a time, in some `multiple` of rows.
         """
-        if not (dense and self.sparse) and self.centre is None:
+        if not (dense and self.sparse):
             yield slice(0, len(rows)), (self._kernel_form, self.target, self.weight, rows)
             return
-        width = self.X.shape[1] if dense else 1 + self.X.size // self.X.shape[0]
-        length = max(1, _DENSE_PIECE // width // multiple) * multiple
+        length = max(1, _DENSE_PIECE // self.X.shape[1] // multiple) * multiple
         for start in range(0, len(rows), length):
             part = rows[start : start + length]
             taken = self.rows_of_X(part)
-            X = kernel_form(self._piece(taken, dense=dense))
+            X = kernel_form(self.X[taken].toarray())
             target, weight = (a[taken] if len(a) else a for a in (self.target, self.weight))
             renumbered = np.arange(len(part)) * self.rivals + part % self.rivals
             yield slice(start, start + len(part)), (X, target, weight, renumbered.astype(np.uint32))
-
-    def _piece(self, taken: Rows, *, dense: bool) -> Matrix:
-        piece = self.X[taken].toarray() if dense and self.sparse else self.X[taken]
-        if self.centre is None:
-            return piece
-        if not is_sparse(piece):
-            piece -= self.centre.astype(piece.dtype)
-            return piece
-        from scipy.sparse import csr_array
-
-        centres = csr_array(self.centre[None])[np.zeros(len(taken), np.intp)]
-        return in_layout(piece - centres, layout_of(self.X))

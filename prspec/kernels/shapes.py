@@ -20,7 +20,7 @@ MAX_VALUES = 100_000_000
 _BLOCK_ROWS, _BLOCK_VALUES = 128, 1 << 18
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Shapes:
     spec: WeightedSpec
     sizes: Mapping[str, int]
@@ -60,6 +60,17 @@ class Shapes:
     def count(self) -> int:
         """The number of weights."""
         return sum(math.prod(self.shape(weight)) for weight in self.spec.weights)
+
+    @cached_property
+    def places(self) -> dict[str, Integers]:
+        """Where each element of each array of weights is in the vector."""
+        return self.split(np.arange(self.count))
+
+    @cached_property
+    def of_one_class(self) -> "Shapes":
+        """Where each class has a score, those of a model of one class alone."""
+        multiclass = self.spec.task == "multiclass"
+        return Shapes(self.spec, {**self.sizes, CLASSES: 1}) if multiclass else self
 
     @cached_property
     def array(self) -> Integers:

@@ -12,7 +12,7 @@ from prspec.errors import DataError, did_you_mean
 from prspec.language.schema import Keep, Order, Protocol, Strategy, Task
 from prspec.language.scope import CLASSES, FEATURES, TERMS
 from prspec.language.source import composed
-from prspec.language.syntax import Call, Expr, Formula, Name, Reduction, names_in, needed_for
+from prspec.language.syntax import Expr, Formula, Name, names_in, needed_for
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -175,23 +175,6 @@ class WeightedSpec(Spec):
     def loss_reads_features(self) -> bool:
         """Whether the loss needs more of a sample than its scores and its target."""
         return bool(self.needed_for("loss", given=["g"]) & {"x", "y"})
-
-    @cached_property
-    def plainly_linear(self) -> bool:
-        """Whether `g` is one sum of weights times features, which no NaN in x can hide from."""
-        g = self.formulas["g"]
-        terms = (
-            g.body.arguments if isinstance(g.body, Call) and g.body.function == "+" else [g.body]
-        )
-        sums = [term for term in terms if not isinstance(term, Name)]
-        weights = {weight.name for weight in self.weights}
-        match sums:
-            case [Reduction("sum", index, None, Call("*", (Name() as u, Name() as v)))]:
-                feature = {u, v} & {Name("x", (index,)), Name("y", (index,))}
-                alone = len(self.discriminant) == 1 and not self.features.formulas
-                biases = {term.name for term in terms if isinstance(term, Name)}
-                return bool(feature and {u.name, v.name} & weights) and alone and biases <= weights
-        return False
 
     @property
     def size_names(self) -> tuple[str, ...]:

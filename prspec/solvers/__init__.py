@@ -1,4 +1,1 @@
-"""`update: auto`: minimise J with the solver that the proved facts call for.
-
-`derive` imports `choice` from here, and should not wait for SciPy, so this imports nothing.
-"""
+"""Minimisers, each named for its method. `auto` chooses among those for specs with weights."""

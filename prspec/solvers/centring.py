@@ -1,70 +1,78 @@
-"""Measure columns such as timestamps from their middle, which changes only the bias.
+"""Measure columns from their medians, which changes only the biases.
 
-Where a column's size is r times its spread, the Hessian's condition number grows by r², and no
-solver could tell that column from the constant one.
+Where a column's size is r times its spread, the Hessian's condition number grows by r², and the
+scores lose digits. Years, coordinates and timestamps are all of that kind.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from prspec.arrays import Floats
-from prspec.solvers.criterion import Criterion
+from prspec.kernels.design.coefficients import Coefficients
+from prspec.kernels.penalty import Penalty
+from prspec.kernels.problem import Problem
+from prspec.language.structure import structure_of
+
+_ROWS_LOOKED_AT = 31
 
 
-def origin_for(criterion: Criterion) -> Floats:
-    """For each weight, the value from which its column is best measured. Usually all are 0."""
-    problem, origin = criterion.problem, np.zeros(criterion.size)
-    if not problem.spec.plainly_linear or problem.spec.loss_reads_features:
-        return origin
-    centre = criterion.offsets.medians
-    design = criterion.design if centre.any() else None
-    if design and design.sources is not None and _has_free_bias(criterion):
-        origin[design.positions] = np.append(centre, 0.0)[design.sources]
-    return origin
-
-
-def _biases(criterion: Criterion) -> np.ndarray:
-    """The place of each score's weight on the constant feature, if it has one."""
-    design = criterion.design
-    assert design is not None and design.sources is not None
-    constant = np.flatnonzero(design.sources == criterion.problem.samples.X.shape[1])
-    return design.positions[:, constant[:1]].ravel()
-
-
-def _has_free_bias(criterion: Criterion) -> bool:
-    biases, weights = _biases(criterion), np.random.default_rng(0).normal(size=criterion.size)
-    values = set()
-    for size in (1, -1e3, 1e12):
-        weights[biases] *= size
-        values.add(criterion.problem.penalty(weights).value)
-    return len(biases) > 0 and len(values) == 1
-
-
+@dataclass(frozen=True, eq=False)
 class Centring:
-    """The same J in other weights: those of columns that are measured from `origin`."""
+    """A change of variables, between the spec's weights and those of the centred columns."""
 
-    def __init__(self, criterion: Criterion, origin: Floats) -> None:
-        self.criterion, self._origin = criterion, origin
-        if not origin.any():
-            return
-        problem, design = criterion.problem, criterion.design
-        assert design is not None
-        self._biases, self._positions = _biases(criterion), design.positions
-        centre = np.zeros(problem.samples.X.shape[1] + 1)
-        centre[design.sources] = origin[design.positions[0]]
-        samples = replace(problem.samples, centre=centre[:-1])
-        self.criterion = criterion.of(replace(problem, samples=samples))
+    centre: Floats
+    coefficients: Coefficients
+
+    @classmethod
+    def of(cls, problem: Problem, centre: Floats | None = None) -> "Centring | None":
+        """None unless X is dense and each linear predictor has a bias that is free to change."""
+        if not structure_of(problem.spec).in_place:
+            return None
+        coefficients = Coefficients.of(problem.shapes, problem.constants)
+        biases = coefficients.owners[:, -1]
+        if centre is None and not problem.samples.sparse:
+            if (biases < 0).any() or not Penalty(problem).free[biases].all():
+                return None
+            centre = far_medians(problem)
+        return cls(centre, coefficients) if centre is not None and centre.any() else None
 
     def inward(self, weights: Floats) -> Floats:
-        return self._moved(weights, 1)
+        return self._moved(weights, 1, change=False)
 
-    def outward(self, weights: Floats) -> Floats:
-        return self._moved(weights, -1)
+    def outward(self, weights: Floats, *, change: bool = False) -> Floats:
+        """With `change`, of a direction in place of a point."""
+        return self._moved(weights, -1, change)
 
-    def _moved(self, weights: Floats, sign: int) -> Floats:
-        if not self._origin.any():
-            return weights
-        moved = weights.copy()
-        moved[self._biases] += sign * (self._origin * weights)[self._positions].sum(axis=1)
+    def _moved(self, weights: Floats, sign: int, change: bool) -> Floats:
+        c, moved = self.coefficients, weights.copy()
+        shift = c(weights, change=change)[0][:, :-1] @ self.centre
+        moved[c.owners[:, -1]] += sign * shift / c.factors[:, -1]
         return moved
+
+    def uncentred(self, diagonal: Floats) -> Floats:
+        """About what a Hessian's diagonal would be for the columns as they are."""
+        c = self.coefficients
+        of_biases = diagonal[c.owners[:, -1]] / c.factors[:, -1] ** 2
+        squares = np.outer(of_biases, np.append(self.centre, 0) ** 2)
+        return diagonal + c.pull_back(squares, np.zeros(c.bare), power=2)
+
+
+def far_medians(problem: Problem, ratio: float = 1.0, *, varying: bool = False) -> Floats:
+    """Each column's median if that is over `ratio` times its spread, and otherwise 0."""
+    if not problem.in_memory:
+        problem = problem.thinned(max(1, min(32, len(problem.samples) // 10_000)))
+    low, median, high = problem.merged(_quartiles, combine=_first)
+    far = (np.abs(median) > ratio * (high - low)) & np.isfinite(median)
+    return np.where(far & (high > low) if varying else far, median, 0.0)
+
+
+def _quartiles(problem: Problem) -> Floats:
+    samples = problem.samples
+    some = samples.X[samples.rows_of_X(samples.rows[:: -(-len(samples) // _ROWS_LOOKED_AT)])]
+    ordered = np.sort(some.toarray() if samples.sparse else some, axis=0)
+    return np.asarray(ordered[len(ordered) * np.arange(1, 4) // 4], np.float64)
+
+
+def _first(left: Floats, right: Floats) -> Floats:
+    return left

@@ -1,123 +1,342 @@
-"""Newton's method for a smooth J, with or without absolute values of single weights."""
+"""Newton's method with a line search, or proximal Newton if J has absolute values of weights.
+
+A Hessian may come from a sample of the rows, be reused with BFGS corrections, or be damped as in
+Levenberg's method. It stops on `optimality.by_newton_decrement`, which takes none of those
+corrections. A quadratic J is solved by the first step, and the others refine it.
+"""
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
 
 from prspec.arrays import Floats
-from prspec.solvers import separation, span
-from prspec.solvers.criterion import Criterion, Point
-from prspec.solvers.descent import Descent, Proposal
-from prspec.solvers.run import Ending, Run, unbounded
-from prspec.solvers.search import ROUNDING
+from prspec.errors import TrainingError
+from prspec.kernels import threads
+from prspec.kernels.derivatives import Derivatives
+from prspec.kernels.design.design import Design
+from prspec.solvers import optimality
+from prspec.solvers.centring import Centring
+from prspec.solvers.hessians import DenseHessian, Hessian, Hessians, IterativeHessian, Tolerance
+from prspec.solvers.line_search import ROUNDING, Found, search
+from prspec.solvers.objective import Objective, Point
+from prspec.solvers.optimality import Check, Step
+from prspec.solvers.progress import Progress, unbounded
+from prspec.solvers.secants import Secants
 
-_MOST_EXTRA_STEPS = 6
-#: Steps in a row for which conjugate gradients may fail before the run is given up.
-_MOST_EXHAUSTED = 25
+#: A step that leaves less than this share of the decrease to be had shows that its Hessian is good.
+_FAST = 0.03
+#: A step that the search cuts below the first length, or leaves above the second, was bad or good.
+_SHORT, _LONG = 0.3, 0.7
+#: Steps in a row that may gain nothing, run out of products, or meet the end of the validated range.
+_MOST_IDLE, _MOST_EXHAUSTED, _MOST_PINNED = 8, 25, 4
+_MOST_POLISHING = 8
+#: A matrix that costs no more multiply-adds than this is formed anew for each step.
+_CHEAP_MATRIX = 2e6
 _PILOT_STRIDE, _PILOT_SAMPLES_EACH, _PILOT_STEPS = 32, 25, 12
-_MEASURE = "the Newton decrement"
+#: A J below this is falling without limit.
+_BOTTOMLESS = -1e100
 
 
-def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
-    point, first_value = _head_start(criterion, start, run)
-    point, within_tol = span.descend(criterion, point, run)
-    if within_tol:
-        # The ridge bounds J from below only if no weight is free of it.
-        ridge = criterion.ridge()
-        proved = ridge is not None and bool(ridge.all())
-        return run.optimum(point.weights, point.value, _MEASURE)._replace(proved=proved)
-    return finish(Descent(criterion, point, run.tick), first_value, run)
+class Newton:
+    """`propose` and `advance` take turns. `point` is always the lowest so far."""
 
+    def __init__(
+        self,
+        objective: Objective,
+        point: Point,
+        tolerance: Callable[[Point], Tolerance],
+        hessians: Hessians,
+        tick: Callable[[], None],
+        *,
+        steady: bool = True,
+    ) -> None:
+        """Unless J's curvature is `steady`, each step gets a new Hessian."""
+        self.objective, self.point, self._tolerance = objective, point, tolerance
+        self._hessians, self._tick, self._steady = hessians, tick, steady
+        #: That of `point`, if it has had one.
+        self.check: Check | None = None
+        #: The Hessian of the last proposal, and the steps that it had taken before.
+        self._hessian: Hessian | None = None
+        self._age, self._secants, self._reusable = 0, Secants(30), False
+        self._damping, self._pinned = 0.0, 0
+        #: What the last step promised, and the first one with its Hessian.
+        self._decrease = self._first_decrease = math.inf
 
-def finish(
-    descent: Descent,
-    first_value: float,
-    run: Run,
-    epoch: Callable[[Floats, float], None] | None = None,
-    tol: float | None = None,
-) -> Ending:
-    """Descend to the minimum. With its own `epoch` and `tol`, this is a stage of a longer run."""
-    criterion, idle, steps, whole = descent.criterion, 0, 0, epoch is None
-    epoch, tol, exhausted = epoch or run.epoch, tol or run.tol, 0
-    watch = separation.Watch(criterion, first_value, run.tol)
-    while True:
-        point = descent.point
-        allowed = max(tol * abs(point.value), 1e-26 * abs(first_value))
-        if ending := watch.ending(point):
-            return ending
-        if not criterion.facts.linear and 0 <= point.value <= tol**2 * first_value:
-            return Ending(point.weights, point.value, True, "J has fallen to zero")
-        proposal = descent.propose(allowed)
-        if proposal.distance <= allowed:
-            if criterion.facts.linear and descent.leave_saddle(allowed):
-                continue
-            if whole:
-                proposal = _refine(descent, proposal, allowed)
-            if point.value - descent.point.value <= 2 * allowed:
-                run.notes += watch.notes(descent.point, proposal.step) if whole else []
-                return run.optimum(descent.point.weights, descent.point.value, _MEASURE)
-            continue
-        if steps:
-            epoch(point.weights, point.value)
-        steps, moved = steps + 1, descent.advance(proposal)
-        descent.check_range()
-        gain = point.value - descent.point.value
-        idle = 0 if gain > ROUNDING * abs(point.value) else idle + 1
-        if not moved or idle >= 8:
-            point = descent.point
-            if proposal.decrease <= max(
-                allowed, ROUNDING * max(abs(first_value), abs(point.value))
-            ):
-                return Ending(point.weights, point.value, True, "J is at its minimum, to rounding")
-            reason = "stalled: no step lowers J, though its gradient is not small"
-            return Ending(point.weights, point.value, False, reason)
-        exhausted = exhausted + 1 if proposal.exhausted and criterion.facts.linear else 0
-        if exhausted >= _MOST_EXHAUSTED:
-            reason = (
-                f"stalled: J is too ill-conditioned to be solved for {criterion.size:,} weights"
-            )
-            return Ending(descent.point.weights, descent.point.value, False, reason)
-        if descent.point.value < -1e100:
+    def propose(self) -> Step:
+        objective, point, hessians = self.objective, self.point, self._hessians
+        tolerance, self.check = self._tolerance(point), None
+        if self._reusable and (reused := self._by_reuse(tolerance)):
+            return reused
+        self._hessian, self._age, self._secants.pairs = None, 0, []
+        hessian = hessians.at(point.weights)
+        if (
+            self._damping
+            and (step := self._damped(hessian, tolerance)).decrease > tolerance.allowed
+        ):
+            return step
+        check = optimality.by_newton_decrement(hessian, objective, point, tolerance)
+        assert check.step is not None
+        exhausted = isinstance(hessian, IterativeHessian) and hessian.exhausted
+        failed = exhausted or (check.step.unbounded and hessians.stride > 1)
+        if failed and not check.passed and hessians.escalate():
+            self._reusable = False
+            return self.propose()
+        self.check, step, self._hessian = check, check.step, hessian
+        if step.unbounded and objective.quadratic and objective.l1 is None:
             raise unbounded()
+        if step.unbounded and not self._damping:
+            # Enough for a step of about 1 in the scores; the search finds the true scale.
+            squared_slope, _ = objective.slope_moments(point)
+            share = objective.problem.scale * objective.problem.samples.mass
+            self._damping = math.sqrt(squared_slope / share) or 1.0
+        elif self._damping:
+            self._damping /= 100
+        if self._damping and not check.passed:
+            damped = self._damped(hessian, tolerance)
+            if step.unbounded or damped.decrease > 1e-6 * tolerance.allowed:
+                return damped
+        self._hessian, self._damping = hessian, 0.0
+        return step
+
+    def _damped(self, hessian: Hessian, tolerance: Tolerance) -> Step:
+        self._hessian = hessian.damped(self._damping)
+        step = optimality.newton_step(self._hessian, self.objective, self.point, tolerance)
+        if isinstance(hessian, IterativeHessian) and hessian.exhausted:
+            self._hessians.escalate()
+        return step
+
+    def _by_reuse(self, tolerance: Tolerance) -> Step | None:
+        """A step from the last Hessian, unless that is worn or it is time for a check."""
+        hessian, objective, point = self._hessian, self.objective, self.point
+        assert isinstance(hessian, DenseHessian)
+        if objective.l1 is None:
+            noise = partial(objective.gradient_noise, point)
+            vector = self._secants.solve(-point.gradient, lambda v: hessian.factor.solve(v, noise))
+            step = Step(vector, abs(float(point.gradient @ vector)) / 2)
+        else:
+            step = optimality.newton_step(hessian, objective, point, tolerance)
+        self._age += 1
+        cost = hessian.objective.matrix_work / objective.pass_work
+        if not 2 * max(2, self._hessians.stride) * step.decrease > tolerance.goal or step.slack:
+            return None
+        if step.decrease <= _FAST * self._decrease or self._age < cost / 4:
+            return step
+        if self._hessians.stride > 1 and self._first_decrease < 1e-3 * tolerance.scale:
+            self._hessians.escalate()  # the weights have hardly moved, so the sample is at fault
+        return None
+
+    def advance(self, step: Step) -> float:
+        """Take the step as far as is good, and return that share of it."""
+        before, hessian, hessians = self.point, self._hessian, self._hessians
+        assert hessian is not None
+        flatness = 0.6 if self._age else 0.25
+        found = search(self.objective, before, step.vector, self._tick, flatness=flatness)
+        self.point, self._decrease = found.point, step.decrease
+        self._check_range(found)
+        if not self._age:
+            self._first_decrease = step.decrease
+            if found.length < _SHORT and hessians.stride > 1:
+                hessians.escalate()
+            elif found.length and (found.length < _SHORT or self._damping):
+                self._adjust_damping(hessian, step.vector, found.length)
+        costly = self._steady and hessian.objective.matrix_work > _CHEAP_MATRIX
+        costly = costly and isinstance(hessian, DenseHessian)
+        exact = hessian.objective.quadratic and hessians.stride == 1
+        self._reusable = costly and not (exact or hessian.damping) and found.length >= _SHORT
+        if self._reusable:
+            self._secants.add(found.length * step.vector, found.point.gradient - before.gradient)
+        if self.point.value < _BOTTOMLESS:
+            raise unbounded()
+        return found.length
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the last step came from a new Hessian of all the samples."""
+        return (
+            not self._age
+            and self._hessian is not None
+            and self._hessian.objective is self.objective
+        )
+
+    def _adjust_damping(self, hessian: Hessian, step: Floats, length: float) -> None:
+        """Damp the Hessian so that it would have given the length that the search found."""
+        objective = self.objective
+        if (
+            objective.linear
+            and objective.count <= objective.size
+            and np.mean(objective.penalty.ridge > 0) > 0.9
+        ):
+            self._damping = 0.0  # it would keep the few samples from moving to their places
+            return
+        moved = hessian.objective.loss_product(hessian.weights, step[None], metric=True)[0]
+        extent, curvature = float(step @ moved), 2 * self._decrease
+        if not extent > 0:
+            return
+        if length < _SHORT:
+            self._damping += _SHORT * (1 / length - 1) * curvature / extent
+        elif length >= _LONG:
+            spent = self._damping * extent < 1e-2 * curvature
+            self._damping = 0.0 if spent else self._damping / (5 * max(length, 1))
+
+    def _check_range(self, found: Found) -> None:
+        """Steps that keep running into the end of the validated range mean a minimum beyond."""
+        pinned = found.barred and self.point.reach > 0.9 * self.objective.limit
+        self._pinned = (self._pinned + (1 if found.length else _MOST_PINNED)) if pinned else 0
+        if self._pinned >= _MOST_PINNED:
+            self.objective.check_reach(found.barred, "on the way to the minimum")
+
+    def leave_saddle(self, check: Check) -> bool:
+        """Where the gradient vanishes, try a direction in which J curves down."""
+        downhill = self._hessian.downhill if self._hessian and self.objective.l1 is None else None
+        if downhill is None or not self.objective.problem.facts.linear:
+            return False
+        if self.objective.quadratic:
+            raise unbounded()
+        unit = math.sqrt(self._tolerance(self.point).scale or 1.0)
+        for length in (1.0, -1.0, 0.1, -0.1, 0.01, -0.01):
+            trial = self.objective.at(self.point.weights + length * unit * downhill)
+            if trial.value < self.point.value - check.allowed - ROUNDING * abs(trial.value):
+                self.point, self._reusable = trial, False
+                return True
+        return False
+
+    def minimise(self, after_step: Callable[[Point], None], most: float = math.inf) -> Check:
+        """The last check. `after_step` hears of each point that is not yet optimal."""
+        idle = exhausted = steps = 0
+        while True:
+            step, before = self.propose(), self.point
+            if self.check and self.check.passed:
+                if self.leave_saddle(self.check):
+                    continue
+                return self._polished(self.check, step)
+            if steps:
+                after_step(before)
+            steps, length = steps + 1, self.advance(step)
+            gain, tolerance = length * step.decrease, self._tolerance(before)
+            idle = idle + 1 if gain <= 1e-6 * tolerance.allowed else 0
+            iterative = isinstance(self._hessian, IterativeHessian) and self._hessian.exhausted
+            exhausted = exhausted + 1 if iterative and self.objective.linear else 0
+            stuck = idle >= _MOST_IDLE or (not length and self.is_exact)
+            if (stuck or exhausted >= _MOST_EXHAUSTED) and self._hessians.escalate():
+                idle = exhausted = 0
+            elif stuck or exhausted >= _MOST_EXHAUSTED or steps >= most:
+                hessian, tolerance = (
+                    self._hessians.at(self.point.weights),
+                    self._tolerance(self.point),
+                )
+                return optimality.by_newton_decrement(
+                    hessian, self.objective, self.point, tolerance
+                )
+
+    def _polished(self, check: Check, step: Step) -> Check:
+        """J is near enough, but the weights are only as near as its square root: improve them."""
+        for _ in range(_MOST_POLISHING):
+            if self.check and self.check.passed and self.check.distance <= check.distance:
+                earlier, check = check, self.check
+                slow = earlier is not check and check.distance > 0.6 * earlier.distance
+                if slow or check.distance <= self._tolerance(check.point).goal:
+                    break
+            elif self.check:
+                break
+            if not self.advance(step):
+                break
+            self._reusable = self._reusable and _ < _MOST_POLISHING - 3
+            step = self.propose()
+        return check
 
 
-def _refine(descent: Descent, proposal: Proposal, allowed: float) -> Proposal:
-    """J is near enough, but the weights are only as near as its square root: improve them."""
-    criterion = descent.criterion
-    cheap = criterion.is_cheap and criterion.facts.linear
-    goal = allowed * (1e-9 if cheap and criterion.forms_matrix else 1e-3 if cheap else 0.125)
-    for left in reversed(range(_MOST_EXTRA_STEPS if cheap else 1)):
-        if proposal.decrease <= goal or not descent.advance(proposal) or not left:
-            break
-        proposal = descent.propose(max(goal, 1e-3 * allowed))
-    return proposal
+def solve(
+    objective: Objective, point: Point, progress: Progress, after_step: Callable[[Point], None]
+) -> Check:
+    """`after_step` hears of each point that is not yet optimal."""
+    hessians = Hessians(objective, progress.tick, sampled=not objective.quadratic)
+    polish = 1.0
+    if objective.quadratic:
+        polish = 1e-20 if objective.is_cheap else 1e-12
+    elif objective.is_cheap and objective.linear:
+        polish = 1e-9 if hessians.dense else 1e-4
+    elif has_free_slopes(objective):
+        polish = 1e-4  # then a weight that runs away is all that is left of the step
+
+    def tolerance(point: Point) -> Tolerance:
+        return optimality.tolerance(objective, point, progress.tol, polish)
+
+    check = Newton(objective, point, tolerance, hessians, progress.tick).minimise(after_step)
+    if check.passed and check.singular and objective.quadratic and hessians.dense:
+        hessian = hessians.at(check.point.weights)
+        assert isinstance(hessian, DenseHessian)
+        if (point := _refined_precisely(hessian, check.point)) is not check.point:
+            again = optimality.by_newton_decrement(hessian, objective, point, tolerance(point))
+            return again if again.passed else check
+    return check
 
 
-def _head_start(criterion: Criterion, start: Floats, run: Run) -> tuple[Point, float]:
-    """A point to begin at, and about what J is at `start`. Large sets get a pilot run."""
-    stride = min(_PILOT_STRIDE, criterion.count // max(_PILOT_SAMPLES_EACH * criterion.size, 2000))
-    if stride >= 4 and criterion.facts.linear:
-        if guess := criterion.guess(start, stride):
-            weights, first_value, expected = guess
-            point = criterion.at(weights)
-            # Parts that are unlike one another each promise far more than their average keeps.
-            if point.value - expected < (first_value - expected) / 4:
-                return point, first_value
-        pilot = criterion.thinned(stride)
-        first = pilot.at(start)
-        if first.value < math.inf:
-            point = criterion.at(pilot_run(pilot, first, run.tick).weights)
-            if point.value < first.value:
-                return point, first.value
-    point = criterion.first(start)
-    return point, point.value
+def _refined_precisely(hessian: DenseHessian, point: Point) -> Point:
+    """Along nearly dependent columns, a plain gradient is too noisy for the weights' last digits."""
+    objective, weights = hessian.objective, point.weights
+    plain = type(objective) is Objective and objective.l1 is None and objective.has_metric
+    if not (plain and hessian.factor.is_narrow):
+        return point
+    for _ in range(2):
+        gradient = objective.total("precise gradient", Design.precise_gradient, weights)
+        weights = weights - hessian.factor.solve(gradient + objective.penalty.at(weights)[1])
+    return objective.at(weights)
 
 
-def pilot_run(pilot: Criterion, first: Point, tick: Callable[[], None]) -> Point:
-    descent = Descent(pilot, first, tick)
+def has_free_slopes(objective: Objective) -> bool:
+    """Whether more weights than a bias for each score have no penalty."""
+    return bool(objective.penalty.free.sum() > objective.problem.score_count)
+
+
+def head_start(objective: Objective, start: Floats, tick: Callable[[], None]) -> Point:
+    """The first point. On a large set, it is the end of a pilot run on a sample of the rows."""
+    count, size, problem = objective.count, objective.size, objective.problem
+    stride = min(_PILOT_STRIDE, count // max(_PILOT_SAMPLES_EACH * size, 2000))
+    if stride < 4 or not objective.linear or objective.quadratic:
+        return objective.first(start)
+    pilot = objective.thinned(stride)
+    first = pilot.at(start)
+    if first.value < math.inf and not problem.in_memory and objective.convex:
+        # The mean of a run in each batch takes one round trip in place of a dozen.
+        sums = pilot.total("pilots", _own_pilot, start, pilot.problem.samples.mass)
+        if sums[0] > pilot.problem.samples.mass / 2:
+            point, promised = objective.at(sums[2:] / sums[0]), sums[1] / sums[0]
+            # Batches that are unlike one another each promise far more than their mean keeps.
+            if point.value - promised < (first.value - promised) / 4:
+                return point
+    if first.value < math.inf:
+        with suppress(TrainingError):  # the run itself will name the cause
+            if (point := objective.at(_pilot_run(pilot, first, tick).weights)).value < first.value:
+                return point
+    return objective.first(start)
+
+
+def _pilot_run(pilot: Objective, first: Point, tick: Callable[[], None]) -> Point:
+    def tolerance(point: Point) -> Tolerance:
+        """The pilot's own minimum is about ten times as far from the true one."""
+        scale = min(abs(point.value), pilot.dispersion(point))
+        allowed = scale * pilot.size / pilot.count / 5
+        return Tolerance(allowed, allowed, scale)
+
+    newton = Newton(pilot, first, tolerance, Hessians(pilot, tick, sampled=False), tick)
     for _ in range(_PILOT_STEPS):
-        # The pilot's own minimum is about this far from the true one.
-        allowed = abs(descent.point.value) * pilot.size / pilot.count / 10
-        proposal = descent.propose(allowed)
-        if proposal.decrease <= allowed or not descent.advance(proposal):
+        step = newton.propose()
+        if 2 * step.decrease <= tolerance(newton.point).allowed or not newton.advance(step):
             break
-    return descent.point
+    return newton.point
+
+
+def _own_pilot(batch: Derivatives, start: Floats, total_weight: float) -> Floats:
+    """The batch's weight, and that times J after a pilot run on it, and times the weights there."""
+    problem, weight = batch.problem, batch.problem.samples.mass
+    whole = replace(problem, scale=problem.scale * total_weight / weight)
+    pilot = Objective(whole, Centring.of(whole, batch.centre) if batch.centre is not None else None)
+    if pilot.count >= _PILOT_SAMPLES_EACH * pilot.size:
+        with suppress(TrainingError), threads.one_blas_thread():
+            last = _pilot_run(pilot, pilot.first(start), lambda: None)
+            return np.multiply(weight, [1.0, last.value, *last.weights])
+    return np.zeros(2 + len(start))

@@ -54,6 +54,9 @@ class Outcome:
     updates: int
     #: Sentences for the user, shown as warnings.
     notes: list[str] = field(default_factory=list)
+    #: If J is as low as it gets, but some weights have no finite best value: their columns of X,
+    #: where those are known.
+    runaway: tuple[int, ...] | None = None
 
     @property
     def converged(self) -> bool:

@@ -1,103 +1,176 @@
-"""The step that minimises a quadratic model plus absolute values of single weights."""
+"""The step that minimises a quadratic model of J plus absolute values of single weights.
+
+Coordinate descent guesses the signs, and an active-set method (Osborne, Presnell and Turlach)
+solves for them exactly, so zeros are exact and the columns' origins and units do not matter. With
+many weights it runs on a working set, which grows until no other weight would leave zero.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-from prspec.arrays import Floats
+from prspec.arrays import Floats, Integers
 from prspec.kernels import cache
-from prspec.solvers.criterion import Point
-from prspec.solvers.models import Matrix, Model, Solution
+from prspec.solvers.hessians import (
+    MOST_WITH_DESIGN,
+    DenseHessian,
+    Hessian,
+    IterativeHessian,
+    Solution,
+    Tolerance,
+    falls_along,
+)
+from prspec.solvers.objective import Point
 
-_SWEEPS, _WORKING_SET = 50, 500
-_ROUNDS_WITH_MATRIX, _ROUNDS_WITH_PRODUCTS = 100, 4
+_SWEEPS, _MOST_ROUNDS = 50, 1000
+#: A working set starts with this many weights besides those that are not zero.
+_NEWCOMERS = 50
+_ROUNDS_WITH_PRODUCTS = 6
 
 
-def steepest(gradient: Floats, weights: Floats, l1: Floats | None) -> Floats:
+def steepest(gradient: Floats, weights: Floats, l1: Floats) -> Floats:
     """The shortest subgradient, which is zero just at a minimum."""
-    if l1 is None:
-        return gradient
     at_zero = gradient - np.clip(gradient, -l1, l1)
     return np.where(weights == 0, at_zero, gradient + l1 * np.sign(weights))
 
 
-def l1_step(model: Model, point: Point, l1: Floats, accuracy: float, negligible: float) -> Solution:
-    """Guess the signs, solve exactly for them, and repeat. Zeros of the result are exact."""
-    weights, slopes, gained = point.weights.copy(), point.gradient.copy(), 0.0
-    scales = np.where(model.diagonal > 0, model.diagonal, np.inf)
-    rounds = _ROUNDS_WITH_MATRIX if isinstance(model, Matrix) else _ROUNDS_WITH_PRODUCTS
-    # Where columns are nearly dependent, no weight can gain much by moving alone.
-    delicate = isinstance(model, Matrix) and model.root is not None
-    for _ in range(rounds):
-        if isinstance(model, Matrix) and not delicate:
-            sweep = cache.native("prspec.solvers.native").sweep
-            sweep(model.matrix, l1, weights, slopes, _SWEEPS)
-        pull = steepest(slopes, weights, l1)
-        free = (weights != 0) | (l1 == 0)
-        # Only the most promising weights leave zero, so that the system stays well posed.
-        waiting = np.flatnonzero(~free & (pull != 0))
-        most = len(waiting) if delicate else max(10, int(free.sum()) // 2)
-        free[waiting[np.argsort(-(pull[waiting] ** 2) / scales[waiting])[:most]]] = True
-        if not free.any():
-            return Solution(weights - point.weights)
-        step, complete, _ = model.solve(-pull * free, accuracy, negligible, free)
-        signs = np.where(weights == 0, -np.sign(pull), np.sign(weights)) * (l1 > 0)
-        promised = -float(pull @ step) / 2
-        while delicate and (wrong := (weights == 0) & (step * signs < 0)).any():
-            free &= ~wrong
-            step = (
-                model.solve(-pull * free, accuracy, negligible, free)[0] if free.any() else 0 * step
-            )
-        weights, slopes, gain = _along(model, weights, slopes, l1, step, signs)
-        gained += gain
-        outside = steepest(slopes, weights, l1) ** 2 / scales
-        left = promised - gain + float(outside[weights == 0].sum())
-        if left <= max(negligible, accuracy**2 * gained):
-            return Solution(weights - point.weights, complete)
-        if gain == 0:
-            break
-    few = np.count_nonzero(weights) <= 0.8 * _WORKING_SET
-    if few and not (complete or isinstance(model, Matrix)):
-        return _on_working_set(model, point, l1, weights, slopes, negligible)
-    return Solution(weights - point.weights, False)
-
-
-def _on_working_set(
-    model: Model, point: Point, l1: Floats, weights: Floats, slopes: Floats, negligible: float
+def l1_step(
+    hessian: Hessian, point: Point, l1: Floats, noise: Callable[[], Floats], tolerance: Tolerance
 ) -> Solution:
-    """Conjugate gradients fail where the non-zero weights rival the samples in number.
-
-    If those weights are few, form the columns of the matrix for them and their likely successors.
-    """
-    scales = np.where(model.diagonal > 0, model.diagonal, np.inf)
-    columns: dict[int, Floats] = {}
+    model = _Model(hessian, point.weights, point.gradient, l1, noise)
+    if isinstance(hessian, DenseHessian):
+        return _by_active_sets(model, hessian, point.weights, tolerance)
+    weights, slopes = point.weights, point.gradient
+    working = (weights != 0) | (l1 == 0)
     while True:
-        promise = steepest(slopes, weights, l1) ** 2 / scales
-        promise[np.flatnonzero(weights)] = np.inf
-        promise[list(columns)] = 0
-        if promise.sum() <= negligible or len(columns) >= _WORKING_SET:
-            return Solution(weights - point.weights, bool(promise.sum() <= negligible))
-        most = 20 + (0 if columns else np.count_nonzero(weights))
-        for place in np.argsort(-promise)[: min(most, np.count_nonzero(promise))]:
-            columns[place] = model.times(1.0 * (np.arange(len(weights)) == place))
-        chosen, tall = list(columns), np.array(list(columns.values()))
-        square = Matrix((tall[:, chosen] + tall[:, chosen].T) / 2, convex=False).positive()
-        part = point._replace(weights=weights[chosen], gradient=slopes[chosen])
-        step = l1_step(square, part, l1[chosen], 1e-6, negligible).vector
-        weights[chosen] += step
-        slopes = slopes + step @ tall
+        newcomers = model.newcomers(weights, slopes, working, int(working.sum()) + _NEWCOMERS)
+        if weights is not point.weights and not newcomers.any():
+            return Solution(weights - point.weights)
+        working |= newcomers
+        if working.sum() > MOST_WITH_DESIGN or not hessian.objective.has_metric:
+            return _by_conjugate_gradients(model, hessian, weights, tolerance)
+        only = np.flatnonzero(working)
+        part = DenseHessian(hessian.objective, hessian.weights, only)
+        part = part.damped(hessian.damping) if hessian.damping else part
+        inner = model.restricted(part, only)
+        found, step = _by_active_sets(inner, part, weights[only], tolerance), np.zeros(len(l1))
+        step[only] = found.vector
+        if found.slack:
+            return found._replace(vector=step)
+        weights, slopes = point.weights + step, point.gradient + hessian.times(step)
 
 
-def _along(
-    model: Model, weights: Floats, slopes: Floats, l1: Floats, step: Floats, signs: Floats
-) -> tuple[Floats, Floats, float]:
-    """Go along `step`, holding at zero each weight that would lose its sign."""
-    step = np.where((weights == 0) & (step * signs < 0), 0.0, step)
-    arrivals = np.where(step * signs < 0, -weights / step, np.inf)
-    first = min(1.0, float(arrivals.min()))
-    lengths = [length for length in 0.25 ** np.arange(6) if length > first]
-    for length in [*lengths, *(first * 0.25 ** np.arange(6))]:
-        moved = np.where(arrivals <= length, 0.0, weights + length * step)
-        change = model.times(moved - weights)
-        gain = -float((slopes + l1 * signs + change / 2) @ (moved - weights))
+@dataclass(frozen=True)
+class _Model:
+    hessian: Hessian
+    centre: Floats
+    gradient: Floats
+    l1: Floats
+    noise: Callable[[], Floats]
+
+    def restricted(self, hessian: Hessian, only: Integers) -> "_Model":
+        parts = self.centre[only], self.gradient[only], self.l1[only]
+        return _Model(hessian, *parts, lambda: self.noise()[only])
+
+    def slopes(self, weights: Floats) -> Floats:
+        return self.gradient + self.hessian.times(weights - self.centre)
+
+    def gain(self, weights: Floats, slopes: Floats, moved: Floats) -> float:
+        step = moved - weights
+        # Sign by sign, so that no large absolute values cancel.
+        rise = np.where(moved * weights > 0, np.sign(weights) * step, abs(moved) - abs(weights))
+        return -float((slopes + self.hessian.times(step) / 2) @ step + self.l1 @ rise)
+
+    def newcomers(self, weights: Floats, slopes: Floats, free: np.ndarray, most: int) -> np.ndarray:
+        """The weights outside `free` that would gain most by leaving zero."""
+        pull = np.where(free, 0.0, steepest(slopes, weights, self.l1))
+        promise = pull**2 / np.where(self.hessian.diagonal > 0, self.hessian.diagonal, 1e-100)
+        chosen = np.zeros(len(free), bool)
+        chosen[np.argsort(-promise, kind="stable")[: min(most, np.count_nonzero(pull))]] = True
+        return chosen
+
+    def towards(self, weights: Floats, slopes: Floats, step: Floats, signs: Floats) -> Floats:
+        """Go along `step`, holding at zero each weight that would lose its sign."""
+        arrivals = np.where(step * signs < 0, -weights / step, np.inf)
+        first = min(1.0, float(arrivals.min(initial=1)))
+        for length in (length for length in 0.25 ** np.arange(4) if length > first):
+            moved = np.where(arrivals <= length, 0.0, weights + length * step)
+            if self.gain(weights, slopes, moved) > 0:
+                return moved
+        return np.where(arrivals <= first, 0.0, weights + first * step)
+
+
+def _by_active_sets(
+    model: _Model, hessian: DenseHessian, start: Floats, tolerance: Tolerance
+) -> Solution:
+    sweep, l1 = cache.native("prspec.solvers.native").sweep, model.l1
+    weights, slopes = start, model.slopes(start)
+    for rounds in range(_MOST_ROUNDS):
+        before, earlier = weights, slopes
+        sweep(hessian.matrix, l1, weights := weights.copy(), slopes.copy(), _SWEEPS)
+        while True:
+            slopes, free = model.slopes(weights), (weights != 0) | (l1 == 0)
+            signs = np.sign(weights) * (l1 > 0)
+            found = hessian.solve(-(slopes + l1 * signs) * free, model.noise, free)
+            if found.rays is None:
+                moved = model.towards(weights, slopes, found.vector, signs)
+            else:
+                moved = _along_rays(weights, slopes + l1 * signs, signs, found.rays, model.noise())
+            dropped, weights = ((moved == 0) & (signs != 0)).any(), moved
+            if not dropped:
+                break
+        if found.rays is not None:
+            return found._replace(vector=weights - model.centre)
+        slopes = model.slopes(weights)
+        if not steepest(slopes, weights, l1)[(weights == 0) & (l1 > 0)].any():
+            break
+        same = np.array_equal(np.sign(weights), np.sign(before))
+        if rounds and (same or model.gain(before, earlier, weights) <= 1e-3 * tolerance.goal):
+            break  # only rounding calls the others in
+    return Solution(weights - model.centre, math.inf if rounds == _MOST_ROUNDS - 1 else 0.0)
+
+
+def _along_rays(
+    weights: Floats, slopes: Floats, signs: Floats, null: Floats, noise: Floats
+) -> Floats:
+    """With more weights than the samples determine, slide downhill until enough are zero."""
+    while (along := falls_along(null, slopes, noise)).any():
+        steepest_ray = int(np.argmax(np.abs(along) / (np.abs(null) @ noise)))
+        step = -np.sign(along[steepest_ray]) * null[steepest_ray]
+        arrivals = np.where(step * signs < 0, -weights / step, np.inf)
+        place = int(arrivals.argmin())
+        if arrivals[place] == np.inf:
+            break
+        weights = np.where(arrivals <= arrivals[place], 0.0, weights + arrivals[place] * step)
+        pivot = int(np.abs(null[:, place]).argmax())
+        null = np.delete(
+            null - np.outer(null[:, place] / null[pivot, place], null[pivot]), pivot, 0
+        )
+        null[:, place] = 0
+    return weights
+
+
+def _by_conjugate_gradients(
+    model: _Model, hessian: IterativeHessian, weights: Floats, tolerance: Tolerance
+) -> Solution:
+    """For too many weights that are not zero: inexact solves, each for one guess of the signs."""
+    l1, slopes = model.l1, model.slopes(weights)
+    for _ in range(_ROUNDS_WITH_PRODUCTS):
+        pull, free = steepest(slopes, weights, l1), (weights != 0) | (l1 == 0)
+        # Only the most promising weights leave zero, so that the system stays well posed.
+        free |= model.newcomers(weights, slopes, free, int(free.sum()) // 4 + _NEWCOMERS)
+        found = hessian.solve(-pull * free, model.noise, tolerance, free)
+        signs = np.where(weights == 0, -np.sign(pull), np.sign(weights)) * (l1 > 0)
+        step = np.where((weights == 0) & (found.vector * signs < 0), 0.0, found.vector)
+        moved = model.towards(weights, slopes, step, signs)
+        gain, promised = model.gain(weights, slopes, moved), -float(pull @ found.vector) / 2
         if gain > 0:
-            return moved, slopes + change, gain
-    return weights, slopes, 0.0
+            weights, slopes = moved, model.slopes(moved)
+        outside = steepest(slopes, weights, l1) * (weights == 0)
+        waiting = float(np.sum(outside**2 / np.where(hessian.diagonal, hessian.diagonal, np.inf)))
+        slack = found.slack + abs(promised - gain) + 100 * waiting
+        if gain <= 0 or slack <= max(tolerance.goal, 0.1 * gain):
+            break
+    return Solution(weights - model.centre, slack)

@@ -1,75 +1,202 @@
-"""Kinks of any kind: minimise a copy of the spec with its kinks rounded, ever more sharply."""
+"""Kinks of any kind, by a smoothing homotopy: Newton's method on ever sharper roundings of J.
 
+Each |u| becomes √(u² + ρ²), and ρ falls in stages. For a piecewise linear loss the smoothed slopes
+are feasible multipliers, so it stops on a duality gap. For any other kink a rounded copy of the
+spec is compiled, and it stops when sharpening no longer changes J or moves the weights downhill.
+"""
+
+import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from prspec.arrays import Floats
 from prspec.language.rounding import RADIUS, rounded
-from prspec.solvers import newton, quasi_newton
-from prspec.solvers.criterion import Criterion, Point
-from prspec.solvers.descent import Descent
-from prspec.solvers.run import Ending, Run
-from prspec.solvers.search import ROUNDING
+from prspec.solvers import lbfgs, optimality
+from prspec.solvers.hessians import Hessians, Tolerance
+from prspec.solvers.line_search import ROUNDING, search
+from prspec.solvers.newton import Newton
+from prspec.solvers.objective import Objective, Point
+from prspec.solvers.optimality import Check
+from prspec.solvers.progress import Progress
 
-_SHRINK, _LEAST_RADIUS = 5.0, 1e-14
+_SHRINK, _MOST_STAGES, _MOST_STEPS = 6.0, 60, 200
+#: A stage is solved to this share of its gap: a sample on a kink would hide any larger slope.
+_STAGE_ACCURACY = 1e-5
+#: Where passes are cheap, stages go on to this share of the tolerance.
+_POLISH = 1e-4
+#: A gap this far below the first is rounding, where J's minimum is 0.
+_LEAST_SHARE = 1e-14
+#: A wide rounding would make a network's units linear, and alike.
+_NETWORK_RADIUS = 0.01
 
 
-def solve(criterion: Criterion, start: Floats, run: Run) -> Ending:
-    problem, facts = criterion.problem, criterion.facts
-    kinked = [name for name in ("loss", "penalty") if getattr(facts, name) == "kinked"]
-    spec = rounded(problem.spec, kinked)
-    if spec is None:  # nothing in the formulas makes a kink, though smoothness was not proved
-        return (newton.solve if facts.linear else quasi_newton.solve)(criterion, start, run)
-    smooth = replace(
-        problem, kernels=problem.kernels.build(spec), shapes=replace(problem.shapes, spec=spec)
+class _Path:
+    """The minima of the stages so far."""
+
+    def __init__(self, start: Floats, progress: Progress) -> None:
+        self.minima, self._progress = [start], progress
+        self._escalations = 0
+
+    def start(self, stage: Objective, point: Point) -> Point:
+        """Near its end, the path is a straight line in the radius."""
+        if len(self.minima) < 3:
+            return point
+        last, step = self.minima[-1], (self.minima[-1] - self.minima[-2]) / _SHRINK
+        if stage.l1 is not None:
+            step = np.where((last * (last + step) <= 0) & (stage.l1 > 0), -last, step)
+        return search(stage, point, step, self._progress.tick, flatness=0.5).point
+
+    def follow(
+        self, stage: Objective, point: Point, gap: float, after_step: Callable[[Point], None]
+    ) -> Check:
+        tick, allowed = self._progress.tick, _STAGE_ACCURACY * gap
+        hessians = Hessians(stage, tick, sampled=False, escalations=self._escalations)
+        tolerance = Tolerance(allowed, allowed, gap)
+        newton = Newton(stage, point, lambda _: tolerance, hessians, tick, steady=False)
+        check = newton.minimise(after_step, _MOST_STEPS)
+        self.minima.append(check.point.weights)
+        self._escalations = hessians.escalations
+        return check
+
+
+def has_hinges(objective: Objective) -> bool:
+    return (
+        bool(objective.problem.facts.kinks)
+        and objective.has_metric
+        and not objective.penalty.kinked
     )
-    # The true J may have no gradient at a kink, as with a norm at zero.
-    first = best = criterion.first(start, with_gradient=False)
-
-    def epoch(weights: Floats, _: float) -> None:
-        nonlocal best
-        best = min(criterion.at(weights, with_gradient=False), best, key=lambda point: point.value)
-        run.epoch(best.weights, best.value)
-
-    # A wide rounding would make a network's units linear, and alike.
-    radius = 1.0 if facts.linear else 0.01
-    path, last_value, distance = [start], first.value, abs(first.value)
-    while True:
-        stage = criterion.of(replace(smooth, constants={**problem.constants, RADIUS: radius}))
-        point = stage.first(path[-1])
-        if len(path) > 2:  # near its end, the path of minima is a straight line in the radius
-            ahead = stage.at(path[-1] + (path[-1] - path[-2]) / _SHRINK)
-            point = min(point, ahead, key=lambda point: point.value)
-        tol = min(max(0.01 * distance / (abs(best.value) or 1.0), run.tol / 100), 1e-4)
-        if not facts.linear:
-            point = quasi_newton.approach(stage, point, run, epoch, tol, run.epochs_left // 4)
-        descent = Descent(stage, point, run.tick, steady=stage.matrix_work > 20 * stage.pass_work)
-        ending = newton.finish(descent, first.value, run, epoch, tol)
-        path.append(ending.weights)
-        here = criterion.at(ending.weights, with_gradient=False)
-        best = min(here, best, key=lambda point: point.value)
-        distance = max(abs(ending.value - here.value), abs(last_value - here.value) / 2)
-        allowed = max(run.tol * abs(here.value), ROUNDING * abs(first.value))
-        if distance <= allowed and ending.converged and tol <= run.tol:
-            best = _with_exact_zeros(criterion, best, path, radius)
-            return run.optimum(best.weights, best.value, "the change as the kinks sharpen")
-        if radius < _LEAST_RADIUS or "separable" in ending.reason:
-            reason = ending.reason if not ending.converged else "stalled: J jumps at a kink"
-            return Ending(best.weights, best.value, False, reason)
-        epoch(ending.weights, ending.value)
-        radius, last_value = radius / _SHRINK, here.value
 
 
-def _with_exact_zeros(
-    criterion: Criterion, best: Point, path: list[Floats], radius: float
-) -> Point:
-    """Weights that shrink with the radius sit on a kink at zero."""
-    if criterion.facts.penalty != "kinked":
-        return best
-    shrinking = np.abs(path[-1]) < np.abs(path[-2]) * 2 / _SHRINK
-    for vanishing in (shrinking | (np.abs(path[-1]) < 10 * radius), shrinking):
-        zeroed = criterion.at(np.where(vanishing, 0.0, best.weights), with_gradient=False)
-        if zeroed.value <= best.value + ROUNDING * abs(best.value):
-            return zeroed
+def solve_hinges(objective: Objective, start: Point, progress: Progress) -> Check:
+    path, point = _Path(start.weights, progress), start
+    radius = optimality.hinge_sums(objective, start.weights).distance or 1.0
+    stage = replace(objective, radius=radius)
+    gap = first_gap = optimality.hinge_sums(stage, start.weights).complementarity
+    best = Check(start, math.inf, 0.0, "the duality gap")
+    polish = _POLISH if objective.is_cheap else 1.0
+    for _ in range(_MOST_STAGES):
+        if not point.gradient.any() and (objective.l1 is None or not point.weights.any()):
+            return best._replace(point=point, distance=0.0)
+        smooth = path.start(stage, stage.first(path.minima[-1]))
+        inner = path.follow(stage, smooth, gap or first_gap or 1.0, lambda _: None)
+        sums = optimality.hinge_sums(stage, inner.point.weights)
+        if inner.distance > 10 * _STAGE_ACCURACY * sums.complementarity and inner.passed:
+            path.minima.pop()
+            inner = path.follow(stage, inner.point, sums.complementarity, lambda _: None)
+            sums = optimality.hinge_sums(stage, inner.point.weights)
+        point, gap = objective.first(inner.point.weights), sums.complementarity
+        # Where J ends at 0, its own size is no scale.
+        allowed = max(
+            sums.allowed(objective, point, progress.tol),
+            _LEAST_SHARE * first_gap * (abs(point.value) <= 10 * gap),
+        )
+        feasible = inner.passed or inner.distance <= 1e3 * _STAGE_ACCURACY * gap
+        distance = gap + inner.distance if feasible else math.inf
+        check = Check(
+            point, distance, max(allowed, 10 * inner.allowed), best.measure, None, inner.singular
+        )
+        if best.passed and not check.passed:
+            break
+        best = check
+        if check.distance <= max(polish * allowed, sums.rounding) or gap <= sums.rounding / 10:
+            break
+        if not check.passed:
+            progress.epoch(point.weights, point.value)
+        radius, gap = radius / _SHRINK, gap / _SHRINK
+        stage = replace(objective, radius=radius)
+    if start.value < best.point.value - ROUNDING * abs(start.value):
+        return best._replace(point=start)
     return best
+
+
+def rounded_copy(objective: Objective) -> Objective | None:
+    """None if nothing in the formulas makes a kink, though smoothness was not proved."""
+    problem = objective.problem
+    parts = {"loss": problem.facts.loss == "kinked", "penalty": objective.penalty.kinked}
+    if (spec := rounded(problem.spec, [name for name in parts if parts[name]])) is None:
+        return None
+    shapes = replace(problem.shapes, spec=spec)
+    copy = replace(problem, kernels=problem.kernels.build(spec), shapes=shapes)
+    return replace(objective, problem=copy, original=problem)
+
+
+def solve_rounded(
+    objective: Objective,
+    copy: Objective,
+    start: Floats,
+    progress: Progress,
+    watch: Callable[[Objective, Point], None],
+) -> Check:
+    path, radius = _Path(start, progress), 1.0 if objective.linear else _NETWORK_RADIUS
+    passed: Check | None = None
+    best, gap, first_gap, dispersion = None, math.inf, 0.0, 0.0
+
+    def after_step(point: Point) -> None:
+        watch(stage, point)
+        if not objective.linear:
+            progress.epoch(point.weights, objective.value(point.weights))
+
+    for _ in range(_MOST_STAGES):
+        problem = replace(copy.problem, constants={**copy.problem.constants, RADIUS: radius})
+        journal = copy.journal and copy.journal.within("rounded", radius)
+        stage = replace(copy, problem=problem, journal=journal)
+        before = stage.first(path.minima[-1])
+        point = path.start(stage, before)
+        scale = optimality.tolerance(stage, point, 1.0).scale
+        gap = min(gap, scale) if objective.linear else 100 * min(gap, scale)
+        if not objective.linear:
+            loose = Tolerance(_STAGE_ACCURACY * gap / 10, 0.0, scale)
+            given = after_step, progress.tick, progress.epochs_left // 4
+            point = lbfgs.approach(stage, point, lambda _, loose=loose: loose, *given)  # type: ignore[misc]
+        inner = path.follow(stage, point, gap, after_step)
+        point = inner.point
+        value, moved = objective.value(point.weights), before.weights - point.weights
+        pull = before.gradient + (0 if stage.l1 is None else stage.l1 * np.sign(before.weights))
+        gap = max(
+            abs(float(pull @ moved)) / _SHRINK, abs(point.value - value) - ROUNDING * abs(value)
+        )
+        first_gap, dispersion = first_gap or gap, max(dispersion, stage.dispersion(point))
+        allowed = max(
+            progress.tol * min(abs(value), dispersion),
+            _LEAST_SHARE * first_gap * (abs(value) <= 10 * gap),
+        )
+        settled = inner.passed or inner.distance <= 1e3 * _STAGE_ACCURACY * gap
+        distance = gap + inner.distance if settled else math.inf
+        check = Check(
+            point._replace(value=value),
+            distance,
+            allowed,
+            "the change as the kinks sharpen",
+            None,
+            inner.singular,
+        )
+        if check.passed:
+            polished = passed or not (objective.is_cheap and objective.linear)
+            passed = _with_exact_zeros(objective, check, path.minima[-2], radius)
+            if polished:
+                return passed
+        elif passed:
+            return passed
+        if best is None or value <= best.point.value + ROUNDING * abs(value):
+            best = check
+        if radius < _LEAST_SHARE * min(1.0, point.reach or 1.0):
+            break
+        if not passed:
+            progress.epoch(point.weights, value)
+        radius, gap = radius / _SHRINK, gap / _SHRINK or allowed
+    assert best is not None
+    return passed or best
+
+
+def _with_exact_zeros(objective: Objective, check: Check, earlier: Floats, radius: float) -> Check:
+    """Weights that shrink with the radius sit on a kink at zero."""
+    point = check.point
+    shrinking = np.abs(point.weights) < np.abs(earlier) * 2 / _SHRINK
+    candidates = shrinking | (np.abs(point.weights) < 10 * radius), shrinking
+    for vanishing in candidates if objective.penalty.kinked else ():
+        zeroed = np.where(vanishing & ~objective.penalty.quadratic, 0.0, point.weights)
+        if (value := objective.value(zeroed)) <= point.value + ROUNDING * abs(point.value):
+            return check._replace(point=point._replace(weights=zeroed, value=value))
+    return check

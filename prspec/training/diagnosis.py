@@ -1,5 +1,6 @@
 """What the user should know about how one run with weights ended."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,10 +8,12 @@ import numpy as np
 from prspec.arrays import Floats
 from prspec.errors import TrainingError
 from prspec.kernels import advice
+from prspec.kernels.design.design import Design
 from prspec.kernels.problem import Problem
 from prspec.solvers.epochs import growth, mistakes
 from prspec.solvers.outcome import Outcome, Status
 from prspec.solvers.separability import Answer, decide
+from prspec.wording import listed
 
 #: A sigmoid's slope is below 1e-13 out here.
 _SATURATED = 30
@@ -72,6 +75,24 @@ def _joined(left: _Outline, right: _Outline) -> _Outline:
     return _Outline(extremes, left.totals + right.totals, left.far_out + right.far_out)
 
 
+def runaway(problem: Problem, columns: Sequence[int], names: Sequence[str] | None) -> str:
+    """The warning for a J that is as low as it gets, while some weights could grow for ever."""
+    which = "some weights have"
+    if columns:
+        numbers = f"{', '.join(map(str, columns[:8]))} (counted from 0)"
+        named = numbers if names is None else listed(names[column] for column in columns)
+        many = len(columns) > 1
+        which = (
+            f"the weights of columns {named} have" if many else f"the weight of column {named} has"
+        )
+    cause = "Some samples are separable from the other class or classes. "
+    return (
+        f"{'' if problem.spec.task == 'regression' else cause}J is as low as it gets, but with no "
+        f"penalty {which} no finite best value. Add a penalty, such as lambda/2 * sum(i, w[i]^2) "
+        "with lambda > 0."
+    )
+
+
 def not_converged(problem: Problem, outcome: Outcome, tol: float, has_twins: bool) -> str:
     """The warning for a run that ended before it converged. `update: auto` words its own advice."""
     sentences = [f"Training did not converge: {outcome.reason}."]
@@ -110,7 +131,7 @@ def _separability(problem: Problem, outcome: Outcome, most_values: int) -> Answe
     z = samples.target[samples.rows] if samples.rivals == 1 else np.ones(len(samples))
     if problem.scores(np.zeros(problem.size)).any():
         return None  # a fixed offset in the score makes it another question
-    Y = problem.design(samples.rows) * z[:, None]
+    Y = Design(problem).jacobian(slice(None), outcome.weights) * z[:, None]
     longest = int(np.abs(Y).sum(axis=1).argmax())
     if not Y[longest].any():
         return None

@@ -1,7 +1,7 @@
 """What goes into training and what comes out. All of it is plain data."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, get_args
@@ -45,6 +45,8 @@ class Options:
     average: bool = False
     checkpoint: "Journal | None" = None
     seed: int = 0
+    #: For messages.
+    feature_names: Sequence[str] | None = None
     n_jobs: int | None = None
     #: Called often, perhaps from several threads, with the share of the work that is done.
     progress: Callable[[float], None] = lambda share: None

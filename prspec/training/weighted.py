@@ -10,6 +10,7 @@ from prspec.arrays import Floats, Matrix
 from prspec.data.source import InMemory, Source
 from prspec.errors import DataError, SpecError
 from prspec.kernels import advice
+from prspec.kernels.design.coefficients import Coefficients
 from prspec.kernels.problem import Problem
 from prspec.kernels.samples import Samples, check_batch, check_finite
 from prspec.kernels.shapes import Shapes
@@ -20,6 +21,7 @@ from prspec.language.decisions import scores_decide
 from prspec.language.facts import Facts
 from prspec.language.kesler import kesler
 from prspec.language.schema import Strategy
+from prspec.language.structure import structure_of
 from prspec.solvers.epochs import RuleRun
 from prspec.solvers.outcome import Monitor, Outcome, Status
 from prspec.training import diagnosis, holdout, strategies
@@ -70,7 +72,7 @@ def problem_for(
 
 def check_features(spec: WeightedSpec, X: Matrix) -> None:
     """Where a NaN or an infinity must show in the scores, the first pass is the check."""
-    if not spec.plainly_linear:
+    if not structure_of(spec).shows_nan:
         check_finite(X)
 
 
@@ -84,7 +86,7 @@ def kesler_of(spec: WeightedSpec) -> WeightedSpec:
 
 
 def fit(spec: WeightedSpec, source: Source, options: Options, previous: Fitted | None) -> Fitted:
-    if not spec.plainly_linear:  # or else the first pass is the check
+    if not structure_of(spec).shows_nan:  # or else the first pass is the check
         source.fold(check_batch)
     census, rule = source.census, spec.rule
     sequential = rule is not None and rule.protocol != "batch"
@@ -203,6 +205,8 @@ class Trainer:
             outcome.status, outcome.reason = Status.STALLED, reason
         # One piece says little: its classes may be separable, and a sound rule may raise its J.
         warnings = twins if options.in_pieces else twins + outcome.notes
+        if outcome.runaway is not None and not options.in_pieces:
+            warnings.append(diagnosis.runaway(problem, outcome.runaway, options.feature_names))
         if not (outcome.converged or self._ended_as_asked() or (stopping and stopping.stopped)):
             warnings.append(diagnosis.not_converged(problem, outcome, self.update.tol, bool(twins)))
         return _Result(outcome.weights, Report.of(outcome, warnings), memory)
@@ -219,10 +223,11 @@ class Trainer:
         start = self._initial(problem, place) if start is None else start
         if memory is None and isinstance(self.update, Rule):
             memory = _rule_memory(RuleState.start(problem, self.update, start), 0)
-        elif memory is None:
-            from prspec.solvers import auto
+        elif isinstance(self.update, Auto):
+            from prspec.solvers.incremental import memory_without_rows
 
-            memory = auto.empty_memory(start)
+            memory = memory_without_rows(problem, start, memory)
+        assert memory is not None
         return _Result(start, Report(0.0, False, "no rows in this piece"), memory)
 
     def _ended_as_asked(self) -> bool:
@@ -313,21 +318,13 @@ def predictions(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
 def linear_form(fitted: Fitted) -> tuple[Floats, Floats] | None:
     spec = fitted.spec
     assert isinstance(spec, WeightedSpec)
-    if not (spec.plainly_linear and spec.features.augmented):
+    if structure_of(spec).score.terms is None:
         return None
-    rows = len(strategies.subproblems(fitted.strategy, fitted.n_classes))
-    rows = fitted.n_classes if spec.task == "multiclass" else rows
-    scored = [weight for weight in spec.weights if weight.name in spec.needed_for("g")]
-    w, w0 = np.zeros((rows, fitted.n_features)), np.zeros(rows)
-    for weight in scored:
-        values = fitted.weights[weight.name]
-        if weight.shape[-1:] == ("n_terms",):
-            values = values.reshape(-1, fitted.n_features + 1)
-            w, w0 = w + values[:, 1:], w0 + values[:, 0]
-        elif weight.shape[-1:] == ("d",):
-            w = w + values.reshape(-1, fitted.n_features)
-        elif weight.shape in ((), ("n_classes",)):
-            w0 = w0 + values.reshape(-1)
-        else:
-            return None
+    constants = {**fitted.constants, "n": fitted.total_weight}
+    shapes = Shapes.of(spec, fitted.constants, fitted.n_features, fitted.n_classes)
+    count = len(strategies.subproblems(fitted.strategy, fitted.n_classes))
+    models = shapes.join(fitted.weights, (count,) if fitted.strategy else ()).reshape(count, -1)
+    scores = fitted.n_classes if spec.task == "multiclass" else 1
+    rows = np.vstack([Coefficients.of(shapes, constants)(model)[0][:scores] for model in models])
+    w, w0 = rows[:, :-1].copy(), rows[:, -1].copy()
     return w, w0

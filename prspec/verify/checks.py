@@ -7,10 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from prspec.arrays import Floats
+from prspec.kernels.design.design import Design, has_design
+from prspec.kernels.penalty import Penalty
 from prspec.kernels.problem import Problem
+from prspec.language.invariance import ignores_common_shift
 from prspec.language.predictions import prediction_outputs
+from prspec.language.structure import structure_of
 from prspec.verify.compare import Quantities
 from prspec.verify.probes import Probe
+from prspec.verify.reference.evaluator import Branches, Neighbourhood
+from prspec.verify.reference.numbers import Undefined
 from prspec.verify.reference.weighted import Sample
 
 
@@ -151,10 +158,20 @@ def _lengths(probe: Probe) -> list[float]:
     return [1 + visit / 8 for visit in range(len(probe.visits))]
 
 
+def _predictors(problem: Problem, probe: Probe) -> Floats:
+    if has_design(problem):
+        return Design(problem).all_predictors(probe.weights)
+    return problem.outputs("scores", probe.weights, problem.score_count)[0]
+
+
+def _predictor_reach(problem: Problem, probe: Probe) -> float:
+    return float(np.abs(_predictors(problem, probe)).max())
+
+
 def _terms_found(problem: Problem, probe: Probe) -> Quantities:
-    scores = problem.outputs("scores", probe.weights, problem.score_count)[0]
-    along = np.outer(probe.random(len(scores)), _lengths(probe))
-    terms = problem.loss_terms(problem.samples.rows, scores, along)
+    predictors = _predictors(problem, probe)
+    along = np.outer(probe.random(len(predictors)), _lengths(probe))
+    terms = problem.loss_terms(problem.samples.rows, predictors, along)
     return dict(zip(_TERMS, (term.T.ravel().tolist() for term in terms), strict=True))
 
 
@@ -162,10 +179,14 @@ _TERMS = ("the loss", "the loss's slope in g", "the loss's curvature in g")
 
 
 def _terms_expected(probe: Probe) -> Quantities:
-    scores = [("g", position) for position in probe.reference.positions("g")]
+    structure = structure_of(probe.shapes.spec)
+    assert structure.split is not None
+    reference = replace(probe.reference, spec=structure.split)
+    names = (predictor.formula.name for predictor in structure.predictors)
+    scores = [(name, position) for name in names for position in reference.positions(name)]
     units, along = np.eye(len(scores)).tolist(), probe.random(len(scores)).tolist()
     near = {
-        id(sample): probe.reference.near_elements([*probe.weights], sample, ("loss", ()), scores)
+        id(sample): reference.near_elements([*probe.weights], sample, ("loss", ()), scores)
         for sample in probe.samples
     }
     bends = _each_visit(probe, lambda s: [near[id(s)].curvature(unit, along) for unit in units])
@@ -178,13 +199,60 @@ def _terms_expected(probe: Probe) -> Quantities:
 
 
 def _design_found(problem: Problem, probe: Probe) -> Quantities:
-    Y = problem.design(problem.samples.rows)
-    return {"Y·a": (Y @ probe.weights[problem.class_positions].T).ravel().tolist()}
+    design, whole = Design(problem), slice(None)
+    (Y, rows), along = design.matrix(whole, probe.weights), probe.random(problem.size)
+    return {"Y·v": Y.times(rows, design.coefficients(along, change=True)[0]).T.ravel().tolist()}
 
 
 def _design_expected(probe: Probe) -> Quantities:
-    at_zero = _elements(replace(probe, weights=0 * probe.weights), ["g"])
-    return {"Y·a": [g - offset for g, offset in zip(_elements(probe, ["g"]), at_zero, strict=True)]}
+    reference, along = probe.reference, probe.random(probe.shapes.count).tolist()
+
+    def slope(sample: Sample, position: tuple[int, ...]) -> Any:
+        def score(point: Sequence[Any], branches: Branches) -> Any:
+            return reference.at(point, sample, branches).element("g", position)
+
+        return Neighbourhood(reference.arithmetic, score, [*probe.weights]).slope(along)
+
+    positions = reference.positions("g")
+    return {"Y·v": _each_visit(probe, lambda sample: [slope(sample, p) for p in positions])}
+
+
+def _structure_found(problem: Problem, probe: Probe) -> Quantities:
+    """The loss and the penalty as the solvers put them together from the exported facts."""
+    penalty, spec, found = Penalty(problem), problem.spec, {}
+    if not penalty.general:
+        found["the penalty, from its parts"] = [penalty.at(probe.weights)[0]]
+    if penalty.l1 is not None and not penalty.kinked:
+        found["the penalty's absolute values"] = [float(penalty.l1 @ np.abs(probe.weights))]
+    if problem.facts.linear and has_design(problem):
+        design = Design(problem)
+        predictors = design.all_predictors(probe.weights)
+        found["the linear score"] = predictors[: problem.score_count].T.ravel().tolist()
+        shift = probe.random(1) if ignores_common_shift(spec) else 0
+        losses = problem.loss_terms(problem.samples.rows, predictors + shift).loss
+        found["the loss of the predictors"] = losses.tolist()
+        if problem.facts.kinks:
+            pieces = design.hinges.smoothed(slice(None), predictors[0], 1e-150)[0]
+            found["the loss, from its pieces"] = pieces.tolist()
+    return found
+
+
+def _structure_expected(probe: Probe) -> Quantities:
+    losses, near = _elements(probe, ["loss"]), _near_penalty(probe)
+    # Every smooth part cancels from a second difference across 0, and absolute values do not.
+    tiny = probe.reference.arithmetic.mp.mpf(1e-40)
+    points = ([side * tiny * weight for weight in probe.weights] for side in (-1, 0, 1))
+    try:
+        left, middle, right = (probe.reference.near(point, [], 0, 1).value for point in points)
+    except Undefined:
+        left = middle = right = 0
+    return {
+        "the penalty, from its parts": [near.value],
+        "the penalty's absolute values": [(left + right - 2 * middle) / tiny / 2],
+        "the linear score": _elements(probe, ["g"]),
+        "the loss of the predictors": losses,
+        "the loss, from its pieces": losses,
+    }
 
 
 CHECKS = {
@@ -215,7 +283,10 @@ CHECKS = {
         None,
     ),
     "loss_terms": Check(
-        "the loss's slope and curvature in g", _terms_found, _terms_expected, reach=_score_reach
+        "the loss's slope and curvature in g", _terms_found, _terms_expected, reach=_predictor_reach
     ),
     "design": Check("Y in H = YᵀDY", _design_found, _design_expected, "g", None),
+    "structure": Check(
+        "the criterion's structure", _structure_found, _structure_expected, reach=None
+    ),
 }

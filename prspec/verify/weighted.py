@@ -9,6 +9,7 @@ from itertools import islice
 from prspec.arrays import Floats
 from prspec.kernels.module import DENSE, Kernels, Verdict
 from prspec.language import WeightedSpec
+from prspec.language.structure import structure_of
 from prspec.verify import compare
 from prspec.verify.checks import CHECKS, Check, with_reach
 from prspec.verify.compare import LAST_DIGITS, Quantities, in_float64
@@ -24,10 +25,17 @@ def kernels_to_check(kernels: Kernels, *, everything: bool) -> list[tuple[str, s
     """Names and layouts: what training on a dense float64 table needs, or all that there are."""
     spec = kernels.spec
     assert isinstance(spec, WeightedSpec)
-    rule, names = spec.rule, ["scores", "loss_gradient"]
-    names += filter(kernels.has, ("penalty_gradient", "predictions"))
+    rule, structure = spec.rule, structure_of(spec)
+    wanted, names = ["predictions"], ["scores"]
+    if everything or rule or not structure.in_place:
+        wanted += ["loss_gradient", "penalty_gradient"]
     if everything or rule is None or "H" in rule.reads:
-        names += filter(kernels.has, ("hessian_product", "penalty_product", "loss_terms", "design"))
+        wanted += ["loss_terms", "design"]
+        wanted += ["hessian_product"] if everything or rule or not structure.in_place else []
+        if everything or structure.penalty.rest:
+            wanted += ["penalty_gradient", "penalty_product"]
+    names += filter(kernels.has, dict.fromkeys(wanted))
+    names += ["structure"] if rule is None and not everything else []
     if rule and rule.compiled:
         names += ["steps", *["rule"] * (everything and kernels.has("rule"))]
     elif rule:
@@ -105,7 +113,7 @@ def _validate(kernels: Kernels, name: str, layout: str, check: Check) -> Verdict
 
 def _stretch(probe: Probe, reach_of: Callable[[Probe], float], level: float) -> Probe:
     """Take the reach to grow as a power of the weights, and correct that power at each step."""
-    power = least = 1 if probe.shapes.spec.plainly_linear else 5 / 3
+    power = least = 1 if structure_of(probe.shapes.spec).in_place else 5 / 3
     reach = reach_of(probe)
     for _ in range(10):
         if not 0 < reach < math.inf or abs(reach / level - 1) < 0.01:

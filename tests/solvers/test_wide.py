@@ -7,13 +7,13 @@ from sklearn import datasets, linear_model, svm
 from sklearn.preprocessing import PolynomialFeatures
 
 import prspec
-from prspec.solvers import models, span
+from prspec.solvers import hessians, sample_space
 
 
 @pytest.fixture
 def unaided(monkeypatch):
     """A run that falls back on conjugate gradients fails."""
-    monkeypatch.delattr(models.Products, "solve")
+    monkeypatch.delattr(hessians.IterativeHessian, "solve")
 
 
 @pytest.fixture(scope="module")
@@ -40,8 +40,10 @@ def test_thousands_of_nearly_dependent_columns_reach_the_minimum(solved):
 def test_monomials_of_raw_pixels_share_one_matrix_among_the_classes(solved, unaided, monkeypatch):
     X, y = datasets.load_digits(return_X_y=True)
     X, y, weight = X[:200], y[:200] % 3, np.arange(200) % 4
-    made, products = [], span._products
-    monkeypatch.setattr(span, "_products", lambda *given: made.append(1) or products(*given))
+    made, products = [], sample_space._products
+    monkeypatch.setattr(
+        sample_space, "_products", lambda *given: made.append(1) or products(*given)
+    )
     wide = solved("quadratic", X, y, sample_weight=weight)
     Z = rotated(PolynomialFeatures(2, include_bias=False).fit_transform(X))
     narrow = solved("logistic", Z, y, {"lambda": 1e-3}, sample_weight=weight)

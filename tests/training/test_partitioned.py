@@ -95,7 +95,7 @@ def test_a_repeated_column_gets_the_solution_of_least_norm(blobs):
 
 
 def test_too_many_weights_for_a_matrix(blobs, monkeypatch):
-    monkeypatch.setattr("prspec.solvers.criterion._MOST_WITH_DESIGN", 2)
+    monkeypatch.setattr("prspec.solvers.hessians.MOST_WITH_DESIGN", 2)
     blocks, whole = both("logistic", *blobs(), tol=1e-12)
     assert blocks.report.criterion == pytest.approx(whole.report.criterion, rel=1e-10)
 

@@ -124,6 +124,7 @@ class Estimator(BaseEstimator, ABC):
         keeping = Checkpoint.continued(checkpoint) if checkpoint else nullcontext()
         with keeping as journal, progress_bar(spec.name) as progress:
             more |= {"seed": seed, "progress": progress, "checkpoint": journal}
+            more["feature_names"] = getattr(self, "feature_names_in_", None)
             options = training.Options(**own | more)
             self.fitted_ = training.fit(spec, source, options, self.fitted_ if resume else None)
         for sentence in self.fitted_.report.warnings:

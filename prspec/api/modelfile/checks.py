@@ -102,8 +102,12 @@ def _weighted(fitted: Fitted) -> None:
     elif fitted.memory:
         state = {"mass": (runs,), "value": (runs,), "hessian": (runs, size, size)}
         state |= dict.fromkeys(("centre", "gradient", "origin"), (runs, size))
+        if "class_counts" in fitted.memory:
+            classes = fitted.n_classes if fitted.strategy in (None, "kesler") else 2
+            moments = (runs, classes, fitted.n_features + 1, fitted.n_features + 1)
+            state |= {"class_counts": (runs, 2, classes), "class_moments": moments}
     _check_arrays(fitted.memory, state, "memory")
-    counts = [fitted.memory[name] for name in state.keys() & {"counts", "mass"}]
+    counts = [fitted.memory[name] for name in state.keys() & {"counts", "mass", "class_counts"}]
     _require(all((count >= 0).all() for count in counts), "it has a negative count")
 
 

@@ -86,7 +86,8 @@ class Derivation:
     @cached_property
     def loss_of_predictors(self) -> Program | None:
         """`loss`, and `∇p` and `~∇p` for each given predictor p; None if there is no such form."""
-        if (split := self.structure.split) is not self.spec:
+        split = self.structure.split
+        if split is None or not (split is self.spec or self.structure.in_place or self.design):
             return None
         plain_scores = any(s.name == "g" for s in needed_for(self.values, ["loss"]))
         as_stated = split is self.spec and plain_scores and self.linear
@@ -125,7 +126,9 @@ class Derivation:
 
         None where Y is X itself, or H has no such form.
         """
-        if not self.linear or self.spec.loss_reads_weights:
+        if self.structure.split is None or self.structure.in_place:
+            return None
+        if not self.linear and self.spec.task != "regression":
             return None
         if self.spec.task == "multiclass" and not self.class_blocks:
             return None

@@ -1,6 +1,6 @@
-"""Sums over rows of X. Load this with `cache.native`, not `import`.
+"""Loops over rows of X. Load this with `cache.native`, not `import`.
 
-The last column of each result belongs to a constant feature 1 that follows those of X.
+Dense rows are measured from `centre`. A constant feature 1 follows the columns of X.
 """
 
 from typing import Any
@@ -8,59 +8,108 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+#: Reordering would only slow down loops that look their operands up.
+ordered_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+exact_kernel = njit(cache=True, nogil=True, error_model="numpy")
+
+
+@ordered_kernel
+def less(value: float, centre: float) -> float:
+    """A function of its own, so that no reordering can part the two large numbers."""
+    return value - centre
 
 
 @kernel
-def scale_by_sign(X: Any, rows: Any, factors: Any, out: Any) -> tuple[int, int]:
-    """Rows times √|factor|: those with a positive factor from the top, others from the bottom."""
-    top, bottom = 0, len(out)
-    for position in range(len(rows)):
-        factor, row = factors[position], rows[position]
-        if factor == 0.0:
-            continue
-        if factor < 0.0:
-            bottom -= 1
-            place = np.uint64(bottom)
-        else:
-            place = np.uint64(top)
-            top += 1
-        root = np.sqrt(abs(factor))
-        for column in range(X.shape[1]):
-            out[place, column] = root * X[row, column]
-        out[place, X.shape[1]] = root
-    return top, bottom
+def dots(X: Any, rows: Any, centre: Any, w: Any, out: Any) -> None:
+    for place in range(len(rows)):
+        row, total = rows[place], 0.0
+        for i in range(X.shape[1]):
+            total += less(X[row, i], centre[i]) * w[i]
+        out[place] = total + w[-1]
 
 
 @kernel
-def add_rows(X: Any, rows: Any, factors: Any, squared: bool, total: Any) -> None:
-    for position in range(len(rows)):
-        factor, row = factors[position], rows[position]
-        if factor == 0.0:
-            continue
-        if squared:
-            for column in range(X.shape[1]):
-                total[column] += factor * X[row, column] * X[row, column]
-        else:
-            for column in range(X.shape[1]):
-                total[column] += factor * X[row, column]
-        total[-1] += factor
+def add_rows(X: Any, rows: Any, centre: Any, factors: Any, squared: bool, total: Any) -> None:
+    for place in range(len(rows)):
+        row, factor = rows[place], factors[place]
+        if factor != 0.0:
+            for i in range(X.shape[1]):
+                value = less(X[row, i], centre[i])
+                total[i] += factor * (value * value if squared else value)
+            total[-1] += factor
 
 
 @kernel
-def add_sparse_rows(X: Any, rows: Any, factors: Any, squared: bool, total: Any) -> None:
+def add_rows_and_dots(
+    X: Any, rows: Any, centre: Any, factors: Any, total: Any, ahead: Any, w: Any, out: Any
+) -> None:
+    """`add_rows` on `rows`, which are in the cache, while `dots` waits for as many rows `ahead`."""
+    for place in range(0, len(rows) - 1, 2):
+        a, b, u, v = rows[place], rows[place + 1], ahead[place], ahead[place + 1]
+        of_a, of_b, at_u, at_v = factors[place], factors[place + 1], 0.0, 0.0
+        for i in range(X.shape[1]):
+            c = centre[i]
+            total[i] += of_a * less(X[a, i], c) + of_b * less(X[b, i], c)
+            at_u += less(X[u, i], c) * w[i]
+            at_v += less(X[v, i], c) * w[i]
+        total[-1] += of_a + of_b
+        out[place], out[place + 1] = at_u + w[-1], at_v + w[-1]
+
+
+@ordered_kernel
+def gather(X: Any, rows: Any, centre: Any, factors: Any, out: Any) -> None:
+    """Each row times its factor."""
+    for place in range(len(rows)):
+        row, factor = rows[place], factors[place]
+        for i in range(X.shape[1]):
+            out[place, i] = factor * (X[row, i] - centre[i])
+        out[place, X.shape[1]] = factor
+
+
+@ordered_kernel
+def sparse_dots(X: Any, rows: Any, W: Any, out: Any) -> None:
+    """W and `out` have a column for each product, so that a stored value is read once."""
     values, columns, offsets = X
-    for position in range(len(rows)):
-        factor, row = factors[position], rows[position]
-        if factor == 0.0:
+    count, last = W.shape[1], len(W) - 1
+    for place in range(len(rows)):
+        start, stop = offsets[rows[place]], offsets[rows[place] + 1]
+        if count == 1:
+            sums = W[last, 0], 0.0, 0.0, 0.0  # they take turns, so that no addition waits
+            for stored in range(start, stop):
+                sums = sums[1], sums[2], sums[3], sums[0] + values[stored] * W[columns[stored], 0]
+            out[place, 0] = (sums[0] + sums[1]) + (sums[2] + sums[3])
             continue
-        for place in range(offsets[row], offsets[row + 1]):
-            value = np.float64(values[place])
-            total[columns[place]] += factor * (value * value if squared else value)
-        total[-1] += factor
+        for k in range(count):
+            out[place, k] = W[last, k]
+        for stored in range(start, stop):
+            value, column = values[stored], columns[stored]
+            for k in range(count):
+                out[place, k] += value * W[column, k]
 
 
-@kernel
+@ordered_kernel
+def add_sparse_rows(X: Any, rows: Any, factors: Any, squared: bool, total: Any) -> None:
+    """`factors` and `total` have a column for each sum."""
+    values, columns, offsets = X
+    count, last = total.shape[1], len(total) - 1
+    for place in range(len(rows)):
+        start, stop = offsets[rows[place]], offsets[rows[place] + 1]
+        for k in range(count):
+            total[last, k] += factors[place, k]
+        if count == 1 and not squared:
+            factor = factors[place, 0]
+            for stored in range(start, stop if factor != 0.0 else start):
+                total[columns[stored], 0] += factor * values[stored]
+            continue
+        for stored in range(start, stop):
+            value, column = np.float64(values[stored]), columns[stored]
+            value = value * value if squared else value
+            for k in range(count):
+                total[column, k] += value * factors[place, k]
+
+
+@ordered_kernel
 def add_sparse_products(X: Any, rows: Any, factors: Any, half: Any) -> None:
     """Add to `half` a matrix that, plus its transpose, is the sum of the outer products."""
     values, columns, offsets = X
@@ -78,30 +127,29 @@ def add_sparse_products(X: Any, rows: Any, factors: Any, half: Any) -> None:
         half[last, last] += 0.5 * factor
 
 
-@kernel
-def arrange(blocks: Any, down: Any, across: Any, positions: Any, columns: Any, out: Any) -> None:
-    """The symmetric matrix over the weights, from the lower triangles for pairs of scores."""
-    for pair in range(len(blocks)):
-        block, own, other = blocks[pair], positions[down[pair]], positions[across[pair]]
-        for i in range(len(columns)):
-            for j in range(len(columns)):
-                value = block[max(columns[i], columns[j]), min(columns[i], columns[j])]
-                out[own[i], other[j]] = out[other[j], own[i]] = value
+@exact_kernel
+def mirror(blocks: Any) -> None:
+    """Copy the lower triangle of each matrix to its upper one."""
+    for k in range(len(blocks)):
+        for i in range(blocks.shape[1]):
+            for j in range(i):
+                blocks[k, j, i] = blocks[k, i, j]
 
 
-@njit(cache=True, nogil=True)
-def precise_product(A: Any, vector: Any, out: Any) -> None:
-    """A·vector as if in twice the precision: Dekker's exact products, Knuth's exact sums."""
-    for row in range(A.shape[0]):
-        total, error = 0.0, 0.0
-        for column in range(A.shape[1]):
-            u, v = A[row, column], vector[column]
-            big_u, big_v = 134217729.0 * u, 134217729.0 * v
-            u1, v1 = big_u - (big_u - u), big_v - (big_v - v)
-            u2, v2, term = u - u1, v - v1, u * v
-            error += u1 * v1 - term + u1 * v2 + u2 * v1 + u2 * v2
-            after = total + term
-            taken = after - total
-            error += (total - (after - taken)) + (term - taken)
-            total = after
-        out[row] = total + error
+@exact_kernel
+def smoothed_hinges(scores: Any, kinks: Any, slopes: Any, radius: float, out: Any) -> None:
+    """Add to the rows of `out`: the loss, slope, curvature and duality gap of each sample.
+
+    Each |u| of the loss becomes √(u² + radius²), in forms that keep their digits for any u.
+    """
+    for k in range(len(kinks)):
+        for s in range(len(scores)):
+            u, jump = scores[s] - kinks[k, s], slopes[k + 1, s] - slopes[k, s]
+            root = np.sqrt(u * u + radius * radius)
+            excess = jump / 2 * radius * radius / (root + abs(u))
+            before = slopes[0, s] if k == 0 else 0.0
+            beyond = slopes[1, s] if k == 0 else jump
+            out[0, s] += (beyond if u > 0 else before) * u + excess
+            out[1, s] += beyond - excess / root if u > 0 else before + excess / root
+            out[2, s] += jump / 2 * (radius / root) ** 2 / root
+            out[3, s] += excess / root * abs(u)

@@ -75,10 +75,10 @@ def workspace(pairs: int, columns: int) -> tuple[Any, Any, Any]:
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def add_products(X: Any, rows: Any, factors: Any, totals: Any, A: Any, B: Any) -> None:
+def add_products(X: Any, rows: Any, centre: Any, factors: Any, totals: Any, A: Any, B: Any) -> None:
     """For each row of `factors`, add Σ factor·y·yᵀ to the lower triangle of one of `totals`.
 
-    y is a row of X, followed by 1.
+    y is a row of X less `centre`, followed by 1.
     """
     columns, width = X.shape[1], A.shape[1]
     for start in range(0, len(rows), _DEPTH):
@@ -86,7 +86,7 @@ def add_products(X: Any, rows: Any, factors: Any, totals: Any, A: Any, B: Any) -
         for k in range(depth):
             row = rows[start + k]
             for column in range(columns):
-                A[k, column] = X[row, column]
+                A[k, column] = X[row, column] - centre[column]
             A[k, columns] = 1.0
         ahead, last = start + depth, min(start + 2 * depth, len(rows))
         for pair in range(len(factors)):

@@ -7,8 +7,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from prspec.arrays import Floats, Integers, Matrix, Rows
-from prspec.kernels import cache, threads
-from prspec.kernels.samples import is_sparse, kernel_form
+from prspec.kernels import threads
+from prspec.kernels.design.features import FeatureMatrix, gram_work
+from prspec.kernels.samples import is_sparse
 from prspec.solvers.dual.programme import EPSILON, native
 
 #: The values in a block of gathered rows.
@@ -34,21 +35,22 @@ class Features:
         thread_count: int = 1,
         slope: float = 1.0,
         intercept: float = 0.0,
+        origin: Floats | None = None,
         *,
         centred: bool = False,
     ) -> None:
-        """If β sums to 0, moving the origin changes only the bias, and saves digits."""
-        self._X, self._form, self._rows, self._threads = X, kernel_form(X), rows, thread_count
+        """x is measured from `origin`, and if `centred`, from its median.
+
+        If β sums to 0, that changes only the bias, and saves digits.
+        """
+        self._X, self._rows, self._threads = X, rows, thread_count
         self.slope, self.intercept, self.width = slope, intercept, X.shape[1]
-        self.sparse = is_sparse(X)
-        #: The values stored for a row, on average.
-        self.stored = max(1.0, X.nnz / X.shape[0]) if self.sparse else self.width
-        self._dots = native().dots_sparse if self.sparse else native().dots
-        self._combine = native().combine_sparse if self.sparse else native().combine
-        self.centre = np.zeros(self.width)
+        self.sparse, self.centre = is_sparse(X), np.zeros(self.width)
         if centred and not self.sparse:
             some = X[rows[:: -(-len(rows) // 31)]]
             self.centre += np.sort(some, axis=0)[len(some) // 2]
+        self._Y = FeatureMatrix(X, self.centre if origin is None else origin)
+        self.stored = self._Y.stored
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -59,10 +61,10 @@ class Features:
 
     def dots(self, w: Floats, places: Integers | None = None) -> Floats:
         rows = self._rows if places is None else self._rows[places]
-        out = np.empty(len(rows))
+        out, W = np.empty(len(rows)), np.append(w, 0.0)[None]
 
         def fill(part: slice) -> None:
-            self._dots(self._form, rows[part], self.centre, w, out[part])
+            out[part] = self._Y.times(rows[part], W)[0]
 
         list(threads.in_order(fill, self._pieces(len(rows)), self._threads))
         return out
@@ -72,44 +74,28 @@ class Features:
         rows = self._rows[places]
 
         def add(part: slice) -> Floats:
-            out = np.zeros(self.width)
-            self._combine(self._form, rows[part], self.centre, factors[part], squared, out)
-            return out
+            return self._Y.combine(rows[part], factors[None, part], squared=squared)[0, :-1]
 
         parts = self._pieces(len(rows), least=int(4 * self.width / self.stored))
         return sum(threads.in_order(add, parts, self._threads), np.zeros(self.width))
 
-    def _gathered(self, places: Integers) -> Any:
-        rows = self._X[self._rows[places]]
-        return rows.astype(np.float64) if self.sparse else rows - self.centre
-
     def moments(self, places: Integers, weights: Floats) -> Floats:
         """Σ weights·y·yᵀ for y = [x, 1]."""
 
-        def add(part: slice) -> Any:
-            if thin:
-                half = np.zeros((self.width + 1,) * 2)
-                products = cache.native("prspec.kernels.design.native").add_sparse_products
-                products(self._form, self._rows[places[part]], weights[part], half)
-                return half + half.T
-            rows, roots = self._gathered(places[part]), np.sqrt(weights[part])[:, None]
-            Y = np.hstack([(rows.toarray() if self.sparse else rows) * roots, roots])
-            return Y.T @ Y
+        def add(part: slice) -> Floats:
+            return np.asarray(self._Y.gram(self._rows[places[part]], weights[None, part])[0])
 
-        thin = self.width > 4 * self.stored
-        # A part must be worth the matrix that it fills.
-        length = 8 * (self.width / self.stored) ** 2 + 8192 if thin else _BLOCK_VALUES / self.width
-        step = max(256, int(length))
-        parts = [slice(start, start + step) for start in range(0, len(places), step)]
+        work = gram_work(self.width, self.stored)
+        parts = threads.slices(len(places), work, int(8 * self.width**2 / work))
         return sum(threads.in_order(add, parts, self._threads), np.zeros((self.width + 1,) * 2))
 
     def products(self, places: Integers) -> Floats:
         if self.sparse:
-            rows = self._gathered(places)
+            rows = self._X[self._rows[places]].astype(np.float64)
             return np.asarray((rows @ rows.T).toarray())
         out, step = np.zeros((len(places),) * 2), max(256, _BLOCK_VALUES // len(places))
         for part in (slice(start, start + step) for start in range(0, self.width, step)):
-            rows = self._X[self._rows[places], part] - self.centre[part]
+            rows = self._X[self._rows[places], part] - self._Y.centre[part]
             out += rows @ rows.T
         return out
 
@@ -121,7 +107,7 @@ class Features:
 
     def sweep(self, order: Integers, terms: tuple[Any, ...], state: tuple[Floats, ...]) -> int:
         sweep = native().sweep_sparse if self.sparse else native().sweep
-        return int(sweep(self._form, self._rows, self.centre, order, terms, state))
+        return int(sweep(self._Y.form, self._rows, self._Y.centre, order, terms, state))
 
     def block(self, places: Integers) -> Floats:
         return self.slope * self.products(places) + self.intercept

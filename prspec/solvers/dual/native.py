@@ -151,43 +151,6 @@ def compact(space: Any, width: int, rows: Any, columns: Any) -> None:
             into[place] = row[columns[place]]
 
 
-@kernel
-def dots(X: Any, rows: Any, centre: Any, w: Any, out: Any) -> None:
-    for place in range(len(rows)):
-        x, total = X[rows[place]], 0.0
-        for i in range(len(w)):
-            total += (x[i] - centre[i]) * w[i]
-        out[place] = total
-
-
-@kernel
-def combine(X: Any, rows: Any, centre: Any, factors: Any, squared: bool, out: Any) -> None:
-    for place in range(len(rows)):
-        x, factor = X[rows[place]], factors[place]
-        for i in range(len(out)):
-            value = x[i] - centre[i]
-            out[i] += factor * (value * value if squared else value)
-
-
-@exact_kernel
-def dots_sparse(X: Any, rows: Any, centre: Any, w: Any, out: Any) -> None:
-    values, columns, offsets = X
-    for place, row in enumerate(rows):
-        total = 0.0
-        for stored in range(offsets[row], offsets[row + 1]):
-            total += values[stored] * w[columns[stored]]
-        out[place] = total
-
-
-@exact_kernel
-def combine_sparse(X: Any, rows: Any, centre: Any, factors: Any, squared: bool, out: Any) -> None:
-    values, columns, offsets = X
-    for place, row in enumerate(rows):
-        for stored in range(offsets[row], offsets[row + 1]):
-            value = np.float64(values[stored])
-            out[columns[stored]] += factors[place] * (value * value if squared else value)
-
-
 @inline
 def coordinate_step(p: int, product: float, square: float, terms: Any, beta: Any, b: Any) -> Any:
     """Maximise over one variable, given w·x and x·x. Returns the factor of x to add to w.

@@ -1,7 +1,7 @@
 """A solver's record of its epochs, and its line to the caller."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,25 +9,17 @@ from prspec.arrays import Floats
 from prspec.errors import TrainingError
 from prspec.language import Auto
 from prspec.solvers.outcome import Monitor, Outcome, Record, Status
+from prspec.wording import counted
 
 #: Nothing finer can be told from rounding.
 _FINEST_TOL = 1e-15
 
 
-class Ending(NamedTuple):
-    weights: Floats
-    value: float
-    converged: bool
-    reason: str
-    #: Whether a lower bound on J shows it, which holds however alike the columns are.
-    proved: bool = False
-
-
 class StoppedError(Exception):
-    """The epochs have run out, or the caller wants no more."""
+    """A run ends before any check of optimality."""
 
-    def __init__(self, ending: Ending) -> None:
-        self.ending = ending
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
 
 
 def unbounded() -> TrainingError:
@@ -38,11 +30,11 @@ def unbounded() -> TrainingError:
 
 
 @dataclass
-class Run:
+class Progress:
     settings: Auto
     monitor: Monitor
-    #: Work that the other two-class problems of the same fit can use.
-    shared: dict[str, Any]
+    #: From the solver's variables to the spec's weights.
+    outward: Callable[[Floats], Floats]
     history: list[Record] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     _last: Floats | None = None
@@ -59,29 +51,23 @@ class Run:
     def tick(self) -> None:
         self.monitor.tick(len(self.history))
 
-    def optimum(self, weights: Floats, value: float, measure: str) -> Ending:
-        reason = f"J is within tol = {self.tol:g} of its minimum, by {measure}"
-        return Ending(weights, value, True, reason)
-
     def epoch(self, weights: Floats, value: float) -> None:
         """Record an epoch after which the solver wants to go on."""
-        reason, limit = self._record(weights, value), self.settings.epochs
-        if not reason and self.epochs_left <= 0:
-            reason = f"reached the limit of {limit:,} epoch{'s' * (limit > 1)}"
-        if reason:
-            raise StoppedError(Ending(weights, value, False, reason))
+        if reason := self._record(weights, value):
+            raise StoppedError(self.outcome(weights, value, Status.STOPPED, reason))
+        if self.epochs_left <= 0:
+            reason = f"reached the limit of {counted(self.settings.epochs, 'epoch')}"
+            raise StoppedError(self.outcome(weights, value, Status.EPOCH_LIMIT, reason))
 
     def _record(self, weights: Floats, value: float) -> str | None:
         self._updates += self._last is None or not np.array_equal(weights, self._last)
         self._last = weights
         self.history.append({"epoch": len(self.history) + 1, "criterion": value})
         self.tick()
-        return self.monitor.epoch_done(self.history[-1], weights)
+        return self.monitor.epoch_done(self.history[-1], self.outward(weights))
 
-    def outcome(self, ending: Ending) -> Outcome:
-        weights, value, converged, reason, _ = ending
+    def outcome(self, weights: Floats, value: float, status: Status, reason: str) -> Outcome:
         if weights is not self._last and self.epochs_left > 0:
             self._record(weights, value)
-        status = Status.CONVERGED if converged else Status.STALLED
-        status = Status.EPOCH_LIMIT if self.epochs_left <= 0 and not converged else status
+        weights = self.outward(weights)
         return Outcome(weights, value, status, reason, self.history, self._updates, self.notes)

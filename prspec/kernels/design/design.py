@@ -1,0 +1,321 @@
+"""The derivatives of a loss of predictors η = Y·c, such as Yᵀ·slope and YᵀDY.
+
+Where the predictors read X in place, the only kernel of the spec's own is the element-wise
+`loss_terms`. Otherwise Y is the score's gradient, made a block of rows at a time.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property, reduce
+from typing import TypeVar
+
+import numpy as np
+
+from prspec.arrays import Floats, Integers, Rows
+from prspec.kernels import threads
+from prspec.kernels.derivatives import Derivatives, LossSums, weighted_sum
+from prspec.kernels.design.coefficients import Coefficients
+from prspec.kernels.design.features import FeatureMatrix, every_row, gram_work
+from prspec.kernels.design.hinges import Hinges
+from prspec.kernels.problem import LossTerms, Problem
+from prspec.language.structure import structure_of
+
+R = TypeVar("R")
+
+#: The values in a block of rows: it is read twice, the second time from the cache.
+_BLOCK_VALUES = 1 << 18
+#: The values in a block of a Y that is made, or of the curvatures between predictors.
+_MADE_VALUES = 1 << 20
+#: Up to this many predictors, the diagonal of D is exact. Beyond, so many sign vectors estimate it.
+_EXACT_DIAGONAL = 4
+
+
+def has_design(problem: Problem) -> bool:
+    return structure_of(problem.spec).in_place or problem.kernels.has("design")
+
+
+class Design(Derivatives):
+    """For a score that is not linear in the weights, YᵀDY is Gauss and Newton's approximation."""
+
+    def __init__(
+        self, problem: Problem, centre: Floats | None = None, radius: float | None = None
+    ) -> None:
+        """Features are measured from `centre`. With `radius`, the loss's hinges are smoothed."""
+        super().__init__(problem)
+        self.centre, self.radius, self._rows = centre, radius, problem.samples.rows
+        self.in_place = structure_of(problem.spec).in_place
+        self.coefficients = Coefficients.of(problem.shapes, problem.constants)
+        self._count = self.coefficients.linear + self.coefficients.bare
+        self._features = FeatureMatrix(problem.samples.X, centre) if self.in_place else None
+        #: The predictors of all the samples at the weights of the last product, and their D.
+        self._kept: tuple[Floats, Floats, Floats | None] | None = None
+
+    @cached_property
+    def hinges(self) -> Hinges:
+        return Hinges.of(self.problem, self._rows)
+
+    # Blocks of rows.
+
+    def _over(
+        self, function: Callable[[slice], R], work: float = 0, result: int = 0
+    ) -> Iterator[R]:
+        """Call `function`, in threads, on pieces that are each worth a `result` of that size."""
+        work = work or self.problem.row_work / self.problem.pace
+        least = math.ceil(8 * (result or self.problem.size) / work)
+        pieces = threads.slices(len(self._rows), work, least)
+        if len(pieces) > 1:
+            self.problem.limit_of_terms()  # validated now, not by several threads at once
+
+        def quietly(piece: slice) -> R:
+            with np.errstate(all="ignore"):
+                return function(piece)
+
+        return threads.in_order(quietly, pieces, self.problem.threads)
+
+    def _parts(self, piece: slice, values: float = 0) -> list[slice]:
+        """Blocks of an even length, for rows that each need so many `values` besides Y's."""
+        width, features = self.coefficients.width, self._features
+        if features and not features.sparse and not values:
+            length = max(_BLOCK_VALUES / (width + 4 * self._count), 8 * self._count, 32)
+        else:
+            length = _MADE_VALUES / max(values, 4 * self._count if features else width)
+        step = 2 * math.ceil(length / 2)
+        return [
+            slice(at, min(at + step, piece.stop)) for at in range(piece.start, piece.stop, step)
+        ]
+
+    def matrix(self, part: slice | Integers, weights: Floats) -> tuple[FeatureMatrix, Rows]:
+        """A matrix that holds some samples' rows of Y, and where it does."""
+        if self._features:
+            return self._features, self._rows[part]
+        Y = self.problem.design(self._rows[part], weights)
+        return FeatureMatrix(Y), every_row(Y)
+
+    def jacobian(self, part: slice | Integers, weights: Floats) -> Floats:
+        """For one score: its gradient in the weights, in a row for each sample."""
+        if self._features is None:
+            return self.problem.design(self._rows[part], weights)
+        return self.coefficients.pull_back_rows(self._features.dense(self._rows[part]))
+
+    def _with_bare(self, linear: Floats, bare: Floats) -> Floats:
+        if not len(bare):
+            return linear
+        return np.vstack([linear, np.repeat(bare[:, None], linear.shape[1], axis=1)])
+
+    def predictors(self, part: slice, weights: Floats) -> Floats:
+        """A row for each predictor, and a column for each sample."""
+        rows, (W, bare) = self._rows[part], self.coefficients(weights)
+        if self._features:
+            return self._with_bare(self._features.times(rows, W), bare)
+        problem = replace(self.problem, samples=self.problem.samples.only(rows))
+        return self._with_bare(problem.outputs("scores", weights, len(W))[0], bare)
+
+    def terms(self, part: slice, predictors: Floats, direction: Floats | None = None) -> LossTerms:
+        if self.radius is None:
+            return super().terms(part, predictors, direction)
+        found = self.hinges.smoothed(part, predictors[0], self.radius)
+        return LossTerms(found[0], found[1:2], found[2:3])
+
+    def all_predictors(self, weights: Floats) -> Floats:
+        return np.hstack([*self._over(lambda piece: self.predictors(piece, weights))])
+
+    # Sums over the samples.
+
+    def loss(self, weights: Floats) -> LossSums:
+        if not self.in_place and self.radius is None:
+            return super().loss(weights)  # the spec's own kernel need not store Y
+        return reduce(LossSums.joined, self._over(lambda piece: self._loss(piece, weights)))
+
+    def _loss(self, piece: slice, weights: Floats) -> LossSums:
+        (W, bare), parts = self.coefficients(weights), self._parts(piece)
+        by_row, by_bare, moments = np.zeros_like(W), np.zeros_like(bare), np.zeros(2)
+        found, value, reach = self.predictors(parts[0], weights), 0.0, 0.0
+        for part, ahead in zip(parts, [*parts[1:], None], strict=True):
+            ((loss, slope, _), more), shares = (
+                self._terms_and_moments(part, found),
+                self.shares(part),
+            )
+            value, moments = value + weighted_sum(shares, loss), moments + more
+            reach = np.maximum(reach, np.abs(found).max())
+            slope *= shares
+            if len(bare):
+                by_bare += slope[len(W) :].sum(axis=1)
+            Y, rows = self.matrix(part, weights)
+            if self._features and ahead:
+                total, found = Y.combine_and_times(rows, slope[: len(W)], self._rows[ahead], W)
+                found = self._with_bare(found, bare)
+            else:
+                total = Y.combine(rows, slope[: len(W)])
+                found = self.predictors(ahead, weights) if ahead else found
+            by_row += total
+        return LossSums(value, self.coefficients.pull_back(by_row, by_bare), float(reach), moments)
+
+    def precise_gradient(self, weights: Floats) -> Floats:
+        """In extended precision, free of the cancellation that nearly dependent columns cause."""
+        W, bare = self.coefficients(weights)
+        by_row, by_bare = np.zeros(W.shape, np.longdouble), np.zeros_like(bare)
+        for part in self._parts(slice(0, len(self._rows)), 4 * W.shape[1]):
+            matrix, rows = self.matrix(part, weights)
+            Y = FeatureMatrix(matrix.X).dense(rows) - np.append(matrix.centre, np.longdouble(0))
+            found = self.predictors(part, np.zeros_like(weights)) if not self.in_place else 0
+            found = self._with_bare((W @ Y.T).astype(np.float64), bare) + found
+            slope = self.terms(part, found).slope * self.shares(part)
+            by_row, by_bare = by_row + slope[: len(W)] @ Y, by_bare + slope[len(W) :].sum(axis=1)
+        return self.coefficients.pull_back(by_row.astype(np.float64), by_bare)
+
+    def moments(self, weights: Floats) -> Floats:
+        return self._terms_and_moments(slice(0, len(self._rows)), self._at(weights)[0])[1]
+
+    def combination(self, factors: Floats, weights: Floats) -> Floats:
+        """For one score: the sum of its gradients, each times its sample's factor."""
+
+        def over(piece: slice) -> Floats:
+            total = np.zeros((1, self.coefficients.width))
+            for part in self._parts(piece):
+                if len(used := part.start + np.flatnonzero(factors[part])):
+                    Y, rows = self.matrix(used, weights)
+                    total += Y.combine(rows, factors[None, used])
+            return total
+
+        return self.coefficients.pull_back(reduce(np.add, self._over(over)), np.zeros(0))
+
+    def _at(self, weights: Floats) -> tuple[Floats, Floats | None]:
+        """All the predictors, and if there is one, each sample's weighted curvature in it."""
+        if self._kept is None or self._kept[0] is not weights:
+            found, whole = self.all_predictors(weights), slice(0, len(self._rows))
+            D = self.terms(whole, found).curvature * self.shares(whole) if len(found) == 1 else None
+            self._kept = weights, found, D
+        return self._kept[1:]
+
+    def product(self, weights: Floats, directions: Floats, metric: bool = False) -> Floats:
+        if not (self.in_place or metric or self.radius) and self.problem.facts.linear:
+            return super().product(weights, directions)
+        changes = [self.coefficients(direction, change=True) for direction in directions]
+        W, bare = (np.array(arrays) for arrays in zip(*changes, strict=True))
+        found, D = (None, None) if metric else self._at(weights)
+        stacked = W.reshape(-1, W.shape[2])
+
+        def over(piece: slice) -> Floats:
+            by_row, by_bare = np.zeros_like(stacked), np.zeros_like(bare)
+            for part in self._parts(piece, 4 * len(stacked) if len(W) > 1 else 0):
+                Y, rows = self.matrix(part, weights)
+                moved = Y.times(rows, stacked).reshape(*W.shape[:2], -1)
+                if D is not None:
+                    moved *= D[:, part]
+                    by_row += Y.combine(rows, moved[:, 0])
+                    continue
+                bent = [self._with_bare(*change) for change in zip(moved, bare, strict=True)]
+                if found is not None:
+                    bent = [self.terms(part, found[:, part], change).curvature for change in bent]
+                moved = np.multiply(bent, self.shares(part))
+                by_row += Y.combine(rows, moved[:, : W.shape[1]].reshape(len(stacked), -1))
+                by_bare += moved[:, W.shape[1] :].sum(axis=2)
+            return np.array([*map(self.coefficients.pull_back, by_row.reshape(W.shape), by_bare)])
+
+        work = len(W) * self.problem.row_work / self.problem.pace
+        return reduce(np.add, self._over(over, work, directions.size))
+
+    def _curved_at(self, part: slice, weights: Floats) -> Floats:
+        """Predictors at which the curvature is that at `weights`."""
+        if self.problem.facts.loss == "quadratic" and self.problem.facts.linear:
+            return np.zeros((self._count, part.stop - part.start))
+        if self._kept and self._kept[0] is weights:
+            return np.ascontiguousarray(self._kept[1][:, part])
+        return self.predictors(part, weights)
+
+    def _curvatures(self, part: slice, weights: Floats, metric: bool) -> Floats:
+        """D: each sample's weighted Hessian in its predictors, with the samples last."""
+        units, count = np.eye(self._count), part.stop - part.start
+        if metric:
+            return units[:, :, None] * (self.shares(part) * np.ones(count))
+        found = self._curved_at(part, weights)
+        return np.multiply(
+            [self._along(part, found, u).curvature for u in units], self.shares(part)
+        )
+
+    def hessian(
+        self, weights: Floats, only: Integers | None = None, metric: bool = False
+    ) -> Floats:
+        columns, c = (None, self.coefficients) if only is None else self.coefficients.only(only)
+        down, across = np.divmod(np.flatnonzero(np.tri(c.linear)), c.linear)
+
+        def over(piece: slice) -> list[Floats]:
+            sums: list[Floats] = []
+            for part in self._parts(piece, self._count**2 + (0 if only is None else c.width)):
+                (Y, rows), D = self.matrix(part, weights), self._curvatures(part, weights, metric)
+                new = [Y.gram(rows, D[down, across], columns)]
+                if c.bare:
+                    mixed = Y.combine(rows, D[c.linear :, : c.linear].reshape(-1, len(rows)))
+                    mixed = mixed if columns is None else mixed[:, [*columns, -1]]
+                    new += [mixed.reshape(c.bare, -1), D[c.linear :, c.linear :].sum(axis=2)]
+                sums = _added(sums, new)
+            return sums
+
+        work, result = self.gram_work(c.width), len(down) * c.width**2
+        blocks, *edge = reduce(_added, self._over(over, work, result))
+        matrix = blocks[0]
+        if c.linear > 1:
+            matrix = np.empty((c.linear, c.width, c.linear, c.width))
+            matrix[down, :, across] = matrix[across, :, down] = blocks
+            matrix = matrix.reshape(c.linear * c.width, -1)
+        if edge:
+            matrix = np.block([[matrix, edge[0].T], edge])
+        return c.pull_back_matrix(matrix)
+
+    def gram_work(self, width: int) -> float:
+        """What a row adds to the cost of the Hessian over so many columns."""
+        c, features = self.coefficients, self._features
+        stored = min(features.stored, width) if features else width
+        return c.linear * (c.linear + 1) / 2 * gram_work(width, stored) + 4 * self._count**2
+
+    def own_curvatures(self, part: slice, weights: Floats, damping: float = 0) -> Floats:
+        """The size of D's diagonal, at a cost that grows only as the number of predictors."""
+        found, vectors = self._curved_at(part, weights), np.eye(self._count)
+        if self._count > _EXACT_DIAGONAL:
+            signs = np.random.default_rng(0).choice([-1.0, 1.0], (_EXACT_DIAGONAL, self._count))
+            vectors = signs / math.sqrt(_EXACT_DIAGONAL)
+        total = sum(v[:, None] * self._along(part, found, v).curvature for v in vectors)
+        return np.asarray((np.abs(total) + damping) * self.shares(part))
+
+    def diagonal(self, weights: Floats, metric: bool = False) -> Floats:
+        c = self.coefficients
+        if not self.is_cheap:
+            return super().diagonal(weights)
+
+        def over(piece: slice) -> Floats:
+            total = np.zeros(c.size)
+            for part in self._parts(piece):
+                Y, rows = self.matrix(part, weights)
+                if metric:
+                    D = np.ones((self._count, len(rows))) * self.shares(part)
+                else:
+                    D = self.own_curvatures(part, weights)
+                squares = Y.combine(rows, D[: c.linear], squared=True)
+                total += c.pull_back(squares, D[c.linear :].sum(axis=1), power=2)
+            return total
+
+        return reduce(np.add, self._over(over))
+
+    def diagonal_blocks(self, weights: Floats, columns: Integers | None, damping: float) -> Floats:
+        """YᵀDY for each linear predictor by itself, over some columns and the constant."""
+        linear = self.coefficients.linear
+        width = self.coefficients.width if columns is None else len(columns) + 1
+
+        def block(part: slice) -> Floats:
+            Y, rows = self.matrix(part, weights)
+            return Y.gram(rows, self.own_curvatures(part, weights, damping)[:linear], columns)
+
+        def over(piece: slice) -> Floats:
+            return reduce(np.add, map(block, self._parts(piece, width + 4 * self._count)))
+
+        return reduce(np.add, self._over(over, linear * gram_work(width, width), linear * width**2))
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether making Y costs about as much as a pass of the spec's own kernels."""
+        return self.in_place or self.coefficients.width <= max(2000, 4 * self.problem.row_work)
+
+
+def _added(left: list[Floats], right: list[Floats]) -> list[Floats]:
+    return [np.add(u, v, out=u) for u, v in zip(left, right, strict=True)] if left else right

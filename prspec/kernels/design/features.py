@@ -1,0 +1,139 @@
+"""Products with rows of X, which are the same for every spec: Yw, Yᵀv and YᵀDY."""
+
+from collections.abc import Iterator
+from types import ModuleType
+
+import numpy as np
+
+from prspec.arrays import Floats, Integers, Matrix, Rows
+from prspec.kernels import cache
+from prspec.kernels.samples import is_sparse, kernel_form
+
+#: A gathered block stays in the second-level cache, unless it would be too flat for BLAS.
+_BLOCK_VALUES, _LEAST_ROWS, _MOST_VALUES = 60_000, 256, 1 << 20
+#: How many multiply-adds BLAS does in the time that a pass over X takes for one.
+_BLAS_GAIN = 16
+#: Rows with more of their entries stored than this go faster as dense blocks.
+_SPARSE_SHARE = 0.25
+#: Beyond this width, BLAS is faster than `tiles`.
+_WIDEST_TILED = 200
+
+
+def native() -> ModuleType:
+    return cache.native("prspec.kernels.design.native")
+
+
+def gram_work(width: int, stored: float) -> float:
+    """What a row with so many `stored` values adds to the cost of YᵀDY, in multiply-adds."""
+    if stored < _SPARSE_SHARE * width:
+        return 20 + 2 * stored**2
+    return (width + 1) * (1 + (width + 1) / 2 / _BLAS_GAIN)
+
+
+class FeatureMatrix:
+    """Y = [X − centre, 1], read where X lies. Each method takes the `rows` to use.
+
+    Only a dense X has a centre.
+    """
+
+    def __init__(self, X: Matrix, centre: Floats | None = None) -> None:
+        self.X, self.sparse, self.width = X, is_sparse(X), X.shape[1] + 1
+        self.centre = np.zeros(X.shape[1]) if centre is None else centre
+        #: The values stored for a row, on average.
+        self.stored = float(max(1, X.nnz / X.shape[0]) if self.sparse else X.shape[1])
+        self.form, self._native = kernel_form(X), native()
+
+    def times(self, rows: Rows, W: Floats) -> Floats:
+        """W·Yᵀ, for a row of coefficients in each row of W."""
+        if self.sparse:
+            out = np.empty((len(rows), len(W)))
+            self._native.sparse_dots(self.form, rows, np.ascontiguousarray(W.T), out)
+            return np.ascontiguousarray(out.T)
+        out = np.empty((len(W), len(rows)))
+        if len(W) == 1:
+            self._native.dots(self.form, rows, self.centre, W[0], out[0])
+        else:
+            for part in self._blocks(len(rows)):
+                np.matmul(W, self.dense(rows[part]).T, out=out[:, part])
+        return out
+
+    def combine(self, rows: Rows, V: Floats, *, squared: bool = False) -> Floats:
+        """V·Y, or with each entry of Y squared."""
+        if self.sparse:
+            total = np.zeros((self.width, len(V)))
+            self._native.add_sparse_rows(self.form, rows, np.ascontiguousarray(V.T), squared, total)
+            return total.T
+        total = np.zeros((len(V), self.width))
+        if len(V) == 1:
+            factors = np.ascontiguousarray(V[0])
+            self._native.add_rows(self.form, rows, self.centre, factors, squared, total[0])
+        else:
+            for part in self._blocks(len(rows)):
+                Y = self.dense(rows[part])
+                total += V[:, part] @ (np.square(Y, out=Y) if squared else Y)
+        return total
+
+    def combine_and_times(
+        self, rows: Rows, V: Floats, ahead: Rows, W: Floats
+    ) -> tuple[Floats, Floats]:
+        """`combine` for rows that were just read, hidden behind the wait for those of `times`."""
+        if self.sparse or len(W) > 1 or len(rows) != len(ahead) or len(rows) % 2:
+            return self.combine(rows, V), self.times(ahead, W)
+        total, out = np.zeros((1, self.width)), np.empty((1, len(ahead)))
+        behind = rows, self.centre, V[0], total[0]
+        self._native.add_rows_and_dots(self.form, *behind, ahead, W[0], out[0])
+        return total, out
+
+    def dense(self, rows: Rows, factors: Floats | None = None) -> Floats:
+        """These rows of Y, each times its factor."""
+        out = np.empty((len(rows), self.width))
+        matrix, rows = self._densified(rows)
+        factors = np.ones(len(rows)) if factors is None else factors
+        self._native.gather(matrix.form, rows, self.centre, factors, out)
+        return out
+
+    def gram(self, rows: Rows, factors: Floats, columns: Integers | None = None) -> Floats:
+        """Σ factor·y·yᵀ for each row of `factors`, over some `columns` of X and the constant."""
+        if columns is not None:
+            X = self.X[rows][:, columns] if self.sparse else self.X[np.ix_(rows, columns)]
+            return FeatureMatrix(X, self.centre[columns]).gram(every_row(X), factors)
+        if self.stored < _SPARSE_SHARE * self.width and self.sparse:
+            halves = np.zeros((len(factors), self.width, self.width))
+            for line, half in zip(np.ascontiguousarray(factors), halves, strict=True):
+                self._native.add_sparse_products(self.form, rows, line, half)
+            return halves + halves.swapaxes(1, 2)
+        if self.width <= _WIDEST_TILED:
+            return self._tiled_gram(rows, factors)
+        totals = np.zeros((len(factors), self.width, self.width))
+        for line, total in zip(factors, totals, strict=True):
+            for sign, accumulate in ((1, np.add), (-1, np.subtract)):
+                places = np.flatnonzero(~(sign * line <= 0))
+                for part in self._blocks(len(places), least=self.width):
+                    Y = self.dense(rows[places[part]], np.sqrt(sign * line[places[part]]))
+                    accumulate(total, Y.T @ Y, out=total)  # NumPy sees the symmetry
+        return totals
+
+    def _tiled_gram(self, rows: Rows, factors: Floats) -> Floats:
+        tiles = cache.native("prspec.kernels.design.tiles")
+        space = tiles.workspace(len(factors), self.width)
+        for part in self._blocks(len(rows)) if self.sparse else [slice(None)]:
+            matrix, some = self._densified(rows[part])
+            lines = np.ascontiguousarray(factors[:, part])
+            tiles.add_products(matrix.form, some, self.centre, lines, *space)
+        self._native.mirror(space[0])
+        return np.asarray(space[0][:, : self.width, : self.width])
+
+    def _densified(self, rows: Rows) -> tuple["FeatureMatrix", Rows]:
+        if not self.sparse:
+            return self, rows
+        X = self.X[rows].toarray()
+        return FeatureMatrix(X), every_row(X)
+
+    def _blocks(self, count: int, least: int = 0) -> Iterator[slice]:
+        length = max(_LEAST_ROWS, _BLOCK_VALUES // self.width, least)
+        length = max(1, min(length, _MOST_VALUES // self.width))
+        return (slice(start, start + length) for start in range(0, count, length))
+
+
+def every_row(X: Matrix) -> Rows:
+    return np.arange(X.shape[0], dtype=np.uint32)

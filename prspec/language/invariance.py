@@ -1,0 +1,62 @@
+"""Prove that a loss is the same when one number is added to the scores of all the classes."""
+
+from fractions import Fraction
+from typing import NamedTuple
+
+from prspec.language.model import WeightedSpec
+from prspec.language.syntax import COMPARISONS, Call, Expr, Name, Number, Reduction, children
+
+
+class _Response(NamedTuple):
+    """As the scores rise by s, a value rises by `rate`·s, or is multiplied by exp(`power`·s)."""
+
+    rate: Fraction = Fraction(0)
+    power: Fraction = Fraction(0)
+
+
+_FIXED = _Response()
+
+
+def ignores_common_shift(spec: WeightedSpec) -> bool:
+    known: dict[str, _Response | None] = {"g": _Response(rate=Fraction(1))}
+    for formula in spec.criterion:
+        known[formula.name] = _response(formula.body, known)
+    return spec.task == "multiclass" and not spec.loss_reads_weights and known["loss"] == _FIXED
+
+
+def _response(node: Expr, known: dict[str, _Response | None]) -> _Response | None:
+    if isinstance(node, Name):
+        return known.get(node.name, _FIXED)
+    found = [_response(child, known) for child in children(node)]
+    match node:
+        case Reduction(
+            "sum", index, None, Call("*", (Name("t", at), term) | (term, Name("t", at)))
+        ):
+            if at == (index,):  # one term alone counts
+                return _response(term, known)
+    parts = [part for part in found if part is not None]
+    if len(parts) < len(found) or set(parts) <= {_FIXED}:
+        return None if len(parts) < len(found) else _FIXED
+    first, last = parts[0], parts[-1]
+    adds, scales = not any(p.power for p in parts), not any(p.rate for p in parts)
+    match node:
+        case Reduction(reducer) if set(parts[:-1]) <= {_FIXED}:
+            kept = {"sum": scales, "logsumexp": adds}.get(reducer, True)
+            return last if kept else None
+        case Call("+" | "-" as sign) if adds:
+            return _Response(rate=first.rate + (last.rate if sign == "+" else -last.rate))
+        case Call("*" | "/" as sign) if scales:
+            return _Response(power=first.power + (last.power if sign == "*" else -last.power))
+        case Call("*", (Number(factor), _) | (_, Number(factor))):
+            return _Response(rate=factor * (first.rate + last.rate))
+        case Call("neg"):
+            return first._replace(rate=-first.rate)
+        case Call("exp") if adds:
+            return _Response(power=first.rate)
+        case Call("log") if scales:
+            return _Response(rate=first.power)
+        case Call("+" | "-" | "max" | "min") if first == last:
+            return first
+        case Call(function) if function in COMPARISONS and first == last:
+            return _FIXED
+    return None

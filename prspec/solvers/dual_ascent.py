@@ -1,0 +1,110 @@
+"""A piecewise linear loss with a ridge penalty, by the solvers for linear duals.
+
+Such a loss is a sum of hinges, so its dual is the programme of a linear support vector machine with
+a variable for each hinge. It stops on the duality gap between the weights and those variables.
+"""
+
+import math
+
+import numpy as np
+
+from prspec.arrays import Floats
+from prspec.solvers import optimality
+from prspec.solvers.dual import linear
+from prspec.solvers.dual.features import Features
+from prspec.solvers.dual.programme import Programme
+from prspec.solvers.hessians import MOST_WITH_DESIGN
+from prspec.solvers.objective import Objective
+from prspec.solvers.optimality import Check
+from prspec.solvers.progress import Progress
+
+#: If this many epochs do not halve the gap, the next method takes over.
+_PATIENCE = 12
+#: Where passes are cheap, so many more rounds may bring the gap to this share of the tolerance.
+_EXTRA_ROUNDS, _POLISH = 3, 1e-6
+_MOST_HINGES = 2000
+#: The dual solvers measure all by the farthest kink, so it may be only this many typical ones away.
+_FARTHEST_KINK = 1e3
+
+
+def solve(objective: Objective, progress: Progress) -> Check | None:
+    """None unless each column of X has one weight, and the penalty draws them alike towards 0."""
+    problem, design, penalty = objective.problem, objective.design, objective.penalty
+    if not (design and design.in_place and problem.in_memory) or penalty.general:
+        return None
+    c, ridge = design.coefficients, penalty.ridge
+    owners, has_bias = c.owners[0], c.owners[0, -1] >= 0
+    plain = (
+        c.one_to_one and (owners[:-1] >= 0).all() and (c.factor == 1).all() and not c.fixed.any()
+    )
+    if not (plain and objective.l1 is None and np.ptp(ridge[owners[:-1]]) == 0 < ridge[owners[0]]):
+        return None
+    strength, of_bias = float(ridge[owners[0]]), float(ridge[owners[-1]]) if has_bias else math.inf
+    kinks, slopes, _ = design.hinges
+    shares = design.shares(slice(0, objective.count)) / strength
+    low = np.vstack([slopes[:1], np.zeros_like(kinks[1:])])
+    lower, upper = (np.ravel(-shares * ends) for ends in (low + np.diff(slopes, axis=0), low))
+    if of_bias == 0 and not lower.sum() < 0 < upper.sum():
+        return None
+    if np.abs(kinks).max() > _FARTHEST_KINK * np.median(
+        np.abs(kinks[0, :: len(kinks[0]) // 2000 + 1])
+    ):
+        return None
+    programme = Programme(
+        kinks.ravel(), np.zeros(len(lower)), lower, upper, None if of_bias else 0.0
+    )
+    rows, intercept = (
+        np.tile(problem.samples.rows, len(kinks)),
+        strength / of_bias if of_bias else 0.0,
+    )
+    features = Features(problem.samples.X, rows, problem.threads, 1.0, intercept, design.centre)
+    if not np.isfinite(features.size):
+        return None
+
+    def checked(weights: tuple[Floats, float], beta: Floats) -> Check:
+        (w, bias), flat = weights, np.empty(objective.size)
+        flat[c.weight] = np.append(w, bias)[c.place]
+        shares_of_jumps = np.divide(
+            upper - beta, upper - lower, np.zeros(len(beta)), where=upper > lower
+        )
+        given = (
+            flat,
+            shares_of_jumps.reshape(kinks.shape),
+            -strength * beta.reshape(kinks.shape).sum(axis=0),
+        )
+        return optimality.by_duality_gap(objective, *given, progress.tol)
+
+    methods: list[type[linear.Method]] = [linear.NewtonRounds]
+    if (
+        objective.size > MOST_WITH_DESIGN
+    ):  # Newton's system is then over the hinges, if they are few
+        methods = [linear.CoordinateAscent, *methods[: len(features) <= _MOST_HINGES]]
+    for kind in methods:
+        method, best, extra = kind(programme, features, progress.tol), None, 0
+        gaps: list[float] = []
+
+        def one_epoch(method: linear.Method = method) -> tuple[float, dict[str, object]]:
+            return method.epoch(progress.tick)[1], method.state()
+
+        while not method.is_spent:
+            journal, key = objective.journal, ("dual epoch", kind.__name__, len(gaps))
+            gap, state = journal.remembered(one_epoch, *key) if journal else one_epoch()
+            method.restore(state)
+            gaps.append(gap)
+            check = checked(method.weights, method.point.beta)
+            if method.point.shortfall <= progress.tol:
+                dual = method.point.polished(features)
+                other = checked(linear.weights_of(dual, features), dual.beta)
+                check = min(check, other, key=lambda check: check.distance)
+            if best or check.passed:
+                best, extra = min(best or check, check, key=lambda c: c.distance), extra + 1
+                cheap = objective.is_cheap and objective.size <= MOST_WITH_DESIGN
+                if not cheap or extra > _EXTRA_ROUNDS or best.distance <= _POLISH * best.allowed:
+                    break
+                continue
+            progress.epoch(check.point.weights, check.point.value)
+            if len(gaps) > _PATIENCE and not gap < gaps[-1 - _PATIENCE] / 2:
+                break
+        if best:
+            return best
+    return None

@@ -1,0 +1,296 @@
+"""J as the solvers see it. All that reads samples is a sum over them, wherever they are."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from prspec.arrays import Floats, Integers
+from prspec.errors import TrainingError
+from prspec.kernels.derivatives import Derivatives, LossSums
+from prspec.kernels.design.design import Design, has_design
+from prspec.kernels.linalg import EPSILON, RESOLUTION
+from prspec.kernels.penalty import Penalty
+from prspec.kernels.problem import Problem
+from prspec.language.structure import structure_of
+from prspec.solvers.centring import Centring
+
+R = TypeVar("R")
+
+#: What calling into the kernels costs, and a pass of a few milliseconds, in multiply-adds.
+_CALL_WORK, _CHEAP_PASS = 100_000, 1e7
+
+
+class Journal(Protocol):
+    """Results that a checkpoint holds. A solver that starts again retraces its steps from them."""
+
+    def within(self, *names: object) -> "Journal": ...
+    def remembered(self, compute: Callable[[], R], *inputs: object) -> R: ...
+
+
+class Point(NamedTuple):
+    weights: Floats
+    #: J, or infinity where the kernels cannot be trusted.
+    value: float
+    #: That of J's smooth part.
+    gradient: Floats
+    reach: float
+    #: As in `LossSums`.
+    moments: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    problem: Problem
+    #: If given, all weights here are those of the centred columns.
+    centring: Centring | None = None
+    #: If given, the loss's hinges are smoothed over it.
+    radius: float | None = None
+    #: Whether the Hessian leaves out the curvature of the score in the weights.
+    gauss_newton: bool = False
+    #: The problem of which this one is a smoothed copy, and whose validated range holds.
+    original: Problem | None = None
+    journal: Journal | None = None
+    _memo: dict[str, tuple[Floats, Floats]] = field(default_factory=dict, init=False)
+
+    @property
+    def size(self) -> int:
+        return self.problem.size
+
+    @property
+    def count(self) -> int:
+        return len(self.problem.samples)
+
+    @property
+    def resolution(self) -> float:
+        """The least share of its terms at which a combination of columns is told from 0."""
+        return RESOLUTION
+
+    @cached_property
+    def penalty(self) -> Penalty:
+        return Penalty(self.problem)
+
+    @property
+    def l1(self) -> Floats | None:
+        return self.penalty.l1
+
+    @cached_property
+    def linear(self) -> bool:
+        """Whether the loss is a function of predictors that are all linear in the weights."""
+        return self.problem.facts.linear and structure_of(self.problem.spec).split is not None
+
+    @cached_property
+    def convex(self) -> bool:
+        """Rounding the kinks of `where` may leave a convex loss not quite so."""
+        return self.problem.facts.convex
+
+    @cached_property
+    def quadratic(self) -> bool:
+        """Whether the Hessian is the same everywhere."""
+        facts = self.problem.facts
+        return facts.loss == "quadratic" and (
+            facts.penalty == "quadratic" or not self.penalty.general
+        )
+
+    @cached_property
+    def derivatives(self) -> Derivatives:
+        """For rows that are elsewhere, this tells only their shape and their costs."""
+        return _derivatives(self.problem, *self._settings)
+
+    @property
+    def design(self) -> Design | None:
+        return self.derivatives if isinstance(self.derivatives, Design) else None
+
+    @cached_property
+    def _settings(self) -> tuple[bool, Floats | None, float | None]:
+        designed = (self.linear or self.gauss_newton) and has_design(self.problem)
+        return designed, self.centring.centre if self.centring else None, self.radius
+
+    def total(
+        self,
+        name: str,
+        function: Callable[..., R],
+        *inputs: object,
+        combine: Callable[[R, R], R] = operator.add,
+    ) -> R:
+        """`function(derivatives, *inputs)` for each batch, combined. A checkpoint knows its `name`."""
+
+        def compute() -> R:
+            if self.problem.in_memory:
+                return function(self.derivatives, *inputs)
+            given = self._settings, function, inputs
+            return self.problem.merged(_on_batch, *given, combine=combine)
+
+        key = f"sum of {name}", self._settings[0], self.radius, *inputs
+        return self.journal.remembered(compute, *key) if self.journal else compute()
+
+    def _method(self, name: str, *inputs: object) -> Floats:
+        result: Floats = self.total(name, getattr(type(self.derivatives), name), *inputs)
+        return result
+
+    # The loss.
+
+    def loss(self, weights: Floats) -> LossSums:
+        method = type(self.derivatives).loss
+        return LossSums(*self.total("loss", method, weights, combine=LossSums.joined))
+
+    def loss_matrix(
+        self, weights: Floats, only: Integers | None = None, *, metric: bool = False
+    ) -> Floats:
+        """With `metric`: how far a change of the weights moves the scores."""
+        if metric and not self.design:
+            diagonal = self.loss_diagonal(weights)
+            return np.diag(diagonal if only is None else diagonal[only])
+        if only is not None or not ((self.linear and metric) or self.quadratic):
+            return self._method("hessian", weights, only, metric)
+        return self._kept(f"matrix {metric}", None, "hessian", weights, None, metric)
+
+    def loss_product(self, weights: Floats, directions: Floats, *, metric: bool = False) -> Floats:
+        if metric and not self.has_metric:
+            return self.loss_diagonal(weights) * directions
+        return self._method("product", weights, directions, metric)
+
+    def loss_diagonal(self, weights: Floats, *, metric: bool = False) -> Floats:
+        """Something positive that is as near to the diagonal as can be had cheaply."""
+        if self.has_metric:
+            fixed = (self.linear and metric) or self.quadratic
+            key = f"diagonal {metric}", None if fixed else weights
+            return self._kept(*key, "diagonal", weights, metric)
+        variance = self._kept("variance", weights, "diagonal", weights)
+        squared_slope, curvature = self.moments(weights)
+        ratio = curvature / squared_slope if squared_slope and curvature else 1.0
+        # A unit that is saturated now has no variance, but must not be given steps without bound.
+        least = 0.0 if self.linear else (1e-2 * np.median(variance) or variance.mean() or 1.0)
+        return np.asarray(ratio * (variance + least))
+
+    def moments(self, weights: Floats) -> Floats:
+        return self._kept("moments", weights, "moments", weights)
+
+    def _kept(self, key: str, at: Floats | None, name: str, *inputs: object) -> Floats:
+        """A result that holds `at` some weights, or at all."""
+        if key not in self._memo or (at is not None and self._memo[key][0] is not at):
+            self._memo[key] = np.empty(0) if at is None else at, self._method(name, *inputs)
+        return self._memo[key][1]
+
+    @property
+    def has_metric(self) -> bool:
+        return bool(self.design and self.design.is_cheap)
+
+    # J.
+
+    def at(self, weights: Floats) -> Point:
+        loss, (penalty, pull) = self.loss(weights), self.penalty.at(weights)
+        value, gradient = loss.value + penalty, loss.gradient + pull
+        sound = math.isfinite(value + loss.reach) and bool(np.isfinite(gradient).all())
+        sound = sound and loss.reach <= self.limit
+        return Point(weights, value if sound else math.inf, gradient, loss.reach, loss.moments)
+
+    def value(self, weights: Floats) -> float:
+        """J alone, which may have no gradient there, as a norm has none at 0."""
+        return self.loss(weights).value + self.penalty.at(weights)[0]
+
+    def first(self, weights: Floats) -> Point:
+        """The starting point, or an error that says why J has no value there."""
+        point = self.at(weights)
+        if point.value == math.inf:
+            self.check_reach(point.reach, "at the initial weights")
+            raise TrainingError(
+                "the criterion or its gradient has no finite value at the initial weights. A "
+                "formula overflows or is outside its domain (a log or a root of a negative "
+                "number, or 0/0). Check the targets, or start from other weights."
+            )
+        return point
+
+    @cached_property
+    def limit(self) -> float:
+        """The reach up to which the kernels were found to be accurate."""
+        problem = self.original or self.problem
+        self.problem.kernels.limit("structure")
+        return problem.limit_of_terms() if structure_of(problem.spec).in_place else problem.limit()
+
+    def check_reach(self, reach: float, when: str) -> None:
+        (self.original or self.problem).check_reach(reach, self.limit, when)
+
+    def slope_moments(self, point: Point) -> Floats:
+        return self.moments(point.weights) if point.moments is None else point.moments
+
+    def dispersion(self, point: Point) -> float:
+        """The scale of J that its slopes show, and no constant or far outlier can change.
+
+        For squared error it is J itself. It is infinite where the slopes cannot tell.
+        """
+        squared_slope, curvature = self.slope_moments(point)
+        share = self.problem.scale * self.problem.samples.mass
+        of_loss = share * squared_slope / curvature / 2 if curvature else math.inf
+        return float(of_loss + self.penalty_scale(point.weights))
+
+    def penalty_scale(self, weights: Floats) -> float:
+        absolute = 0.0 if self.l1 is None else self.l1 @ np.abs(weights)
+        return float(abs(weights @ self.penalty.at(weights)[1]) / 2 + absolute)
+
+    def gradient_noise(self, point: Point) -> Floats:
+        """About how far rounding may move each entry of the gradient: that of its terms' sizes."""
+        if self.has_metric:
+            squares = self.loss_diagonal(point.weights, metric=True) * self.slope_moments(point)[0]
+        else:
+            variance = self._kept("variance", point.weights, "diagonal", point.weights)
+            squares = variance * self.problem.scale * self.problem.samples.mass
+        pull = np.abs(self.penalty.at(point.weights)[1]) + (0 if self.l1 is None else self.l1)
+        return np.asarray(4 * EPSILON * (np.sqrt(squares) + pull))
+
+    def column_sizes(self, diagonal: Floats) -> Floats:
+        """From a Hessian's diagonal, the sizes to which the data's own rounding is relative."""
+        return np.sqrt(
+            self.centring.uncentred(np.abs(diagonal)) if self.centring else abs(diagonal)
+        )
+
+    def outward(self, weights: Floats, *, change: bool = False) -> Floats:
+        return self.centring.outward(weights, change=change) if self.centring else weights
+
+    def inward(self, weights: Floats) -> Floats:
+        return self.centring.inward(weights) if self.centring else weights
+
+    def thinned(self, stride: int) -> "Objective":
+        """J as estimated from one sample in each `stride`."""
+        if stride == 1:
+            return self
+        journal = self.journal and self.journal.within("thinned", stride)
+        return replace(self, problem=self.problem.thinned(stride), journal=journal)
+
+    # Costs, in multiply-adds.
+
+    @property
+    def pass_work(self) -> float:
+        return _CALL_WORK + self.count * self.problem.row_work
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether a pass takes a few milliseconds at most, so that weights may be refined."""
+        return self.pass_work < _CHEAP_PASS
+
+    @property
+    def matrix_work(self) -> float:
+        """The cost of forming the Hessian and factorising it."""
+        if not self.design:
+            return 2 * self.size * self.pass_work
+        gram = self.count * self.design.gram_work(self.design.coefficients.width)
+        return 3 * _CALL_WORK + gram + self.size**3 / 30
+
+
+def _derivatives(
+    problem: Problem, designed: bool, centre: Floats | None, radius: float | None
+) -> Derivatives:
+    return Design(problem, centre, radius) if designed else Derivatives(problem)
+
+
+def _on_batch(
+    problem: Problem,
+    settings: tuple[bool, Floats | None, float | None],
+    function: Callable[..., R],
+    inputs: tuple[object, ...],
+) -> R:
+    return function(_derivatives(problem, *settings), *inputs)

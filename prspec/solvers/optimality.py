@@ -1,0 +1,159 @@
+"""The final check of optimality, which alone decides whether a run has converged.
+
+A check takes the weights, and evaluates on all the data how much J could still fall. It knows
+nothing of the steps that led there. Its tolerance is made of slopes, so neither a constant in the
+loss nor a far outlier can loosen it.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from prspec.arrays import Floats
+from prspec.kernels.design.design import Design
+from prspec.kernels.linalg import EPSILON
+from prspec.solvers.hessians import DenseHessian, Hessian, Tolerance
+from prspec.solvers.objective import Objective, Point
+from prspec.solvers.proximal import l1_step
+
+#: With n samples, a fall of `tol` times the dispersion is a step of √(n·tol) standard errors. So
+#: beyond this many the tolerance tightens, and the step stays within a tenth of one by default.
+_MANY_SAMPLES = 10_000
+#: Scores are taken to be this exact, relative to their terms.
+_SCORE_ROUNDING = 32 * EPSILON
+#: A gradient cannot show a smaller share of the dispersion.
+_LEAST_SHARE = 1e-20
+#: A bias is taken to be this ill-conditioned where no Hessian says how it is.
+_BIAS_CONDITION = 1e6
+
+
+class Step(NamedTuple):
+    vector: Floats
+    #: The fall of J that the quadratic model promises: half the squared Newton decrement.
+    decrease: float
+    #: How much more that model could give. It is infinite if it has no minimum.
+    slack: float = 0.0
+    #: Whether the model falls along a direction with no curvature.
+    unbounded: bool = False
+
+
+class Check(NamedTuple):
+    point: Point
+    #: How far J may be above its minimum, and how far it may be for an optimal point.
+    distance: float
+    allowed: float
+    #: What measures that, in words.
+    measure: str
+    step: Step | None = None
+    #: Whether some weights may be undetermined.
+    singular: bool = False
+
+    @property
+    def passed(self) -> bool:
+        return self.distance <= self.allowed
+
+
+def tolerance(objective: Objective, point: Point, tol: float, polish: float = 1.0) -> Tolerance:
+    """The goal is `polish` times what is allowed."""
+    dispersion = objective.dispersion(point)
+    scale = min(abs(point.value), dispersion)
+    if objective.linear and dispersion < math.inf:
+        share = min(1.0, _MANY_SAMPLES / objective.count)
+        scale = max(min(scale, share * dispersion), _LEAST_SHARE / tol * dispersion)
+    return Tolerance(tol * scale, polish * tol * scale, scale)
+
+
+def newton_step(hessian: Hessian, objective: Objective, point: Point, tolerance: Tolerance) -> Step:
+    noise: Callable[[], Floats] = cache(lambda: objective.gradient_noise(point))
+    weights, gradient, l1 = point.weights, point.gradient, objective.l1
+    if l1 is None:
+        dense = isinstance(hessian, DenseHessian)
+        step, slack, rays = hessian.solve(-gradient, noise, *(() if dense else (tolerance,)))
+        decrease = -float(gradient @ step) / 2
+    else:
+        step, slack, rays = l1_step(hessian, point, l1, noise, tolerance)
+        kept = (weights + step) * weights > 0
+        rise = np.where(kept, np.sign(weights) * step, np.abs(weights + step) - np.abs(weights))
+        decrease = -float(np.sum((gradient + hessian.times(step) / 2) * step + l1 * rise))
+    decrease = abs(decrease) if math.isfinite(decrease) else math.inf
+    return Step(step, decrease, slack, rays is not None)
+
+
+def by_newton_decrement(
+    hessian: Hessian, objective: Objective, point: Point, tolerance: Tolerance
+) -> Check:
+    """`hessian` is that at the point, with no damping."""
+    rounding = _SCORE_ROUNDING**2 * float(np.abs(hessian.diagonal) @ point.weights**2)
+    allowed = max(tolerance.allowed, rounding)
+    step = newton_step(hessian, objective, point, tolerance._replace(allowed=allowed))
+    # The samples that a Hessian leaves out only add curvature, which bounds its error.
+    doubt = max(2.0, objective.count / max(hessian.objective.count, 1))
+    distance = doubt * step.decrease + step.slack
+    singular = not (isinstance(hessian, DenseHessian) and hessian.is_regular)
+    return Check(point, distance, allowed, "the Newton decrement", step, singular)
+
+
+def by_ridge_bound(objective: Objective, point: Point, tol: float) -> Check:
+    """For a convex loss under a ridge penalty, J is within Σ gradient²/2λ of its minimum."""
+    ridge, curvature = objective.penalty.ridge, objective.slope_moments(point)[1]
+    least = np.where(ridge > 0, ridge, curvature / _BIAS_CONDITION)
+    distance = float(np.sum(point.gradient**2 / least)) / 2
+    return Check(point, distance, tolerance(objective, point, tol).allowed, "the duality gap")
+
+
+class HingeSums(NamedTuple):
+    """For a piecewise linear loss: what some multipliers leave of the duality gap, and scales."""
+
+    complementarity: float
+    #: A typical sample's distance from a kink; that times the jump of its slope, over all samples.
+    distance: float
+    scale: float
+    #: What rounding in the scores adds to the gap.
+    rounding: float
+
+    def allowed(self, objective: Objective, point: Point, tol: float) -> float:
+        scale = min(abs(point.value), self.scale + objective.penalty_scale(point.weights))
+        return max(tol * scale, self.rounding)
+
+
+def hinge_sums(
+    objective: Objective, weights: Floats, multipliers: Floats | None = None
+) -> HingeSums:
+    """The `multipliers` have a row for each kink, and are by default those of the smoothed loss."""
+    sums = objective.total("hinges", _hinge_sums, weights, multipliers)
+    return HingeSums(sums[0], sums[1] / sums[4], sums[2], sums[3])
+
+
+def _hinge_sums(design: Design, weights: Floats, multipliers: Floats | None) -> Floats:
+    count = len(design.problem.samples)
+    whole, (kinks, slopes, _) = slice(0, count), design.hinges
+    scores, shares = design.all_predictors(weights)[0], design.shares(whole)
+    beyond, jumps = scores - kinks, np.diff(slopes, axis=0) * shares
+    if multipliers is not None:
+        gap = np.sum(jumps * np.abs(beyond) * np.where(beyond > 0, 1 - multipliers, multipliers))
+    else:
+        gap = np.sum(shares * design.hinges.smoothed(whole, scores, design.radius or 1.0)[3])
+    distance = float(np.median(np.abs(beyond).min(axis=0)[:: count // 2000 + 1]))
+    rounding = _SCORE_ROUNDING * float(jumps.sum(axis=0) @ np.abs(scores))
+    return np.array([gap, count * distance, distance * jumps.sum() / 2, rounding, count])
+
+
+def by_duality_gap(
+    objective: Objective, weights: Floats, multipliers: Floats, slopes: Floats, tol: float
+) -> Check:
+    """For hinges under a ridge penalty, in memory, given a feasible point of the dual.
+
+    `multipliers` hold the share of each jump that it takes, and `slopes` the weighted slopes that
+    this gives the samples.
+    """
+    design, ridge = objective.design, objective.penalty.ridge
+    assert design is not None
+    sums, value = hinge_sums(objective, weights, multipliers), objective.value(weights)
+    residual = design.combination(slopes, weights) + ridge * weights
+    # A bias has no penalty, and rounding alone keeps its residual from 0.
+    gaps = np.where(ridge > 0, residual**2 / ridge / 2, np.abs(residual * weights))
+    point, distance = Point(weights, value, residual, 0.0), sums.complementarity + gaps.sum()
+    return Check(point, float(distance), sums.allowed(objective, point, tol), "the duality gap")

@@ -1,0 +1,176 @@
+"""Approximate inverses of a Hessian that is too large to form, for conjugate gradients.
+
+Each also bounds the gain that a residual may hide. A ridge penalty gives a true bound, r²/2λ.
+Without one, only a residual near rounding rules out columns that nearly repeat each other.
+"""
+
+import math
+
+import numpy as np
+from scipy import linalg
+
+from prspec.arrays import Floats, Integers
+from prspec.kernels.design.design import Design
+from prspec.language.invariance import ignores_common_shift
+from prspec.solvers.objective import Objective
+
+#: The condition number that is allowed for: with no penalty; for a network, whose minimum is only
+#: local; between a block and the rest; and within a block that is singular to rounding.
+_UNBOUNDED, _LOCAL, _COUPLED, _SINGULAR = 1e16, 10.0, 1e4, 1e10
+#: Columns go into the block if there are few, or their curvature is this many times the penalty's.
+_FEW_COLUMNS, _STIFF = 128, 1e4
+#: The multiply-adds that the blocks' decompositions may take, and the least eigenvalue kept.
+_BLOCK_WORK, _LEAST_EIGENVALUE = 3e7, 1e-13
+#: The values of Y that may be held at once (128 MB), and in a block that is only measured.
+_MOST_VALUES, _BLOCK_VALUES = 1 << 24, 1 << 20
+#: Weights without a penalty, such as a bias, are given this share of the loss's curvature as one.
+_SLIGHT, _MOST_FREE = 1e-6, 10
+#: Rows of Y are read as dense, which on sparse data must not cost more than so many passes.
+_MOST_PASSES = 50
+
+
+class Jacobi:
+    """The diagonal."""
+
+    def __init__(self, objective: Objective, weights: Floats, diagonal: Floats) -> None:
+        self._inverse = 1 / np.where(diagonal > 0, diagonal, 1.0)
+        #: The least curvature that each weight is taken to have, however the others move.
+        self._least = np.where(diagonal > 0, diagonal, 1.0) / _LOCAL
+        if objective.linear:
+            self._least = np.maximum(objective.penalty.diagonal(weights), self._least / _UNBOUNDED)
+
+    def __call__(self, residual: Floats) -> Floats:
+        return self._inverse * residual
+
+    def most_gain(self, residual: Floats, size: float) -> float:
+        """`size` is the residual times its image under the preconditioner."""
+        return float(residual @ (residual / self._least)) / 2
+
+
+class BlockJacobi(Jacobi):
+    """For each linear predictor, the exact block of its bias and its stiffest columns."""
+
+    def __init__(
+        self, objective: Objective, weights: Floats, diagonal: Floats, damping: float
+    ) -> None:
+        super().__init__(objective, weights, diagonal)
+        self._places = self._shifts = np.empty((0, 0), np.int64)
+        design = objective.design
+        if not (design and objective.has_metric and design.coefficients.one_to_one):
+            return
+        c, ridge = design.coefficients, objective.penalty.diagonal(weights)
+        columns = np.flatnonzero((c.owners >= 0).all(axis=0))
+        if ignores_common_shift(objective.problem.spec) and objective.l1 is None:
+            owners = c.owners[:, columns]
+            plain = objective.penalty.quadratic[owners].all(axis=0) & (c.factors[0, columns] == 1)
+            alike = plain & (np.ptp(ridge[owners], axis=0) == 0)
+            # Steps leave the classes' mean alone, so it must be where the penalty wants it.
+            pull = np.abs((ridge * weights)[owners].sum(axis=0))
+            self._shifts = owners[:, alike & (pull <= 1e-9 * np.abs(ridge * weights).max())]
+        columns = _stiffest(columns, diagonal[c.owners[:, columns]], ridge[c.owners[:, columns]])
+        if not len(columns):
+            return
+        measured = columns[columns < c.width - 1]
+        whole = len(measured) == c.width - 1
+        given = weights, None if whole else measured, damping
+        blocks = objective.total("blocks", Design.diagonal_blocks, *given)
+        self._places, factors = c.owners[:, columns], c.factors[:, columns]
+        blocks = blocks[:, : len(columns), : len(columns)] * factors[:, None] * factors[:, :, None]
+        np.einsum("kii->ki", blocks)[...] = diagonal[self._places]
+        units = np.sqrt(1 / self._inverse[self._places])
+        values, vectors = np.linalg.eigh(blocks / units[:, None] / units[:, :, None])
+        self._doubt = _SINGULAR if values.min() < 100 * _LEAST_EIGENVALUE else _COUPLED
+        kept = np.where(np.abs(values) < _LEAST_EIGENVALUE, _LEAST_EIGENVALUE, np.abs(values))
+        self._root = vectors / units[:, :, None] / np.sqrt(kept)[:, None]
+
+    def _without_shift(self, vector: Floats) -> Floats:
+        """A common shift of the classes has only the penalty's curvature, and needs no step."""
+        if self._shifts.size:
+            vector = vector.copy()
+            vector[self._shifts] -= vector[self._shifts].mean(axis=0)
+        return vector
+
+    def __call__(self, residual: Floats) -> Floats:
+        residual = self._without_shift(residual)
+        result = self._inverse * residual
+        if self._places.size:
+            inner = residual[self._places][:, None] @ self._root
+            result[self._places] = (self._root @ inner.swapaxes(1, 2))[..., 0]
+        return self._without_shift(result)
+
+    def most_gain(self, residual: Floats, size: float) -> float:
+        gains = self._without_shift(residual) ** 2 / self._least
+        if not self._places.size:
+            return float(gains.sum()) / 2
+        gains[self._places] = 0
+        inner = residual[self._places][:, None] @ self._root
+        return float(gains.sum() + self._doubt * np.square(inner).sum()) / 2
+
+
+def _stiffest(columns: Integers, diagonal: Floats, ridge: Floats) -> Integers:
+    most = math.floor((_BLOCK_WORK / len(diagonal)) ** (1 / 3))
+    if len(columns) <= min(_FEW_COLUMNS, most):
+        return columns
+    stiffness = (diagonal / np.maximum(ridge, 1e-100)).max(axis=0)
+    order = np.argsort(-stiffness, kind="stable")[:most]
+    return np.sort(columns[order[stiffness[order] > _STIFF]])
+
+
+class LowRank:
+    """For fewer samples than weights: H = P + YᵀDY, with the samples that add most to it.
+
+    They are few enough to be factorised, and H without the others is inverted exactly.
+    """
+
+    @staticmethod
+    def applies(objective: Objective) -> bool:
+        problem, penalty = objective.problem, objective.penalty
+        plain = problem.in_memory and problem.facts.one_score and objective.l1 is None
+        dense_enough = objective.count * objective.size <= _MOST_PASSES * objective.pass_work
+        held = not penalty.general and np.sum(penalty.ridge <= 0) <= _MOST_FREE
+        return bool(plain and held and dense_enough and objective.count < objective.size)
+
+    @staticmethod
+    def cost_in_passes(objective: Objective) -> int:
+        held = min(objective.count, _MOST_VALUES // objective.size)
+        return int(held**2 * objective.size / objective.pass_work / 16)
+
+    def __init__(
+        self, objective: Objective, weights: Floats, diagonal: Floats, damping: float
+    ) -> None:
+        design, ridge, count = objective.design, objective.penalty.ridge, objective.count
+        assert design is not None
+        units = np.sqrt(np.where(ridge > 0, ridge, np.where(diagonal > 0, _SLIGHT * diagonal, 1.0)))
+        roots = np.sqrt(design.own_curvatures(slice(0, count), weights, damping)[0])
+
+        def scaled(places: slice | Integers) -> Floats:
+            Y = design.jacobian(places, weights)
+            Y *= roots[places, None]
+            Y /= units
+            return Y
+
+        length = max(1, _BLOCK_VALUES // objective.size)
+        blocks = (scaled(slice(start, start + length)) for start in range(0, count, length))
+        sizes = np.concatenate([np.square(block, out=block) @ (ridge > 0) for block in blocks])
+        order = np.argsort(-sizes, kind="stable")
+        # A sample that adds less than the penalty does is no trouble to conjugate gradients.
+        chosen = order[: max(1, min(int(np.sum(sizes > 1)), _MOST_VALUES // objective.size))]
+        # Woodbury's formula would subtract numbers that agree in all their digits. QR does not.
+        self._basis, R = linalg.qr(scaled(chosen).T, True, mode="economic", check_finite=False)
+        self._triangle = np.linalg.qr(np.vstack([R.T, np.eye(len(R))]), mode="r")
+        self._units = units
+
+    def __call__(self, residual: Floats) -> Floats:
+        basis, scaled = self._basis, residual / self._units
+        inside = scaled @ basis
+        outside = scaled - basis @ inside
+        outside -= basis @ (outside @ basis)  # H would magnify what rounding left inside
+        inside = linalg.cho_solve((self._triangle, False), inside, check_finite=False)
+        return np.asarray((outside + basis @ inside) / self._units)
+
+    def most_gain(self, residual: Floats, size: float) -> float:
+        """The samples left out only add curvature."""
+        return _LOCAL * size / 2
+
+
+Preconditioner = Jacobi | LowRank

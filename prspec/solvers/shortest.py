@@ -1,0 +1,109 @@
+"""Of all the weights that give the same scores: those with the least penalty, then the shortest."""
+
+import numpy as np
+
+from prspec.arrays import Floats
+from prspec.kernels import linalg
+from prspec.language.invariance import ignores_common_shift
+from prspec.solvers.hessians import MOST_IF_NEEDED
+from prspec.solvers.objective import Objective
+
+#: Conjugate gradients for the projection take at most so many products, to reach this residual.
+_MOST_PRODUCTS, _RESIDUAL = 1000, 1e-13
+
+
+class NullSpace:
+    """The changes of the weights that the data cannot see."""
+
+    def __init__(self, objective: Objective, weights: Floats) -> None:
+        self._objective, self._weights, penalty = objective, weights, objective.penalty
+        #: False if the space is too large to be found.
+        self.known = True
+        self._movable, self._factor = penalty.quadratic, None
+        # A weight with a ridge is determined, unless rounding has drowned that.
+        self._worth_it = objective.size <= MOST_IF_NEEDED and objective.has_metric
+        if self._worth_it:
+            only = None if self._movable.all() else np.flatnonzero(self._movable)
+            metric = not (objective.quadratic and objective.problem.facts.one_score)
+            self._factor = self._factorised(only, metric) if self._movable.any() else None
+
+    def _factorised(self, only: np.ndarray | None, metric: bool) -> linalg.Factor:
+        objective, movable = self._objective, self._movable
+
+        def times(directions: Floats) -> Floats:
+            whole = self._whole(directions)
+            return objective.loss_product(self._weights, whole, metric=metric)[:, movable]
+
+        matrix = objective.loss_matrix(self._weights, only, metric=metric)
+        sizes = objective.column_sizes(self._whole(matrix.diagonal()))[movable]
+        return linalg.factorise(matrix, times, sizes, objective.resolution)
+
+    def _whole(self, vectors: Floats) -> Floats:
+        whole = np.zeros((*vectors.shape[:-1], self._objective.size))
+        whole[..., self._movable] = vectors
+        return whole
+
+    @property
+    def dimension(self) -> int:
+        return 0 if self._factor is None else len(self._factor.null)
+
+    def shortest(self, weights: Floats) -> Floats:
+        """`weights` and the result are the spec's own."""
+        objective, ridge = self._objective, self._objective.penalty.ridge
+        weights = self._without_shift(weights)
+        if not self._worth_it:
+            unpenalised = objective.has_metric and objective.penalty.free.all()
+            return self._projected(weights) if unpenalised and not objective.centring else weights
+        if self._factor is None or not self.dimension:
+            return weights
+        null = np.array(
+            [objective.outward(row, change=True) for row in self._whole(self._factor.null)]
+        )
+        if (held := np.sqrt(ridge)).any():
+            weights, null = _least(weights, null, held)
+        return _least(weights, null, np.ones(len(weights)))[0]
+
+    def _without_shift(self, weights: Floats) -> Floats:
+        objective, design = self._objective, self._objective.design
+        if not (design and ignores_common_shift(objective.problem.spec)):
+            return weights
+        c, ridge, weights = design.coefficients, objective.penalty.ridge, weights.copy()
+        usable = (c.owners >= 0) & self._movable[c.owners] & (c.factors == c.factors[0])
+        owners = c.owners[:, usable.all(axis=0) & (np.ptp(ridge[c.owners], axis=0) == 0)]
+        weights[owners] -= weights[owners].mean(axis=0)
+        return weights
+
+    def _projected(self, weights: Floats) -> Floats:
+        """Without a preconditioner, conjugate gradients never leave the span of the samples."""
+
+        def times(vector: Floats) -> Floats:
+            return np.asarray(self._objective.loss_product(weights, vector[None], metric=True)[0])
+
+        found, residual = np.zeros(len(weights)), times(weights)
+        direction, size = residual.copy(), float(residual @ residual)
+        goal = _RESIDUAL**2 * size
+        for _ in range(_MOST_PRODUCTS):
+            if size <= goal:
+                return found
+            product = times(direction)
+            length = size / float(direction @ product)
+            found, residual = found + length * direction, residual - length * product
+            size, before = float(residual @ residual), size
+            direction = residual + size / before * direction
+        self.known = False
+        return weights
+
+
+def _least(weights: Floats, null: Floats, scale: Floats) -> tuple[Floats, Floats]:
+    """Move along the rows of `null` to the least ‖scale·weights‖; and the rows that keep it so."""
+    seen = null * scale
+    idle = ~seen.any(axis=1)
+    if idle.all():
+        return weights, null
+    # Weights of very different sizes need rows in falling order, and pivoting.
+    order = np.argsort(-np.abs(seen).max(axis=0), kind="stable")
+    active, matrix = null[~idle], seen[~idle].T[order]
+    factor = linalg.of_root(matrix, np.zeros(len(active)))
+    for _ in range(3):  # the normal equations, refined
+        weights = weights - factor.solve((scale * weights)[order] @ matrix) @ active
+    return weights, np.vstack([null[idle], factor.null @ active])

@@ -1,0 +1,1 @@
+"""`update: auto` against CVXPY, on awkward but ordinary tables."""
