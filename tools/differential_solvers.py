@@ -1,4 +1,4 @@
-"""Compare `update: auto` with CVXPY on seeded problems. Exits with 1 on a false claim or a crash."""
+"""Compare `update: auto` with CVXPY on seeded problems. A false claim or a crash fails."""
 
 import argparse
 import sys

@@ -207,7 +207,7 @@ class IterativeHessian:
         tolerance: Tolerance,
         free: np.ndarray | None = None,
     ) -> Solution:
-        """Stops when the step is a good one, or the most that it could gain is known to be small."""
+        """Stops when the step is a good one, or the most that it could gain is small."""
         inverse, mask = self._preconditioner, 1.0 if free is None else free
         solution, residual, gain = np.zeros(len(right)), right * mask, 0.0
         direction = inverse(residual) * mask

@@ -266,8 +266,8 @@ def _joined(*parts: Samples) -> Samples:
 def _check(problem: Problem, memory: Mapping[str, Floats] | None) -> None:
     if not problem.facts.smooth_and_linear:
         raise TrainingError(
-            f"`{problem.spec.name}` is not known to be smooth with linear scores, so `update: auto` "
-            f"needs all the data at once. Use `fit`, or {_A_RULE}."
+            f"`{problem.spec.name}` is not known to be smooth with linear scores, so "
+            f"`update: auto` needs all the data at once. Use `fit`, or {_A_RULE}."
         )
     if problem.size > most_for_a_matrix(Objective(problem)):
         raise TrainingError(

@@ -31,7 +31,7 @@ from prspec.solvers.secants import Secants
 _FAST = 0.03
 #: A step that the search cuts below the first length, or leaves above the second, was bad or good.
 _SHORT, _LONG = 0.3, 0.7
-#: Steps in a row that may gain nothing, run out of products, or meet the end of the validated range.
+#: Steps in a row that may gain nothing, run out of products, or meet the end of the valid range.
 _MOST_IDLE, _MOST_EXHAUSTED, _MOST_PINNED = 8, 25, 4
 _MOST_POLISHING = 8
 #: A matrix that costs no more multiply-adds than this is formed anew for each step.
@@ -276,7 +276,7 @@ def solve(
 
 
 def _refined_precisely(hessian: DenseHessian, point: Point) -> Point:
-    """Along nearly dependent columns, a plain gradient is too noisy for the weights' last digits."""
+    """Along nearly dependent columns, a plain gradient is too noisy for the last digits."""
     objective, weights = hessian.objective, point.weights
     plain = type(objective) is Objective and objective.l1 is None and objective.has_metric
     if not (plain and hessian.factor.is_narrow):

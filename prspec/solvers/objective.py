@@ -117,7 +117,7 @@ class Objective:
         *inputs: object,
         combine: Callable[[R, R], R] = operator.add,
     ) -> R:
-        """`function(derivatives, *inputs)` for each batch, combined. A checkpoint knows its `name`."""
+        """`function(derivatives, *inputs)` over all batches. A checkpoint knows its `name`."""
 
         def compute() -> R:
             if self.problem.in_memory:

@@ -89,17 +89,17 @@ def test_columns_that_are_nearly_alike_are_told_apart(table, spec, spread):
 
 def test_monomials_that_have_lost_their_digits_are_not_called_converged(table):
     X, y = table
-    with pytest.warns(UserWarning, match=r"column 1 \(counted from 0\) lies near 1.7e\+09"):
+    with pytest.warns(UserWarning, match=r"Column 1 \(counted from 0\) lies so far from 0"):
         assert not prspec.Classifier("quadratic").fit(X + OFFSETS, y).converged_
 
 
-def test_conjugate_gradients_do_not_vouch_for_far_columns(table):
-    # With a penalty on the bias, the columns cannot be centred.
+def test_far_columns_among_many_with_a_penalty_on_the_bias(table, solved):
+    # The columns cannot be centred then, and the first of them serves as a bias.
     X, y = table
     spec = _spec("softplus(-z*g)", "0.01*(w0^2 + sum(i, w[i]^2))")
-    wide = sparse.hstack([X + OFFSETS, sparse.random_array((len(y), 1600), density=2e-3, rng=0)])
-    with pytest.warns(UserWarning, match="column 1 .* centre or standardise it"):
-        assert not prspec.Classifier(spec, epochs=30).fit(wide.tocsr(), y).converged_
+    wide = sparse.hstack([X + OFFSETS, sparse.csr_array((len(y), 1600))], "csr")
+    narrow = solved(spec, X + OFFSETS, y)
+    assert solved(spec, wide, y).criterion_ == pytest.approx(narrow.criterion_, rel=1e-6)
 
 
 @pytest.mark.parametrize("spec", ["hinge", "logistic"])

@@ -1,4 +1,4 @@
-"""Awkward tables, each made exactly from a well-scaled one on which a reference solver is at ease."""
+"""Awkward tables, each made exactly from a well-scaled one that a reference solver finds easy."""
 
 from dataclasses import dataclass, field
 

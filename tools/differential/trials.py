@@ -191,7 +191,7 @@ def judge(trial: Trial) -> Verdict:
         found, least, report = reference.at(weights), reference.least(), fitted.report
     scale = max(min(found, least) - _outlier_share(trial), _ZERO * reference.at(0 * weights))
     excess = (found - least) / scale
-    detail = f"{excess:+.1e} of J above the reference, {len(report.history)} epochs: {report.stop_reason}"
+    detail = f"{excess:+.1e} above CVXPY at epoch {len(report.history)}; {report.stop_reason}"
     if not report.converged:
         true = found < 1e-3 * reference.at(0 * weights) and "separable" in report.stop_reason
         kind = "false claim" if "separable" in report.stop_reason else "unsolved"
