@@ -118,8 +118,8 @@ def _largest(values: Floats) -> float:
 
 def _worst(found: Quantities, wanted: Mapping[str, Floats], scales: Mapping[str, float]) -> float:
     worst = 0.0
-    for name in found:
-        values, expected = np.asarray(found[name], np.float64), wanted[name]
+    for name, expected in wanted.items():
+        values = np.asarray(found[name], np.float64)
         with np.errstate(all="ignore"):
             errors = np.abs(values - expected) / max(scales[name], _UNDERFLOW)
         errors[np.isnan(errors)] = math.inf

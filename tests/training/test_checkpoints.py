@@ -88,18 +88,18 @@ def test_a_kernel_machine_keeps_its_finished_pairs(tmp_path, blobs):
 
 @pytest.mark.parametrize(("spec", "options"), [("logistic", {}), ("mlp", NETWORK)])
 def test_the_work_before_the_break_is_not_done_again(tmp_path, blobs, monkeypatch, spec, options):
-    calls, kernel = [], Problem.kernel
-    counted = "steps" if options else "loss_gradient"
+    method = "kernel" if options else "loss_terms"
+    calls, original = [], getattr(Problem, method)
     run, path, ticks = (spec, *blobs(), True), tmp_path / "run", Ticks()
     fit(*run, progress=ticks, **options)
     with pytest.raises(KeyboardInterrupt), Checkpoint(path) as journal:
         fit(*run, progress=Ticks(ticks.count - 2), checkpoint=journal, **options)
 
-    def spy(problem, name):
-        calls.append(name == counted and problem.in_memory)
-        return kernel(problem, name)
+    def spy(problem, *arguments):
+        calls.append(problem.in_memory and (not options or arguments == ("steps",)))
+        return original(problem, *arguments)
 
-    monkeypatch.setattr(Problem, "kernel", spy)
+    monkeypatch.setattr(Problem, method, spy)
     with Checkpoint(path, resume=True) as journal:
         fit(*run, checkpoint=journal, **options)
     resumed, calls[:] = sum(calls), []
