@@ -394,30 +394,6 @@ def loss_terms(
 
 
 @kernel
-def design(X, target, rows, weights, constants, sizes, Y):
-    """Write the gradient of g for each of `rows` to a row of Y, so that H = YᵀDY.
-
-    Here J stands for g.
-    """
-    X = borrowed(X)
-    d = sizes[0]
-
-    Y = borrowed(Y)
-    for position in range(len(rows)):
-        row = rows[position]
-        x = X[row]
-
-        grad_w, grad_w0 = unpack(Y[position], sizes)
-
-        # ∂J/∂w[i] = x[i]
-        for i in range(d):
-            grad_w[i] = x[i]
-
-        # ∂J/∂w0 = 1
-        grad_w0[0] = 1.0
-
-
-@kernel
 def unpack(flat, sizes):
     """Views of each array in a vector of all the weights. A scalar is an array of one."""
     d = sizes[0]

@@ -635,33 +635,6 @@ def loss_terms(
 
 
 @kernel
-def design(X, target, rows, weights, constants, sizes, Y):
-    """Write the gradient of g for each of `rows` to a row of Y, so that H = YᵀDY.
-
-    Here J stands for g. Called with n_classes = 1, for one class's weights.
-    """
-    X = borrowed(X)
-    d = sizes[0]
-    n_classes = sizes[2]
-
-    Y = borrowed(Y)
-    for position in range(len(rows)):
-        row = rows[position]
-        x = X[row]
-
-        grad_w, grad_w0 = unpack(Y[position], sizes)
-
-        # ∂J/∂w[c,i] = x[i]
-        for c in range(n_classes):
-            for i in range(d):
-                grad_w[c, i] = x[i]
-
-        # ∂J/∂w0[c] = 1
-        for c in range(n_classes):
-            grad_w0[c] = 1.0
-
-
-@kernel
 def unpack(flat, sizes):
     """Views of each array in a vector of all the weights. A scalar is an array of one."""
     d = sizes[0]

@@ -255,28 +255,6 @@ def loss_terms(
             curvature[0, s + first] = delta_grad_g[s]
 
 
-@kernel
-def design(X, target, rows, weights, constants, sizes, Y):
-    """Write the gradient of g for each of `rows` to a row of Y, so that H = YᵀDY.
-
-    Here J stands for g.
-    """
-    X = borrowed(X)
-    d = sizes[0]
-
-    Y = borrowed(Y)
-    for position in range(len(rows)):
-        row = rows[position]
-        x = X[row]
-
-        grad_a = Y[position]
-
-        # ∂J/∂a[i] = y[i]
-        grad_a[0] = 1.0
-        for i in range(d):
-            grad_a[i + 1] = x[i]
-
-
 @unreordered_kernel
 def scores_sparse(X, target, rows, weights, constants, sizes, out):
     """Write g for each of `rows` to a column of `out`. Returns the reach."""
