@@ -52,7 +52,7 @@ def check_expectations(spec: Spec) -> list[Verdict]:
         return []
 
     def check(expectation: Expectation) -> Verdict:
-        from prspec.verify.expect import check_expectation
+        from prspec.verify.weighted.expect import check_expectation
 
         return check_expectation(
             spec,

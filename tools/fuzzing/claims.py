@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 
 from prspec.kernels.module import DENSE, Kernels
-from prspec.verify.probes import Prober
 from prspec.verify.reference.numbers import Undefined
+from prspec.verify.weighted.cases import Cases
 
 _SCALES = (0.1, 1, 1, 3, 3, 10)
 
 
 def has_derivative(spec: Any, *, second: bool) -> bool:
     """Whether the reference finds the loss's gradient, or J's Hessian, other than 0 anywhere."""
-    prober = Prober(spec, "loss")
+    cases = Cases(spec, "loss")
     for number, scale in enumerate(_SCALES):
-        probe = prober.ordinary(number)
-        probe = replace(probe, weights=scale * probe.weights)
+        case = cases.ordinary(number)
+        case = replace(case, weights=scale * case.weights)
         with suppress(Undefined):
-            near = probe.reference.near([*probe.weights], probe.samples, 1, int(second))
-            along = probe.random(probe.shapes.count).tolist()
+            near = case.reference.near([*case.weights], case.samples, 1, int(second))
+            along = case.random(case.shapes.count).tolist()
             if abs(near.curvature(along, along) if second else near.slope(along)) > 1e-30:
                 return True
     return False
@@ -30,12 +30,12 @@ def has_derivative(spec: Any, *, second: bool) -> bool:
 
 def check_facts(kernels: Kernels) -> None:
     """Along random lines, the validated kernels must have the shapes that solvers rely on."""
-    prober, rng = Prober(kernels.spec, "loss"), np.random.default_rng(0)  # type: ignore[arg-type]
+    cases, rng = Cases(kernels.spec, "loss"), np.random.default_rng(0)  # type: ignore[arg-type]
     for number, scale in enumerate(_SCALES):
-        probe = replace(prober.ordinary(number), visits=[number % 3])
-        start, direction = scale * rng.uniform(-1, 1, (2, probe.shapes.count))
+        case = replace(cases.ordinary(number), visits=[number % 3])
+        start, direction = scale * rng.uniform(-1, 1, (2, case.shapes.count))
         with np.errstate(all="ignore"):
-            _check_line(probe.problem(kernels, DENSE), start, direction)
+            _check_line(case.problem(kernels, DENSE), start, direction)
 
 
 def _check_line(problem: Any, start: Any, direction: Any) -> None:

@@ -13,7 +13,7 @@ from fuzzing import claims, density_specs, pair_specs, weighted_specs
 from prspec import SpecError, ValidationError
 from prspec.compiler.stages import generate
 from prspec.kernels import windows
-from prspec.kernels.module import Kernels, Verdict
+from prspec.kernels.module import DENSE, Kernels, Verdict
 from prspec.language import WeightedSpec, load_spec
 from prspec.training.build import kernels_of
 from prspec.verify.families import checks_of
@@ -55,6 +55,8 @@ def validate_everything(document: dict[str, Any], kind: type[Kernels]) -> list[V
         verdicts = [validation.check(kernels, *kernel) for kernel in wanted]
     if isinstance(spec, WeightedSpec):
         claims.check_facts(kernels)
+        if spec.rule is None:
+            verdicts.append(validation.check(kernels, "structure", DENSE))
     return verdicts
 
 

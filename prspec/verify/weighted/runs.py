@@ -15,65 +15,64 @@ from prspec.kernels.samples import layout_of
 from prspec.kernels.stepper import RuleState, Stepper
 from prspec.language import Rule, WeightedSpec
 from prspec.language.syntax import calls_in, names_in
-from prspec.verify.checks import Check
 from prspec.verify.compare import Quantities
-from prspec.verify.probes import FEW_WEIGHTS, Probe
 from prspec.verify.reference.numbers import Undefined
 from prspec.verify.reference.rule import RuleInterpreter, Step, Vector
+from prspec.verify.weighted.cases import FEW_WEIGHTS, Case
+from prspec.verify.weighted.checks import Check
 
 _BATCH = 2
-#: Beyond this many weights, or after the first probe beyond a few, the reference takes each
+#: Beyond this many weights, or after the first case beyond a few, the reference takes each
 #: step's derivatives from the kernels for them, which are validated on their own.
 _MANY_WEIGHTS = 48
 #: Makes `solve` testable where H is singular.
 _SHIFT = 1.5
 
 
-def _rule(probe: Probe) -> Rule:
-    assert probe.shapes.spec.rule is not None
-    return probe.shapes.spec.rule
+def _rule(case: Case) -> Rule:
+    assert case.shapes.spec.rule is not None
+    return case.shapes.spec.rule
 
 
-def _runnable(probe: Probe) -> Probe:
+def _runnable(case: Case) -> Case:
     """A run that is short enough for the reference, with weights that the rule can use."""
-    rule = _rule(probe)
-    samples = probe.samples
+    rule = _rule(case)
+    samples = case.samples
     if not {"grad", "H"} & rule.reads:
         samples = [replace(sample, weight=1.0) for sample in samples]
-    return replace(probe, samples=samples, visits=probe.visits[: 2 if "H" in rule.reads else 5])
+    return replace(case, samples=samples, visits=case.visits[: 2 if "H" in rule.reads else 5])
 
 
-def _epochs(probe: Probe) -> int:
-    return 2 if _rule(probe).protocol == "batch" and probe.kind == "ordinary" else 1
+def _epochs(case: Case) -> int:
+    return 2 if _rule(case).protocol == "batch" and case.kind == "ordinary" else 1
 
 
-def _stepper(problem: Problem, probe: Probe, *, in_kernel: bool) -> Stepper:
-    stepper = Stepper(problem, _rule(probe), _BATCH)
-    stepper.shift, stepper.look_ahead = _SHIFT, probe.seed % 2
+def _stepper(problem: Problem, case: Case, *, in_kernel: bool) -> Stepper:
+    stepper = Stepper(problem, _rule(case), _BATCH)
+    stepper.shift, stepper.look_ahead = _SHIFT, case.seed % 2
     stepper.in_kernel &= in_kernel
     return stepper
 
 
 def run_check(kernels: Kernels, name: str) -> Check:
     """The check of `steps`, of `rule` or of `sample_values`."""
-
     rule = kernels.spec.rule if isinstance(kernels.spec, WeightedSpec) else None
     assert rule is not None
     # Threads share a large batch in pieces, so a mini-batch kernel is tried that way too.
     cuts = {"": 1} | ({", in two pieces": 2} if name == "steps" and not rule.per_sample else {})
 
-    def found(problem: Problem, probe: Probe) -> Quantities:
-        runs = ((how, one_run(problem, probe, pieces)) for how, pieces in cuts.items())
+    def found(problem: Problem, case: Case) -> Quantities:
+        runs = ((how, one_run(problem, case, pieces)) for how, pieces in cuts.items())
         return {what + how: values for how, run in runs for what, values in run.items()}
 
-    def one_run(problem: Problem, probe: Probe, pieces: int) -> Quantities:
-        probe, rule = _runnable(probe), _rule(probe)
-        problem = probe.problem(kernels, layout_of(problem.samples.X))
-        stepper = _stepper(problem, probe, in_kernel=name == "steps")
+    def one_run(problem: Problem, case: Case, pieces: int) -> Quantities:
+        case, rule = _runnable(case), _rule(case)
+        problem = case.problem(kernels, layout_of(problem.samples.X))
+        stepper = _stepper(problem, case, in_kernel=name == "steps")
         stepper.pieces = pieces
-        state = RuleState.start(problem, rule, probe.weights)
+        state = RuleState.start(problem, rule, case.weights)
         try:
-            tallies = [stepper.run(state, problem.samples.rows) for _ in range(_epochs(probe))]
+            tallies = [stepper.run(state, problem.samples.rows) for _ in range(_epochs(case))]
         except TrainingError:
             state.weights[:] = math.nan
             tallies = []
@@ -90,15 +89,15 @@ def run_check(kernels: Kernels, name: str) -> Check:
             "the losses met": [sum(tally.loss for tally in tallies) / problem.scale],
         }
 
-    def expected(probe: Probe) -> Quantities:
-        probe, rule = _runnable(probe), _rule(probe)
-        run = _interpreter(kernels, probe)
-        visited = probe.visited
+    def expected(case: Case) -> Quantities:
+        case, rule = _runnable(case), _rule(case)
+        run = _interpreter(kernels, case)
+        visited = case.visited
         size = {"batch": len(visited), "mini-batch": _BATCH}.get(rule.protocol, 1)
         if rule.protocol == "mini-batch" and len(visited) > 1:
-            # The reach is measured on a step over one sample, which must have a value too.
-            _interpreter(kernels, probe).take(visited[:1], len(visited))
-        for start in [*range(0, len(visited), size)] * _epochs(probe):
+            # The largest pre-activation is that of a step over one sample, which must exist.
+            _interpreter(kernels, case).take(visited[:1], len(visited))
+        for start in [*range(0, len(visited), size)] * _epochs(case):
             run.take(visited[start : start + size], len(visited))
         quantities = {
             "the weights after a short run": run.weights,
@@ -108,14 +107,16 @@ def run_check(kernels: Kernels, name: str) -> Check:
         }
         if rule.keep == "average":
             quantities["the average"] = [sum(at) / len(at) for at in zip(*run.path, strict=True)]
-        if not probe.extreme:  # out there, a step is near the rounding of the weights
+        if not case.extreme:  # out there, a step is near the rounding of the weights
             quantities["the losses met"] = [run.loss]
             if _is_countable(rule, run.moves):
                 quantities["the count of updates"] = [np.count_nonzero(run.moves)]
         return {what + how: values for how in cuts for what, values in quantities.items()}
 
     if name == "steps":
-        return Check("short runs of the rule", found, expected, reach=_step_reach, reach_visits=1)
+        return Check(
+            "short runs of the rule", found, expected, largest=_largest_in_step, measured_visits=1
+        )
     return Check("short runs of the rule", found, expected)
 
 
@@ -129,31 +130,31 @@ def _is_countable(rule: Rule, moves: list[float]) -> bool:
     return not has_norm or all(moves) or not any(moves)
 
 
-def _step_reach(problem: Problem, probe: Probe) -> float:
-    """The reach of a first step; NaN if the kernel would go on past a lower limit."""
-    alone = replace(_runnable(probe), visits=probe.visits[:1])
+def _largest_in_step(problem: Problem, case: Case) -> float:
+    """A first step's largest pre-activation; NaN if the kernel would go on past a lower limit."""
+    alone = replace(_runnable(case), visits=case.visits[:1])
     n = {"n": problem.constants["n"]}
     problem = alone.problem(problem.kernels, layout_of(problem.samples.X))
     problem = replace(problem, constants={**problem.constants, **n})
-    stepper, reach = _stepper(problem, probe, in_kernel=True), math.nan
+    stepper, largest = _stepper(problem, case, in_kernel=True), math.nan
 
     def step() -> float:
-        state = RuleState.start(problem, _rule(probe), probe.weights)
+        state = RuleState.start(problem, _rule(case), case.weights)
         return stepper.run(state, problem.samples.rows).reach
 
     try:
-        reach = step()
-        stepper.limit = reach / 2
+        largest = step()
+        stepper.limit = largest / 2
         step()
     except TrainingError:
-        return reach
-    return math.nan if reach else reach
+        return largest
+    return math.nan if largest else largest
 
 
-def _interpreter(kernels: Kernels, probe: Probe) -> RuleInterpreter:
-    many = probe.shapes.count > (_MANY_WEIGHTS if probe.seed == 100 else FEW_WEIGHTS)
-    new_step = partial(_KernelStep, kernels=kernels, probe=probe) if many else Step
-    return RuleInterpreter(probe.reference, _rule(probe), [*probe.weights], new_step, _SHIFT)
+def _interpreter(kernels: Kernels, case: Case) -> RuleInterpreter:
+    many = case.shapes.count > (_MANY_WEIGHTS if case.seed == 100 else FEW_WEIGHTS)
+    new_step = partial(_KernelStep, kernels=kernels, case=case) if many else Step
+    return RuleInterpreter(case.reference, _rule(case), [*case.weights], new_step, _SHIFT)
 
 
 @dataclass(kw_only=True)
@@ -161,11 +162,11 @@ class _KernelStep(Step):
     """Numerical derivatives cost a pass for each weight, and a Hessian one for each pair."""
 
     kernels: Kernels
-    probe: Probe
+    case: Case
 
     @cached_property
     def _problem(self) -> Problem:
-        alone = replace(self.probe, samples=self.samples, visits=range(len(self.samples)))
+        alone = replace(self.case, samples=self.samples, visits=range(len(self.samples)))
         return replace(
             alone.problem(self.kernels, DENSE),
             constants=self.reference.constants,
@@ -195,35 +196,35 @@ def _rounded(vector: Vector) -> Floats:
     return np.array([*map(float, vector)])
 
 
-def _far_and_near(probe: Probe) -> list[Probe]:
-    """The probe at many scales of its constants, so that `stop` comes out both ways."""
-    short = replace(probe, visits=probe.visits[:2])
+def _far_and_near(case: Case) -> list[Case]:
+    """The case at many scales of its constants, so that `stop` comes out both ways."""
+    short = replace(case, visits=case.visits[:2])
     varied = [
-        replace(short, constants={**probe.constants, name: value})
-        for name in sorted(names_in(_rule(probe).stop) & probe.constants.keys())
+        replace(short, constants={**case.constants, name: value})
+        for name in sorted(names_in(_rule(case).stop) & case.constants.keys())
         for value in (1.1e-3, 0.13, 1.07, 10.3, 1e3)
     ]
     # At a kink the gradient is a round number too, and rounding would decide a tie.
-    return varied if varied and probe.kind == "kink" else [short, *varied]
+    return varied if varied and case.kind == "kink" else [short, *varied]
 
 
-def _stops_found(problem: Problem, probe: Probe) -> Quantities:
+def _stops_found(problem: Problem, case: Case) -> Quantities:
     verdicts = []
-    for varied in _far_and_near(probe):
+    for varied in _far_and_near(case):
         problem = varied.problem(problem.kernels, DENSE)
-        state = RuleState.start(problem, _rule(probe), probe.weights)
+        state = RuleState.start(problem, _rule(case), case.weights)
         state.k = 3
         verdicts.append(float(_stepper(problem, varied, in_kernel=False).should_stop(state)))
     return {"`stop`": verdicts}
 
 
 def stop_check(kernels: Kernels) -> Check:
-    def expected(probe: Probe) -> Quantities:
+    def expected(case: Case) -> Quantities:
         verdicts = []
-        for varied in _far_and_near(probe):
+        for varied in _far_and_near(case):
             run = _interpreter(kernels, varied)
             run.k = 3
             verdicts.append(run.stops(varied.visited))
         return {"`stop`": verdicts}
 
-    return Check("the `stop` condition", _stops_found, expected, reach=None)
+    return Check("the `stop` condition", _stops_found, expected, largest=None)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -31,7 +31,7 @@ _SWITCHES = {"max", "min", "abs", "sign", "where", "max_over", "min_over"}
 
 
 @dataclass(frozen=True)
-class Probe:
+class Case:
     kind: str
     shapes: Shapes
     constants: Mapping[str, float]
@@ -71,13 +71,20 @@ class Probe:
         numbers = arithmetic(extreme=self.extreme, coarse=self.coarse)
         return Reference(self.shapes.spec, numbers, constants, self.shapes.sizes)
 
-    def values(self, output: str, numbers: Arithmetic) -> list[Any]:
-        """Every element of a formula, and of those that it reads, for each visited sample."""
-        reference, spec = replace(self.reference, arithmetic=numbers), self.shapes.spec
-        names = sorted(spec.needed_for(output) & spec.formulas.keys())
+    def each_visit(self, values: Callable[[Sample], list[Any]]) -> list[Any]:
+        known = {place: values(self.samples[place]) for place in set(self.visits)}
+        return [value for place in self.visits for value in known[place]]
+
+    def elements(self, names: Iterable[str], numbers: Arithmetic | None = None) -> list[Any]:
+        """Every element of these formulas, for each visit."""
+        reference = replace(self.reference, arithmetic=numbers) if numbers else self.reference
         places = [(name, place) for name in names for place in reference.positions(name)]
-        points = [reference.at([*self.weights], sample) for sample in self.merged]
-        return [numbers.real(at.element(*place)) for at in points for place in places]
+
+        def values(sample: Sample) -> list[Any]:
+            at = reference.at([*self.weights], sample)
+            return [at.arithmetic.real(at.element(*place)) for place in places]
+
+        return self.each_visit(values)
 
     def problem(self, kernels: Kernels, layout: str) -> Problem:
         X = in_layout(np.array([sample.x for sample in self.samples]), layout)
@@ -136,8 +143,8 @@ _REGIONS = [
 ]
 
 
-class Prober:
-    """Draws probes inside the domain of one spec's formulas, the same ones every time."""
+class Cases:
+    """Draws cases inside the domain of one spec's formulas, the same ones every time."""
 
     def __init__(self, spec: WeightedSpec, output: str) -> None:
         """`output` names the formula that must have a value."""
@@ -145,77 +152,75 @@ class Prober:
         self._output = output
         self._regions = list(_REGIONS)
 
-    def ordinary(self, number: int) -> Probe:
+    def ordinary(self, number: int) -> Case:
         """Unequal sizes, and other constants and sample weights from one to the next."""
         seed = 100 * (number == 0) + number
         block = 2 + number % 2
         return self._draw("ordinary", seed, self._shapes(block), 3, [1, 2, 0, 1, 2], number)
 
-    def wide(self) -> Probe:
+    def wide(self) -> Case:
         """Large enough to enter the vectorised loops, and to leave a remainder."""
         return self._draw("wide", 7, self._shapes(35, wide=True), 2, [0, 1, 1] * 13, 1)
 
-    def degenerate(self) -> Iterator[Probe]:
+    def degenerate(self) -> Iterator[Case]:
         """Zero weights; a row of zeros; and a rule whose constants are 0, so that nothing moves."""
-        probe = self._draw("kink", 11, self._shapes(2), 2, [0, 1], 0)
-        yield from self._each_target(replace(probe, weights=np.zeros_like(probe.weights)))
-        blank = [replace(sample, x=[0.0] * len(sample.x)) for sample in probe.samples]
-        yield replace(probe, samples=blank)
+        case = self._draw("kink", 11, self._shapes(2), 2, [0, 1], 0)
+        yield from self._each_target(replace(case, weights=np.zeros_like(case.weights)))
+        blank = [replace(sample, x=[0.0] * len(sample.x)) for sample in case.samples]
+        yield replace(case, samples=blank)
         if rule := self._spec.rule:
-            rates = names_in(*(line.body for line in rule.lines)) & probe.constants.keys()
-            still = replace(probe, constants={**probe.constants, **dict.fromkeys(rates, 0.0)})
-            yield from (still, replace(still, weights=-probe.weights))  # one must make an error
+            rates = names_in(*(line.body for line in rule.lines)) & case.constants.keys()
+            still = replace(case, constants={**case.constants, **dict.fromkeys(rates, 0.0)})
+            yield from (still, replace(still, weights=-case.weights))  # one must make an error
 
-    def lopsided(self) -> Iterator[Probe]:
+    def lopsided(self) -> Iterator[Case]:
         """The last unit or class leads the others, so that a search for the largest must see it."""
-        probe = self._draw("lopsided", 17, self._shapes(2), 1, [0], 0)
-        for name, array in probe.shapes.split(probe.weights).items():
+        case = self._draw("lopsided", 17, self._shapes(2), 1, [0], 0)
+        for name, array in case.shapes.split(case.weights).items():
             if array.ndim > 1:
-                weights = probe.weights / 8
-                probe.shapes.split(weights)[name][-1] = 1
-                yield replace(probe, weights=weights)
+                weights = case.weights / 8
+                case.shapes.split(weights)[name][-1] = 1
+                yield replace(case, weights=weights)
 
-    def kinks(self) -> Iterator[Probe]:
+    def kinks(self) -> Iterator[Case]:
         """Round numbers that put scores exactly on 0, ±1 and the like, and just to either side."""
         rule = self._spec.rule
         bodies = [formula.body for formula in self._spec.formulas.values()]
         bodies += [line.body for line in rule.lines] if rule else []
         if not (calls_in(*bodies) & _SWITCHES or (rule and rule.when)):
             return
-        probe = self._draw("kink", 11, self._shapes(2), 2, [0, 1], 0)
-        ones = [replace(sample, x=[1.0] * len(sample.x)) for sample in probe.samples]
+        case = self._draw("kink", 11, self._shapes(2), 2, [0, 1], 0)
+        ones = [replace(sample, x=[1.0] * len(sample.x)) for sample in case.samples]
         beside = [score + side * 2.0**-20 for score in (0, 1) for side in (1, -1)]
         for place, score in enumerate((1.0, -1.0, 0.5, 2.0, *beside)):
-            weights = np.zeros_like(probe.weights)
-            first = next(iter(probe.shapes.split(weights).values()))
+            weights = np.zeros_like(case.weights)
+            first = next(iter(case.shapes.split(weights).values()))
             first.flat[place % first.size] = score
-            yield from self._each_target(replace(probe, weights=weights, samples=ones))
+            yield from self._each_target(replace(case, weights=weights, samples=ones))
 
     @cached_property
-    def to_stretch(self) -> list[Probe]:
+    def to_stretch(self) -> list[Case]:
         """One sample at a time, so that a large term cannot hide a small one's error."""
-        probe = replace(self._draw("extreme", 13, self._shapes(2), 1, [0], 0), extreme=True)
-        probe = replace(probe, samples=[replace(probe.samples[0], weight=1.5)])
-        mirrored = replace(probe, weights=-probe.weights)
-        return [*self._each_target(probe), *self._each_target(mirrored)]
+        case = replace(self._draw("extreme", 13, self._shapes(2), 1, [0], 0), extreme=True)
+        case = replace(case, samples=[replace(case.samples[0], weight=1.5)])
+        mirrored = replace(case, weights=-case.weights)
+        return [*self._each_target(case), *self._each_target(mirrored)]
 
-    def _each_target(self, probe: Probe) -> Iterator[Probe]:
-        sample = probe.samples[0]
+    def _each_target(self, case: Case) -> Iterator[Case]:
+        sample = case.samples[0]
         if self._spec.task == "multiclass" or sample.pair is not None:
-            targets = self._leader_and_last(probe) if probe.extreme else [0.0, 1.0]
+            targets = self._leader_and_last(case) if case.extreme else [0.0, 1.0]
         elif self._spec.task == "binary":
             targets = [1.0, -1.0]
         else:
-            targets = [0.0, 1.0] if probe.kind == "kink" else [sample.target]
+            targets = [0.0, 1.0] if case.kind == "kink" else [sample.target]
         for target in targets if self._output == "loss" else targets[:1]:
-            yield replace(probe, samples=[replace(sample, target=target)], visits=[0])
+            yield replace(case, samples=[replace(sample, target=target)], visits=[0])
 
-    def _leader_and_last(self, probe: Probe) -> list[float]:
+    def _leader_and_last(self, case: Case) -> list[float]:
         """The labels that give a large margin of each sign."""
-        reference, sample = probe.reference, probe.samples[0]
-        at = reference.at([*probe.weights], sample)
         try:
-            scores = [at.arithmetic.real(at.element("g", p)) for p in reference.positions("g")]
+            scores = case.elements(["g"])
         except Undefined:
             scores = []
         ranked = sorted(range(len(scores)), key=scores.__getitem__)
@@ -251,18 +256,18 @@ class Prober:
 
     def _draw(
         self, kind: str, seed: int, shapes: Shapes, count: int, visits: list[int], variation: int
-    ) -> Probe:
+    ) -> Case:
         rng = np.random.default_rng(seed)
         for varied, region in itertools.product({variation: 0, 0: 0}, self._regions):
             weights = rng.uniform(*region.weights, shapes.count) / (3 if kind == "wide" else 1)
-            probe = Probe(
+            case = Case(
                 kind, shapes, varied_constants(self._spec, varied, rng), weights, [], [], seed
             )
             candidates = (self._sample(shapes, region, rng, variation, n) for n in range(4 * count))
-            defined = (sample for sample in candidates if self._is_defined(probe, sample))
+            defined = (sample for sample in candidates if self._is_defined(case, sample))
             if len(samples := list(itertools.islice(defined, count))) == count:
                 self._regions.sort(key=lambda other: other != region)
-                return replace(probe, samples=samples, visits=visits)
+                return replace(case, samples=samples, visits=visits)
         raise self._spec.formulas[self._output].at.error(
             f"`{self._output}` has no real value at any point tried, so nothing can be validated",
             "Look for a log or a root of something negative, or a division by zero.",
@@ -287,11 +292,9 @@ class Prober:
         }
         return Sample(x.tolist(), targets[self._spec.task], weight)
 
-    def _is_defined(self, probe: Probe, sample: Sample) -> bool:
-        reference = replace(probe, samples=[sample], visits=[0]).reference
+    def _is_defined(self, case: Case, sample: Sample) -> bool:
         try:
-            at = reference.at([*probe.weights], sample)
-            values = [at.element(self._output, p) for p in reference.positions(self._output)]
+            values = replace(case, samples=[sample], visits=[0]).elements([self._output])
         except Undefined:
             return False
-        return all(abs(reference.arithmetic.real(value)) < 1e100 for value in values)
+        return all(abs(value) < 1e100 for value in values)

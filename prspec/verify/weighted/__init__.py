@@ -10,14 +10,13 @@ from prspec.arrays import Floats
 from prspec.kernels.module import DENSE, Kernels, Verdict
 from prspec.language import WeightedSpec
 from prspec.language.structure import structure_of
-from prspec.verify import compare
-from prspec.verify.checks import CHECKS, Check, with_reach
-from prspec.verify.compare import LAST_DIGITS, Quantities, in_float64
+from prspec.verify.compare import LAST_DIGITS, Probe, Quantities, in_float64
 from prspec.verify.harness import LEVELS, SPARSE, Extremes, if_defined, nowhere_defined, validate
-from prspec.verify.probes import Probe, Prober
-from prspec.verify.runs import run_check, stop_check
+from prspec.verify.weighted.cases import Case, Cases
+from prspec.verify.weighted.checks import CHECKS, Check
+from prspec.verify.weighted.runs import run_check, stop_check
 
-_ORDINARY_PROBES, _MOST_ATTEMPTS = 3, 30
+_ORDINARY_PROBES, _ATTEMPTS_AT_RUNS, _MOST_ATTEMPTS = 3, 9, 30
 _known: dict[tuple[str, str], Quantities] = {}
 
 
@@ -54,26 +53,26 @@ def check(kernels: Kernels, name: str, layout: str) -> Verdict:
     reaches = kernels.table("REACH")
     watched = reaches.get(plain, reaches.get("loss_gradient") if plain == "steps" else None)
     if watched and plain != "sample_values":
-        chosen = with_reach(chosen, watched)
+        chosen = chosen.watching(watched)
     return _validate(kernels, name, layout, chosen)
 
 
-def _expected(name: str, check: Check, probe: Probe) -> Quantities:
-    """The reference is slow, and says the same for every layout of the same probe."""
-    key = name.removesuffix("_sparse"), probe.identity
+def _expected(name: str, check: Check, case: Case) -> Quantities:
+    """The reference is slow, and says the same for every layout of the same case."""
+    key = name.removesuffix("_sparse"), case.identity
     if (known := _known.get(key)) is None:
         if len(_known) > 2000:
             _known.clear()
-        known = _known[key] = in_float64(check.expected(probe))
+        known = _known[key] = in_float64(check.expected(case))
     return known
 
 
 def _validate(kernels: Kernels, name: str, layout: str, check: Check) -> Verdict:
     spec = kernels.spec
     assert isinstance(spec, WeightedSpec)
-    prober = Prober(spec, check.output)
+    cases = Cases(spec, check.output)
 
-    def probe(case: Probe) -> compare.Probe:
+    def probe(case: Case) -> Probe:
         expected = _expected(name, check, case)
         found = check.found(case.problem(kernels, layout), case)
 
@@ -87,54 +86,59 @@ def _validate(kernels: Kernels, name: str, layout: str, check: Check) -> Verdict
 
         # With a coarser step, `rounded` also shows the error of the reference's differences.
         excuses = partial(moved, LAST_DIGITS, 0, coarse=True), partial(moved, 0, 0.1, coarse=False)
-        formula = partial(case.values, check.output)
-        return compare.Probe(found, claimed(expected), case.describe, case.floor, *excuses, formula)
+        formula = partial(
+            case.elements, sorted(spec.needed_for(check.output) & spec.formulas.keys())
+        )
+        return Probe(found, claimed(expected), case.describe, case.floor, *excuses, formula)
 
-    def ordinary() -> Iterator[compare.Probe | None]:
+    def ordinary() -> Iterator[Probe | None]:
         # A run may leave a narrow domain; a single step cannot.
-        cases = (prober.ordinary(attempt) for attempt in range(_MOST_ATTEMPTS))
-        cases = (c if k < 9 else replace(c, visits=c.visits[:1]) for k, c in enumerate(cases))
-        defined = [*islice(filter(None, (if_defined(probe, c) for c in cases)), _ORDINARY_PROBES)]
+        drawn = (cases.ordinary(attempt) for attempt in range(_MOST_ATTEMPTS))
+        drawn = (
+            c if k < _ATTEMPTS_AT_RUNS else replace(c, visits=c.visits[:1])
+            for k, c in enumerate(drawn)
+        )
+        defined = [*islice(filter(None, (if_defined(probe, c) for c in drawn)), _ORDINARY_PROBES)]
         if not defined:
             raise nowhere_defined(spec, check.subject)
         yield from defined
-        for case in (prober.wide(), *prober.degenerate(), *prober.lopsided(), *prober.kinks()):
+        for case in (cases.wide(), *cases.degenerate(), *cases.lopsided(), *cases.kinks()):
             yield if_defined(probe, case)
 
-    def extreme(level: float) -> Iterator[compare.Probe | None]:
-        assert check.reach is not None
-        for case in prober.to_stretch:
-            measure = partial(check.reach, case.problem(kernels, layout))
+    def extreme(level: float) -> Iterator[Probe | None]:
+        assert check.largest is not None
+        for case in cases.to_stretch:
+            measure = partial(check.largest, case.problem(kernels, layout))
             yield if_defined(probe, _stretch(case, measure, level))
 
-    extremes = Extremes(extreme, 3.0) if check.reach else None
+    extremes = Extremes(extreme, 3.0) if check.largest else None
     return validate(spec, name, check.subject, ordinary(), extremes, layout=layout)
 
 
-def _stretch(probe: Probe, reach_of: Callable[[Probe], float], level: float) -> Probe:
-    """Take the reach to grow as a power of the weights, and correct that power at each step."""
-    power = least = 1 if structure_of(probe.shapes.spec).in_place else 5 / 3
-    reach = reach_of(probe)
+def _stretch(case: Case, measure: Callable[[Case], float], level: float) -> Case:
+    """Take the largest pre-activation to grow as a power of the weights, corrected at each step."""
+    power = least = 1 if structure_of(case.shapes.spec).in_place else 5 / 3
+    size = measure(case)
     for _ in range(10):
-        if not 0 < reach < math.inf or abs(reach / level - 1) < 0.01:
+        if not 0 < size < math.inf or abs(size / level - 1) < 0.01:
             break
-        factor = float(f"{(level / reach) ** (1 / power):.4g}")
-        scaled = replace(probe, weights=_scaled(probe, factor))
-        further = reach_of(scaled)
-        if factor == 1 or (factor > 1 and further < reach / 2):  # weights may divide a score too
+        factor = float(f"{(level / size) ** (1 / power):.4g}")
+        scaled = replace(case, weights=_scaled(case, factor))
+        further = measure(scaled)
+        if factor == 1 or (factor > 1 and further < size / 2):  # weights may divide a score too
             break
         if not 0 < further < math.inf:
             power *= 4
             continue
-        power = max(least, (math.log(further) - math.log(reach)) / math.log(factor))
-        probe, reach = scaled, further
-    return probe
+        power = max(least, (math.log(further) - math.log(size)) / math.log(factor))
+        case, size = scaled, further
+    return case
 
 
-def _scaled(probe: Probe, factor: float) -> Floats:
+def _scaled(case: Case, factor: float) -> Floats:
     """The range limits the scores, so a weight that they do not read must not be what sets it."""
-    weights, read = probe.weights * factor, probe.shapes.spec.needed_for("g")
-    for name, array in probe.shapes.split(weights).items():
+    weights, read = case.weights * factor, case.shapes.spec.needed_for("g")
+    for name, array in case.shapes.split(weights).items():
         if name not in read:
             array[...] = array.clip(-LEVELS[0], LEVELS[0])
     return weights
