@@ -96,7 +96,7 @@ class Derivatives:
         groups = (rows[k::_GROUPS] for k in range(min(_GROUPS, len(rows))))
         parts = (replace(problem, samples=problem.samples.only(group)) for group in groups)
         gradients = np.array([part.loss(weights).gradient for part in parts])
-        mean_weight = problem.scale * problem.samples.mass / len(rows)
+        mean_weight = problem.scale * problem.total_weight / len(rows)
         return np.asarray(np.var(gradients, axis=0) * len(gradients) / mean_weight)
 
 

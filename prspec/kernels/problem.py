@@ -63,7 +63,7 @@ class Problem:
     scale: float = 1.0
     share: float = 1.0
     threads: int = 1
-    #: If not, the samples are reached only by `loss`, `loss_product` and `merged`.
+    #: If not, `samples` are a few examples; `loss`, `loss_product` and `merged` reach the rest.
     in_memory: ClassVar[bool] = True
 
     @classmethod
@@ -76,13 +76,16 @@ class Problem:
         threads: int = 1,
     ) -> "Problem":
         """The criterion as the spec states it."""
-        scale = 1 / samples.mass if shapes.spec.reduce == "mean" else 1.0
-        return cls(kernels, shapes, {**constants, "n": samples.mass}, samples, scale, 1.0, threads)
+        total = samples.total_weight
+        scale = 1 / total if shapes.spec.reduce == "mean" else 1.0
+        return cls(kernels, shapes, {**constants, "n": total}, samples, scale, 1.0, threads)
 
     def estimate(self, rows: Rows) -> "Problem":
         """The same J, estimated from some of the samples."""
         samples = self.samples.only(rows)
-        return replace(self, samples=samples, scale=self.scale * self.samples.mass / samples.mass)
+        return replace(
+            self, samples=samples, scale=self.scale * self.total_weight / samples.total_weight
+        )
 
     def thinned(self, stride: int) -> "Problem":
         """The same J, estimated from one sample, at a random place, in each run of `stride`."""
@@ -94,8 +97,17 @@ class Problem:
         """The criterion whose gradient a rule sees on a step over `rows`."""
         samples = self.samples.only(rows)
         if self.spec.reduce == "sum":
-            return replace(self, samples=samples, share=samples.mass / self.constants["n"])
+            return replace(self, samples=samples, share=samples.total_weight / self.constants["n"])
         return replace(self, samples=samples, scale=self.scale * len(self.samples) / len(rows))
+
+    @property
+    def count(self) -> int:
+        """The number of samples, wherever they are."""
+        return len(self.samples)
+
+    @property
+    def total_weight(self) -> float:
+        return self.samples.total_weight
 
     @property
     def spec(self) -> WeightedSpec:

@@ -150,8 +150,7 @@ class Samples:
         return self.weight[self.rows_of_X(rows)] if len(self.weight) else np.ones(len(rows))
 
     @cached_property
-    def mass(self) -> float:
-        """The sum of the samples' weights."""
+    def total_weight(self) -> float:
         return float(self.weights_of(self.rows).sum() if len(self.weight) else len(self.rows))
 
     @cached_property

@@ -36,7 +36,7 @@ def weight_space(
     runs = [_run(trace) for _, trace in pairs]
     problem, ax = runs[0].problem, style.axes(ax)
     frame = _frame(runs) if limits is None else numbers(limits, (2, 2), "`limits`")
-    side = int(np.clip((2e7 / len(problem.samples)) ** 0.5, 24, 72))
+    side = int(np.clip((2e7 / problem.count) ** 0.5, 24, 72))
     ticks = [np.linspace(low, high, side) for low, high in frame]
     grid = np.stack(np.meshgrid(*ticks), axis=-1).reshape(-1, 2)
     entries = _solution_region(ax, problem, ticks, grid) if problem.spec.task == "binary" else []

@@ -61,7 +61,7 @@ class Centring:
 def far_medians(problem: Problem, ratio: float = 1.0, *, varying: bool = False) -> Floats:
     """Each column's median if that is over `ratio` times its spread, and otherwise 0."""
     if not problem.in_memory:
-        problem = problem.thinned(max(1, min(32, len(problem.samples) // 10_000)))
+        problem = problem.thinned(max(1, min(32, problem.count // 10_000)))
     low, median, high = problem.merged(_quartiles, combine=_first)
     far = (np.abs(median) > ratio * (high - low)) & np.isfinite(median)
     return np.where(far & (high > low) if varying else far, median, 0.0)

@@ -71,7 +71,7 @@ class Expansion:
             hessian = linalg.made_positive(hessian)[0]  # or the expansion would have no minimum
         return Expansion(
             weights,
-            earlier.mass + problem.samples.mass,
+            earlier.mass + problem.total_weight,
             earlier.value + loss.value / problem.scale,
             earlier.gradient + loss.gradient / problem.scale,
             earlier.hessian + hessian / problem.scale,
@@ -176,8 +176,10 @@ class Pieces:
         stand_ins = self._classes.points(samples.rivals) if self._classes else None
         if self._earlier.mass or stand_ins:
             joined = _joined(samples, stand_ins) if stand_ins else samples
-            total = float(self._earlier.mass + joined.mass)
-            scale = problem.scale * (samples.mass / total if problem.spec.reduce == "mean" else 1)
+            total = float(self._earlier.mass + joined.total_weight)
+            scale = problem.scale * (
+                samples.total_weight / total if problem.spec.reduce == "mean" else 1
+            )
             constants = {**problem.constants, "n": total}
             whole = replace(problem, samples=joined, scale=scale, constants=constants)
             self._piece = replace(piece, problem=replace(whole, samples=samples))

@@ -91,7 +91,7 @@ class Newton:
         if step.unbounded and not self._damping:
             # Enough for a step of about 1 in the scores; the search finds the true scale.
             squared_slope, _ = objective.slope_moments(point)
-            share = objective.problem.scale * objective.problem.samples.mass
+            share = objective.problem.scale * objective.problem.total_weight
             self._damping = math.sqrt(squared_slope / share) or 1.0
         elif self._damping:
             self._damping /= 100
@@ -302,8 +302,8 @@ def head_start(objective: Objective, start: Floats, tick: Callable[[], None]) ->
     first = pilot.at(start)
     if first.value < math.inf and not problem.in_memory and objective.convex:
         # The mean of a run in each batch takes one round trip in place of a dozen.
-        sums = pilot.total("pilots", _own_pilot, start, pilot.problem.samples.mass)
-        if sums[0] > pilot.problem.samples.mass / 2:
+        sums = pilot.total("pilots", _own_pilot, start, pilot.problem.total_weight)
+        if sums[0] > pilot.problem.total_weight / 2:
             point, promised = objective.at(sums[2:] / sums[0]), sums[1] / sums[0]
             # Batches that are unlike one another each promise far more than their mean keeps.
             if point.value - promised < (first.value - promised) / 4:
@@ -332,7 +332,7 @@ def _pilot_run(pilot: Objective, first: Point, tick: Callable[[], None]) -> Poin
 
 def _own_pilot(batch: Derivatives, start: Floats, total_weight: float) -> Floats:
     """The batch's weight, and that times J after a pilot run on it, and times the weights there."""
-    problem, weight = batch.problem, batch.problem.samples.mass
+    problem, weight = batch.problem, batch.problem.total_weight
     whole = replace(problem, scale=problem.scale * total_weight / weight)
     pilot = Objective(whole, Centring.of(whole, batch.centre) if batch.centre is not None else None)
     if pilot.count >= _PILOT_SAMPLES_EACH * pilot.size:

@@ -63,7 +63,7 @@ class Objective:
 
     @property
     def count(self) -> int:
-        return len(self.problem.samples)
+        return self.problem.count
 
     @property
     def resolution(self) -> float:
@@ -224,7 +224,7 @@ class Objective:
         For squared error it is J itself. It is infinite where the slopes cannot tell.
         """
         squared_slope, curvature = self.slope_moments(point)
-        share = self.problem.scale * self.problem.samples.mass
+        share = self.problem.scale * self.problem.total_weight
         of_loss = share * squared_slope / curvature / 2 if curvature else math.inf
         return float(of_loss + self.penalty_scale(point.weights))
 
@@ -238,7 +238,7 @@ class Objective:
             squares = self.loss_diagonal(point.weights, metric=True) * self.slope_moments(point)[0]
         else:
             variance = self._kept("variance", point.weights, "diagonal", point.weights)
-            squares = variance * self.problem.scale * self.problem.samples.mass
+            squares = variance * self.problem.scale * self.problem.total_weight
         pull = np.abs(self.penalty.at(point.weights)[1]) + (0 if self.l1 is None else self.l1)
         return np.asarray(4 * EPSILON * (np.sqrt(squares) + pull))
 

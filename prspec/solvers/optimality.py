@@ -128,7 +128,7 @@ def hinge_sums(
 
 
 def _hinge_sums(design: Design, weights: Floats, multipliers: Floats | None) -> Floats:
-    count = len(design.problem.samples)
+    count = design.problem.count
     whole, (kinks, slopes, _) = slice(0, count), design.hinges
     scores, shares = design.all_predictors(weights)[0], design.shares(whole)
     beyond, jumps = scores - kinks, np.diff(slopes, axis=0) * shares

@@ -79,7 +79,7 @@ def _applies(objective: Objective) -> bool:
 
 def _products(design: Design, inverse_ridge: Floats, progress: Progress) -> tuple[Floats, Floats]:
     """K, and the columns of Y that are no part of it."""
-    problem, count = design.problem, len(design.problem.samples)
+    problem, count = design.problem, design.problem.count
     length = min(max(2, _BLOCK_VALUES // problem.size), 512)
     K, free, zeros = np.empty((count, count)), [], np.zeros(problem.size)
     for start in range(0, count, length):

@@ -8,15 +8,15 @@ import numpy as np
 from prspec.arrays import Floats
 from prspec.errors import DataError
 from prspec.kernels.problem import Problem
-from prspec.kernels.samples import Samples
 from prspec.solvers.outcome import Record
-from prspec.training.partitioned.samples import Scattered
+from prspec.training.partitioned.problem import PartitionedProblem
 
 
-def split(samples: Samples, share: float, seed: int, *, by_class: bool) -> tuple[Samples, Samples]:
-    """The samples to train on and those held out. Every class keeps a row to train on."""
-    if isinstance(samples, Scattered):
-        return samples.split(share, seed)
+def split(problem: Problem, share: float, seed: int) -> tuple[Problem, Problem]:
+    """The problems to train on and to watch. In memory, every class keeps a row to train on."""
+    if isinstance(problem, PartitionedProblem):
+        return problem.split(share, seed)
+    samples, by_class = problem.samples, problem.spec.task != "regression"
     rows = np.random.default_rng([seed, 1]).permutation(np.unique(samples.rows_of_X(samples.rows)))
     classes = samples.target[rows] if by_class else np.zeros(len(rows))
     held = np.zeros(samples.X.shape[0], bool)
@@ -25,7 +25,9 @@ def split(samples: Samples, share: float, seed: int, *, by_class: bool) -> tuple
     is_held = held[samples.rows_of_X(samples.rows)]
     if not is_held.any():
         raise DataError(f"a holdout of {share:g} of {len(rows)} rows is empty; raise it")
-    return samples.only(samples.rows[~is_held]), samples.only(samples.rows[is_held])
+    same = problem.kernels, problem.shapes, problem.constants
+    kept, held_out = samples.only(samples.rows[~is_held]), samples.only(samples.rows[is_held])
+    return Problem.of(*same, kept, problem.threads), Problem.of(*same, held_out, problem.threads)
 
 
 class EarlyStopping:

@@ -62,7 +62,7 @@ class MachineTrainer:
         self._kernels, samples = kernels_of(spec), Samples.of(data.X, (), data.weight)
         function = spec.kernel.function
         self._pairs = Pairwise(
-            self._kernels, function, constants, samples.mass, data.X, samples.rows
+            self._kernels, function, constants, samples.total_weight, data.X, samples.rows
         )
         self._line = _line_of(spec, self._pairs.constants)
         self.threads = threads.thread_count(options.n_jobs)
@@ -98,7 +98,7 @@ class MachineTrainer:
         samples, options, update = Samples.of(self._X, z, weight), self._options, self._spec.update
         rows, z = samples.rows, z[samples.rows]
         constants = self._pairs.constants.copy()
-        constants[-2] = samples.mass
+        constants[-2] = samples.total_weight
         dual = StatedDual(self._kernels, constants, z, samples.weights_of(rows))
         tol = update.tol if options.tol is None else options.tol
         run = Run(options.epochs or update.epochs, tol, tick)

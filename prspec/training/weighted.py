@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from prspec.arrays import Floats, Matrix
-from prspec.data.source import InMemory, Source
+from prspec.data.source import Census, InMemory, Source
 from prspec.errors import DataError, SpecError
 from prspec.kernels import advice
 from prspec.kernels.design.coefficients import Coefficients
@@ -27,9 +27,11 @@ from prspec.solvers.outcome import Monitor, Outcome, Status
 from prspec.training import diagnosis, holdout, strategies
 from prspec.training.bayes_rule import defined, normalised
 from prspec.training.build import kernels_of
-from prspec.training.partitioned.samples import Scattered, Selection
+from prspec.training.partitioned.problem import PartitionedProblem
+from prspec.training.partitioned.rules import AveragedRuleRun, PartitionedRuleRun
 from prspec.training.records import Fitted, Options, Report
 from prspec.training.resuming import follow_rule
+from prspec.training.selection import Selection
 
 #: Values of X below which several two-class runs are not worth a thread each.
 _THREADED_SIZE = 200_000
@@ -62,12 +64,7 @@ def problem_for(
     n_jobs: int | None = None,
 ) -> Problem:
     shapes = Shapes.of(spec, constants, samples.X.shape[1], classes)
-    parts = kernels_of(spec), shapes, constants, samples, thread_count(n_jobs)
-    if not isinstance(samples, Scattered):
-        return Problem.of(*parts)
-    from prspec.training.partitioned.problem import PartitionedProblem
-
-    return PartitionedProblem.of(*parts)
+    return Problem.of(kernels_of(spec), shapes, constants, samples, thread_count(n_jobs))
 
 
 def check_features(spec: WeightedSpec, X: Matrix) -> None:
@@ -121,10 +118,12 @@ def fit(spec: WeightedSpec, source: Source, options: Options, previous: Fitted |
 
         def whole_run() -> tuple[Floats, dict[str, Any], dict[str, Any]]:
             selection = Selection(subproblems[place] if subproblems else None, rivals)
-            samples = selection.among(source, census)
-            result = trainer.train(
-                samples, None if starts is None else starts[place], memory, place
-            )
+            problem = trainer.problem(source, census, selection)
+            start = None if starts is None else starts[place]
+            if problem is None:
+                result = trainer.sit_out(census.examples.X, start, memory, place)
+            else:
+                result = trainer.train(problem, start, memory, place)
             return result.weights, vars(result.report), result.memory
 
         weights, report, kept = (
@@ -178,21 +177,25 @@ class Trainer:
     def _problem(self, samples: Samples) -> Problem:
         return problem_for(self.spec, self.constants, samples, self.classes, self.options.n_jobs)
 
+    def problem(self, source: Source, census: Census, selection: Selection) -> Problem | None:
+        """None if no sample is selected."""
+        if isinstance(source, InMemory):
+            samples = selection.samples(source.batch)
+            return self._problem(samples) if len(samples) else None
+        if not (extent := selection.extent_in(source, census)).samples:
+            return None
+        examples = self._problem(selection.examples(census))
+        return PartitionedProblem.over(examples, source, selection, extent)
+
     def train(
-        self, samples: Samples, start: Floats | None, memory: dict[str, Any] | None, place: int
+        self, problem: Problem, start: Floats | None, memory: dict[str, Any] | None, place: int
     ) -> _Result:
         options, stopping = self.options, None
-        if not len(samples) and options.in_pieces:
-            return self._sit_out(samples, start, memory, place)
-        if not len(samples):
-            raise DataError("two of the classes have no sample between them; use `one-vs-rest`")
         monitor = Monitor(tick=lambda epochs: self.tick(epochs / self.update.epochs))
         if options.holdout:
-            by_class = self.spec.task != "regression"
-            samples, held = holdout.split(samples, options.holdout, options.seed, by_class=by_class)
-            stopping = holdout.EarlyStopping(self._problem(held), options.patience)
+            problem, held = holdout.split(problem, options.holdout, options.seed)
+            stopping = holdout.EarlyStopping(held, options.patience)
             monitor.epoch_done = stopping.epoch_done
-        problem = self._problem(samples)
         start = self._initial(problem, place) if start is None else start
         twins = [] if memory else advice.twins(problem, start)
         if options.observer:
@@ -215,11 +218,13 @@ class Trainer:
         rng = np.random.default_rng([self.options.seed, 0, place])
         return problem.shapes.initial(problem.constants, rng)
 
-    def _sit_out(
-        self, samples: Samples, start: Floats | None, memory: dict[str, Any] | None, place: int
+    def sit_out(
+        self, X: Matrix, start: Floats | None, memory: dict[str, Any] | None, place: int
     ) -> _Result:
         """For a pair of classes of which a piece has no row."""
-        problem = self._problem(Samples.of(samples.X))
+        if not self.options.in_pieces:
+            raise DataError("two of the classes have no sample between them; use `one-vs-rest`")
+        problem = self._problem(Samples.of(X))
         start = self._initial(problem, place) if start is None else start
         if memory is None and isinstance(self.update, Rule):
             memory = _rule_memory(RuleState.start(problem, self.update, start), 0)
@@ -255,11 +260,8 @@ class Trainer:
             state = RuleState(memory["last"].copy(), memory["vectors"].copy(), *counts[:2])
             epochs = int(counts[2])
         resumed = follow_rule(journal, monitor, stopping) if journal else None
-        kind = RuleRun
-        if not problem.in_memory:
-            from prspec.training.partitioned.rules import AveragedRuleRun, PartitionedRuleRun
-
-            kind = AveragedRuleRun if self.options.average else PartitionedRuleRun
+        partitioned = AveragedRuleRun if self.options.average else PartitionedRuleRun
+        kind = RuleRun if problem.in_memory else partitioned
         run = kind(problem, self.update, state, self.options.seed, epochs)
         outcome = run.run(monitor, resumed)
         return outcome, _rule_memory(state, epochs + len(outcome.history))

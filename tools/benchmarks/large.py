@@ -162,8 +162,8 @@ def large_traffic() -> Measurement:
 
     from prspec.api.estimators.lazy import source_of
     from prspec.language import load_spec
+    from prspec.solvers.objective import Objective
     from prspec.training import Options, fit
-    from prspec.training.partitioned.problem import PartitionedCriterion
 
     def sent() -> int:
         counters = psutil.net_io_counters(pernic=True)
@@ -176,7 +176,7 @@ def large_traffic() -> Measurement:
             parts, seen = source_of(X, y, None, classify=True)[0], []
             options = Options(observer=lambda _, problem, *__, seen=seen: seen.append(problem))
             fit(load_spec("logistic"), parts, options)
-            criterion, weights = PartitionedCriterion(seen[0]), np.full(WIDTH + 1, 0.1)
+            criterion, weights = Objective(seen[0]), np.full(WIDTH + 1, 0.1)
             for name, run in (("gradient", criterion.at), ("hessian", criterion.loss_matrix)):
                 before, start = sent(), time.perf_counter()
                 for _ in range(repeats):

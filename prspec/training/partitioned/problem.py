@@ -1,104 +1,133 @@
-"""J and its derivatives as sums over blocks. Only weights go to a block, and only sums return."""
+"""J and its derivatives as sums over batches. Only weights go to a batch, and only sums return."""
 
 import math
 import operator
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from prspec.arrays import Floats
-from prspec.data.parts import Block, rows_counted_in
+from prspec.data.batch import Batch
+from prspec.data.source import Combine, Source, skipping_none
+from prspec.errors import DataError
 from prspec.kernels.problem import Evaluation, Problem
-from prspec.kernels.samples import check_finite
+from prspec.kernels.samples import check_batch
 from prspec.kernels.shapes import Shapes
-from prspec.kernels.threads import thread_count
-from prspec.training.partitioned.samples import Scattered, Selection
+from prspec.language import WeightedSpec
 from prspec.training.partitioned.shipping import SpecText
+from prspec.training.selection import Extent, Selection
 
 R = TypeVar("R")
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """All that makes a block's share of a problem, wherever the block is."""
+class Recipe(NamedTuple):
+    """All that makes a batch's share of a problem, wherever the batch is."""
 
     spec: SpecText
     sizes: Mapping[str, int]
     constants: Mapping[str, float]
     selection: Selection
     scale: float
-    n_jobs: int | None
+    threads: int
 
-    def problem(self, block: Block) -> Problem:
-        kernels: Any = self.spec.kernels
+    def problem(self, batch: Batch) -> Problem:
+        kernels, samples = self.spec.kernels, self.selection.samples(batch)
+        assert isinstance(kernels.spec, WeightedSpec)
         shapes = Shapes(kernels.spec, self.sizes)
-        samples = self.selection.samples(block)
-        threads = thread_count(self.n_jobs)
-        return Problem(kernels, shapes, self.constants, samples, self.scale, 1.0, threads)
+        return Problem(kernels, shapes, self.constants, samples, self.scale, 1.0, self.threads)
 
-    def apply(self, function: Callable[..., R], inputs: tuple[Any, ...], block: Block) -> list[R]:
-        """One result, or none if the block has none of the samples."""
-        problem = self.problem(block)
-        with np.errstate(all="ignore"), rows_counted_in(block.places):
-            return [function(problem, *inputs)] if len(problem.samples) else []
-
-
-def combined(combine: Callable[[R, R], R], left: list[R], right: list[R]) -> list[R]:
-    with np.errstate(all="ignore"):
-        return [combine(left[0], right[0])] if left and right else left or right
-
-
-def check_block(block: Block) -> int:
-    with rows_counted_in(block.places):
-        check_finite(block.X)
-    return 0
+    def apply(self, function: Callable[..., R], inputs: Sequence[object], batch: Batch) -> R | None:
+        """None if the batch has none of the samples."""
+        problem = self.problem(batch)
+        with np.errstate(all="ignore"):
+            return function(problem, *inputs) if problem.count else None
 
 
 @dataclass(frozen=True, eq=False)
 class PartitionedProblem(Problem):
-    samples: Scattered
+    """`samples` holds only the source's examples, by which kernels are chosen and advice given."""
+
+    source: Source = field(kw_only=True)
+    selection: Selection = field(kw_only=True)
+    extent: Extent = field(kw_only=True)
     in_memory = False
+
+    @classmethod
+    def over(
+        cls, examples: Problem, source: Source, selection: Selection, extent: Extent
+    ) -> "PartitionedProblem":
+        """The criterion of `examples`, on all the selected samples of their source."""
+        # A rule that cannot take unequal weights must see that there are some.
+        weight = np.resize([extent.lightest, extent.heaviest], examples.samples.X.shape[0])
+        return cls(
+            examples.kernels,
+            examples.shapes,
+            {**examples.constants, "n": extent.total_weight},
+            replace(examples.samples, weight=weight),
+            scale=1 / extent.total_weight if examples.spec.reduce == "mean" else 1.0,
+            threads=examples.threads,
+            source=source,
+            selection=selection,
+            extent=extent,
+        )
+
+    @property
+    def count(self) -> int:
+        return self.extent.samples
+
+    @property
+    def total_weight(self) -> float:
+        return self.extent.total_weight
 
     @cached_property
     def recipe(self) -> Recipe:
-        samples, text = self.samples, SpecText.of(self.spec)
-        n_jobs = samples.parts.n_jobs or self.threads
-        fixed = text, self.shapes.sizes, self.constants, samples.selection
-        return Recipe(*fixed, self.scale, n_jobs)
+        text, threads = SpecText.of(self.spec), self.source.n_jobs or self.threads
+        return Recipe(text, self.shapes.sizes, self.constants, self.selection, self.scale, threads)
 
     def merged(
-        self, function: Callable[..., R], *inputs: Any, combine: Callable[[R, R], R] = operator.add
+        self, function: Callable[..., R], *inputs: object, combine: Combine[R] = operator.add
     ) -> R:
-        on_block = partial(self.recipe.apply, function, inputs)
-        results = self.samples.parts.fold(on_block, partial(combined, combine))
-        if not results:
-            # A thinned problem may have caught no sample. Rows that count for nothing stand in.
-            nothing = Block(self.samples.X, np.zeros(2, np.intp), None, range(2))
-            recipe = replace(self.recipe, selection=Selection(), scale=0.0)
-            results = recipe.apply(function, inputs, nothing)
-        result: R = results[0]
-        return result
+        on_batch: Callable[[Batch], R | None] = partial(self.recipe.apply, function, inputs)
+        if (result := self.source.fold(on_batch, skipping_none(combine))) is not None:
+            return result
+        # A thinned problem may have caught no sample. The examples, counting for nothing, stand in.
+        return function(
+            Problem(self.kernels, self.shapes, self.constants, self.samples, 0), *inputs
+        )
 
     def loss(self, weights: Floats, *, with_gradient: bool = True) -> Evaluation:
-        return self.merged(_loss, weights, with_gradient, combine=_added)
+        loss = partial(Problem.loss, with_gradient=with_gradient)
+        return self.merged(loss, weights, combine=_added)
 
     def loss_product(self, weights: Floats, direction: Floats) -> Floats:
         return self.merged(Problem.loss_product, weights, direction)
 
     def thinned(self, stride: int) -> Problem:
-        return replace(self, samples=self.samples.thinned(stride), scale=self.scale * stride)
+        """Each sample has the chance 1/`stride` to be in it, so its extent is the expected one."""
+        expected = Extent(self.count // stride, self.total_weight / stride)
+        few = replace(self, extent=expected, scale=self.scale * stride)
+        if (sampled := self.source.sampled(stride)) is not None:
+            return replace(few, source=sampled)
+        return replace(
+            few, selection=replace(self.selection, stride=self.selection.stride * stride)
+        )
+
+    def split(self, share: float, seed: int) -> tuple[Problem, Problem]:
+        """The problem to train on, and that of the samples held out."""
+        sides = [replace(self.selection, lots=lots, seed=seed) for lots in ((share, 1), (0, share))]
+        extents = [side.extent_in(self.source) for side in sides]
+        if not all(extent.samples for extent in extents):
+            raise DataError(f"a holdout of {share:g} of {self.count} rows leaves one side empty")
+        kept, held = map(partial(self.over, self, self.source), sides, extents)
+        return kept, held
 
     def check_reach(self, reach: float, limit: float, when: str) -> None:
         if not math.isfinite(reach):
-            self.samples.parts.fold(check_block)
+            self.source.fold(check_batch)
         super().check_reach(reach, limit, when)
-
-
-def _loss(problem: Problem, weights: Floats, with_gradient: bool) -> Evaluation:
-    return problem.loss(weights, with_gradient=with_gradient)
 
 
 def _added(left: Evaluation, right: Evaluation) -> Evaluation:

@@ -1,4 +1,7 @@
-"""Rules that take their steps in turn: through one block after another, or averaged over blocks."""
+"""Rules that take their steps in turn: through one block after another, or averaged over blocks.
+
+A block is a batch of the source, so called to tell it from a rule's mini-batch.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,12 +12,13 @@ import numpy as np
 
 from prspec.arrays import Floats, Rows
 from prspec.data.batch import Batch
+from prspec.data.source import skipping_none
 from prspec.kernels.problem import Problem
 from prspec.kernels.samples import Samples, in_layout, layout_of
 from prspec.kernels.stepper import RuleState, Stepper, Tally
 from prspec.solvers.epochs import Position, RuleRun, epoch_rows
 from prspec.solvers.outcome import Monitor
-from prspec.training.partitioned.problem import PartitionedProblem, Recipe, combined
+from prspec.training.partitioned.problem import PartitionedProblem, Recipe
 
 
 class _Baton(NamedTuple):
@@ -28,9 +32,9 @@ class _Baton(NamedTuple):
 
 
 class _Share(NamedTuple):
-    """States summed with the blocks' masses as factors."""
+    """States summed with the blocks' total weights as factors."""
 
-    mass: float
+    weight: float
     state: RuleState
     tally: Tally
 
@@ -52,7 +56,7 @@ class _Sweep:
         if not len(rows):
             return
         # A stepper takes its problem's samples for all that there are.
-        part = len(problem.samples) / self.samples if problem.spec.reduce == "mean" else 1.0
+        part = problem.count / self.samples if problem.spec.reduce == "mean" else 1.0
         assert problem.spec.rule is not None
         stepper = Stepper(
             replace(problem, scale=problem.scale / part), problem.spec.rule, self.batch_size
@@ -84,14 +88,14 @@ class _Sweep:
         self._steps(problem, rows, state, tally)
         return _Baton(state, tally, baton.blocks_done + 1, pending)
 
-    def alone(self, start: RuleState, block: Batch) -> list[_Share]:
+    def alone(self, start: RuleState, block: Batch) -> _Share | None:
         problem, state, tally = self.recipe.problem(block), start.copy(), Tally()
-        if not (mass := problem.samples.mass):
-            return []
+        if not (weight := problem.total_weight):
+            return None
         self._steps(problem, self._rows(problem, int(block.places[0])), state, tally)
         # As changes, so that weights which no block has moved stay exactly as they are.
         pairs = zip(vars(state).values(), vars(start).values(), strict=True)
-        return [_Share(mass, RuleState(*(mass * (new - old) for new, old in pairs)), tally)]
+        return _Share(weight, RuleState(*(weight * (new - old) for new, old in pairs)), tally)
 
 
 def _packed(samples: Samples, rows: Rows) -> Floats:
@@ -113,47 +117,46 @@ def _added(left: _Share, right: _Share) -> _Share:
     def total(a: Any, b: Any) -> Any:
         return type(a)(*(u + v for u, v in zip(vars(a).values(), vars(b).values(), strict=True)))
 
-    return _Share(left.mass + right.mass, *map(total, left[1:], right[1:]))
+    return _Share(left.weight + right.weight, *map(total, left[1:], right[1:]))
 
 
 class PartitionedRuleRun(RuleRun):
     _problem: PartitionedProblem
-    #: Whether each block starts the epoch from the same state, and the results are averaged.
-    averages = False
-
-    def _sweep_for(self, order: str, epoch: int) -> _Sweep:
-        samples = self._problem.samples
-        batch = self._rule.batch_size if self._rule.protocol == "mini-batch" else 1
-        counts = len(samples), len(samples.parts)
-        return _Sweep(self._problem.recipe, order, batch, self._seed, epoch, *counts)
 
     def _epoch(self, at: Position, order: str, epoch: int, monitor: Monitor) -> Iterator[None]:
-        sweep, samples = self._sweep_for(order, epoch), self._problem.samples
-        if self._rule.protocol == "batch":
-            every_row: Any = range(len(samples))
-            at.tally = self._stepper.run(at.state, every_row)
-        elif self.averages:
-            self._average(sweep, at)
-        else:
-            rng = None if order == "cyclic" else np.random.default_rng([self._seed, 2, epoch])
-            first = _Baton(at.state, at.tally, at.blocks_done, at.pending)
-            for baton in samples.parts.chain(sweep.in_turn, first, at.blocks_done, rng):
-                state, at.tally, at.blocks_done, at.pending = baton
-                vars(at.state).update(vars(state))
-                monitor.tick(len(at.history) + at.blocks_done / sweep.blocks)
-                yield
+        if self._rule.protocol == "batch":  # its one step reads the problem, and not these rows
+            yield from super()._epoch(at, order, epoch, monitor)
+            return
+        size = self._rule.batch_size if self._rule.protocol == "mini-batch" else 1
+        counts = self._problem.count, len(self._problem.source)
+        sweep = _Sweep(self._problem.recipe, order, size, self._seed, epoch, *counts)
+        yield from self._take(sweep, at, monitor)
         monitor.tick(len(at.history) + 1)
 
-    def _average(self, sweep: _Sweep, at: Position) -> None:
-        state, parts = at.state, self._problem.samples.parts
-        ((mass, change, at.tally),) = parts.fold(
-            partial(sweep.alone, state.copy()), partial(combined, _added)
+    def _take(self, sweep: _Sweep, at: Position, monitor: Monitor) -> Iterator[None]:
+        rng = (
+            None if sweep.order == "cyclic" else np.random.default_rng([self._seed, 2, sweep.epoch])
         )
-        state.weights += change.weights / mass
-        state.vectors += change.vectors / mass
-        state.k += round(change.k / mass)
-        state.seen += round(change.seen / mass)
+        first = _Baton(at.state, at.tally, at.blocks_done, at.pending)
+        for baton in self._problem.source.chain(sweep.in_turn, first, at.blocks_done, rng):
+            state, at.tally, at.blocks_done, at.pending = baton
+            vars(at.state).update(vars(state))
+            monitor.tick(len(at.history) + at.blocks_done / sweep.blocks)
+            yield
 
 
 class AveragedRuleRun(PartitionedRuleRun):
-    averages = True
+    """Each block starts the epoch from the same state, and the results are averaged."""
+
+    def _take(self, sweep: _Sweep, at: Position, monitor: Monitor) -> Iterator[None]:
+        state = at.state
+        shares = self._problem.source.fold(
+            partial(sweep.alone, state.copy()), skipping_none(_added)
+        )
+        assert shares is not None
+        weight, change, at.tally = shares
+        state.weights += change.weights / weight
+        state.vectors += change.vectors / weight
+        state.k += round(change.k / weight)
+        state.seen += round(change.seen / weight)
+        return iter(())
