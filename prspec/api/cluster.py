@@ -4,7 +4,8 @@ import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from prspec.data.distributed.sent import wait_for_a_worker
 from prspec.errors import DataError
@@ -12,19 +13,22 @@ from prspec.extras import import_extra
 from prspec.kernels import cache
 from prspec.kernels.threads import thread_count
 
+if TYPE_CHECKING:
+    from distributed import Client, LocalCluster
+
 _LOOPBACK = "127.0.0.1"
-_NO_PAGES: dict[str, Any] = {
+_NO_PAGES: dict[str, list[str]] = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
 }
 
 
-def _distributed() -> Any:
+def _distributed() -> ModuleType:
     return import_extra("distributed", extra="dask", purpose="Training on a cluster")
 
 
 @contextmanager
-def local_cluster(workers: int | None = None) -> Iterator[Any]:
+def local_cluster(workers: int | None = None) -> Iterator["LocalCluster"]:
     """A process for each core. It listens on loopback only, and serves no pages."""
     import dask
 
@@ -44,7 +48,7 @@ def local_cluster(workers: int | None = None) -> Iterator[Any]:
 
 
 @contextmanager
-def connected(address: str) -> Iterator[Any]:
+def connected(address: str) -> Iterator["Client"]:
     """A client of the scheduler at `address`, or for "local" of a cluster that lasts the block."""
     with ExitStack() as stack:
         target = stack.enter_context(local_cluster()) if address == "local" else address
@@ -60,7 +64,7 @@ def connected(address: str) -> Iterator[Any]:
         yield client
 
 
-def _check_installations(client: Any) -> None:
+def _check_installations(client: "Client") -> None:
     """Sums from different versions of the kernels must not be mixed."""
     packages = "language", "data", "compiler", "kernels", "solvers", "training"
     found = client.run(cache.fingerprint, *packages, on_error="return")

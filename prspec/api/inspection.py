@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from prspec import training
-from prspec.arrays import Floats, Integers, Matrix, Vector
+from prspec.arrays import Floats, Integers, Matrix, Vector, is_sparse
 from prspec.data.rules import NumberRule
 from prspec.data.source import InMemory
 from prspec.errors import DataError
-from prspec.kernels.samples import as_matrix, is_sparse
+from prspec.kernels.samples import as_matrix
 from prspec.language import WeightedSpec
 from prspec.language.density import DensitySpec
 from prspec.language.dual import DualSpec

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from prspec.arrays import Floats, Integers
+from prspec.arrays import Floats, Integers, is_sparse
 from prspec.data.labels import encode
 from prspec.errors import DataError
-from prspec.kernels.samples import as_matrix, check_finite, is_sparse
+from prspec.kernels.samples import as_matrix, check_finite
 from prspec.solvers.separability import decide
 
 

@@ -8,10 +8,13 @@ import io
 import math
 import zipfile
 from collections.abc import Mapping
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
+from numpy.typing import ArrayLike
+
+from prspec.arrays import Vector
 
 MANIFEST = "model.json"
 _SUFFIX = ".npy"
@@ -21,7 +24,7 @@ _SIGNATURE = b"PK\x03\x04"
 _LOCAL_HEADER_BYTES = 30
 
 
-def pack(manifest: bytes, arrays: Mapping[str, Any]) -> bytes:
+def pack(manifest: bytes, arrays: Mapping[str, ArrayLike]) -> bytes:
     """The same content gives the same bytes: members carry no time."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
@@ -53,7 +56,7 @@ def members(stream: BinaryIO) -> dict[str, bytes]:
         raise ValueError(f"it is cut short or altered ({error})") from None
 
 
-def arrays_in(parts: Mapping[str, bytes]) -> dict[str, Any]:
+def arrays_in(parts: Mapping[str, bytes]) -> dict[str, Vector]:
     return {
         name.removesuffix(_SUFFIX): _array(name, content)
         for name, content in parts.items()
@@ -61,7 +64,7 @@ def arrays_in(parts: Mapping[str, bytes]) -> dict[str, Any]:
     }
 
 
-def _array(name: str, content: bytes) -> Any:
+def _array(name: str, content: bytes) -> Vector:
     """`numpy.load` would allocate whatever the header claims before it looks at the data."""
     stream = io.BytesIO(content)
     try:

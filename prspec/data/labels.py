@@ -1,13 +1,13 @@
 """From an array of labels to class indices."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
+from prspec.arrays import Vector
 from prspec.errors import DataError
 
 
-def encode(y: Any, classes: Any = None) -> tuple[Any, Any]:
+def encode(y: ArrayLike, classes: ArrayLike | None = None) -> tuple[Vector, Vector]:
     """The sorted classes, unless given, and each label's index among them."""
     y = np.asarray(y)
     if y.ndim != 1 or not len(y):

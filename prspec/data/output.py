@@ -4,11 +4,11 @@ import csv
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
-from numpy.typing import NDArray
 
+from prspec.arrays import Vector
 from prspec.data.cells import any_number
 
 # A spreadsheet set to split at semicolons or tabs also starts a cell after one.
@@ -18,7 +18,7 @@ _FORMULA_START = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[-+=@－＋＝＠])')
 def write_predictions(
     stream: TextIO,
     header: Sequence[str] | None,
-    columns: Sequence[Sequence[Any] | NDArray[Any]],
+    columns: Sequence[Sequence[object] | Vector],
 ) -> None:
     """Write columns of labels or numbers. With no header, continue an earlier block of rows."""
     writer = csv.writer(stream, lineterminator="\n")
@@ -27,7 +27,7 @@ def write_predictions(
     writer.writerows(zip(*map(_cells, columns), strict=True))
 
 
-def _cells(column: Sequence[Any] | NDArray[Any]) -> Iterable[Any]:
+def _cells(column: Sequence[object] | Vector) -> Iterable[object]:
     if isinstance(column, np.ndarray) and column.dtype.kind in "fiub":
         return list(column.tolist())
     return map(cache(_inert), map(str, column))

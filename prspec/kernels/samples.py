@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from prspec.arrays import Floats, Matrix, Rows
-from prspec.arrays import is_sparse as is_sparse
+from prspec.arrays import Floats, Matrix, Rows, Vector, is_sparse
 from prspec.data.batch import Batch
 from prspec.errors import DataError, RowError
 from prspec.kernels import cache, threads
@@ -17,7 +17,7 @@ from prspec.kernels import cache, threads
 _DENSE_PIECE = 1 << 20
 
 
-def as_matrix(X: Any) -> Matrix:
+def as_matrix(X: Matrix) -> Matrix:
     """X as a contiguous array or a sound CSR matrix, copied only if it is neither."""
     if not is_sparse(X):
         try:
@@ -32,7 +32,7 @@ def as_matrix(X: Any) -> Matrix:
     return _as_csr(X) if is_sparse(X) else X
 
 
-def _as_csr(X: Any) -> Any:
+def _as_csr(X: Matrix) -> Matrix:
     X = X.tocsr()
     if X.dtype not in (np.float32, np.float64):
         X = X.astype(np.float64)
@@ -62,7 +62,7 @@ def read_only(array: Any) -> Any:
     return view
 
 
-def _csr_arrays(X: Any) -> tuple[Any, Any, Any]:
+def _csr_arrays(X: Matrix) -> tuple[Vector, Vector, Vector]:
     offsets = X.indptr.astype(X.indices.dtype, copy=False)
     unsigned = f"u{X.indices.itemsize}"
     return read_only(X.data), read_only(X.indices).view(unsigned), read_only(offsets).view(unsigned)
@@ -111,7 +111,7 @@ def check_batch(batch: Batch) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """Some rows of X, with their targets."""
+    """The rows of a batch that one run uses, with their targets as kernels take them."""
 
     X: Matrix
     #: For each row of X: z, t, or the class's index. Empty where only predictions are wanted.
@@ -125,7 +125,7 @@ class Samples:
 
     @classmethod
     def of(
-        cls, X: Matrix, target: Any = (), weight: Floats | None = None, rivals: int = 1
+        cls, X: Matrix, target: ArrayLike = (), weight: Floats | None = None, rivals: int = 1
     ) -> "Samples":
         """All the rows whose weight is not 0."""
         if X.shape[0] * rivals >= 2**32:

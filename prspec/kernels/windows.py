@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from prspec.arrays import Floats, Matrix, Rows
+from prspec.arrays import Floats, Matrix, Rows, is_sparse
 from prspec.kernels import threads
 from prspec.kernels.module import Kernels
 from prspec.kernels.pairwise import Pairwise, Panel
-from prspec.kernels.samples import is_sparse
 
 FUNCTION, RADIAL = "log_window_block", "add_radial_windows"
 _PANEL_VALUES = 1 << 15

@@ -10,9 +10,8 @@ import numpy as np
 
 from prspec import training
 from prspec.api.inspection import ModelView, Space
-from prspec.arrays import Floats
+from prspec.arrays import Floats, is_sparse
 from prspec.errors import DataError, TrainingError, did_you_mean
-from prspec.kernels.samples import is_sparse
 
 Features = Sequence[int | str] | None
 

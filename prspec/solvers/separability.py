@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prspec.arrays import Floats, Integers, Matrix
+from prspec.arrays import Floats, Integers, Matrix, is_sparse
 from prspec.errors import TrainingError
-from prspec.kernels.samples import is_sparse
 
 #: With entries of Y up to 1, a mixture this short is zero.
 _ZERO = 1e-14

@@ -234,7 +234,8 @@ def test_rows_stay_where_they_are(client):
 
     X = da.random.default_rng(0).normal(size=(200_000, 10), chunks=(25_000, -1))
     parts = source_of(X, X[:, 0] + X[:, 1] ** 2 > 1, None, classify=True)[0]
-    parts.fold(lambda block: 0)
+    # Dask takes work away from a worker that is still loading the kernels.
+    training.fit(load_spec("logistic"), parts, Options())
     before = moved()
     training.fit(load_spec("logistic"), parts, Options())
     assert moved() - before < 25_000 * 10 * 8 / 4

@@ -76,7 +76,7 @@ def _by_name(X: "Collection", y: "Collection", weight: "Collection") -> dict[str
 
 
 def _converted(
-    of_features: Callable[[Any], Matrix], name: str, part: "Collection", start: int
+    of_features: Callable[["Collection"], Matrix], name: str, part: "Collection", start: int
 ) -> Matrix:
     if name == "X":
         return _placed(of_features, part, start) if part.shape[0] else np.empty(0)
@@ -86,7 +86,7 @@ def _converted(
     return array.reshape(-1)
 
 
-def _placed(function: Callable[[Any], Matrix], X: "Collection", start: int) -> Matrix:
+def _placed(function: Callable[["Collection"], Matrix], X: "Collection", start: int) -> Matrix:
     """An error about a row names its place in the whole."""
     return Batch.of(X, start).given_to(lambda batch: function(batch.X))
 
@@ -105,7 +105,9 @@ def _classes(labels: Vector) -> Vector:
     return encode(labels)[0] if len(labels) else labels
 
 
-def _batch(classes: Vector | None, start: int, X: Matrix, y: Vector, weight: Any) -> Batch:
+def _batch(
+    classes: Vector | None, start: int, X: Matrix, y: Vector, weight: Vector | None
+) -> Batch:
     target = y if classes is None else encode(y, classes)[1]
     return checked_batch(X, target, weight, regression=classes is None, start=start)
 

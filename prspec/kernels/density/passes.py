@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from prspec.arrays import Floats, Matrix
+from prspec.arrays import Floats, Matrix, is_sparse
 from prspec.kernels import threads
 from prspec.kernels.density.matrices import Factored
 from prspec.kernels.density.statistics import Statistics
 from prspec.kernels.module import Kernels
-from prspec.kernels.samples import is_sparse, read_only
+from prspec.kernels.samples import read_only
 from prspec.language.density import MATRIX, DensitySpec, split_view
 
 R = TypeVar("R")

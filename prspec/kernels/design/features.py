@@ -5,9 +5,9 @@ from types import ModuleType
 
 import numpy as np
 
-from prspec.arrays import Floats, Integers, Matrix, Rows
+from prspec.arrays import Floats, Integers, Matrix, Rows, is_sparse
 from prspec.kernels import cache
-from prspec.kernels.samples import is_sparse, kernel_form
+from prspec.kernels.samples import kernel_form
 
 #: A gathered block stays in the second-level cache, unless it would be too flat for BLAS.
 _BLOCK_VALUES, _LEAST_ROWS, _MOST_VALUES = 60_000, 256, 1 << 20

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from prspec.arrays import Floats, Integers, Matrix
+from prspec.arrays import Floats, Integers, Matrix, is_sparse
 from prspec.errors import DataError
 from prspec.kernels import cache
 from prspec.kernels.module import Kernels
 from prspec.kernels.pairwise import Pairwise
-from prspec.kernels.samples import is_sparse, layout_of, read_only
+from prspec.kernels.samples import layout_of, read_only
 
 FUNCTION = "distance_block"
 #: The most values that a piece of queries holds in one array.

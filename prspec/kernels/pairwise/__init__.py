@@ -22,11 +22,11 @@ from typing import Any
 
 import numpy as np
 
-from prspec.arrays import Floats, Matrix, Rows
+from prspec.arrays import Floats, Matrix, Rows, is_sparse
 from prspec.errors import DataError
 from prspec.kernels import cache
 from prspec.kernels.module import Kernels
-from prspec.kernels.samples import is_sparse, kernel_form, layout_of
+from prspec.kernels.samples import kernel_form, layout_of
 
 #: The rows of a panel, unless they would hold more values than this.
 _SIDE, _PANEL_VALUES = 256, 1 << 20

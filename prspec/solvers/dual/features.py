@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from prspec.arrays import Floats, Integers, Matrix, Rows
+from prspec.arrays import Floats, Integers, Matrix, Rows, is_sparse
 from prspec.kernels import threads
 from prspec.kernels.design.features import FeatureMatrix, gram_work
-from prspec.kernels.samples import is_sparse
 from prspec.solvers.dual.programme import EPSILON, native
 
 #: The values in a block of gathered rows.
