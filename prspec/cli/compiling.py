@@ -37,6 +37,9 @@ def build(
     check: Annotated[
         bool, typer.Option("--check", help="Write nothing; fail if a file is out of date.")
     ] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Also the kernels for sparse rows, Hessians and the rest.")
+    ] = False,
 ) -> None:
     """Derive the equations, generate the kernels and validate them.
 
@@ -54,14 +57,19 @@ def build(
     if check:
         for spec in loaded.values():
             compiler.check_expectations(spec)
-        stale = [p for p, s in loaded.items() if compiler.read_module(p) != compiler.source_of(s)]
+        stale = [
+            path
+            for path, spec in loaded.items()
+            if compiler.read_module(path) != compiler.source_of(spec, everything=everything)
+        ]
         if stale:
-            raise ValidationError(f"out of date: {', '.join(map(str, stale))}. Run `prspec build`.")
+            command = "prspec build --all" if everything else "prspec build"
+            raise ValidationError(f"out of date: {', '.join(map(str, stale))}. Run `{command}`.")
         print(f"Up to date: {counted(len(loaded), 'generated file')}.")
         return
     for spec in loaded.values():
-        verdicts = compiler.validate(spec)
-        print(f"{spec.name}: wrote {compiler.write_module(spec, out)}\n")
+        verdicts = compiler.validate(spec, everything=everything)
+        print(f"{spec.name}: wrote {compiler.write_module(spec, out, everything=everything)}\n")
         print("".join(f"  {line}\n" for line in update_lines(spec)))
         _print_verdicts(verdicts)
         print("\n" * (len(loaded) > 1), end="")
@@ -92,7 +100,7 @@ def validate(
 ) -> None:
     """Check a generated file against the spec's formulas.
 
-    Every kernel is checked, as it is on disk.
+    Every kernel in it is checked, as it is on disk.
 
     \b
     prspec validate perceptron --module generated/perceptron.py

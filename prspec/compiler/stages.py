@@ -13,9 +13,12 @@ from prspec.language.density import DensitySpec
 from prspec.language.dual import DualSpec
 from prspec.language.model import Expectation
 from prspec.language.neighbours import NeighbourSpec, WindowSpec
+from prspec.language.provenance import MARK
 
 if TYPE_CHECKING:
     from prspec.compiler.explain import Document
+    from prspec.compiler.ir.tree import Module
+    from prspec.kernels.module import Listing
 
 S = TypeVar("S", bound=Spec, contravariant=True)
 
@@ -28,30 +31,80 @@ class Explainer(Protocol[S]):
     def update_lines(self, spec: S) -> list[str]: ...
 
 
+class Generator:
+    """Makes the parts of a spec's module, each when it is first asked for.
+
+    spec --ir, derive--> statements --schedule--> loop tree --backends--> text
+    """
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        with _algebra(spec):
+            self._module = module = _scheduled(spec)
+        #: All that the spec may have, in the order of a file, and what a file usually holds.
+        self.functions, self.tables = [*module.functions], [*module.tables]
+        self.usual = [*module.usual] if module.usual else [*self.functions, *self.tables]
+        self._listings: dict[str, Listing | None] = {}
+
+    def listing(self, name: str) -> "Listing | None":
+        from prspec.compiler.backends import numba
+
+        if name in self.functions and name not in self._listings:
+            with _algebra(self._spec):
+                function = self._module.functions[name]()
+            self._listings[name] = numba.listing(function) if function else None
+        return self._listings.get(name)
+
+    def table(self, name: str) -> object:
+        with _algebra(self._spec):
+            return self._module.tables[name]() if name in self.tables else None
+
+    def text(self, *, everything: bool) -> str:
+        """A file. Only its docstring holds the spec's name and its constants' defaults."""
+        from prspec.compiler.backends import numba
+        from prspec.kernels.interface import constant_names
+
+        spec, names = self._spec, [*self.functions, *self.tables] if everything else [*self.usual]
+        for name in names:  # it grows
+            names += listing.callees if (listing := self.listing(name)) else []
+        defaults = {name: f"{name} (default {value:g})" for name, value in spec.constants.items()}
+        with _algebra(spec):
+            head = [
+                f"{spec.name}: {spec.description}" if spec.description else spec.name,
+                *("", f"{MARK} {spec.digest}.", "", *self._module.header()),
+                f"`constants` holds {', '.join(defaults.get(c, c) for c in constant_names(spec))}.",
+                "prspec.kernels.interface describes the arguments and the results.",
+            ]
+        listings = (self.listing(name) for name in self.functions if name in names)
+        tables = {name: self.table(name) for name in self.tables if name in names}
+        return numba.module(head, tables, [*filter(None, listings)])
+
+
 def generate(spec: Spec) -> str:
-    """The text of the spec's module."""
-    with _algebra(spec):
-        match spec:
-            case WeightedSpec():
-                from prspec.compiler.schedule import weighted
+    """The text of the spec's module, with every kernel that it can have."""
+    return Generator(spec).text(everything=True)
 
-                return weighted.generate(spec)
-            case DualSpec():
-                from prspec.compiler.schedule import dual
 
-                return dual.generate(spec)
-            case DensitySpec():
-                from prspec.compiler.schedule import density
+def _scheduled(spec: Spec) -> "Module":
+    match spec:
+        case WeightedSpec():
+            from prspec.compiler.schedule import weighted
 
-                return density.generate(spec)
-            case WindowSpec():
-                from prspec.compiler.schedule import windows
+            return weighted.module(spec)
+        case DualSpec():
+            from prspec.compiler.schedule import dual
 
-                return windows.generate(spec)
-        from prspec.compiler.schedule import neighbours
+            return dual.module(spec)
+        case DensitySpec():
+            from prspec.compiler.schedule import density
 
-        assert isinstance(spec, NeighbourSpec)
-        return neighbours.generate(spec)
+            return density.module(spec)
+    from prspec.compiler.schedule import neighbours
+
+    if isinstance(spec, WindowSpec):
+        return neighbours.window_module(spec)
+    assert isinstance(spec, NeighbourSpec)
+    return neighbours.neighbour_module(spec)
 
 
 def explain(spec: Spec) -> "Document":

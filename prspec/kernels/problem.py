@@ -12,6 +12,7 @@ import numpy as np
 from prspec.arrays import Floats, Rows
 from prspec.errors import TrainingError
 from prspec.kernels import threads
+from prspec.kernels.interface import constant_vector
 from prspec.kernels.module import DENSE, Kernels
 from prspec.kernels.samples import Samples, check_finite, layout_of
 from prspec.kernels.shapes import Shapes
@@ -123,7 +124,9 @@ class Problem:
 
     @cached_property
     def constant_array(self) -> Floats:
-        return np.array([self.constants[name] for name in (*self.spec.constants, "n")], np.float64)
+        return constant_vector(
+            self.spec, self.constants, self.constants["n"], self.shapes.sizes["d"]
+        )
 
     @cached_property
     def facts(self) -> Facts:

@@ -12,6 +12,7 @@ from prspec.arrays import Floats, Rows, aligned
 from prspec.errors import DataError, TrainingError
 from prspec.kernels import advice
 from prspec.kernels.hessian import RuleHessian
+from prspec.kernels.interface import Controls
 from prspec.kernels.problem import Evaluation, Problem
 from prspec.kernels.teams import Team, pieces_for
 from prspec.language import Rule
@@ -149,15 +150,16 @@ class Stepper:
         limit = min(kernel.limit, problem.limit(), self.limit)
         scale = problem.scale * len(samples) if self._mean else 1.0
         if self._rule.per_sample:
-            function, last = kernel.call, self.look_ahead * (not (in_order and self._short_rows))
+            function = kernel.call
+            stride = 0 if in_order and self._short_rows else self.look_ahead
         else:
-            function, last = partial(self._team.run, kernel.call), self._batch
-        fixed = problem.constant_array, problem.shapes.array, scale
+            function, stride = partial(self._team.run, kernel.call), self._batch
+        fixed = problem.constant_array, problem.shapes.array
 
         def call(data: tuple[object, ...], on: RuleState) -> tuple[int, int, float, float]:
-            counts = on.k, on.seen, min(limit, sys.float_info.max), last
+            controls = Controls(scale, on.k, on.seen, min(limit, sys.float_info.max), stride)
             done, on.k, updates, cost, reach = function(
-                *data, on.weights, on.vectors, *fixed, *counts
+                data, on.weights, on.vectors, *fixed, controls
             )
             on.seen += -(-done // self._batch)
             return done, updates, cost, reach

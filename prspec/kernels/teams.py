@@ -1,4 +1,4 @@
-"""Run a mini-batch kernel on several threads at once. Its side is in `support/teams`."""
+"""Run a mini-batch kernel on several threads at once. Its side is in `support/batches`."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

@@ -25,7 +25,7 @@ def _refuse(kernels: Kernels, name: str, layout: str) -> Verdict:
 
 def _cached_verdicts(spec: Spec) -> tuple[list[Verdict], list[str]]:
     """The checks that have passed on this machine, and the usual kernels that await theirs."""
-    kernels = Kernels(spec, build.source_of(spec), build.kernels_of, _refuse)
+    kernels = build.gated(spec, _refuse)
     listed = checks_of(spec).kernels_to_check
     usual, verdicts, waiting = listed(kernels, everything=False), [], []
     for name, layout in dict.fromkeys([*usual, *listed(kernels, everything=True)]):

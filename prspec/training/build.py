@@ -1,48 +1,107 @@
 """The path from a spec to kernels that may be run. A stage whose result is cached is skipped.
 
-spec --derive, codegen--> source --Numba--> kernels --validate against the reference--> verdicts
+spec --compiler--> a listing of each kernel --Numba--> machine code --verify--> a verdict
 """
 
+import ast
+import functools
 import importlib.metadata
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from prspec.compiler.stages import derived_formula, generate
+from prspec.compiler.stages import Generator, derived_formula
 from prspec.errors import PrspecError, SpecError, ValidationError
 from prspec.files import write_atomically
 from prspec.kernels import cache
-from prspec.kernels.module import Kernels, Verdict, environment
+from prspec.kernels.module import Check, Kernels, Listing, Verdict, environment
 from prspec.language import Spec, WeightedSpec
 from prspec.language.model import Expectation
 from prspec.language.provenance import is_generated
 from prspec.verify.families import checks_of
 
 _built: dict[tuple[str, str], Kernels] = {}
+_generators: dict[tuple[str, str], "_CachedGenerator"] = {}
 
 
-def source_of(spec: Spec) -> str:
-    """The text of the spec's module."""
-    compiler = cache.fingerprint("language", "compiler", "kernels/support")
-    key = cache.digest(spec.digest, compiler, importlib.metadata.version("sympy"))
-    source: str = cache.remembered(cache.folder("sources", key), key, lambda: generate(spec))
-    return source
+class _CachedGenerator:
+    """The compiler's output, from the cache if it is there, so that SymPy need not be loaded."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        compiler = cache.fingerprint("language", "compiler", "kernels")
+        self._folder = cache.folder(
+            "sources", cache.digest(spec.digest, compiler, _sympy_version())
+        )
+        self._known: dict[str, Any] = {}
+        self.functions, self.tables, self.usual = self._part(
+            "outline", lambda compiler: (compiler.functions, compiler.tables, compiler.usual)
+        )
+        self._listings: dict[str, Listing | None] = {}
+
+    @cached_property
+    def _compiler(self) -> Generator:
+        return Generator(self._spec)
+
+    def _part(self, key: str, make: Callable[[Generator], object]) -> Any:
+        if key not in self._known:
+            stored = cache.remembered(self._folder, key, lambda: repr(make(self._compiler)))
+            self._known[key] = ast.literal_eval(stored)
+        return self._known[key]
+
+    def listing(self, name: str) -> Listing | None:
+        if name in self.functions and name not in self._listings:
+            fields = self._part(name, lambda c: (made := c.listing(name)) and asdict(made))
+            self._listings[name] = fields and Listing(**fields)
+        return self._listings.get(name)
+
+    def table(self, name: str) -> Any:
+        return self._part(f"table-{name}", lambda c: c.table(name)) if name in self.tables else None
+
+    def text(self, *, everything: bool) -> str:
+        key = "whole-file" if everything else "usual-file"
+        return str(self._part(key, lambda compiler: compiler.text(everything=everything)))
+
+
+@functools.cache
+def _sympy_version() -> str:
+    return importlib.metadata.version("sympy")
+
+
+def _generator(spec: Spec) -> _CachedGenerator:
+    key = spec.digest, cache.root()
+    if key not in _generators:
+        _generators[key] = _CachedGenerator(spec)
+    return _generators[key]
+
+
+def source_of(spec: Spec, *, everything: bool = False) -> str:
+    """A file with the kernels that the spec's own update runs on dense rows, or with all."""
+    return _generator(spec).text(everything=everything)
 
 
 def kernels_of(spec: Spec) -> Kernels:
-    """The spec's kernels. Each is compiled and validated when it is first asked for."""
+    """The spec's kernels. Each is generated, compiled and validated when it is first asked for."""
     key = spec.digest, cache.root()
     if key not in _built:
         check_expectations(spec)
-        _built[key] = Kernels(spec, source_of(spec), kernels_of, _check)
+        _built[key] = gated(spec, _check)
     return _built[key]
+
+
+def gated(spec: Spec, check: Check) -> Kernels:
+    """The spec's kernels, with `check` for those that have no verdict in the cache."""
+    return Kernels(spec, _generator(spec), kernels_of, check)
 
 
 def _check(kernels: Kernels, name: str, layout: str) -> Verdict:
     from prspec.kernels.support import matrix_product
     from prspec.verify.products import check_products
 
-    if any(map(kernels.has, ("matrix_product", "look_ahead", "all_column_products"))):
-        key = cache.digest(cache.fingerprint("kernels/support"), *environment())
+    if kernels.multiplies(name):
+        key = cache.digest(*environment())
         cache.remembered(cache.folder("products"), key, lambda: check_products(matrix_product))
     return checks_of(kernels.spec).check(kernels, name, layout)
 
@@ -67,22 +126,28 @@ def check_expectations(spec: Spec) -> list[Verdict]:
     return [Verdict(**verdict) for verdict in stored]
 
 
-def validate(spec: Spec) -> list[Verdict]:
-    """Validate, unless cached, all that training on a dense float64 table needs."""
-    kernels = kernels_of(spec)
-    wanted = checks_of(spec).kernels_to_check(kernels, everything=False)
+def validate(spec: Spec, *, everything: bool = False) -> list[Verdict]:
+    """Validate, unless cached, all that training on a dense float64 table needs, or everything."""
+    kernels, generator = kernels_of(spec), _generator(spec)
+    for name in (*generator.functions, *generator.tables):
+        kernels.has(name)  # so that no later run has to load the compiler
+    wanted = checks_of(spec).kernels_to_check(kernels, everything=everything)
     return [kernels.verdict(*kernel) for kernel in wanted] + check_expectations(spec)
 
 
 def validate_source(spec: Spec, source: str) -> list[Verdict]:
     """Validate afresh every kernel in a module's text, which is run as it is."""
-    own = kernels_of(spec)
+    own, generator = kernels_of(spec), _generator(spec)
     verdicts = []
     try:
-        given = Kernels(spec, source, kernels_of, _check)
-        for name, layout in checks_of(spec).kernels_to_check(own, everything=True):
-            if not given.has(name):
+        given = own.running(source)
+        defined = {name for name in generator.functions if given.is_loaded(name)}
+        for name in generator.usual:
+            if generator.listing(name) and name not in defined:
                 raise ValidationError(f"the module has no function `{name}`, which the spec needs")
+        for name, layout in checks_of(spec).kernels_to_check(own, everything=True):
+            if name not in defined:
+                continue
             verdicts.append(given.check_afresh(name, layout))
             limit = verdicts[-1].limit
             if limit < float("inf") and limit < own.limit(name, layout):
@@ -108,8 +173,8 @@ def read_module(path: Path) -> str | None:
     return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else None
 
 
-def write_module(spec: Spec, folder: Path) -> Path:
-    path, source = module_path(spec, folder), source_of(spec)
+def write_module(spec: Spec, folder: Path, *, everything: bool = False) -> Path:
+    path, source = module_path(spec, folder), source_of(spec, everything=everything)
     existing = read_module(path)
     if existing is not None and not is_generated(existing):
         raise SpecError(

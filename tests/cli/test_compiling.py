@@ -73,7 +73,7 @@ def test_ctrl_c_ends_threaded_runs_that_would_take_hours():
     script = """
 import numpy as np, signal
 from prspec import training
-from prspec.spec import load_spec
+from prspec.language import load_spec
 signal.signal(signal.SIGINT, signal.default_int_handler)
 rng = np.random.default_rng(0)
 data = training.in_memory(rng.standard_normal((20000, 20)), rng.integers(3, size=20000), "abc")

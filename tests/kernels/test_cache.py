@@ -10,7 +10,7 @@ import numba
 import pytest
 
 from prspec.kernels import cache
-from prspec.kernels.module import Kernels, Verdict
+from prspec.kernels.module import Verdict
 from prspec.language import load_spec
 from prspec.training import build
 
@@ -98,11 +98,11 @@ def test_an_upgrade_voids_sources_and_verdicts(tmp_path, monkeypatch):
             checks.append(name)
             return Verdict(name, 1, 0.0)
 
-        Kernels(spec, f"# {tmp_path.name}", build.kernels_of, check).verdict("scores")
+        build._generators.clear()
+        build.gated(spec, check).verdict("scores")
 
     def counts():
         validate()
-        build.source_of(spec)
         return len(checks), len([*tmp_path.glob("cache/sources/*")])
 
     assert counts() == counts() == (1, 1)

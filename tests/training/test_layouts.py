@@ -10,6 +10,7 @@ from sklearn.linear_model import SGDClassifier
 from sklearn.preprocessing import PolynomialFeatures
 
 import prspec
+from prspec.training.build import source_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::prspec.TrainingWarning")
 IRIS, SPECIES = load_iris(return_X_y=True)
@@ -33,11 +34,11 @@ def test_sparse_hinge_with_a_penalty_equals_scikit_learns():
 
 
 def test_a_sparse_step_does_not_touch_every_weight():
-    source = prspec.load(HINGE).source
+    source = source_of(prspec.load(HINGE).spec, everything=True)
     step = source[source.index("def steps_sparse") : source.index("def scores_sparse")]
     loop = step[step.index("for position in") : step.index("updates += changed")]
     before, _ = loop.split("for i in range(d)")
-    assert before.rstrip().endswith("if not 1e-9 < abs(w_scale) < 1e9:")
+    assert before.rstrip().endswith("abs(w_scale) < 1000000000.0):")
 
 
 @pytest.mark.parametrize("name", ["perceptron", "factorization-machine"])

@@ -8,7 +8,7 @@ from scipy.special import softmax
 from sklearn.datasets import load_digits
 
 import prspec
-from prspec.kernels.support.teams import claim_piece, nothing_claimed
+from prspec.kernels.support.batches import claim_piece, nothing_claimed
 from prspec.kernels.teams import Team, pieces_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::prspec.TrainingWarning")

@@ -35,7 +35,7 @@ def test_a_reach_that_skips_the_last_unit_or_a_direction_of_another_sample_is_re
     spec = load_spec("backprop")
     chosen = [
         mutant
-        for mutant in mutants(source_of(spec))
+        for mutant in mutants(source_of(spec, everything=True))
         if (mutant.function, mutant.kind) == ("loss_gradient", "loop bound")
         or (mutant.function == "loss_terms" and "= direction[" in mutant.change)
     ]

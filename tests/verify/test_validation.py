@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import prspec
-from prspec.kernels.module import Kernels
 from prspec.kernels.support import matrix_product
 from prspec.language import load_spec
 from prspec.language.parser import parse
@@ -14,7 +13,6 @@ from prspec.training import build
 from prspec.verify.products import check_products
 from prspec.verify.reference.evaluator import Evaluator
 from prspec.verify.reference.numbers import arithmetic
-from prspec.verify.weighted import check
 
 
 def test_the_reference_keeps_digits_that_no_fixed_precision_could():
@@ -40,9 +38,9 @@ def test_the_reference_keeps_digits_that_no_fixed_precision_could():
 )
 def test_a_planted_fault_is_found(kernel, old, new):
     spec = load_spec("perceptron")
-    source = build.source_of(spec)
+    source = build.source_of(spec, everything=True)
     assert old in source
-    mutant = Kernels(spec, source.replace(old, new), build.kernels_of, check)
+    mutant = build.kernels_of(spec).running(source.replace(old, new))
     with pytest.raises(prspec.ValidationError, match="does not match its formulas"):
         mutant.get(kernel)
 

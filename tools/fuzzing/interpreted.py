@@ -6,7 +6,7 @@ way. An index out of range also raises here, where compiled code would read stra
 
 import builtins
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -17,7 +17,17 @@ from scipy import special
 
 from prspec.kernels import support
 from prspec.kernels.module import Kernels
-from prspec.kernels.support import plain
+from prspec.kernels.support import (
+    batches,
+    elementary,
+    features,
+    machine,
+    moments,
+    plain,
+    products,
+    windows,
+)
+from prspec.kernels.support import special as special_functions
 
 _MATH = SimpleNamespace(
     **{name: getattr(math, name) for name in ("inf", "nan", "pi", "isnan", "isinf", "isfinite")},
@@ -64,11 +74,16 @@ _NUMPY = SimpleNamespace(**vars(np) | {"empty": _poisoned})
 @cache
 def _helpers() -> SimpleNamespace:
     """`support` in plain Python, but for the functions of one number, which stay compiled."""
-    namespace: dict[str, Any] = {}
-    for name, function in (vars(support) | vars(plain)).items():
-        if hasattr(function, "py_func"):
-            namespace[name] = FunctionType(function.py_func.__code__, namespace)
-    for module in (support.elementary, support.special):
+    namespace: dict[str, Any] = {"Any": Any}
+    for module in (machine, products, batches, features, moments, windows, plain):
+        for name, value in vars(module).items():
+            function = getattr(value, "py_func", value)
+            if getattr(function, "__module__", None) == module.__name__:
+                value = FunctionType(function.__code__, namespace)
+                namespace[name] = _kernel(value) if module in (batches, windows) else value
+            elif isinstance(value, int):
+                namespace[name] = value
+    for module in (elementary, special_functions):
         for name, function in vars(module).items():
             if hasattr(function, "py_func") and name not in ("split_exp", "to_bits", "from_bits"):
                 namespace[name] = _returning_float64(function)
@@ -83,8 +98,8 @@ def _import(name: str, *arguments: Any) -> Any:
 
 class InterpretedKernels(Kernels):
     @staticmethod
-    def load(code: str) -> ModuleType:
+    def load(code: str, callees: Mapping[str, Any]) -> ModuleType:
         module = ModuleType("interpreted")
-        vars(module)["__builtins__"] = vars(builtins) | {"__import__": _import}
+        vars(module).update(callees, __builtins__=vars(builtins) | {"__import__": _import})
         exec(compile(code, "<generated>", "exec"), vars(module))
         return module

@@ -18,7 +18,7 @@ from fuzzing.interpreted import InterpretedKernels
 from prspec.kernels.module import Kernels
 from prspec.language import Spec
 from prspec.language.provenance import code_of
-from prspec.training.build import kernels_of
+from prspec.training.build import kernels_of, source_of
 from prspec.verify.families import checks_of
 
 _STRICTER = {ast.LtE: ast.Lt, ast.Lt: ast.LtE, ast.GtE: ast.Gt, ast.Gt: ast.GtE}
@@ -96,6 +96,10 @@ def _time_limit(seconds: int = 20) -> Iterator[None]:
         signal.signal(signal.SIGVTALRM, previous)
 
 
+def _interpreted(spec: Spec) -> Kernels:
+    return InterpretedKernels(spec, kernels_of(spec).generator, kernels_of)
+
+
 def is_rejected(spec: Spec, mutant: Mutant, limits: dict[tuple[str, str], float]) -> bool:
     """Whether the checks that `prspec validate` makes refuse it. `limits` are the original's."""
     check = checks_of(spec).check
@@ -104,7 +108,7 @@ def is_rejected(spec: Spec, mutant: Mutant, limits: dict[tuple[str, str], float]
     direct = [kernel for kernel in limits if kernel[0] in names]
     try:
         with _time_limit():
-            kernels = InterpretedKernels(spec, mutant.code, kernels_of)
+            kernels = _interpreted(spec).running(mutant.code)
             return any(
                 check(kernels, *kernel).limit < limits[kernel] for kernel in direct or limits
             )
@@ -153,7 +157,7 @@ def calls_in_training(spec: Spec) -> list[tuple[str, tuple[Any, ...]]]:
 
 def behaviour(code: str, calls: list[tuple[str, tuple[Any, ...]]]) -> list[Any]:
     """Each call's result, and its arguments afterwards."""
-    module, results = InterpretedKernels.load(code), []
+    module, results = InterpretedKernels.load(code, {}), []
     for name, arguments in calls:
         arguments = _copied(arguments)
         results += [getattr(module, name)(*arguments), *arguments]
@@ -176,8 +180,8 @@ def behaves_alike(mutant: Mutant, calls: list[Any], original: list[Any]) -> bool
 
 def try_all(spec: Spec, every: int = 1) -> tuple[Counter[str], list[Mutant]]:
     """Counts of what became of the mutants, and those that passed validation."""
-    validation, source = checks_of(spec), kernels_of(spec).source
-    own = InterpretedKernels(spec, source, kernels_of)
+    validation, source = checks_of(spec), source_of(spec, everything=True)
+    own = _interpreted(spec)
     wanted = validation.kernels_to_check(own, everything=True)
     limits = {kernel: validation.check(own, *kernel).limit for kernel in wanted}
     calls = calls_in_training(spec)

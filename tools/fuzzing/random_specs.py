@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from fuzzing import claims, density_specs, pair_specs, weighted_specs
 from prspec import SpecError, ValidationError
-from prspec.compiler.stages import generate
+from prspec.compiler.stages import Generator
 from prspec.kernels import windows
 from prspec.kernels.module import DENSE, Kernels, Verdict
 from prspec.language import WeightedSpec, load_spec
@@ -48,7 +48,7 @@ specs = st.builds(spec_for, st.integers(0, 2**32))
 def validate_everything(document: dict[str, Any], kind: type[Kernels]) -> list[Verdict]:
     """Build the spec, and compare every kernel, dense and sparse, with the reference."""
     spec = load_spec(document)
-    kernels, validation = kind(spec, generate(spec), kernels_of), checks_of(spec)
+    kernels, validation = kind(spec, Generator(spec), kernels_of), checks_of(spec)
     wanted = validation.kernels_to_check(kernels, everything=True)
     # A window's integral is advice, not a check, and takes seconds unless it is compiled.
     with nullcontext() if kind is Kernels else patch.object(windows, "integral", return_value=None):

@@ -1,4 +1,4 @@
-"""Find the matrix product in a sum over a block of samples. No text is written here."""
+"""Find the matrix product in a sum over a block of samples."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

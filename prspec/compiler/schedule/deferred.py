@@ -15,10 +15,19 @@ import sympy as sp
 
 from prspec.compiler.ir.program import Program, Statement
 from prspec.compiler.ir.symbols import Index, Read, arrays, indices
+from prspec.compiler.ir.tree import NewArray, Variable, call, group, operation, size
+from prspec.compiler.schedule import variables as v
 from prspec.compiler.schedule.kernel import Kernel
-from prspec.compiler.schedule.vectors import DECAY_CHANGES, note_nonzero
+from prspec.compiler.schedule.vectors import note_nonzero, shrink
 
-_SLOT, _EARLIER = Read("@slot"), Index("#earlier", "slot")
+_EARLIER = Index("#earlier", "slot")
+_SLOT, _SPAN, _DECAY = Variable("slot", "integer"), Variable("span", "integer"), Variable("decay")
+#: For each sample of the span: x, W₀·x, its products with the others' x, and u.
+_X, _PRODUCTS, _OVERLAPS, _WAITING = (
+    Variable(name, rank=2) for name in ("x_span", "products", "overlaps", "waiting")
+)
+#: A span is a quarter of the units, within these bounds: each step costs as much as those before.
+_SHORTEST, _LONGEST = 8, 32
 
 
 @dataclass(frozen=True)
@@ -57,52 +66,47 @@ class Deferred:
         return cls(weight.array, product, unit, decay, change, transposed)
 
     def begin(self, kernel: Kernel) -> None:
-        units = kernel.size(self.unit.size)
+        code, units = kernel.code, kernel.size(self.unit.size)
         if self.decay != 1:
             axes = kernel.weights[self.weight]
             note_nonzero(kernel, axes, Read(self.weight, *axes))
-        kernel.code.add(
-            f"span = min({kernel.size('block')}, 32, max(8, {units} // 4))",
-            f"x_block, overlaps = np.empty((span, {kernel.size('d')})), np.empty((span, span))",
-            f"products, waiting = np.empty(({units}, span)), np.empty((span, {units}))",
-            "count, decay = 0, 1.0",
-        )
+        wanted = call("max", _SHORTEST, operation(units, "//", 4))
+        code.assign(_SPAN, call("min", v.block, _LONGEST, wanted))
+        shapes = (_SPAN, v.d), (units, _SPAN), (_SPAN, _SPAN), (_SPAN, units)
+        for array, shape in zip((_X, _PRODUCTS, _OVERLAPS, _WAITING), shapes, strict=True):
+            code.assign(array, NewArray(shape))
+        code.assign(group(v.count, _DECAY), group(0, 1.0))
 
     def multiply(self, kernel: Kernel) -> None:
         """In place of the product's own loops."""
-        code, product, weight = kernel.code, self.product, self._matrix(kernel)
-        code.comment(f"The steps of up to `span` samples wait, and reach {weight} all at once.")
-        code.add("slot = position % span")
-        buffers = "(x_block, products, overlaps, waiting)"
-        with code.block("if slot == 0"):
+        code, product, matrix = kernel.code, self.product, kernel.variable(self.weight)
+        code.paragraph(f"The steps of up to `span` samples wait, and reach {self.weight} at once.")
+        code.assign(_SLOT, operation(v.position, "%", _SPAN))
+        with code.when(operation(_SLOT, "==", 0)):
             self.finish(kernel)
-            code.add(
-                "count, decay = min(span, len(rows) - position), 1.0",
-                f"look_ahead({weight}, {self.transposed}, X, rows, position, count, {buffers})",
-            )
+            count = call("min", _SPAN, size(v.rows) - v.position)
+            code.assign(group(v.count, _DECAY), group(count, 1.0))
+            inputs = matrix, self.transposed, v.X, v.rows, v.position, v.count
+            code.add(call("look_ahead", *inputs, group(_X, _PRODUCTS, _OVERLAPS, _WAITING)))
         kernel.allocate(product.name, product.indices)
-        code.comment(kernel.describe(product))
-        (unit,) = product.indices
-        kernel.store([unit], [(product.target, Read("@decay") * Read("@products", unit, _SLOT))])
-        term = Read("@overlaps", _SLOT, _EARLIER) * Read("@waiting", _EARLIER, unit)
+        code.paragraph(kernel.describe(product))
+        (unit,), read, slot = product.indices, kernel.read, kernel.read(_SLOT)
+        kernel.store([unit], [(product.target, read(_DECAY) * read(_PRODUCTS, unit, slot))])
+        term = read(_OVERLAPS, slot, _EARLIER) * read(_WAITING, _EARLIER, unit)
         kernel.add_up(product.target, [unit], [_EARLIER], term)
 
     def step(self, kernel: Kernel) -> None:
         """In place of the update's loops over the matrix."""
         if self.decay != 1:
-            kernel.code.add(f"new = {kernel.print(self.decay)}", DECAY_CHANGES)
-            earlier = Read("@waiting", _EARLIER, self.unit)
-            kernel.code.add("decay *= new")
-            kernel.store([_EARLIER, self.unit], [(earlier, Read("@new") * earlier)])
-        waiting = Read("@waiting", _SLOT, self.unit)
+            shrink(kernel, self.decay, _DECAY)
+            earlier = kernel.read(_WAITING, _EARLIER, self.unit)
+            kernel.store([_EARLIER, self.unit], [(earlier, kernel.read(v.new) * earlier)])
+        waiting = kernel.read(_WAITING, kernel.read(_SLOT), self.unit)
         with kernel.nest([self.unit], waiting):
             kernel.write([(waiting, self.change)])
-            kernel.code.add(f"changed |= {kernel.print(waiting)} * overlaps[slot, slot] != 0.0")
+            change = kernel.element(waiting) * _OVERLAPS[_SLOT, _SLOT]
+            kernel.code.assign(v.changed, operation(change, "!=", 0.0), "or")
 
     def finish(self, kernel: Kernel) -> None:
-        weight = self._matrix(kernel)
-        sides = "x_block, waiting" if self.transposed else "waiting, x_block"
-        kernel.code.add(f"catch_up({weight}, decay, {sides}, count)")
-
-    def _matrix(self, kernel: Kernel) -> str:
-        return kernel.operand(Read(self.weight))[0]
+        sides = (_X, _WAITING) if self.transposed else (_WAITING, _X)
+        kernel.code.add(call("catch_up", kernel.variable(self.weight), _DECAY, *sides, v.count))

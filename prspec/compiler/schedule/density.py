@@ -1,7 +1,7 @@
 """The module for a spec with class densities."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import sympy as sp
 
@@ -12,195 +12,169 @@ from prspec.compiler.derive.density.moments import Moments
 from prspec.compiler.derive.density.solve import for_each_class
 from prspec.compiler.derive.differentiate import gradient_name
 from prspec.compiler.derive.logdomain import stable_form
-from prspec.compiler.explain import equation
-from prspec.compiler.explain.density import update_lines
-from prspec.compiler.ir.program import Program, Statement, dependents
+from prspec.compiler.ir.program import Program, dependents
 from prspec.compiler.ir.symbols import Index, Read
-from prspec.compiler.schedule import loops, nests, text
+from prspec.compiler.ir.tree import (
+    Constant,
+    Expression,
+    Function,
+    Module,
+    NewArray,
+    Return,
+    Variable,
+    call,
+    group,
+    size,
+)
+from prspec.compiler.schedule import nests
+from prspec.compiler.schedule import variables as v
 from prspec.compiler.schedule.loops import Loops
-from prspec.compiler.schedule.names import Names
 from prspec.compiler.schedule.nests import SAMPLE
 from prspec.language.density import POOLED, DensitySpec
+from prspec.language.scope import CLASSES
 from prspec.language.syntax import unparse
 
-_IDENTIFIERS = """
-    X d n_classes constants share weight out row first block likelihood sample_weight
-    statistics estimate posterior log_densities log_likelihood MEANS MOMENTS ESTIMATES ARGUMENTS
-"""
+#: The rows taken at once: enough to fill the vector lanes, and few enough to stay in the cache.
 _BLOCK = 64
 
 
-class _Names(Names):
-    def __call__(self, name: str) -> str:
-        """`inverse(Sigma)` is spelt inverse_Sigma."""
-        return super().__call__(re.sub("[(,]", "#", name).replace(")", ""))
-
-
 class _Kernel(Loops):
+    objective = "log p"
+
     def __init__(self, spec: DensitySpec) -> None:
-        authors = [*spec.constants, *(p.name for p in spec.learned), "n"]
-        super().__init__(
-            _Names(authors, [*loops.IDENTIFIERS, *_IDENTIFIERS.split()]), self._comment
-        )
-        self._spec = spec
-        self._originals: dict[str, Statement] = {}
-
-    def _comment(self, statement: Statement) -> str:
-        statement = self._originals.get(statement.name, statement)
-        return equation(statement, {n: self._shown(n) for n in (statement.name, *statement.inputs)})
-
-    def _shown(self, name: str) -> str:
-        if name[0] in "∂∇":
-            return f"∂log p/∂{self._shown(name[1:])}"
-        return name if name.isidentifier() else self.names(name)
+        super().__init__(spec, [parameter.name for parameter in spec.learned])
 
     def enter(self, index: Index, content: sp.Basic) -> None:
         if index == SAMPLE and nests.feature_reads(content):
-            self.code.add(f"x = X[first + {self.names.index(SAMPLE)}]")
+            self.code.assign(v.x, v.X[v.first + self.index(SAMPLE)])
 
     def fixed_part(self, program: Program) -> Program:
         """Compute what does not depend on the sample, and return the rest."""
-        self._originals |= {statement.name: statement for statement in program}
+        self.bindings[v.d] = size(v.X, 1)
+        self.originals |= {statement.name: statement for statement in program}
         varying = dependents(program, ["x"])
         self.compute([s for s in program if s.name not in varying])
         return [s for s in program if s.name in varying]
 
-    def finish(self, name: str, parameters: Iterable[str], doc: str, sizes: Sequence[str]) -> str:
-        constants = [
-            f"{self.names(constant)} = constants[{place}]"
-            for place, constant in enumerate(self._spec.constants)
-            if constant in self.used_arrays
-        ]
-        body = [*sizes, *constants, *self.allocations.values(), "", *self.code.lines]
-        return text.function("kernel", name, parameters, doc, body)
+    def arguments(self, derivation: Derivation) -> list[Variable]:
+        return [self.variable(view, len(axes)) for view, axes in derivation.variables.items()]
 
 
-def generate(spec: DensitySpec) -> str:
+def module(spec: DensitySpec) -> Module:
     derivation = Derivation(spec)
     estimator = derivation.estimator
     moments = estimator.moments if estimator else derivation.starting_moments
-    tables: dict[str, object] = {
-        "MEANS": {name: bool(feature.indices) for name, feature in moments.features.items()},
-        "MOMENTS": moments.pairs,
-        "ARGUMENTS": list(derivation.variables),
+    tables: dict[str, Callable[[], object]] = {
+        "MEANS": lambda: {name: bool(mean.indices) for name, mean in moments.features.items()},
+        "MOMENTS": lambda: moments.pairs,
+        "ARGUMENTS": lambda: list(derivation.variables),
     }
-    functions = [_log_densities(derivation)]
-    functions.append(_statistics(spec, moments, estimator.helpers if estimator else []))
+    functions: dict[str, Callable[[], Function]] = {
+        "log_densities": partial(_log_densities, derivation),
+        "statistics": partial(_statistics, spec, moments, estimator.helpers if estimator else []),
+    }
     if estimator:
-        tables["ESTIMATES"] = [name.removesuffix("#new") for name in estimator.results]
-        functions.append(_estimate(spec, estimator))
+        tables["ESTIMATES"] = lambda: [name.removesuffix("#new") for name in estimator.results]
+        functions["posterior" if spec.bayes else "estimate"] = partial(_estimate, spec, estimator)
     else:
-        functions.append(_log_likelihood(derivation))
-    return text.module(spec, _header(spec), tables, functions)
+        functions["log_likelihood"] = partial(_log_likelihood, derivation)
+    return Module(partial(_header, spec), functions, tables)
 
 
 def _header(spec: DensitySpec) -> Iterator[str]:
+    from prspec.compiler.explain.density import update_lines
+
     for formula in (*spec.density, *(spec.bayes.predictive if spec.bayes else ())):
         yield f"    {unparse(formula.head)} = {unparse(formula.body)}"
     yield from (f"    {line}" for line in update_lines(spec))
-    constants = [f"{name} (default {value:g})" for name, value in spec.constants.items()]
-    yield from (
-        "",
-        "Arguments:",
-        "    X: a sample in each row, in float64.",
-        f"    constants: {', '.join(constants) or 'none'}.",
-        "    ARGUMENTS lists what the density needs of one class. With L the Cholesky factor of a",
-        "    matrix, its root is Lᵀ and its inverse_root is L⁻¹.",
-        "    MEANS says of each averaged function of x whether it has a value for each feature.",
-        "    MOMENTS gives each second moment's two features, and whether it is a whole matrix.",
-    )
+    yield ""
+    yield "With L the Cholesky factor of a matrix, its root is Lᵀ and its inverse_root is L⁻¹."
 
 
-def _log_densities(derivation: Derivation) -> str:
-    kernel = _Kernel(derivation.spec)
+def _log_densities(derivation: Derivation) -> Function:
+    kernel, out = _Kernel(derivation.spec), Variable("out", rank=1)
+    code, kernel.bindings[v.block] = kernel.code, _BLOCK
     program = kernel.fixed_part(with_constants_lifted(derivation.values))
-    kernel.code.add("")
-    with kernel.code.block("for first in range(0, len(X), block)"):
-        kernel.code.add("count = min(block, len(X) - first)")
+    code.paragraph()
+    with code.loop(v.first, size(v.X), step=v.block):
+        code.assign(v.count, call("min", v.block, size(v.X) - v.first))
         kernel.compute(nests.over_block(program, dependents(program, ["x"])))
-        kernel.code.add("")
-        with kernel.code.block("for row in range(count)"):
-            kernel.code.add(f"out[first + row] = {kernel.names(derivation.output)}[row]")
-    parameters = ["X", *map(kernel.names, derivation.variables), "constants", "out"]
+        code.paragraph()
+        with code.loop(v.row, v.count):
+            code.assign(out[v.first + v.row], kernel.variable(derivation.output)[v.row])
+    parameters = v.X, *kernel.arguments(derivation), v.constants, out
     doc = f"One class's {derivation.output} for each row of X."
-    return kernel.finish("log_densities", parameters, doc, [f"d, block = X.shape[1], {_BLOCK}"])
+    return kernel.function("log_densities", parameters, doc)
 
 
-def _statistics(spec: DensitySpec, moments: Moments, helpers: Program) -> str:
-    kernel = _Kernel(spec)
-    names, code = kernel.names, kernel.code
-    helpers = kernel.fixed_part(helpers)
-    with code.block("for row in range(len(X))"):
-        code.add("x = X[row]")
+def _statistics(spec: DensitySpec, moments: Moments, helpers: Program) -> Function:
+    kernel, share = _Kernel(spec), Variable("share", rank=1)
+    code, helpers = kernel.code, kernel.fixed_part(helpers)
+    values = {name: kernel.variable(feature.name, 2) for name, feature in moments.features.items()}
+    with code.loop(v.row, size(v.X)):
+        code.let(v.x, v.X[v.row])
         kernel.compute(helpers)
-        for feature in moments.features.values():
-            width = "d" if feature.indices else "1"
-            kernel.allocations[feature.name] = (
-                f"{names(feature.name)} = np.empty((len(X), {width}))"
-            )
-            code.comment(kernel.describe(feature))
-            target = Read(feature.name, Read("@row"), *feature.indices or [0])
+        for name, feature in moments.features.items():
+            width = v.d if feature.indices else Constant(1)
+            kernel.bindings[values[name]] = NewArray((size(v.X), width))
+            code.paragraph(kernel.describe(feature))
+            target = Read(feature.name, kernel.read(v.row), *feature.indices or [0])
             kernel.store(feature.indices, [(target, stable_form(split_cases(feature.body)))])
-    code.add("")
-    values = {name: names(feature.name) for name, feature in moments.features.items()}
+    code.paragraph()
     for name, array in values.items():
-        code.add(f"{names(f'mean({name})')} = take_out_means({array}, share)")
+        code.assign(kernel.variable(f"mean({name})", 1), call("take_out_means", array, share))
     for name, (left, right, outer) in moments.pairs.items():
-        function = "all_column_products" if outer else "column_products"
-        code.add(f"{names(name)} = {function}({values[left]}, {values[right]})")
-    code.add(f"return {_tuple(map(names, moments.names))}")
+        function, rank = ("all_column_products", 2) if outer else ("column_products", 1)
+        code.assign(kernel.variable(name, rank), call(function, values[left], values[right]))
+    code.add(Return(group(*map(kernel.variable, moments.names))))
     doc = "Means, and second moments about them, of rows whose shares of the weight sum to 1."
-    return kernel.finish("statistics", ["X", "share", "constants"], doc, ["d = X.shape[1]"])
+    return kernel.function("statistics", (v.X, share, v.constants), doc)
 
 
-def _estimate(spec: DensitySpec, estimator: Estimator) -> str:
+def _estimate(spec: DensitySpec, estimator: Estimator) -> Function:
     kernel, statistics = _Kernel(spec), ["n", *estimator.moments.names]
+    kernel.bindings[kernel.size(CLASSES)] = size(kernel.variable("n", 1))
     kernel.compute(for_each_class(estimator.program, statistics))
-    kernel.code.add("", f"return {_tuple(map(kernel.names, estimator.results))}")
+    kernel.code.paragraph()
+    kernel.code.add(Return(group(*map(kernel.variable, estimator.results))))
     name, doc = "estimate", "The parameters at which the score vanishes."
     if spec.bayes:
         name, doc = "posterior", "The hyperparameters after each class's n samples."
-    doc += (
-        "\n\nThe statistics have a first axis for the classes, as have results that depend on it."
+    inputs = map(kernel.variable, (*statistics, *(POOLED if spec.bayes else ())))
+    return kernel.function(name, (*inputs, v.d, v.constants), doc)
+
+
+def _log_likelihood(derivation: Derivation) -> Function:
+    kernel, likelihood, weight = (
+        _Kernel(derivation.spec),
+        Variable("likelihood"),
+        Variable("weight"),
     )
-    pooled = POOLED if spec.bayes else ()
-    parameters = [*map(kernel.names, (*statistics, *pooled)), "d", "constants"]
-    return kernel.finish(name, parameters, doc, ["n_classes = len(n)"])
-
-
-def _log_likelihood(derivation: Derivation) -> str:
-    kernel = _Kernel(derivation.spec)
-    names, code, weight = kernel.names, kernel.code, Read("@weight")
-    program = kernel.fixed_part(derivation.gradient)
+    code, program = kernel.code, kernel.fixed_part(derivation.gradient)
     real = {p.name for p in derivation.spec.learned if p.domain == "real"}
-    sums: dict[str, list[tuple[Read, sp.Expr]]] = {"score": [], "information": []}
+    scores, information = {}, {}
     for view, axes in derivation.variables.items():
         slope = Read(gradient_name(view), *axes)
-        sums["score"].append((Read(f"score({view})", *axes), weight * slope))
+        scores[Read(f"score({view})", *axes)] = kernel.read(weight) * slope
         if view in real:
-            sums["information"].append((Read(f"information({view})", *axes), weight * slope**2))
-    everything = [entry for entries in sums.values() for entry in entries]
-    code.comment("The sums over the samples.")
-    code.add("likelihood = 0.0")
-    for target, _ in everything:
-        shape = _tuple(["d"] * len(target.subscripts))
-        code.add(f"{names(target.array)} = {f'np.zeros({shape})' if target.subscripts else 0.0}")
-    with code.block("for row in range(len(X))"):
-        code.add("x, weight = X[row], sample_weight[row]")
+            information[Read(f"information({view})", *axes)] = kernel.read(weight) * slope**2
+    code.paragraph("The sums over the samples.")
+    code.assign(likelihood, 0.0)
+    for target in scores | information:
+        shape: tuple[Expression, ...] = (v.d,) * len(target.subscripts)
+        zero = NewArray(shape, zeroed=True) if shape else 0.0
+        code.assign(kernel.variable(target.array, len(shape)), zero)
+    with code.loop(v.row, size(v.X)):
+        code.assign(group(v.x, weight), group(v.X[v.row], v.sample_weight[v.row]))
         kernel.compute(program)
-        code.add("", f"likelihood += weight * {names(derivation.output)}")
-        for target, term in everything:
+        code.paragraph()
+        code.assign(likelihood, weight * kernel.variable(derivation.output), "+")
+        for target, term in (scores | information).items():
             kernel.add_up(target, target.subscripts, (), term)
-    results = (_tuple(names(target.array) for target, _ in entries) for entries in sums.values())
-    code.add(f"return likelihood, {', '.join(results)}")
-    parameters = ["X", "sample_weight", *map(names, derivation.variables), "constants"]
-    doc = (
-        "The weighted sum of the log densities of one class's rows.\n\n"
-        "Also its gradient by each argument, and for a real parameter, the sum of squared slopes."
+    sums = (
+        group(*(kernel.variable(read.array) for read in some)) for some in (scores, information)
     )
-    return kernel.finish("log_likelihood", parameters, doc, ["d = X.shape[1]"])
-
-
-def _tuple(names: Iterable[str]) -> str:
-    parts = list(names)
-    return f"({', '.join(parts)}{',' * (len(parts) == 1)})"
+    code.add(Return(group(likelihood, *sums)))
+    parameters = v.X, v.sample_weight, *kernel.arguments(derivation), v.constants
+    doc = "The weighted sum of the log densities of one class's rows, and of their slopes."
+    return kernel.function("log_likelihood", parameters, doc)

@@ -1,102 +1,98 @@
 """The module for a kernel machine."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 import sympy as sp
 
-from prspec.compiler.derive.dual import Dual, derive_dual, linear_kernel
-from prspec.compiler.explain import equation
-from prspec.compiler.explain.dual import update_lines
+from prspec.compiler.derive.dual import ALPHA, SCORE, Dual, derive_dual, linear_kernel
 from prspec.compiler.ir.program import Statement
-from prspec.compiler.ir.symbols import Index, Read, arrays
-from prspec.compiler.schedule import text
+from prspec.compiler.ir.symbols import Index, Read, Z
+from prspec.compiler.ir.tree import Function, Module, Return, group, size
+from prspec.compiler.schedule import variables as v
 from prspec.compiler.schedule.loops import Loops
-from prspec.compiler.schedule.names import Names
-from prspec.compiler.schedule.pairwise import pair_function, pair_names, unpacked_constants
+from prspec.compiler.schedule.pairwise import pair_function, pair_table
 from prspec.language.dual import DualSpec
 from prspec.language.syntax import unparse
 
-_IDENTIFIERS = """
-    alpha z f terms gradient offset coupling ridge lower upper slope intercept
-    dual_gradient dual_curvature constraints linear_kernel
-"""
-_P = Index("p", "len(alpha)")
+_P = Index("p", "count")
+_SHOWN = {"#terms": "D's term", "#gradient": "∂D/∂alpha"}
 
 
-def generate(spec: DualSpec) -> str:
-    dual, names = derive_dual(spec), pair_names(spec, [spec.kernel], _IDENTIFIERS.split())
-    block, form = pair_function(spec, spec.kernel, names)
-    tables = {"PAIRWISE": {spec.kernel.function: form}}
-    return text.module(spec, _header(spec), tables, [block, *_functions(spec, dual, names)])
+def module(spec: DualSpec) -> Module:
+    dual = derive_dual(spec)
+    bounds = {"lower": dual.lower, "upper": dual.upper}
+    functions: dict[str, Callable[[], Function | None]] = {
+        spec.kernel.function: partial(pair_function, spec, spec.kernel),
+        "dual_gradient": partial(_gradient, spec, dual),
+        "dual_curvature": lambda: _Function(spec).returning(
+            "dual_curvature",
+            ["z"],
+            "∂²D/∂alpha[p]∂alpha[q] = −coupling·z[p]·z[q]·K[p,q], less the ridge where p = q.",
+            {"coupling": dual.coupling, "ridge": dual.ridge},
+        ),
+        "constraints": lambda: _Function(spec).returning(
+            "constraints",
+            ["z"],
+            "lower ≤ alpha[p] ≤ upper, and Σ_p z[p]·alpha[p] = total, unless that is NaN.",
+            bounds | {"total": sp.nan if dual.total is None else dual.total},
+        ),
+        "linear_kernel": partial(_linear_kernel, spec),
+    }
+    return Module(partial(_header, spec), functions, {"PAIRWISE": partial(pair_table, spec.kernel)})
 
 
 def _header(spec: DualSpec) -> Iterator[str]:
+    from prspec.compiler.explain.dual import update_lines
+
     for formula in spec.formulas.values():
         yield f"    {unparse(formula.head)} = {unparse(formula.body)}"
     yield from (f"    {line}" for line in update_lines(spec))
-    constants = [f"{name} (default {value:g})" for name, value in spec.constants.items()]
-    yield from ("", "Arguments:", f"    constants: {', '.join([*constants, 'n', 'd'])}.")
-    yield "    z: +1 or -1."
+    yield ""
 
 
-def _functions(spec: DualSpec, dual: Dual, names: Names) -> Iterator[str]:
-    body = _Function(spec, names, {"@terms": "D's term", "@gradient": "∂D/∂alpha"})
-    by_sample = {Read(name): Read(f"@{name.lstrip('@')}", _P) for name in ("alpha", "z", "@f")}
-    body.assign(
-        [
-            body.statement("terms", dual.term.xreplace(by_sample), _P),
-            body.statement("gradient", dual.gradient.xreplace(by_sample), _P),
-        ]
-    )
-    yield body.returning(
-        "dual_gradient(alpha, z, f, constants, terms, gradient)",
+def _gradient(spec: DualSpec, dual: Dual) -> Function:
+    body, formulas = _Function(spec), {"#terms": dual.term, "#gradient": dual.gradient}
+    inputs = ALPHA, Z, SCORE
+    by_sample = {read: Read(read.array, _P) for read in inputs}
+    body.bindings[v.count] = size(body.variable("alpha", 1))
+    body.assign([Statement(name, (_P,), u.xreplace(by_sample)) for name, u in formulas.items()])
+    doc = (
         "Given f[p] = Σ_q alpha[q]·z[q]·K[p,q], fill `terms` and `gradient`.\n\n"
-        "The dual D is the sum of the terms, plus the offset that is returned.",
-        offset=dual.offset,
+        "The dual D is the sum of the terms, plus the offset that is returned."
     )
-    yield _Function(spec, names).returning(
-        "dual_curvature(z, constants)",
-        "∂²D/∂alpha[p]∂alpha[q] = −coupling·z[p]·z[q]·K[p,q], less the ridge where p = q.",
-        coupling=dual.coupling,
-        ridge=dual.ridge,
-    )
-    yield _Function(spec, names).returning(
-        "constraints(z, constants)",
-        "lower ≤ alpha[p] ≤ upper, and Σ_p z[p]·alpha[p] = total, unless that is NaN.",
-        lower=dual.lower,
-        upper=dual.upper,
-        total=sp.nan if dual.total is None else dual.total,
-    )
-    if linear := linear_kernel(spec):
-        yield _Function(spec, names).returning(
-            "linear_kernel(constants)",
-            "If the slope is not 0, the kernel is slope·(x·u) + intercept.",
-            slope=linear[0],
-            intercept=linear[1],
-        )
+    names = [read.array for read in inputs]
+    return body.returning("dual_gradient", names, doc, {"offset": dual.offset}, *formulas)
+
+
+def _linear_kernel(spec: DualSpec) -> Function | None:
+    if not (linear := linear_kernel(spec)):
+        return None
+    doc = "If the slope is not 0, the kernel is slope·(x·u) + intercept."
+    results = {"slope": linear[0], "intercept": linear[1]}
+    return _Function(spec).returning("linear_kernel", [], doc, results)
 
 
 class _Function(Loops):
-    def __init__(self, spec: DualSpec, names: Names, shown: Mapping[str, str] = {}) -> None:
-        super().__init__(names, self._comment)
-        self._spec, self._shown, self._used = spec, shown, set[str]()
+    given = ("n", "d")
 
-    def _comment(self, statement: Statement) -> str:
+    def __init__(self, spec: DualSpec) -> None:
+        super().__init__(spec, ["alpha", "z"])
+
+    def shown(self, name: str) -> str:
+        return _SHOWN.get(name) or super().shown(name)
+
+    def describe(self, statement: Statement) -> str:
         if statement.body == sp.nan:
             return "There is no equality, and so no bias."
-        own = {name: name.lstrip("@") for name in (statement.name, *statement.inputs)}
-        return equation(statement, own | dict(self._shown))
+        return super().describe(statement)
 
-    def statement(self, name: str, formula: sp.Expr, *free: Index) -> Statement:
-        self._used |= arrays(formula)
-        plain = {Read("z"): Read("@z"), Read("d"): Read("@d")}
-        return Statement(f"@{name}", free, formula.xreplace(plain))
-
-    def returning(self, signature: str, doc: str, **results: sp.Expr) -> str:
-        for name, formula in results.items():
-            self.assign([self.statement(name, formula)])
-        self.code.add(f"return {', '.join(results)}")
-        lines = unpacked_constants(self._spec, self.names, self._used)
-        name, parameters = signature.rstrip(")").split("(")
-        body = [*lines, *[""] * bool(lines), *self.code.lines]
-        return text.function("kernel", name, parameters.split(", "), doc, body)
+    def returning(
+        self, name: str, inputs: list[str], doc: str, results: Mapping[str, sp.Expr], *outputs: str
+    ) -> Function:
+        for result, formula in results.items():
+            self.assign([Statement(f"#{result}", (), formula)])
+        values = [self.variable(f"#{result}") for result in results]
+        self.code.add(Return(group(*values) if values[1:] else values[0]))
+        parameters = *map(self.variable, inputs), v.constants, *map(self.variable, outputs)
+        return self.function(name, parameters, doc)

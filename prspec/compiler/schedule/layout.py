@@ -1,52 +1,41 @@
 """The functions that lay out the weights and the mapped features."""
 
-import sympy as sp
+import operator
+from functools import reduce
 
 from prspec.compiler.derive.stable import stabilise
+from prspec.compiler.derive.weighted import Derivation
 from prspec.compiler.ir.lower import lower
 from prspec.compiler.ir.symbols import Read
-from prspec.compiler.schedule.kernel import Context, Kernel
+from prspec.compiler.ir.tree import Expression, Function, Return, Span, call, group
+from prspec.compiler.schedule import variables as v
+from prspec.compiler.schedule.kernel import Kernel
 from prspec.language.syntax import Formula
 
 
-def unpack(context: Context) -> str:
-    kernel = Kernel(context)
-    kernel.code.add("stop = 0")
+def unpack(derivation: Derivation) -> Function:
+    kernel, parts = Kernel(derivation), []
+    kernel.code.assign(v.stop, 0)
     for weight, axes in kernel.weights.items():
-        shape = [kernel.size(axis.size) for axis in axes]
-        reshape = f".reshape({', '.join(shape)})" * (len(shape) > 1)
-        kernel.code.add(f"start, stop = stop, stop + {' * '.join(shape) or 1}")
-        kernel.code.add(f"{kernel.names(weight)} = flat[start:stop]{reshape}")
-    parts = [kernel.names(weight) for weight in kernel.weights]
-    kernel.code.add(f"return {', '.join(parts)}" if len(parts) > 1 else f"return ({parts[0]},)")
+        shape: list[Expression] = [kernel.size(axis.size) for axis in axes]
+        count = reduce(operator.mul, shape) if shape else 1
+        kernel.code.assign(group(v.start, v.stop), group(v.stop, v.stop + count))
+        flat = v.weights[Span(v.start, v.stop)]
+        parts.append(kernel.variable(weight, max(1, len(axes))))
+        kernel.code.assign(parts[-1], call("reshape", flat, *shape) if shape[1:] else flat)
+    kernel.code.add(Return(group(*parts)))
     doc = "Views of each array in a vector of all the weights. A scalar is an array of one."
-    return kernel.finish("unpack", ("flat", "sizes"), doc)
+    return kernel.finish("unpack", (v.weights, v.sizes), doc)
 
 
-def features(context: Context) -> str:
-    kernel, stated = Kernel(context), context.derivation.spec.features
-    if stated.formulas:
-        formulas = [Formula(f"#y{place}", (), body) for place, body in enumerate(stated.formulas)]
+def features(derivation: Derivation) -> Function:
+    kernel, stated = Kernel(derivation), derivation.spec.features.formulas
+    if stated:
+        formulas = [Formula(f"#y{place}", (), body) for place, body in enumerate(stated)]
         names = [formula.name for formula in formulas]
         kernel.compute(kernel.prepare(stabilise(lower(formulas, ()), names, two_valued=False)))
-        kernel.code.add("")
-        kernel.write([(Read("@y", sp.S(place)), Read(name)) for place, name in enumerate(names)])
-        return kernel.finish("features", ("x", "constants", "sizes", "y"), "Map x to y.")
-    kernel.code.add(
-        "y[0] = 1.0",
-        "degree, stop = 0, 1",
-        "count = 1  # monomials of this degree",
-        f"while stop < {kernel.size('n_terms')}:",
-        "    # Those of the next degree that start with x[i]: x[i] times each one in x[i:] alone.",
-        "    last, usable = stop, count",
-        f"    for i in range({kernel.size('d')}):",
-        "        shorter, longer = y[last - usable : last], y[stop : stop + usable]",
-        "        for place in range(usable):",
-        "            longer[place] = x[i] * shorter[place]",
-        "        stop += usable",
-        "        if degree > 0:",
-        "            usable = usable * (d - i - 1) // (d - i - 1 + degree)",
-        "    degree, count = degree + 1, stop - last",
-    )
-    doc = "All monomials of x by rising degree, the constant first, until y is full."
-    return kernel.finish("features", ("x", "constants", "sizes", "y"), doc)
+        kernel.code.paragraph()
+        kernel.write([(kernel.read(v.y, place), Read(name)) for place, name in enumerate(names)])
+    else:
+        kernel.code.add(call("monomials", v.x, v.y))
+    return kernel.finish("features", (v.x, v.constants, v.sizes, v.y), "Map x to y.")

@@ -1,98 +1,116 @@
-"""Write statements as loops: the one printer that every schedule and every family uses."""
+"""Turn statements into loops, for every schedule of every family."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import sympy as sp
 
+from prspec.compiler.explain.algebra import equation
+from prspec.compiler.ir import tree
 from prspec.compiler.ir.functions import Abs, Sign
 from prspec.compiler.ir.program import Program, Statement
 from prspec.compiler.ir.symbols import Index, Read, indices, reads
+from prspec.compiler.ir.tree import Expression, Operator, Variable, call, group, operation
 from prspec.compiler.schedule import nests
+from prspec.compiler.schedule import variables as v
 from prspec.compiler.schedule.contractions import MatrixProduct, as_matrix_product, is_stored
+from prspec.compiler.schedule.expressions import Lowering
 from prspec.compiler.schedule.names import Names
 from prspec.compiler.schedule.nests import SAMPLE, Nest, NotSparse
-from prspec.compiler.schedule.printer import Printer
-from prspec.compiler.schedule.text import Code
+from prspec.kernels.interface import constant_names
+from prspec.language import Spec
 
-#: The identifiers that the loops themselves use.
-IDENTIFIERS = (
-    "x",
-    "y",
-    "x_block",
-    "y_block",
-    "total",
-    "sums",
-    "best",
-    "candidate",
-    "stored",
-    "count",
-)
+_TOTAL, _SUMS = Variable("total"), [Variable(f"sum{lane}") for lane in range(4)]
+#: So many of a function's constants or sizes are named in one statement.
+_AT_ONCE = 4
 
 
 class Loops:
-    """The body of one function, and a record of what it uses.
+    """Builds one function. Subclasses say where a sample's features come from, in `enter`."""
 
-    Subclasses say where a sample's features come from, by extending `enter`.
-    """
+    #: What derivatives are of, in comments.
+    objective = "J"
+    #: Which of n and d the function reads from `constants`.
+    given: tuple[str, ...] = ()
 
     def __init__(
-        self,
-        names: Names,
-        describe: Callable[[Statement], str],
-        *,
-        augmented: bool = False,
-        sparse: bool = False,
+        self, spec: Spec, authors: Iterable[str], *, augmented: bool = False, sparse: bool = False
     ) -> None:
-        """`describe` gives a statement's comment. `augmented` says that y is [1, x]."""
-        self.names = names
-        self.code = Code()
+        """`authors` are the names to keep, besides the constants'. `augmented`: y is [1, x]."""
+        self._spec = spec
+        self.names = Names([*spec.constants, *authors, "n"])
+        self.code = tree.Code()
+        self.lower = Lowering(self._leaf)
         self.augmented = augmented
         self.sparse = sparse
         #: Scalars that live in an array of one element.
         self.boxed: set[str] = set()
         #: Arrays whose elements along the features are stored divided by this scalar.
         self.scales: dict[str, Read] = {}
-        self.used_arrays: set[str] = set()
-        self.used_sizes: set[str] = set()
-        #: One line for each temporary array, to run before the loops.
-        self.allocations: dict[str, str] = {}
-        self.describe = describe
+        #: The arrays of integers, each with the size up to which it counts.
+        self.ranges: dict[str, str] = {}
+        #: Sizes, views and temporary arrays. Those that are used are set before the loops.
+        self.bindings: dict[Expression, tree.Operand] = {}
+        #: Statements as they were derived, which comments show.
+        self.originals: dict[str, Statement] = {}
+        self._variables = {"d": Variable("d") if "d" in self.given else v.d}
         self._numbers = Counter[str]()
-        self.print = Printer(self._symbol, is_integer=_is_integer, is_narrow=_is_feature)
 
-    def _symbol(self, symbol: Read | Index) -> str:
+    def describe(self, statement: Statement) -> str:
+        original = self.originals.get(statement.name, statement)
+        return equation(original, {n: self.shown(n) for n in (original.name, *original.inputs)})
+
+    def shown(self, name: str) -> str:
+        if name[0] == "~":
+            return f"Δ({self.shown(name[1:])})" if name[1] in "∂∇" else f"Δ{self.shown(name[1:])}"
+        if name[0] in "∂∇":
+            return f"∂{self.objective}/∂{self.shown(name[1:])}"
+        return name if name.isidentifier() else self.names(name)
+
+    def variable(self, array: str, rank: int = 0) -> Variable:
+        """The variable that holds one of the program's arrays. Its first mention gives its rank."""
+        if array not in self._variables:
+            scalar: tree.Scalar = "integer" if array in self.ranges else "real"
+            rank = max(rank, int(array in self.boxed))
+            self._variables[array] = Variable(self.names(array), scalar, rank, stated=True)
+        return self._variables[array]
+
+    def read(self, variable: Variable, *subscripts: sp.Expr | int) -> Read:
+        """A variable of the schedule's own, as a leaf of a formula."""
+        self._variables[f"@{variable.name}"] = variable
+        return Read(f"@{variable.name}", *subscripts)
+
+    def index(self, index: Index) -> Variable:
+        return Variable(self.names.index(index), "integer", stated=True)
+
+    def size(self, name: str) -> Variable:
+        return Variable(name, "integer")
+
+    def _leaf(self, symbol: Read | Index) -> Expression:
         if isinstance(symbol, Index):
-            return self.names.index(symbol)
-        if symbol.array in self.scales and indices(symbol) and self._along_features(symbol):
-            return f"({self.print(self.scales[symbol.array])} * {self.element(symbol)})"
+            return self.index(symbol)
+        if symbol.array in self.scales and _along_features(symbol):
+            return self.lower(self.scales[symbol.array]) * self.element(symbol)
         return self.element(symbol)
 
-    def _along_features(self, read: Read) -> bool:
-        return any(index.size == "d" for index in indices(read))
-
-    def element(self, read: Read) -> str:
-        """The text of a read or of an assignment's target."""
-        self.used_arrays.add(read.array)
-        if read.array == "d":
-            return self.size("d")
+    def element(self, read: Read) -> Expression:
+        """What a read or an assignment's target stands for in memory."""
+        subscripts = tuple(map(self.lower.integer, read.subscripts))
         if _is_feature(read):
-            position = self.print.integer(read.subscripts[0])
+            position = subscripts[0]
             if self.sparse:
-                return "values[stored]"
+                return v.values[v.stored]
             if read.array == "y" and self.augmented:
-                self.used_arrays.add("x")
-                return f"(x[{position} - 1] if {position} > 0 else 1.0)"
-            return f"{read.array}[{position}]"
-        subscripts = ", ".join(map(self.print.integer, read.subscripts))
+                return tree.Choice(
+                    operation(position, ">", 0), v.x[position - 1], tree.Constant(1.0)
+                )
+            return (v.x if read.array == "x" else v.y)[position]
+        variable = self.variable(read.array, len(subscripts))
         if read.array in self.boxed and not subscripts:
-            subscripts = "0"
-        return self.names(read.array) + (f"[{subscripts}]" if subscripts else "")
-
-    def size(self, name: str) -> str:
-        self.used_sizes.add(name)
-        return name
+            return variable[0]
+        return variable[subscripts] if subscripts else variable
 
     def enter(self, index: Index, content: sp.Basic) -> None:
         """Called at the top of each loop's body."""
@@ -104,47 +122,44 @@ class Loops:
         """Open `loops`. The one over `stored` visits only a sparse row's stored features."""
         with ExitStack() as stack:
             for index in loops:
-                letter = self.names.index(index)
                 if index == stored:
-                    stack.enter_context(self.code.block("for stored in range(start, stop)"))
+                    stack.enter_context(self.code.loop(v.stored, v.stop, v.start))
                     others = content.xreplace(dict.fromkeys(nests.feature_reads(content), sp.pi))
                     if index in indices(others):
-                        self.code.add(f"{letter} = columns[stored]")
+                        self.code.assign(self.index(index), v.columns[v.stored])
                 else:
-                    letter = letter if index in indices(content) else f"_{letter}"
-                    stack.enter_context(
-                        self.code.block(f"for {letter} in range({self.size(index.size)})")
-                    )
+                    stack.enter_context(self.code.loop(self.index(index), self.size(index.size)))
                 self.enter(index, content)
             yield
 
     def pieces(self, nest: Nest) -> list[Nest]:
         return nests.peel_bias(nest) if self.augmented else [nest]
 
-    def allocate(self, name: str, axes: Iterable[Index], *, integer: bool = False) -> None:
-        shape = [self.size("block" if index == SAMPLE else index.size) for index in axes]
+    def allocate(self, name: str, axes: Iterable[Index]) -> None:
+        shape = tuple(self.size("block" if index == SAMPLE else index.size) for index in axes)
         if shape:
-            text = shape[0] if len(shape) == 1 else f"({', '.join(shape)})"
-            kind = ", np.int64" * integer
-            self.allocations[name] = f"{self.names(name)} = np.empty({text}{kind})"
+            variable = self.variable(name, len(shape))
+            self.bindings[variable] = tree.NewArray(shape, variable.scalar)
 
     def compute(self, program: Program) -> None:
         """Assign each statement to a variable of its own."""
         for statement in program:
-            self.allocate(statement.name, statement.indices, integer=statement.reducer == "argmax")
+            if statement.reducer == "argmax":
+                self.ranges[statement.name] = statement.reduced[0].size
+            self.allocate(statement.name, statement.indices)
         self.assign(program)
 
     def assign(self, program: Program) -> None:
         """Assign each statement to an array that exists already."""
-        for group in _fusable_groups(program):
-            self.code.comment(*map(self.describe, group))
-            first = group[0]
+        for fused in _fusable_groups(program):
+            self.code.paragraph(*map(self.describe, fused))
+            first = fused[0]
             if first.reducer == "argmax":
                 self._argmax(first)
             elif first.reduced:
                 self.add_up(first.target, first.indices, first.reduced, first.body, fresh=True)
             else:
-                self.store(first.indices, [(s.target, s.body) for s in group])
+                self.store(first.indices, [(s.target, s.body) for s in fused])
 
     def store(self, loops: Sequence[Index], assignments: Sequence[tuple[Read, sp.Expr]]) -> None:
         content = sp.Tuple(*(sp.Tuple(*assignment) for assignment in assignments))
@@ -168,10 +183,10 @@ class Loops:
         for target, body in assignments:
             for part in sp.postorder_traversal(body):
                 if calls[part] > 1 and part not in named and part != body:
-                    call = self.print(part.xreplace(named))
+                    value = self.lower(part.xreplace(named))
                     named[part] = self._numbered(getattr(part, "code", type(part).__name__))
-                    self.code.add(f"{self.print(named[part])} = {call}")
-            self.code.add(f"{self.element(target)} = {self.print(body.xreplace(named))}")
+                    self.code.assign(self.element(named[part]), value)
+            self.code.assign(self.element(target), self.lower.real(body.xreplace(named)))
 
     def add_up(
         self,
@@ -189,8 +204,8 @@ class Loops:
             nest = Nest(loops, sp.Tuple(target, term))
             if product := as_matrix_product(free, reduced, term):
                 products.append(product)
-            elif nests.pin(nest) != nest:
-                pieces += self.pieces(nests.pin(nest))
+            elif (pinned := nests.pin(nest, self.ranges)) != nest:
+                pieces += self.pieces(pinned)
             else:
                 plain.append(term)
         pieces += self.pieces(Nest(loops, sp.Tuple(target, sp.Add(*plain))))
@@ -224,49 +239,41 @@ class Loops:
         outer, inner = piece.loops[:split], piece.loops[split:]
         if overwrite and stored in outer:
             raise NotSparse
-        operator = "=" if overwrite else "+="
+        value: Expression
+        operator: Operator | None = None if overwrite else "+"
         with self.nest(outer, piece.content, stored):
             if stored in inner:
-                self._sum_stored(inner, piece, stored, operator)
+                value = self._sum_stored(inner, piece, stored)
+            elif inner and (target.subscripts or target.array in self.boxed):
+                # A sum that is kept in an array would not be vectorised.
+                value = _TOTAL
+                self.code.assign(_TOTAL, 0.0)
+                with self.nest(inner, piece.content, stored):
+                    self.code.assign(_TOTAL, self.lower(term), "+")
+            else:
+                with self.nest(inner, piece.content, stored):
+                    self.code.assign(self.element(target), self.lower(term), operator)
                 return
-            # A sum that is kept in an array would not be vectorised.
-            in_register = inner and (target.subscripts or target.array in self.boxed)
-            if in_register:
-                self.code.add("total = 0.0")
-            with self.nest(inner, piece.content, stored):
-                left = "total +=" if in_register else f"{self.element(target)} {operator}"
-                self.code.add(f"{left} {self.print(term)}")
-            if in_register:
-                self.code.add(f"{self.element(target)} {operator} total")
+            self.code.assign(self.element(target), value, operator)
 
-    def _sum_stored(
-        self, loops: Sequence[Index], piece: Nest, stored: Index, operator: str
-    ) -> None:
+    def _sum_stored(self, loops: Sequence[Index], piece: Nest, stored: Index) -> Expression:
         """Four sums that take turns, so that each addition need not wait for the one before."""
-        target, term = piece.content
-        scaled = [
-            read for read in reads(term) if read.array in self.scales and self._along_features(read)
-        ]
+        scales, term = self.scales, piece.content[1]
+        scaled = [read for read in reads(term) if read.array in scales and _along_features(read)]
+        # The weights' common scale multiplies the sum, not each term.
         is_factor = len(scaled) == 1 and not (term / scaled[0]).has(scaled[0])
-        scales, factor = self.scales, ""
-        if is_factor:  # the weights' common scale multiplies the sum, not each term
-            self.scales, factor = {}, f"{self.print(scales[scaled[0].array])} * "
-        self.code.add("sums = 0.0, 0.0, 0.0, 0.0")
+        self.scales = {} if is_factor else scales
+        self.code.assign(group(*_SUMS), group(0.0, 0.0, 0.0, 0.0))
         with self.nest(loops, piece.content, stored):
-            self.code.add(f"sums = sums[1], sums[2], sums[3], sums[0] + {self.print.term(term)}")
-        self.scales = scales
-        total = "(sums[0] + sums[1]) + (sums[2] + sums[3])"
-        self.code.add(
-            f"{self.element(target)} {operator} {f'{factor}({total})' if factor else total}"
-        )
+            self.code.assign(group(*_SUMS), group(*_SUMS[1:], _SUMS[0] + self.lower(term)))
+        self.scales, total = scales, (_SUMS[0] + _SUMS[1]) + (_SUMS[2] + _SUMS[3])
+        return self.lower(scales[scaled[0].array]) * total if is_factor else total
 
-    def operand(self, read: Read) -> tuple[str, Sequence[sp.Expr]]:
+    def operand(self, read: Read) -> tuple[Variable, Sequence[sp.Expr]]:
         """A matrix's variable, and its indices in the order of its axes."""
         if _is_feature(read):
-            self.used_arrays.add(f"{read.array}_block")
-            return f"{read.array}_block", read.subscripts[::-1]
-        self.used_arrays.add(read.array)
-        return self.names(read.array), read.subscripts
+            return v.blocks[read.array], read.subscripts[::-1]
+        return self.variable(read.array, 2), read.subscripts
 
     def _numbered(self, stem: str, *axes: Index) -> Read:
         """A new variable."""
@@ -291,11 +298,11 @@ class Loops:
         )
         direct = target.subscripts == (down, across) and not indices(product.rest)
         out = target if direct else self._numbered("product", down, across)
-        keep, factor = float(direct and not fresh), self.print(product.rest if direct else sp.S.One)
-        flipped = left_axes[0] != down, right_axes[1] != across
-        shape = ", ".join(self.size(index.size) for index in (down, across, depth))
-        operands = f"{self.operand(out)[0]}, {keep}, {factor}, {left}, {right}"
-        self.code.add(f"matrix_product({operands}, {flipped}, ({shape}))")
+        keep, factor = float(direct and not fresh), self.lower(product.rest if direct else sp.S.One)
+        flipped = group(left_axes[0] != down, right_axes[1] != across)
+        shape = group(*(self.size(index.size) for index in (down, across, depth)))
+        result = self.operand(out)[0]
+        self.code.add(call("matrix_product", result, keep, factor, left, right, flipped, shape))
         if not direct:
             remaining = [index for index in reduced if index != depth]
             self.add_up(target, free, remaining, product.rest * out, fresh=fresh)
@@ -312,19 +319,42 @@ class Loops:
             raise NotSparse
         (index,), target = statement.reduced, self.element(statement.target)
         with self.nest(statement.indices, content):
-            self.code.add(f"best, {target} = -math.inf, -1")
+            self.code.assign(group(v.best, target), group(-math.inf, -1))
             with self.nest([index], sp.Tuple(index, content)):
-                self.code.add(f"candidate = {self.print(statement.body)}")
-                with self.code.block("if candidate > best"):
-                    self.code.add(f"best, {target} = candidate, {self.names.index(index)}")
+                self.code.assign(v.candidate, self.lower(statement.body))
+                with self.code.when(operation(v.candidate, ">", v.best)):
+                    self.code.assign(group(v.best, target), group(v.candidate, self.index(index)))
+
+    def function(
+        self, name: str, parameters: Iterable[Expression], doc: str, sizes: Sequence[str] = ()
+    ) -> tree.Function:
+        """The code so far, after whatever it needs of `constants`, `sizes` and the bindings."""
+        code, live = tree.Code(), set[Variable]()
+        for target, value in self.bindings.items():
+            code.let(target, value)
+        code.paragraph()
+        body = tree.pruned([*code.body, *self.code.body], live)
+        constants = {
+            self.variable(constant): v.constants[place]
+            for place, constant in enumerate(constant_names(self._spec))
+            if constant in (*self._spec.constants, *self.given)
+        }
+        code = tree.Code()
+        for inputs in (constants, {self.size(s): v.sizes[place] for place, s in enumerate(sizes)}):
+            used = [variable for variable in inputs if variable in live]
+            for some in (used[start : start + _AT_ONCE] for start in range(0, len(used), _AT_ONCE)):
+                values = [inputs[variable] for variable in some]
+                left, right = (group(*side) if side[1:] else side[0] for side in (some, values))
+                code.assign(left, right)
+        return tree.Function(name, tuple(parameters), doc, [*code.body, *body])
 
 
 def _is_feature(read: Read) -> bool:
     return read.array in ("x", "y")
 
 
-def _is_integer(read: Read) -> bool:
-    return read.array in ("label", "#rival", "d") or "#top" in read.array
+def _along_features(read: Read) -> bool:
+    return any(index.size == "d" for index in indices(read))
 
 
 def _visits_once(piece: Nest, free: Sequence[Index]) -> bool:
@@ -335,15 +365,15 @@ def _fusable_groups(program: Program) -> list[list[Statement]]:
     """Runs of element-wise statements that can share their loops."""
     groups: list[list[Statement]] = []
     for statement in program:
-        group = groups[-1] if groups else []
-        earlier = {member.name: member.target for member in group}
+        last = groups[-1] if groups else []
+        earlier = {member.name: member.target for member in last}
         if (
-            group
-            and not (statement.reduced or group[0].reduced)
-            and statement.indices == group[0].indices
+            last
+            and not (statement.reduced or last[0].reduced)
+            and statement.indices == last[0].indices
             and all(earlier.get(read.array, read) == read for read in reads(statement.body))
         ):
-            group.append(statement)
+            last.append(statement)
         else:
             groups.append([statement])
     return groups

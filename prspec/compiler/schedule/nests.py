@@ -1,6 +1,6 @@
-"""Decide which loops a statement needs and in what order. No text is written here."""
+"""Decide which loops a statement needs and in what order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import sympy as sp
@@ -74,25 +74,27 @@ def _augmented_reads(content: sp.Basic) -> dict[Read, sp.Expr]:
     return known
 
 
-def pin(nest: Nest) -> Nest:
-    """Drop a loop whose term is zero except at one known position. The last content is the term."""
+def pin(nest: Nest, ranges: Mapping[str, str]) -> Nest:
+    """Drop a loop whose term is zero except at one known position. The last content is the term.
+
+    `ranges` has the size up to which each array of integers counts.
+    """
     *targets, term = nest.content
     if isinstance(term, Where) and term.args[2] == 0 and isinstance(term.args[0], sp.Eq):
         for index, position in (term.args[0].args, term.args[0].args[::-1]):
             if (
                 index in nest.loops
                 and index not in indices(position)
-                and _in_range(position, index)
+                and _in_range(position, index, ranges)
             ):
                 inner = Nest(nest.loops, sp.Tuple(*targets, term.args[1]))
-                return pin(inner.fix(index, position))
+                return pin(inner.fix(index, position), ranges)
     return nest
 
 
-def _in_range(position: sp.Expr, index: Index) -> bool:
+def _in_range(position: sp.Expr, index: Index, ranges: Mapping[str, str]) -> bool:
     if isinstance(position, Read):
-        is_class = position.array in ("label", "#rival") and index.size == "n_classes"
-        return is_class or "#top" in position.array
+        return ranges.get(position.array) == index.size
     return bool(position == 0) or (isinstance(position, Index) and position.size == index.size)
 
 

@@ -5,6 +5,8 @@ from dataclasses import replace
 import sympy as sp
 
 from prspec.compiler.derive.differentiate import gradient_name
+from prspec.compiler.derive.weighted import Derivation
+from prspec.compiler.ir import tree
 from prspec.compiler.ir.program import Program, Statement, needed_for
 from prspec.compiler.ir.rule import GRAD, A, Assignment, K, RuleProgram, Y, own
 from prspec.compiler.ir.symbols import (
@@ -18,10 +20,12 @@ from prspec.compiler.ir.symbols import (
     equal,
     reads,
 )
+from prspec.compiler.ir.tree import Variable, call, group, negation, operation
+from prspec.compiler.schedule import variables as v
 from prspec.compiler.schedule.deferred import Deferred
-from prspec.compiler.schedule.kernel import Context, Kernel
+from prspec.compiler.schedule.kernel import Kernel
 from prspec.compiler.schedule.nests import Nest, NotSparse, feature_reads
-from prspec.compiler.schedule.rules import STEP_PARAMETERS, rule_comments, stored_vectors
+from prspec.compiler.schedule.rules import rule_comments, stored_vectors
 from prspec.compiler.schedule.vectors import (
     LAG,
     Space,
@@ -34,17 +38,17 @@ from prspec.compiler.schedule.vectors import (
 
 #: The gradient's element as a local variable, read before the loop's first line changes a weight.
 _LOCAL_GRAD = own("#grad")
+_DONE, _LIMIT = Variable("done", "integer"), Variable("limit")
 
 
-def single_sample_steps(context: Context, sparse: bool) -> str:
-    return _Steps(context, sparse).write()
+def single_sample_steps(derivation: Derivation, sparse: bool) -> tree.Function:
+    return _Steps(derivation, sparse).write()
 
 
 class _Steps:
-    def __init__(self, context: Context, sparse: bool) -> None:
-        derivation = context.derivation
+    def __init__(self, derivation: Derivation, sparse: bool) -> None:
         assert derivation.rule is not None and derivation.spec.rule is not None
-        self._kernel = Kernel(context, sparse=sparse)
+        self._kernel = Kernel(derivation, sparse=sparse)
         self._rule: RuleProgram = derivation.rule
         self._settings = derivation.spec.rule
         gradient = derivation.gradient_of_sum(with_penalty=True)
@@ -55,7 +59,9 @@ class _Steps:
             weight: next(s for s in gradient if s.name == gradient_name(weight))
             for weight in derivation.weights
         }
-        self._steps = [replace(s, body=context.known_targets(s.body)) for s in self._rule.steps]
+        self._steps = [
+            replace(s, body=self._kernel.known_targets(s.body)) for s in self._rule.steps
+        ]
         self._stores_gradient = self._must_store_gradient()
         if not self._stores_gradient and sum(step.body.count(GRAD) for step in self._steps):
             self._read_gradient_once()
@@ -80,12 +86,12 @@ class _Steps:
             self._steps = [Assignment(_LOCAL_GRAD, GRAD, "vector"), *local]
 
     def _space(self, weight: str) -> Space:
-        axes, context = self._kernel.weights[weight], self._kernel.context
+        axes = self._kernel.weights[weight]
 
         def element(vector: Read) -> sp.Expr:
             if vector == GRAD and not self._stores_gradient:
-                return context.known_targets(self._gradients[weight].body)
-            if vector == Y and context.pairs:
+                return self._kernel.known_targets(self._gradients[weight].body)
+            if vector == Y and self._kernel.pairs:
                 side = Where(equal(axes[0], LABEL), 1, 0) - Where(equal(axes[0], RIVAL), 1, 0)
                 return side * Read("y", axes[1])
             names = {A: weight, GRAD: gradient_name(weight), Y: "y"}
@@ -93,11 +99,12 @@ class _Steps:
 
         return Space(axes, element)
 
-    def write(self) -> str:
+    def write(self) -> tree.Function:
         kernel, code, rule = self._kernel, self._kernel.code, self._rule
         spaces = [self._space(weight) for weight in kernel.weights]
         stored = self._declare_vectors()
-        writer = VectorWriter(kernel, spaces, stored, averaged=self._settings.keep == "average")
+        averaged = self._settings.keep == "average"
+        writer = VectorWriter(kernel, spaces, stored, averaged=averaged)
         tested = (
             [step.body for step in rule.when.setup] + [rule.when.condition] if rule.when else []
         )
@@ -107,49 +114,49 @@ class _Steps:
         if deferred := self._defer([*before, *after]):
             writer.spaces = [self._space(w) for w in kernel.weights if w != deferred.weight]
             deferred.begin(kernel)
-        if self._settings.keep == "average":
-            kernel.allocations["@seen"] = "seen -= 1.0"
+        if averaged:
+            code.assign(v.seen, 1.0, "-")
 
-        code.add("done, updates, cost, reach = len(rows), 0, 0.0, 0")
+        code.assign(group(_DONE, v.updates, v.cost, v.reach), group(tree.size(v.rows), 0, 0.0, 0))
         with kernel.samples(prefetch=True):
             if deferred:
                 deferred.multiply(kernel)
             kernel.compute(
                 kernel.prepare([s for s in before if not deferred or s != deferred.product])
             )
-            code.add("")
+            code.paragraph()
             kernel.watch(before)
-            with code.block("if reach > magnitude(limit)"):
-                code.add("done = position", "break")
-            code.add(f"cost += {kernel.print(WEIGHT * Read('loss'))}")
-            if self._settings.keep == "average":
-                code.add("seen += 1.0")
+            with code.when(operation(v.reach, ">", call("magnitude", _LIMIT))):
+                code.assign(_DONE, v.position)
+                code.add(tree.Jump("break"))
+            code.assign(v.cost, kernel.lower(WEIGHT * Read("loss")), "+")
+            if averaged:
+                code.assign(v.seen, 1.0, "+")
             self._write_step(writer, after, deferred)
         if deferred:
             deferred.finish(kernel)
         for piece in scaled:
             writer.unscale(piece)
-        code.add(f"return done, {kernel.print(K)}, updates, cost, from_bits(reach)")
-        return kernel.finish(
-            "steps",
-            (*STEP_PARAMETERS, kernel.names(K.array), "seen", "limit", "ahead"),
-            "Run the rule on each of `rows` in turn, changing `weights` and `state` in place.\n\n"
-            "Returns the steps taken, k, the steps that changed the weights, the sum of losses\n"
-            "met on the way, and the reach. It stops early if the reach passes `limit`.",
-        )
+        k = kernel.variable(K.array)
+        code.add(tree.Return(group(_DONE, k, v.updates, v.cost, call("from_bits", v.reach))))
+        data = tree.Group((kernel.X, v.target, v.sample_weight, v.rows), "data")
+        controls = tree.Group((v.scale, k, v.seen, _LIMIT, v.ahead), "controls")
+        parameters = data, v.weights, v.state, v.constants, v.sizes, controls
+        doc = "Run the rule on each of `rows` in turn, changing `weights` and `state` in place."
+        return kernel.finish("steps", parameters, doc)
 
     def _declare_vectors(self) -> list[Read]:
         kernel = self._kernel
-        kernel.view("weights")
+        kernel.view(v.weights)
         lasting = stored_vectors(self._rule, self._settings)
         for place, vector in enumerate(lasting):
-            kernel.view(f"state[{place}]", f"{vector.array}#")
+            kernel.view(v.state[place], f"{vector.array}#")
         scratch = [vector for vector in outliving(self._steps) if vector not in (A, *lasting)]
         for vector in scratch:
-            kernel.view("np.empty(len(weights))", f"{vector.array}#")
+            kernel.view(tree.NewArray((tree.size(v.weights),)), f"{vector.array}#")
         if self._stores_gradient:
-            kernel.view("np.empty(len(weights))", "∇")
-        return [A, GRAD, Y, *(v for v in lasting if v != LAG), *scratch]
+            kernel.view(tree.NewArray((tree.size(v.weights),)), "∇")
+        return [A, GRAD, Y, *(u for u in lasting if u != LAG), *scratch]
 
     def _needed_by_rule(self) -> Program:
         wanted = arrays(*(step.body for step in self._steps))
@@ -159,13 +166,14 @@ class _Steps:
 
     def _write_step(self, writer: VectorWriter, after: Program, deferred: Deferred | None) -> None:
         kernel, code, when = self._kernel, self._kernel.code, self._rule.when
-        code.comment(*rule_comments(self._settings))
-        code.add(f"{kernel.print(K)} += 1.0")
+        code.paragraph(*rule_comments(self._settings))
+        code.assign(kernel.element(K), 1.0, "+")
         if when:
-            known = kernel.context.known_targets
+            known = kernel.known_targets
             writer.write([replace(step, body=known(step.body)) for step in when.setup])
-            with code.block(f"if not ({kernel.print(known(when.condition))})"):
-                code.add(f"{kernel.print(K)} -= 1.0", "continue")
+            with code.when(negation(kernel.lower(known(when.condition)))):
+                code.assign(kernel.element(K), 1.0, "-")
+                code.add(tree.Jump("continue"))
         gradients = list(self._gradients.values()) if GRAD.array in self._rule.inputs else []
         if any(SHARE.array in statement.inputs for statement in (*after, *gradients)):
             share = WEIGHT / Read("n") if kernel.spec.reduce == "sum" else sp.S.One
@@ -174,20 +182,19 @@ class _Steps:
         split = after.index(idle) + 1 if idle else 0
         kernel.compute(kernel.prepare(after[:split]))
         if idle:
-            with code.block(f"if {kernel.print(idle.target)} == 0.0"):
-                code.add("continue")
+            code.skip_if(operation(kernel.lower(idle.target), "==", 0.0))
         kernel.compute(kernel.prepare(after[split:]))
         gradients = kernel.prepare(gradients)
         if self._stores_gradient:
             kernel.assign(gradients)
-            code.add("")
+            code.paragraph()
         else:
-            code.comment(*map(kernel.describe, gradients))
-        code.add("changed = False")
+            code.paragraph(*map(kernel.describe, gradients))
+        code.assign(v.changed, False)
         writer.write(self._steps)
         if deferred:
             deferred.step(kernel)
-        code.add("updates += changed")
+        code.assign(v.updates, v.changed, "+")
 
     def _is_idle_without(self, statement: Statement) -> bool:
         """Whether the step changes nothing when this derivative is 0, and so can be skipped."""
@@ -196,7 +203,7 @@ class _Steps:
         if not statement.body.has(Where) or any(step.kind == "total" for step in self._steps):
             return False
         for space in map(self._space, self._kernel.weights):
-            vectors = {v: space.element(v) for v in (A, GRAD, Y, *self._rule.state)}
+            vectors = {u: space.element(u) for u in (A, GRAD, Y, *self._rule.state)}
             lines = sp.Tuple(*((step.target, step.body) for step in self._steps)).xreplace(vectors)
             lasting = [vectors[vector] for vector in (A, *self._rule.state)]
             if not leaves_unchanged(lines, {statement.target: sp.S.Zero}, lasting):
@@ -212,7 +219,7 @@ class _Steps:
             return None
         for weight in kernel.weights:
             element = self._space(weight).element
-            new = lines[0].body.xreplace({v: element(v) for v in (A, GRAD) if lines[0].body.has(v)})
+            new = lines[0].body.xreplace({u: element(u) for u in (A, GRAD) if lines[0].body.has(u)})
             if new.atoms(Read) & self._rule.vectors:
                 continue
             if found := Deferred.find(element(A), new, program, [*kernel.weights]):
@@ -230,7 +237,7 @@ class _Steps:
                 if writer.decay(piece) is not None:
                     weight = piece.content[0][0].array
                     kernel.scales[weight] = Read(f"{weight}#scale")
-                    kernel.code.add(f"{kernel.print(kernel.scales[weight])} = 1.0")
+                    kernel.code.assign(kernel.element(kernel.scales[weight]), 1.0)
                     note_nonzero(kernel, piece.loops, piece.content[0][0])
                     scaled.append(piece)
         for statement in program:

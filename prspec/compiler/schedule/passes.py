@@ -5,17 +5,22 @@ from collections.abc import Iterator, Sequence
 import sympy as sp
 
 from prspec.compiler.derive.differentiate import forward, gradient_name, tangent_name
+from prspec.compiler.derive.weighted import Derivation
 from prspec.compiler.ir.program import Program, Statement, inputs_of, needed_for
 from prspec.compiler.ir.symbols import SHARE, Index, Read
-from prspec.compiler.schedule.kernel import Context, Kernel
+from prspec.compiler.ir.tree import Function, Return, Variable, call, group, negation
+from prspec.compiler.schedule import variables as v
+from prspec.compiler.schedule.kernel import Kernel
 from prspec.language.predictions import prediction_outputs
 
-_DATA = ("X", "target", "sample_weight", "rows", "weights", "constants", "sizes", "scale")
+_DATA = (v.target, v.sample_weight, v.rows, v.weights, v.constants, v.sizes, v.scale)
+_DIRECTION, _PRODUCT = Variable("direction", rank=1), Variable("product", rank=1)
+_REACH = call("from_bits", v.reach)
 
 
-def _start(context: Context, sparse: bool) -> Kernel:
-    kernel = Kernel(context, sparse=sparse, blocked=not sparse)
-    kernel.view("weights")
+def _start(derivation: Derivation, sparse: bool) -> Kernel:
+    kernel = Kernel(derivation, sparse=sparse, blocked=not sparse)
+    kernel.view(v.weights)
     return kernel
 
 
@@ -30,7 +35,7 @@ def _add_results(kernel: Kernel, results: Program) -> None:
     """Add each result, summed over the samples, to the array of the same name."""
     for original, statement in zip(results, kernel.prepare(results), strict=True):
         if statement.body != 0:
-            kernel.code.comment(kernel.describe(original))
+            kernel.code.paragraph(kernel.describe(original))
             summed = (*statement.reduced, *kernel.sample_axis)
             kernel.add_up(original.target, original.indices, summed, statement.body)
 
@@ -41,57 +46,51 @@ def _separate(program: Program, names: Sequence[str], *also: str) -> tuple[Progr
     return [s for s in program if s.name not in names], [s for s in program if s.name in names]
 
 
-def _outputs(context: Context, program: Program, names: Sequence[str], sparse: bool) -> Kernel:
-    kernel = _start(context, sparse)
+def _outputs(
+    derivation: Derivation, program: Program, names: Sequence[str], sparse: bool, *heading: str
+) -> Function:
+    """`heading` is the function's name, and what it writes."""
+    kernel = _start(derivation, sparse)
     program = needed_for(program, names)
     varying = _split_invariant(kernel, program)
-    kernel.code.add("reach = 0")
+    kernel.code.assign(v.reach, 0)
     with kernel.samples():
         kernel.compute(varying)
-        kernel.code.add("")
+        kernel.code.paragraph()
         kernel.watch(program)
         by_name = {statement.name: statement for statement in program}
         for offset, name in enumerate(names):
-            kernel.output("out", by_name[name], offset)
-    kernel.code.add("return from_bits(reach)")
-    return kernel
+            kernel.output(v.out, by_name[name], offset)
+    kernel.code.add(Return(_REACH))
+    parameters = kernel.X, v.target, v.rows, v.weights, v.constants, v.sizes, v.out
+    doc = f"Write {heading[1]} for each of `rows` to a column of `out`."
+    return kernel.finish(heading[0], parameters, doc)
 
 
-def scores(context: Context, sparse: bool) -> str:
-    return _outputs(context, context.derivation.values, ["g"], sparse).finish(
-        "scores",
-        ("X", "target", "rows", "weights", "constants", "sizes", "out"),
-        "Write g for each of `rows` to a column of `out`. Returns the reach.",
-    )
+def scores(derivation: Derivation, sparse: bool) -> Function:
+    return _outputs(derivation, derivation.values, ["g"], sparse, "scores", "g")
 
 
-def predictions(context: Context, sparse: bool) -> str:
-    spec = context.derivation.spec
+def predictions(derivation: Derivation, sparse: bool) -> Function:
+    spec = derivation.spec
     names = [formula.name for formula in prediction_outputs(spec)]
     what = "the predicted value" if spec.task == "regression" else "each class's log probability"
-    return _outputs(context, context.derivation.values, names, sparse).finish(
-        "predictions",
-        ("X", "target", "rows", "weights", "constants", "sizes", "out"),
-        f"Write {what} for each of `rows` to a column of `out`. Returns the reach.",
-    )
+    return _outputs(derivation, derivation.values, names, sparse, "predictions", what)
 
 
-def sample_values(context: Context, values: Sequence[Read]) -> str:
-    derivation = context.derivation
+def sample_values(derivation: Derivation, values: Sequence[Read]) -> Function:
     assert derivation.rule is not None
     copies = [Statement(f"#seen{place}", (), read) for place, read in enumerate(values)]
     program = [*derivation.values, *derivation.rule.statements, *copies]
-    return _outputs(context, program, [copy.name for copy in copies], False).finish(
-        "sample_values",
-        ("X", "target", "rows", "weights", "constants", "sizes", "out"),
-        "Write what `rule` needs to know of each of `rows` to a column of `out`.",
-    )
+    names = [copy.name for copy in copies]
+    return _outputs(derivation, program, names, False, "sample_values", "what `rule` reads")
 
 
-def loss_gradient(context: Context, sparse: bool) -> str:
-    kernel = _start(context, sparse)
-    kernel.view("gradient", "∇")
-    program = context.derivation.gradient_of_sum(with_penalty=False)
+def loss_gradient(derivation: Derivation, sparse: bool) -> Function:
+    kernel = _start(derivation, sparse)
+    kernel.view(v.gradient, "∇")
+    with_gradient = Variable("with_gradient", "boolean")
+    program = derivation.gradient_of_sum(with_penalty=False)
     program, results = _separate(program, [*map(gradient_name, kernel.weights)], "#term")
     varying = _split_invariant(kernel, program)
     # Derivatives that can share the loss's own loop stay with it, and share its exponentials.
@@ -100,30 +99,30 @@ def loss_gradient(context: Context, sparse: bool) -> str:
         if varying[split].indices != kernel.sample_axis:
             break
         split += 1
-    kernel.code.add("cost, reach = 0.0, 0")
+    kernel.code.assign(group(v.cost, v.reach), group(0.0, 0))
     with kernel.samples():
         kernel.compute(varying[:split])
-        kernel.code.add("")
-        kernel.add_up(Read("@cost"), (), kernel.sample_axis, kernel.per_sample(Read("#term")))
+        kernel.code.paragraph()
+        kernel.add_up(kernel.read(v.cost), (), kernel.sample_axis, kernel.per_sample(Read("#term")))
         kernel.watch(program)
-        with kernel.code.block("if not with_gradient"):
-            kernel.code.add("continue")
+        kernel.code.skip_if(negation(with_gradient))
         kernel.compute(varying[split:])
         _add_results(kernel, results)
-    kernel.code.add("return cost, from_bits(reach)")
+    kernel.code.add(Return(group(v.cost, _REACH)))
     return kernel.finish(
         "loss_gradient",
-        (*_DATA, "with_gradient", "gradient"),
-        "Sum the weighted loss over `rows`, times `scale`, and add its gradient to `gradient`.\n\n"
-        "Returns the sum and the reach.",
+        (kernel.X, *_DATA, with_gradient, v.gradient),
+        "Sum the weighted loss over `rows`, times `scale`, and add its gradient to `gradient`.",
     )
 
 
-def hessian_product(context: Context, sparse: bool) -> str:
-    kernel = _start(context, sparse)
-    kernel.view("direction", "~")
-    kernel.view("product", "~∇")
-    gradient = context.derivation.gradient_of_sum(with_penalty=False)
+def hessian_product(derivation: Derivation, sparse: bool) -> Function | None:
+    if not derivation.has_curvature(derivation.loss_hessian):
+        return None
+    kernel = _start(derivation, sparse)
+    kernel.view(_DIRECTION, "~")
+    kernel.view(_PRODUCT, "~∇")
+    gradient = derivation.gradient_of_sum(with_penalty=False)
     names = [tangent_name(gradient_name(weight)) for weight in kernel.weights]
     program, results = _separate([*gradient, *forward(gradient, kernel.weights)], names)
     varying = _split_invariant(kernel, program)
@@ -132,73 +131,65 @@ def hessian_product(context: Context, sparse: bool) -> str:
         _add_results(kernel, results)
     return kernel.finish(
         "hessian_product",
-        (*_DATA, "direction", "product"),
+        (kernel.X, *_DATA, _DIRECTION, _PRODUCT),
         "Add to `product` the Hessian of `loss_gradient`'s sum, times `direction`.\n\n"
         "Δ marks the rate at which a value changes as the weights move along `direction`.",
     )
 
 
 def _of_penalty(
-    context: Context, views: dict[str, str], program: Program, names: Sequence[str], *also: str
-) -> Kernel:
-    kernel = Kernel(context)
-    for flat, prefix in {"weights": "", **views}.items():
+    kernel: Kernel, views: dict[Variable, str], program: Program, result: str, *also: str
+) -> list[Variable]:
+    """Add the arrays whose names start with `result`, times the share. Returns the parameters."""
+    for flat, prefix in {v.weights: "", **views}.items():
         kernel.view(flat, prefix)
-    program, results = _separate(program, names, *also)
+    program, results = _separate(program, [result + weight for weight in kernel.weights], *also)
     kernel.compute(kernel.prepare(program))
     _add_results(kernel, [s.with_body(SHARE * s.body) for s in results])
-    return kernel
+    return [v.weights, v.constants, v.sizes, kernel.variable(SHARE.array), *views]
 
 
-def penalty_gradient(context: Context) -> str:
-    derivation = context.derivation
-    names = [*map(gradient_name, derivation.weights)]
-    kernel = _of_penalty(context, {"gradient": "∇"}, derivation.penalty_gradient, names, "penalty")
-    kernel.code.add(f"return {kernel.print(Read('penalty'))}")
-    return kernel.finish(
-        "penalty_gradient",
-        ("weights", "constants", "sizes", kernel.names(SHARE.array), "gradient"),
-        "Add the penalty's gradient, times the share, to `gradient`. Returns the whole penalty.",
-    )
+def penalty_gradient(derivation: Derivation) -> Function:
+    kernel, program = Kernel(derivation), derivation.penalty_gradient
+    parameters = _of_penalty(kernel, {v.gradient: "∇"}, program, "∇", "penalty")
+    kernel.code.add(Return(kernel.variable("penalty")))
+    doc = "Add the penalty's gradient, times the share, to `gradient`. Returns the whole penalty."
+    return kernel.finish("penalty_gradient", parameters, doc)
 
 
-def penalty_product(context: Context) -> str:
-    derivation = context.derivation
-    names = [tangent_name(gradient_name(weight)) for weight in derivation.weights]
-    views = {"direction": "~", "product": "~∇"}
-    kernel = _of_penalty(context, views, derivation.penalty_hessian, names)
-    return kernel.finish(
-        "penalty_product",
-        ("weights", "constants", "sizes", kernel.names(SHARE.array), "direction", "product"),
-        "Add the penalty's Hessian times `direction`, times the share, to `product`.",
-    )
+def penalty_product(derivation: Derivation) -> Function | None:
+    if not derivation.has_curvature(derivation.penalty_hessian):
+        return None
+    kernel, views = Kernel(derivation), {_DIRECTION: "~", _PRODUCT: "~∇"}
+    parameters = _of_penalty(kernel, views, derivation.penalty_hessian, "~∇")
+    doc = "Add the penalty's Hessian times `direction`, times the share, to `product`."
+    return kernel.finish("penalty_product", parameters, doc)
 
 
-def design(context: Context, program: Program) -> str:
-    kernel = Kernel(context)
-    kernel.view("weights")
-    names = [*map(gradient_name, kernel.weights)]
-    program, results = _separate(program, names)
-    kernel.boxed.update(names)
-    kernel.used_arrays.update(names)
-    kernel.code.add("Y = borrowed(Y)")
+def design(derivation: Derivation) -> Function | None:
+    if not (program := derivation.design):
+        return None
+    kernel, Y = Kernel(derivation), Variable("Y", rank=2)
+    kernel.objective = "g"
+    kernel.view(v.weights)
+    kernel.bindings[Y] = call("borrowed", Y)
+    program, results = _separate(program, [*map(gradient_name, kernel.weights)])
     with kernel.samples():
-        kernel.code.add(kernel.unpacking("Y[position]", names))
+        kernel.code.assign(*kernel.parts(Y[v.position], "∇"))
         kernel.compute(kernel.prepare(program))
         kernel.assign(kernel.prepare(results))
-    of_class = " Called with n_classes = 1, for one class's weights." * bool(
-        context.derivation.scores["g"]
-    )
-    return kernel.finish(
-        "design",
-        ("X", "target", "rows", "weights", "constants", "sizes", "Y"),
-        "Write the gradient of g for each of `rows` to a row of Y, so that H = YᵀDY.\n\n"
-        f"Here J stands for g.{of_class}",
-    )
+    doc = "Write the gradient of g for each of `rows` to a row of Y, so that H = YᵀDY."
+    if derivation.scores["g"]:
+        doc += "\n\nCalled with n_classes = 1, for one class's weights."
+    return kernel.finish("design", (v.X, v.target, v.rows, v.weights, v.constants, v.sizes, Y), doc)
 
 
-def loss_terms(context: Context, program: Program) -> str:
-    kernel, predictors = Kernel(context, blocked=True), context.derivation.predictors
+def loss_terms(derivation: Derivation) -> Function | None:
+    if not (program := derivation.loss_of_predictors):
+        return None
+    kernel, predictors = Kernel(derivation, blocked=True), derivation.predictors
+    names = "predictors", "direction", "losses", "slope", "curvature"
+    given, direction, losses, slope, curvature = (Variable(name, rank=2) for name in names)
     slopes = [*map(gradient_name, predictors)]
     curvatures = [*map(tangent_name, slopes)]
     program = needed_for(program, ["loss", *slopes, *curvatures])
@@ -209,35 +200,32 @@ def loss_terms(context: Context, program: Program) -> str:
 
     def each_predictor() -> Iterator[tuple[str, tuple[Index, ...], sp.Expr]]:
         """With its first row in the arrays, where they lie one below the other."""
-        offset, step = sp.S.Zero, "="
+        offset, variable = sp.S.Zero, Variable("offset", "integer")
         for place, (name, axes) in enumerate(predictors.items(), 1):
             yield name, axes, offset
             if place < len(predictors):
-                kernel.code.add(f"offset {step} {kernel.size(axes[0].size) if axes else 1}")
-                offset, step = Read("@offset"), "+="
+                height = kernel.size(axes[0].size) if axes else 1
+                kernel.code.assign(variable, height, "+" if place > 1 else None)
+                offset = kernel.read(variable)
 
     kernel.mark_varying([*predictors, *map(tangent_name, predictors)])
     varying = _split_invariant(kernel, program)
     with kernel.samples():
         for name, axes, offset in each_predictor():
-            for read, array in ((name, "@predictors"), (tangent_name(name), "@direction")):
+            for read, array in ((name, given), (tangent_name(name), direction)):
                 if read in inputs_of(program):
                     (statement,) = kernel.prepare([Statement(read, axes, Read(read, *axes))])
                     kernel.allocate(read, statement.indices)
-                    source = Read(array, sp.Add(*axes, offset), kernel.position)
+                    source = kernel.read(array, sp.Add(*axes, offset), kernel.position)
                     kernel.store(statement.indices, [(statement.target, source)])
         kernel.compute(varying)
-        kernel.code.add("")
-        kernel.output("loss_out", by_name["loss"])
+        kernel.code.paragraph()
+        kernel.output(losses, by_name["loss"])
         for name, _, offset in each_predictor():
-            kernel.output("slope", by_name[gradient_name(name)], offset)
-            kernel.output("curvature", by_name[tangent_name(gradient_name(name))], offset)
+            kernel.output(slope, by_name[gradient_name(name)], offset)
+            kernel.output(curvature, by_name[tangent_name(gradient_name(name))], offset)
     return kernel.finish(
         "loss_terms",
-        (
-            *("X", "target", "rows", "constants", "sizes", "predictors", "direction"),
-            *("loss_out", "slope", "curvature"),
-        ),
-        "For given predictors: each loss, its slope, and its curvature times `direction`.\n\n"
-        "The last five arrays have a column for each of `rows`.",
+        (v.X, v.target, v.rows, v.constants, v.sizes, given, direction, losses, slope, curvature),
+        "For given predictors: each loss, its slope, and its curvature times `direction`.",
     )

@@ -1,21 +1,23 @@
 """A rule on the flat vector of weights: compiled for mini-batches, and in NumPy otherwise."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import sympy as sp
 
+from prspec.compiler.derive.weighted import Derivation
+from prspec.compiler.ir import tree
 from prspec.compiler.ir.rule import GRAD, A, Assignment, K, RuleProgram, Y
 from prspec.compiler.ir.symbols import Index, Read, reads
-from prspec.compiler.schedule.kernel import Context, Kernel
-from prspec.compiler.schedule.printer import Printer
+from prspec.compiler.ir.tree import Expression, Function, Return, Span, Variable, call
+from prspec.compiler.schedule import variables as v
+from prspec.compiler.schedule.kernel import Kernel
 from prspec.compiler.schedule.vectors import LAG, Space, VectorWriter, outliving
 from prspec.language import Rule
 from prspec.language.syntax import Name, unparse, walk
 
-STEP_PARAMETERS = (
-    *("X", "target", "sample_weight", "rows", "weights", "state", "constants", "sizes", "scale"),
-)
-_RULE_PARAMETERS = ("weights", "state", "gradient", "constants", "sizes")
+_PARAMETERS = (v.weights, v.state, v.gradient, v.constants, v.sizes)
+_HESSIAN, _SAMPLE = Variable("hessian", rank=2), Variable("sample", rank=1)
 
 
 def stored_vectors(rule: RuleProgram, settings: Rule) -> list[Read]:
@@ -28,103 +30,118 @@ def rule_comments(settings: Rule) -> list[str]:
     return [*when, *(f"{line.name} ← {unparse(line.body)}" for line in settings.lines)]
 
 
-def _parts(context: Context) -> tuple[RuleProgram, Rule]:
-    rule, settings = context.derivation.rule, context.derivation.spec.rule
+def _parts(derivation: Derivation) -> tuple[RuleProgram, Rule]:
+    rule, settings = derivation.rule, derivation.spec.rule
     assert rule is not None and settings is not None
     return rule, settings
 
 
-def compiled_rule(context: Context) -> str:
-    (rule, settings), kernel = _parts(context), Kernel(context)
+def compiled_rule(derivation: Derivation) -> Function:
+    (rule, settings), kernel = _parts(derivation), Kernel(derivation)
     index, lasting = Index("#p", "n_weights"), stored_vectors(rule, settings)
     scratch = [vector for vector in outliving(rule.steps) if vector not in (A, *lasting)]
-    sources = {A: "weights[start:stop]", GRAD: "gradient[start:stop]"}
-    sources |= {vector: f"state[{place}, start:stop]" for place, vector in enumerate(lasting)}
-    sources |= dict.fromkeys(scratch, "np.empty(n_weights)")
+    part, count = Span(v.start, v.stop), kernel.size(index.size)
+    sources: dict[Read, Expression] = {A: v.weights[part], GRAD: v.gradient[part]}
+    sources |= {vector: v.state[place, part] for place, vector in enumerate(lasting)}
+    sources |= dict.fromkeys(scratch, tree.NewArray((count,)))
+    kernel.bindings[count] = v.stop - v.start
+    kernel.bindings |= {kernel.variable(u.array, 1): source for u, source in sources.items()}
     space = Space((index,), lambda vector: Read(vector.array, index))
-    kernel.code.comment(*rule_comments(settings))
-    kernel.code.add("changed = False")
+    kernel.code.paragraph(*rule_comments(settings))
+    kernel.code.assign(v.changed, False)
     kernel.compute(kernel.prepare(rule.statements))
     stored = [vector for vector in sources if vector != LAG]
     VectorWriter(kernel, [space], stored, averaged=settings.keep == "average").write(rule.steps)
-    kernel.code.add("return changed")
-    kernel.allocations["@n_weights"] = "n_weights = stop - start"
-    for vector, source in sources.items():
-        if vector.array in kernel.used_arrays:
-            kernel.allocations[vector.array] = f"{kernel.names(vector.array)} = {source}"
+    kernel.code.add(Return(v.changed))
     return kernel.finish(
         "rule",
-        (*_RULE_PARAMETERS, kernel.names(K.array), "seen", "start", "stop"),
+        (*_PARAMETERS, kernel.variable(K.array), v.seen, v.start, v.stop),
         "One step, in place, for the weights from `start` to `stop`. Returns whether any changed.",
     )
 
 
-def sample_reads(context: Context) -> list[Read]:
+def mini_batch_steps(derivation: Derivation, gradient: Function) -> tree.Definition:
+    """`gradient` is `loss_gradient`, for dense rows or for sparse ones."""
+    spec = derivation.spec
+    penalty = "penalty_gradient" if "penalty" in spec.formulas else "no_penalty"
+    functions = map(tree.Reference, (gradient.name, penalty, "rule"))
+    needs_all_weights = any(step.kind == "total" for step in _parts(derivation)[0].steps)
+    options = spec.reduce == "mean", Kernel(derivation).pairs, needs_all_weights
+    return tree.Definition(
+        gradient.name.replace("loss_gradient", "steps"),
+        f"For each mini-batch: the gradient of J, then `rule`. J is a {spec.reduce} of losses.",
+        call("mini_batch_steps", *functions, *options),
+        gradient.watched,
+    )
+
+
+def sample_reads(derivation: Derivation) -> list[Read]:
     """What a NumPy rule reads that only a kernel can compute."""
-    rule, settings = _parts(context)
+    rule, settings = _parts(derivation)
     if rule.inputs & {Y.array}:
         node = next(n for line in settings.lines for n in walk(line.body) if n == Name("y"))
         raise node.at.error("a rule that uses `H` cannot use `y`", "State it with `grad`.")
     bodies = [step.body for step in rule.steps]
     if rule.when:
         bodies += [rule.when.condition, *(step.body for step in rule.when.setup)]
-    fixed = {*context.derivation.spec.constants, "n", "d", "label"}
+    fixed = {*derivation.spec.constants, "n", "d", "label"}
     own = [read for read in reads(sp.Tuple(*bodies)) if read.array not in fixed]
     return [read for read in own if not read.array.startswith("!") or "rule#" in read.array]
 
 
-class _ArrayFunction:
-    """A function in which each vector is a NumPy array."""
+class _VectorFunction(Kernel):
+    """A function in which whole vectors are the operands."""
 
-    def __init__(self, context: Context, observed: Sequence[Read] = ()) -> None:
-        self.kernel = kernel = Kernel(context)
-        self._rule = _parts(context)[0]
-        self._observed = {read: Read(f"@sample[{place}]") for place, read in enumerate(observed)}
-        self._printer = Printer(kernel.element, arrays=True)
+    def __init__(self, derivation: Derivation, observed: Sequence[Read] = ()) -> None:
+        super().__init__(derivation)
+        self._rule = rule = _parts(derivation)[0]
+        self._observed = {read: self.read(_SAMPLE, place) for place, read in enumerate(observed)}
+        vectors = {
+            vector: self.variable(vector.array, 1) for vector in sorted(rule.vectors, key=str)
+        }
+        self.bindings |= {vectors[A]: v.weights, vectors[GRAD]: v.gradient}
+        self.bindings |= {vectors[u]: v.state[place] for place, u in enumerate(rule.state)}
 
-    def print(self, expression: sp.Basic) -> str:
-        return self._printer(expression.xreplace(self._observed))
+    def value(self, expression: sp.Basic) -> Expression:
+        return self.lower(expression.xreplace(self._observed))
 
-    def write(self, steps: Sequence[Assignment]) -> None:
-        forms = {"total": "np.sum({})", "@": "hessian.times({})", "solve": "hessian.solve({})"}
+    def take(self, steps: Sequence[Assignment]) -> None:
         for step in steps:
-            value = forms.get(step.kind, "{}").format(self.print(step.body))
+            target, value = self.element(step.target), self.value(step.body)
+            if step.kind in ("@", "solve"):
+                value = call("times" if step.kind == "@" else "solve", _HESSIAN, value)
+            elif step.kind == "total":
+                value = call("sum", value)
             if step.target in (A, *self._rule.state):
-                self.kernel.code.add(f"{self.kernel.element(step.target)}[:] = {value}")
-            else:
-                copy = ".copy()" * (step.kind == "vector" and isinstance(step.body, Read))
-                self.kernel.code.add(f"{self.kernel.element(step.target)} = {value}{copy}")
+                target = target[Span()]
+            elif step.kind == "vector" and isinstance(step.body, Read):
+                value = call("copy", value)
+            self.code.assign(target, value)
 
-    def finish(self, name: str, doc: str, *more: str) -> str:
-        kernel = self.kernel
-        sources = {A: "weights", GRAD: "gradient"}
-        sources |= {vector: f"state[{place}]" for place, vector in enumerate(self._rule.state)}
-        for vector, source in sources.items():
-            if vector.array in kernel.used_arrays:
-                kernel.allocations[vector.array] = f"{kernel.names(vector.array)} = {source}"
-        parameters = (*_RULE_PARAMETERS, kernel.names(K.array))
-        return kernel.finish(name, (*parameters, "hessian", *more), doc, compiled=False)
+    def named(self, name: str, doc: str, *more: Variable) -> Function:
+        parameters = *_PARAMETERS, self.variable(K.array), _HESSIAN, *more
+        return replace(self.finish(name, parameters, doc), arithmetic="vectors")
 
 
-def array_rule(context: Context) -> str:
-    rule, settings = _parts(context)
-    function = _ArrayFunction(context, sample_reads(context))
-    code = function.kernel.code
-    code.comment(*rule_comments(settings))
+def vector_rule(derivation: Derivation) -> Function:
+    rule, settings = _parts(derivation)
+    function = _VectorFunction(derivation, sample_reads(derivation))
+    code = function.code
+    code.paragraph(*rule_comments(settings))
     if rule.when:
-        function.write(rule.when.setup)
-        with code.block(f"if not ({function.print(rule.when.condition)})"):
-            code.add("return False")
-    function.write(rule.steps)
-    code.add("return True")
+        function.take(rule.when.setup)
+        with code.when(tree.negation(function.value(rule.when.condition))):
+            code.add(Return(tree.Constant(False)))
+    function.take(rule.steps)
+    code.add(Return(tree.Constant(True)))
     doc = "One step, in place, with the Hessian at its start. Returns whether the rule ran."
-    return function.finish("rule", doc, "sample")
+    return function.named("rule", doc, _SAMPLE)
 
 
-def should_stop(context: Context) -> str:
-    (rule, settings), function = _parts(context), _ArrayFunction(context)
+def should_stop(derivation: Derivation) -> Function:
+    (rule, settings), function = _parts(derivation), _VectorFunction(derivation)
     assert rule.stop is not None and settings.stop is not None
-    function.kernel.code.comment(unparse(settings.stop))
-    function.write(rule.stop.setup)
-    function.kernel.code.add(f"return {function.print(rule.stop.condition)}")
-    return function.finish("should_stop", "The spec's own test of convergence.")
+    function.code.paragraph(unparse(settings.stop))
+    function.take(rule.stop.setup)
+    function.code.add(Return(function.value(rule.stop.condition)))
+    return function.named("should_stop", "The spec's own test of convergence.")

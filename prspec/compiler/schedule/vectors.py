@@ -7,16 +7,18 @@ import sympy as sp
 
 from prspec.compiler.ir.rule import A, Assignment, own
 from prspec.compiler.ir.symbols import Index, Read, Where, arrays, indices, reads
+from prspec.compiler.ir.tree import Expression, Variable, call, negation, operation
 from prspec.compiler.schedule import nests
+from prspec.compiler.schedule import variables as v
 from prspec.compiler.schedule.kernel import Kernel
 from prspec.compiler.schedule.nests import Nest, NotSparse
 
 #: Under `keep: average`, the sum of each change times the number of steps before it. The mean of
 #: the weights follows from this, and a step that changes nothing need not touch it.
 LAG = own("#lag")
-#: Shrinking by the factor `new` changes weights unless they are all still 0.
-DECAY_CHANGES = "changed |= new != 1.0 and (nonzero or updates > 0)"
-_NEW, _SEEN = Read("@new"), Read("@seen")
+#: A common scale of the weights stays between this and its inverse, so that no step loses digits.
+_LEAST_SCALE = 1e-9
+_NONZERO = Variable("nonzero", "boolean")
 
 
 @dataclass(frozen=True)
@@ -103,13 +105,12 @@ class VectorWriter:
                 if not assigns_weight:
                     kernel.write([(target, body)])
                     continue
-                kernel.write([(_NEW, body)])
-                kernel.code.add(f"changed |= new != {kernel.element(target)}")
+                kernel.write([(new := kernel.read(v.new), body)])
+                kernel.code.assign(v.changed, operation(v.new, "!=", kernel.element(target)), "or")
                 if lag is not None:
-                    kernel.code.add(
-                        f"{kernel.element(lag)} += {kernel.print(_SEEN * (_NEW - target))}"
-                    )
-                kernel.write([(target, _NEW)])
+                    late = kernel.lower(kernel.read(v.seen) * (new - target))
+                    kernel.code.assign(kernel.element(lag), late, "+")
+                kernel.write([(target, new)])
 
     def decay(self, piece: Nest) -> sp.Expr | None:
         """The one factor by which a step multiplies the weights of absent features, if not 1."""
@@ -126,28 +127,31 @@ class VectorWriter:
         kernel, code = self._kernel, self._kernel.code
         ((weight, new),) = piece.content
         scale, factor = kernel.scales[weight.array], self.decay(piece)
-        code.add(f"new = {kernel.print(factor)}", DECAY_CHANGES)
-        code.add(f"{kernel.print(scale)} *= new")
-        with code.block(f"if not 1e-9 < abs({kernel.print(scale)}) < 1e9"):
+        common = kernel.element(scale)
+        shrink(kernel, factor, common)
+        above = operation(_LEAST_SCALE, "<", call("abs", common))
+        below = operation(call("abs", common), "<", float(round(1 / _LEAST_SCALE)))
+        with code.when(negation(operation(above, "and", below))):
             self.unscale(piece)
         increment = self._hoist(
             sp.factor_terms(new.xreplace({weight: sp.S.Zero})) / scale, set(), rates
         )
         rate = increment.as_independent(*(r for r in reads(increment) if r.subscripts))[0]
-        with code.block(f"if {kernel.print(rate.as_coeff_Mul()[1])} != 0.0"):
-            alike = indices(increment) == {stored} and len(piece.loops) == 1
-            code.add(*["changed |= stop > start"] * alike)
+        with code.when(operation(kernel.lower(rate.as_coeff_Mul()[1]), "!=", 0.0)):
+            if alike := indices(increment) == {stored} and len(piece.loops) == 1:
+                code.assign(v.changed, operation(v.stop, ">", v.start), "or")
             with kernel.nest(piece.loops, piece.content, stored):
-                code.add(*[f"changed |= {kernel.print.term(increment)} != 0.0"] * (not alike))
-                code.add(f"{kernel.element(weight)} += {kernel.print(increment)}")
+                if not alike:
+                    code.assign(v.changed, operation(kernel.lower(increment), "!=", 0.0), "or")
+                code.assign(kernel.element(weight), kernel.lower(increment), "+")
 
     def unscale(self, piece: Nest) -> None:
         """Multiply the common scale back into the weights."""
         kernel, weight = self._kernel, piece.content[0][0]
-        scale = kernel.print(kernel.scales[weight.array])
+        scale = kernel.element(kernel.scales[weight.array])
         with kernel.nest(piece.loops, weight):
-            kernel.code.add(f"{kernel.element(weight)} *= {scale}")
-        kernel.code.add(f"{scale} = 1.0")
+            kernel.code.assign(kernel.element(weight), scale, "*")
+        kernel.code.assign(scale, 1.0)
 
     def _hoist(self, node: sp.Expr, local: set[str], rates: dict[sp.Expr, Read]) -> sp.Expr:
         """Compute each product's scalar factors once, before the loop, as a `rate`."""
@@ -175,10 +179,18 @@ class VectorWriter:
 
 
 def note_nonzero(kernel: Kernel, loops: Sequence[Index], weight: Read) -> None:
-    """Before the steps, find out what DECAY_CHANGES needs to know."""
-    kernel.allocations["@nonzero"] = "nonzero = False"
+    """Before the steps, find out what `shrink` needs to know."""
+    kernel.bindings[_NONZERO] = False
     with kernel.nest(loops, weight):
-        kernel.code.add(f"nonzero |= {kernel.element(weight)} != 0.0")
+        kernel.code.assign(_NONZERO, operation(kernel.element(weight), "!=", 0.0), "or")
+
+
+def shrink(kernel: Kernel, factor: sp.Expr, scale: Expression) -> None:
+    """Multiply a scale by `factor`, left in `new`. That changes weights unless they are all 0."""
+    moved = operation(_NONZERO, "or", operation(v.updates, ">", 0))
+    kernel.code.assign(v.new, kernel.lower(factor))
+    kernel.code.assign(v.changed, operation(operation(v.new, "!=", 1.0), "and", moved), "or")
+    kernel.code.assign(scale, v.new, "*")
 
 
 def _idle_at_zero(lines: Sequence[tuple[Read, sp.Expr]]) -> bool:

@@ -2,94 +2,101 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
+from functools import cache, partial
 
-from prspec.compiler.derive.properties import prove
 from prspec.compiler.derive.weighted import Derivation
-from prspec.compiler.explain.weighted import update_lines
-from prspec.compiler.schedule import layout, passes, rules, text
-from prspec.compiler.schedule.batches import mini_batch_steps
-from prspec.compiler.schedule.kernel import Context
+from prspec.compiler.ir.tree import Definition, Function, Module
+from prspec.compiler.schedule import layout, passes, rules
 from prspec.compiler.schedule.nests import NotSparse
 from prspec.compiler.schedule.online import single_sample_steps
 from prspec.language import WeightedSpec
 from prspec.language.syntax import unparse
 
+_OverRows = Callable[[Derivation, bool], Function | None]
 
-def generate(spec: WeightedSpec) -> str:
-    derivation = Derivation(spec, stable=True)
+
+def module(spec: WeightedSpec) -> Module:
+    derivation, rule = Derivation(spec, stable=True), spec.rule
     derivation.check_trainable()
-    context = Context(derivation)
-    tables: dict[str, object] = {"FACTS": asdict(prove(derivation))}
-    if spec.rule and not spec.rule.compiled and (observed := rules.sample_reads(context)):
-        tables["SAMPLE_VALUES"] = len(observed)
-    functions = list(_functions(context))
-    return text.module(spec, _header(spec), tables | {"REACH": context.reaches}, functions)
+    functions: dict[str, Callable[[], Function | Definition | None]] = {}
+    tables: dict[str, Callable[[], object]] = {"FACTS": partial(_facts, derivation)}
+
+    @cache
+    def over_rows(make: _OverRows, sparse: bool) -> Function | None:
+        try:
+            return make(derivation, sparse)
+        except NotSparse:
+            return None  # the runtime hands the dense kernel a few rows at a time
+
+    def mini_batch_steps(sparse: bool) -> Definition | None:
+        gradient = over_rows(passes.loss_gradient, sparse)
+        return rules.mini_batch_steps(derivation, gradient) if gradient else None
+
+    def add_over_rows(sparse: bool) -> None:
+        makers: dict[str, _OverRows] = {"loss_gradient": passes.loss_gradient}
+        makers |= {"hessian_product": passes.hessian_product}
+        makers |= {"steps": single_sample_steps} if rule and rule.compiled else {}
+        makers |= {"scores": passes.scores}
+        makers |= {"predictions": passes.predictions} if spec.predict else {}
+        suffix = "_sparse" if sparse else ""
+        functions.update({n + suffix: partial(over_rows, f, sparse) for n, f in makers.items()})
+        if rule and rule.compiled and not rule.per_sample:
+            functions["steps" + suffix] = partial(mini_batch_steps, sparse)
+
+    if rule and not rule.compiled:
+        functions["rule"] = partial(rules.vector_rule, derivation)
+        if observed := rules.sample_reads(derivation):
+            functions["sample_values"] = partial(passes.sample_values, derivation, observed)
+            tables["SAMPLE_VALUES"] = partial(len, observed)
+    elif rule and not rule.per_sample:
+        functions["rule"] = partial(rules.compiled_rule, derivation)
+    if rule and rule.stop:
+        functions["should_stop"] = partial(rules.should_stop, derivation)
+    functions["loss_terms"] = partial(passes.loss_terms, derivation)
+    if "penalty" in spec.formulas:
+        functions["penalty_gradient"] = partial(passes.penalty_gradient, derivation)
+        functions["penalty_product"] = partial(passes.penalty_product, derivation)
+    add_over_rows(sparse=False)
+    functions["design"] = partial(passes.design, derivation)
+    if not spec.features.augmented:
+        functions["features"] = partial(layout.features, derivation)
+    if [len(axes) for axes in derivation.weights.values()] != [1]:
+        functions["unpack"] = partial(layout.unpack, derivation)
+    add_over_rows(sparse=True)
+    return Module(partial(_header, spec), functions, tables, _usual(derivation))
+
+
+def _facts(derivation: Derivation) -> object:
+    from prspec.compiler.derive.properties import prove
+
+    return asdict(prove(derivation))
+
+
+def _usual(derivation: Derivation) -> list[str]:
+    spec, rule, structure = derivation.spec, derivation.spec.rule, derivation.structure
+    first, second = ["loss_gradient", "penalty_gradient"], ["hessian_product", "penalty_product"]
+    if rule is None and structure.in_place:
+        names = ["FACTS", "loss_terms"]
+        names += ["penalty_gradient", "penalty_product"] if structure.penalty.rest else []
+    elif rule is None:
+        names = ["FACTS", *first, *second, "loss_terms", "design"]
+    else:
+        names = ["steps"] if rule.compiled else ["rule", "sample_values", *first]
+        names += [*second, "design"] if "H" in rule.reads else []
+        names += ["should_stop", *first] if rule.stop else []
+    return [*names, "predictions" if spec.predict else "scores"]
 
 
 def _header(spec: WeightedSpec) -> Iterator[str]:
+    from prspec.compiler.explain.weighted import update_lines
+
     for formula in spec.formulas.values():
         yield f"    {unparse(formula.head)} = {unparse(formula.body)}"
-    yield f"    J = {spec.reduce} of the loss" + " + penalty" * ("penalty" in spec.formulas)
+    yield f"    J = {spec.reduce} of the loss" + (
+        " + penalty" if "penalty" in spec.formulas else ""
+    )
     if not spec.variant:
         yield from (f"    {line}" for line in update_lines(spec))
-    constants = [f"{name} (default {value:g})" for name, value in spec.constants.items()]
-    target = {
-        "binary": "z, which is +1 or -1",
-        "regression": "t",
-        "multiclass": "the class's index",
-    }
-    yield from (
-        "",
-        "Arguments:",
-        "    X: a sample in each row; for a sparse kernel, a CSR matrix's (data, indices, indptr).",
-        f"    target: {target[spec.task]}, for each row of X, as a float.",
-        "    sample_weight: one for each row of X, or empty.",
-        "    rows: the rows of X to visit, in order.",
-        f"    weights: {', '.join(unparse(weight.head) for weight in spec.weights)} as one vector.",
-        f"    constants: {', '.join([*constants, 'n'])}.",
-        f"    sizes: {', '.join(spec.size_names)}. block is the rows taken at once.",
-        "",
-        "A kernel's reach is the largest size that one of the values listed in REACH took.",
-    )
-
-
-def _functions(context: Context) -> Iterator[str]:
-    derivation, spec = context.derivation, context.derivation.spec
-    rule = spec.rule
-    #: Each of these comes for dense rows, and for sparse ones if zeros can be skipped.
-    over_rows: list[Callable[[Context, bool], str]] = [passes.scores, passes.loss_gradient]
-    over_rows += [passes.predictions] * bool(spec.predict)
-    over_rows += [passes.hessian_product] * derivation.has_curvature(derivation.loss_hessian)
-    if rule and rule.compiled and rule.per_sample:
-        over_rows.insert(0, single_sample_steps)
-    elif rule and rule.compiled:
-        yield rules.compiled_rule(context)
-        yield mini_batch_steps(context, sparse=False)
-    elif rule:
-        yield rules.array_rule(context)
-        if observed := rules.sample_reads(context):
-            yield passes.sample_values(context, observed)
-    if rule and rule.stop:
-        yield rules.should_stop(context)
-
-    yield from (write(context, False) for write in over_rows)
-    if "penalty" in spec.formulas:
-        yield passes.penalty_gradient(context)
-        if derivation.has_curvature(derivation.penalty_hessian):
-            yield passes.penalty_product(context)
-    if derivation.loss_of_predictors:
-        yield passes.loss_terms(context, derivation.loss_of_predictors)
-    if derivation.design:
-        yield passes.design(context, derivation.design)
-    if not spec.features.augmented:
-        yield layout.features(context)
-    if [len(axes) for axes in derivation.weights.values()] != [1]:
-        yield layout.unpack(context)
-
-    for write in over_rows:
-        try:
-            yield write(context, True)
-        except NotSparse:
-            continue  # the runtime hands the dense kernel a few rows at a time
-        if write is passes.loss_gradient and rule and rule.compiled and not rule.per_sample:
-            yield mini_batch_steps(context, sparse=True)
+    yield ""
+    yield f"`weights` holds {', '.join(unparse(weight.head) for weight in spec.weights)}."
+    yield f"`sizes` holds {', '.join(spec.size_names)}."

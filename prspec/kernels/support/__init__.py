@@ -5,19 +5,21 @@
     special     distribution functions, and the derivatives of lgamma
     machine     a float's bits, and prefetching
     products    products of thin matrices
-    teams       threads that share the steps of one mini-batch kernel
+    batches     the loop over mini-batches, which threads can share
+    features    the monomials of x
     moments     means and second moments
-    windows     running sums of exponentials
+    windows     sums of windows, in logarithms
 
 `private` holds all use of Numba's private API, and `plain` stands in if that has changed.
 """
 
 # ruff: noqa: F403
+from prspec.kernels.support.batches import *
 from prspec.kernels.support.elementary import *
+from prspec.kernels.support.features import *
 from prspec.kernels.support.jit import *
 from prspec.kernels.support.machine import *
 from prspec.kernels.support.moments import *
 from prspec.kernels.support.products import *
 from prspec.kernels.support.special import *
-from prspec.kernels.support.teams import *
 from prspec.kernels.support.windows import *

@@ -1,4 +1,4 @@
-"""The bits of a float, and hints about memory."""
+"""The bits of a float, hints about memory, and calls by address."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from prspec.kernels.support.jit import inline, primitives
 
-borrowed = primitives.borrowed
+borrowed, call_at, entry_point = primitives.borrowed, primitives.call_at, primitives.entry_point
 prefetch, prefetch_to_l2 = primitives.prefetch, primitives.prefetch_to_l2
 
 

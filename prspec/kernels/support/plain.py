@@ -5,6 +5,15 @@ from typing import Any
 from numba import njit
 
 
+def entry_point(function: Any, result: Any, *arguments: Any) -> Any:
+    return function
+
+
+@njit
+def call_at(function: Any, result: Any, arguments: Any) -> Any:
+    return function(*arguments)
+
+
 @njit
 def borrowed(array: Any) -> Any:
     return array

@@ -9,8 +9,8 @@ from functools import wraps
 from pathlib import Path
 from typing import Any
 
-from numba import types
-from numba.core import cgutils, codegen, compiler_lock, datamodel, dispatcher
+from numba import typeof, types
+from numba.core import callconv, cgutils, codegen, compiler_lock, datamodel, dispatcher
 from numba.extending import intrinsic
 
 ASSUMED = (
@@ -18,6 +18,8 @@ ASSUMED = (
     *(cgutils.get_or_insert_function, cgutils.pack_array, cgutils.unpack_tuple),
     *(cgutils.int32_t, cgutils.intp_t, cgutils.voidptr_t, cgutils._StructProxy._getvalue),
     *map(datamodel.default_manager[types.float64[:]].get_field_position, ("data", "meminfo")),
+    *(callconv.CPUCallConv.call_function, callconv.CPUCallConv.get_function_type),
+    *(callconv.CPUCallConv.return_status_propagate, codegen.JITCodeLibrary.get_pointer_to_function),
     codegen.JITCPUCodegen.magic_tuple,
     compiler_lock.global_compiler_lock,
     *(dispatcher.Dispatcher.compile, dispatcher.Dispatcher.stats),
@@ -48,6 +50,50 @@ def guard_cache(function: Any, lock: Callable[[], AbstractContextManager[Any]]) 
                 return unguarded(signature)
 
     function.compile = compile_signature
+
+
+_entry_points: dict[tuple[Any, ...], int] = {}
+
+
+def entry_point(function: Any, result: Any, *arguments: Any) -> int:
+    """What `call_at` needs to call a kernel with such arguments, and for such a result.
+
+    A direct call would compile the kernel once more, as a part of its caller.
+    """
+
+    def kind(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(kind, value))
+        return (
+            (value.dtype, value.ndim, value.flags.num) if hasattr(value, "flags") else type(value)
+        )
+
+    if (key := (function, kind(arguments))) not in _entry_points:
+        function.compile(signature := tuple(map(typeof, arguments)))
+        compiled = function.overloads[signature]
+        if types.unliteral(compiled.signature.return_type) != typeof(result):
+            raise TypeError(f"`{function.__name__}` must return {typeof(result)}")
+        _entry_points[key] = compiled.library.get_pointer_to_function(
+            compiled.fndesc.llvm_func_name
+        )
+    return _entry_points[key]
+
+
+@intrinsic
+def call_at(typing_context: Any, address: Any, result: Any, arguments: Any) -> Any:
+    """Call an `entry_point`. The result and the arguments must have the types given to that."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        convention, kinds = context.call_conv, tuple(arguments)
+        kind = convention.get_function_type(result, kinds)
+        function = builder.inttoptr(values[0], kind.as_pointer())
+        passed = cgutils.unpack_tuple(builder, values[2])
+        status, value = convention.call_function(builder, function, result, kinds, passed)
+        with builder.if_then(status.is_error, likely=False):
+            convention.return_status_propagate(builder, status)
+        return value
+
+    return result(address, result, arguments), build
 
 
 @intrinsic

@@ -50,8 +50,7 @@ def check(kernels: Kernels, name: str, layout: str) -> Verdict:
         chosen = stop_check(kernels)
     else:
         chosen = CHECKS.get(plain) or run_check(kernels, plain)
-    reaches = kernels.table("REACH")
-    watched = reaches.get(plain, reaches.get("loss_gradient") if plain == "steps" else None)
+    watched = kernels.watched(name)
     if watched and plain != "sample_values":
         chosen = chosen.watching(watched)
     return _validate(kernels, name, layout, chosen)

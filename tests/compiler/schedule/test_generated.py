@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import prspec
-from prspec.compiler.schedule.weighted import generate
+from prspec.compiler.stages import generate
 from prspec.language import load_spec
 from prspec.language.provenance import code_of
 from prspec.training.build import source_of
@@ -15,7 +15,7 @@ from prspec.training.build import source_of
 
 def test_is_the_same_whatever_the_hash_seed():
     script = (
-        "from prspec.compiler.schedule.weighted import generate;"
+        "from prspec.compiler.stages import generate;"
         "from prspec.language import load_spec;"
         "print(ascii([generate(load_spec(name)) for name in ('mlp', 'focal', 'relaxation')]))"
     )
@@ -43,7 +43,7 @@ def test_keeps_the_authors_names_and_equations():
 
 def test_a_constants_value_and_the_name_leave_the_code_alone():
     other = load_spec({"extends": "focal", "name": "other", "constants": {"gamma": 3}})
-    assert code_of(generate(other)) == code_of(source_of(load_spec("focal")))
+    assert code_of(generate(other)) == code_of(generate(load_spec("focal")))
 
 
 def test_a_description_stays_text():

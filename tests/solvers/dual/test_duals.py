@@ -156,7 +156,7 @@ def test_constants_are_checked_at_fit(C, overlapping):
         ("gradient[p] = 1.0 - ", "gradient[p] = 1.0 + ", "dual_gradient"),
         ("ridge = 0.0", "ridge = 1e-6", "dual_curvature"),
         ("    upper = C", "    upper = 1.0", "constraints"),
-        ("total = 0.0\n    return", "total = math.nan\n    return", "constraints"),
+        ("total = 0.0\n    return", "total = 0.0 / 0.0\n    return", "constraints"),
         ("if degree == 1.0", "if degree <= 2.0", "linear_kernel"),
     ],
 )
@@ -165,7 +165,7 @@ def test_validation_finds_a_wrong_line(right, wrong, function):
     source = build.source_of(spec)
     assert source.count(right) == 1
     kernels = build.kernels_of(spec)
-    edited = type(kernels)(spec, source.replace(right, wrong), build.kernels_of, build._check)
+    edited = kernels.running(source.replace(right, wrong))
     with pytest.raises(ValidationError, match=f"In `{function}`"):
         edited.check_afresh(function)
 

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,9 +11,9 @@ import prspec
 from prspec.compiler.explain import FORMATS, write
 from prspec.compiler.stages import explain
 from prspec.errors import SpecError, ValidationError
+from prspec.kernels import support
 from prspec.language import load_spec
 from prspec.training import build
-from prspec.verify.families import checks_of
 
 SHIPPED = "gaussian-ml gaussian-shared gaussian-bayes naive-gaussian naive-poisson parzen knn"
 
@@ -91,15 +92,19 @@ def test_a_stationary_point_that_is_a_minimum_is_refused(density):
         ("naive-poisson", "statistics", "row, i] = x[i]", "row, i] = abs(x[i])"),
         ("parzen", "add_windows", "totals[row] += total", "totals[row] = total"),
         ("parzen", "add_radial_windows", "1e-4 * size", "0.0"),
-        ("knn", "log_votes", "out[place] = log_vote", "out[place] = -distances[place]"),
+        ("knn", "log_votes", "] = log_vote", "] = -distances[position]"),
     ],
 )
 def test_an_edited_module_fails_validation(name, kernel, old, new):
     own = build.kernels_of(load_spec(name))
-    assert old in own.source
-    edited = type(own)(own.spec, own.source.replace(old, new), own.build)
+    source = build.source_of(own.spec)
+    if name == "parzen":  # its sums are shared code
+        shared = Path(support.windows.__file__).read_text("utf-8")
+        source = source.replace("\n\n\n@kernel", f"\n{shared}\n@kernel", 1)
+    assert old in source
+    edited = own.running(source.replace(old, new))
     with pytest.raises(ValidationError, match="does not match"):
-        checks_of(own.spec).check(edited, kernel, "float64")
+        edited.check_afresh(kernel)
 
 
 @pytest.mark.parametrize(
