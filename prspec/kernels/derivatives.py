@@ -15,13 +15,21 @@ from prspec.kernels.problem import LossTerms, Problem
 _GROUPS = 24
 
 
+class Moments(NamedTuple):
+    """Weighted sums over the samples, of derivatives in the predictors."""
+
+    #: Of the slope's size and its square, and of the curvature's size.
+    slope: float
+    squared_slope: float
+    curvature: float
+
+
 class LossSums(NamedTuple):
     value: float
     gradient: Floats
     #: The largest size of a score or of an activation's input. NaN if one was.
     reach: float
-    #: Weighted sums of the squared slope in the predictors and of the size of the curvature, if
-    #: they came with the rest.
+    #: The fields of `Moments`, if they came with the rest.
     moments: Floats | None = None
 
     def joined(self, other: "LossSums") -> "LossSums":
@@ -46,10 +54,10 @@ class Derivatives:
         return scale * samples.weights_of(samples.rows[part]) if len(samples.weight) else scale
 
     def moments(self, weights: Floats) -> Floats:
-        """As in `LossSums`. They are zeros unless the loss is a function of the scores alone."""
+        """The fields of `Moments`. They are zeros unless the loss is a function of the scores alone."""
         problem = self.problem
         if problem.spec.loss_reads_weights:
-            return np.zeros(2)
+            return np.zeros(3)
         scores = problem.outputs("scores", weights, problem.score_count)[0]
         return self._terms_and_moments(slice(0, scores.shape[1]), scores)[1]
 
@@ -68,9 +76,7 @@ class Derivatives:
             terms = self._along(part, predictors, mix)
             slope, bend = mix @ terms.slope, mix @ terms.curvature
         shares = self.shares(part)
-        return terms, np.array(
-            [weighted_sum(shares, slope * slope), weighted_sum(shares, abs(bend))]
-        )
+        return terms, np.array([weighted_sum(shares, u) for u in (abs(slope), slope**2, abs(bend))])
 
     def loss(self, weights: Floats) -> LossSums:
         return LossSums(*self.problem.loss(weights))

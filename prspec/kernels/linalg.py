@@ -57,7 +57,7 @@ class Factor:
         """Whether some columns are nearly dependent, and yet told apart."""
         return self.least < _TRUSTED
 
-    @property
+    @cached_property
     def root(self) -> Floats:
         """A matrix whose transpose, times itself, is the one that was factorised."""
         root = np.empty(self.R.shape)
@@ -181,7 +181,7 @@ def of_root(root: Floats, sizes: Floats, resolution: float = RESOLUTION) -> Fact
     units = units_of(np.maximum(sizes**2, np.square(root).sum(axis=0)))
     if not root.size:
         return Factor(root[:0], np.arange(len(units)), units)
-    R, order = lapack.dgeqp3(root / units)[:2]
+    R, order = lapack.dgeqp3(root / units, lwork=64 * (len(units) + 1))[:2]
     return Factor(np.triu(R[: np.sum(np.abs(R.diagonal()) > resolution)]), order - 1, units)
 
 

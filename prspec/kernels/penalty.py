@@ -1,6 +1,6 @@
 """The penalty as the solvers see it: a smooth part, plus absolute values of single weights."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -31,12 +31,12 @@ class Penalty:
             self.general and (facts.penalty == "kinked" or self._parts.rest_has_abs)
         )
 
-    @property
+    @cached_property
     def free(self) -> np.ndarray:
         """Whether each weight is no part of the penalty."""
         return np.asarray(self.quadratic & (self.ridge == 0))
 
-    @property
+    @cached_property
     def quadratic(self) -> np.ndarray:
         """Whether each weight has no part in the penalty but its `ridge`."""
         spec, shapes = self._problem.spec, self._problem.shapes
@@ -45,6 +45,13 @@ class Penalty:
         for name in needed_for(spec.formulas.values(), *names_in(*atoms)) & shapes.places.keys():
             mask[shapes.places[name]] = False
         return np.asarray(mask)
+
+    @property
+    def named(self) -> np.ndarray:
+        """Whether each weight would be penalised if no constant were 0."""
+        constants = tuple((name, value or 1.0) for name, value in self._problem.constants.items())
+        terms = self._parts.squares + self._parts.absolutes
+        return np.asarray(_factors(terms, self._problem.shapes, constants) != 0)
 
     def at(self, weights: Floats) -> tuple[float, Floats]:
         """The whole penalty, and the gradient of its smooth part."""

@@ -81,7 +81,7 @@ def _solve(
             weights = point.weights
             if objective.linear:
                 weights = objective.inward(
-                    NullSpace(objective, weights).shortest(objective.outward(weights))
+                    NullSpace(objective, weights, None).shortest(objective.outward(weights))
                 )
             value = objective.value(weights)
             raise StoppedError(progress.outcome(weights, value, Status.DIVERGING, reason))
@@ -148,8 +148,8 @@ def _judged(objective: Objective, check: Check, progress: Progress) -> Outcome:
         )
         return progress.outcome(point.weights, point.value, Status.DIVERGING, reason)
     null = (
-        NullSpace(objective, point.weights)
-        if objective.linear and (check.singular or runaway)
+        NullSpace(objective, point.weights, check.diagonal)
+        if objective.linear and (check.diagonal is not None or runaway)
         else None
     )
     if null and (column := _lost_column(objective, null)) is not None:

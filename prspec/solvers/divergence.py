@@ -29,7 +29,7 @@ class Separation:
     def holds_at(self, objective: Objective, point: Point) -> bool:
         if not self._applies:
             return False
-        curvature = objective.slope_moments(point)[1]
+        curvature = objective.moments(point).curvature
         self._most = max(self._most, curvature)
         if not 0 < curvature <= _VANISHED * self._most:
             return False

@@ -90,9 +90,8 @@ class Newton:
             raise unbounded()
         if step.unbounded and not self._damping:
             # Enough for a step of about 1 in the scores; the search finds the true scale.
-            squared_slope, _ = objective.slope_moments(point)
             share = objective.problem.scale * objective.problem.total_weight
-            self._damping = math.sqrt(squared_slope / share) or 1.0
+            self._damping = objective.moments(point).slope / share or 1.0
         elif self._damping:
             self._damping /= 100
         if self._damping and not check.passed:
@@ -266,7 +265,7 @@ def solve(
         return optimality.tolerance(objective, point, progress.tol, polish)
 
     check = Newton(objective, point, tolerance, hessians, progress.tick).minimise(after_step)
-    if check.passed and check.singular and objective.quadratic and hessians.dense:
+    if check.passed and check.diagonal is not None and objective.quadratic and hessians.dense:
         hessian = hessians.at(check.point.weights)
         assert isinstance(hessian, DenseHessian)
         if (point := _refined_precisely(hessian, check.point)) is not check.point:

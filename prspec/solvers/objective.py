@@ -11,7 +11,7 @@ import numpy as np
 
 from prspec.arrays import Floats, Integers
 from prspec.errors import TrainingError
-from prspec.kernels.derivatives import Derivatives, LossSums
+from prspec.kernels.derivatives import Derivatives, LossSums, Moments
 from prspec.kernels.design.design import Design, has_design
 from prspec.kernels.linalg import EPSILON, RESOLUTION
 from prspec.kernels.penalty import Penalty
@@ -161,13 +161,13 @@ class Objective:
             key = f"diagonal {metric}", None if fixed else weights
             return self._kept(*key, "diagonal", weights, metric)
         variance = self._kept("variance", weights, "diagonal", weights)
-        squared_slope, curvature = self.moments(weights)
+        _, squared_slope, curvature = self._moments(weights)
         ratio = curvature / squared_slope if squared_slope and curvature else 1.0
         # A unit that is saturated now has no variance, but must not be given steps without bound.
         least = 0.0 if self.linear else (1e-2 * np.median(variance) or variance.mean() or 1.0)
         return np.asarray(ratio * (variance + least))
 
-    def moments(self, weights: Floats) -> Floats:
+    def _moments(self, weights: Floats) -> Floats:
         return self._kept("moments", weights, "moments", weights)
 
     def _kept(self, key: str, at: Floats | None, name: str, *inputs: object) -> Floats:
@@ -215,17 +215,16 @@ class Objective:
     def check_reach(self, reach: float, when: str) -> None:
         (self.original or self.problem).check_reach(reach, self.limit, when)
 
-    def slope_moments(self, point: Point) -> Floats:
-        return self.moments(point.weights) if point.moments is None else point.moments
+    def moments(self, point: Point) -> Moments:
+        return Moments(*(self._moments(point.weights) if point.moments is None else point.moments))
 
     def dispersion(self, point: Point) -> float:
         """The scale of J that its slopes show, and no constant or far outlier can change.
 
-        For squared error it is J itself. It is infinite where the slopes cannot tell.
+        For the usual losses it is a little below J. It is infinite where the slopes cannot tell.
         """
-        squared_slope, curvature = self.slope_moments(point)
-        share = self.problem.scale * self.problem.total_weight
-        of_loss = share * squared_slope / curvature / 2 if curvature else math.inf
+        slope, _, curvature = self.moments(point)
+        of_loss = slope**2 / curvature / 2 if curvature else math.inf
         return float(of_loss + self.penalty_scale(point.weights))
 
     def penalty_scale(self, weights: Floats) -> float:
@@ -235,7 +234,9 @@ class Objective:
     def gradient_noise(self, point: Point) -> Floats:
         """About how far rounding may move each entry of the gradient: that of its terms' sizes."""
         if self.has_metric:
-            squares = self.loss_diagonal(point.weights, metric=True) * self.slope_moments(point)[0]
+            squares = (
+                self.loss_diagonal(point.weights, metric=True) * self.moments(point).squared_slope
+            )
         else:
             variance = self._kept("variance", point.weights, "diagonal", point.weights)
             squares = variance * self.problem.scale * self.problem.total_weight

@@ -48,8 +48,8 @@ class Check(NamedTuple):
     #: What measures that, in words.
     measure: str
     step: Step | None = None
-    #: Whether some weights may be undetermined.
-    singular: bool = False
+    #: The Hessian's diagonal, unless that Hessian has shown every weight to be determined.
+    diagonal: Floats | None = None
 
     @property
     def passed(self) -> bool:
@@ -92,13 +92,15 @@ def by_newton_decrement(
     # The samples that a Hessian leaves out only add curvature, which bounds its error.
     doubt = max(2.0, objective.count / max(hessian.objective.count, 1))
     distance = doubt * step.decrease + step.slack
-    singular = not (isinstance(hessian, DenseHessian) and hessian.is_regular)
-    return Check(point, distance, allowed, "the Newton decrement", step, singular)
+    diagonal = (
+        None if isinstance(hessian, DenseHessian) and hessian.is_regular else hessian.diagonal
+    )
+    return Check(point, distance, allowed, "the Newton decrement", step, diagonal)
 
 
 def by_ridge_bound(objective: Objective, point: Point, tol: float) -> Check:
     """For a convex loss under a ridge penalty, J is within Σ gradient²/2λ of its minimum."""
-    ridge, curvature = objective.penalty.ridge, objective.slope_moments(point)[1]
+    ridge, curvature = objective.penalty.ridge, objective.moments(point).curvature
     least = np.where(ridge > 0, ridge, curvature / _BIAS_CONDITION)
     distance = float(np.sum(point.gradient**2 / least)) / 2
     return Check(point, distance, tolerance(objective, point, tol).allowed, "the duality gap")
@@ -108,7 +110,7 @@ class HingeSums(NamedTuple):
     """For a piecewise linear loss: what some multipliers leave of the duality gap, and scales."""
 
     complementarity: float
-    #: A typical sample's distance from a kink; that times the jump of its slope, over all samples.
+    #: A typical sample's distance from a kink, and the loss as if none were much further away.
     distance: float
     scale: float
     #: What rounding in the scores adds to the gap.
@@ -136,9 +138,12 @@ def _hinge_sums(design: Design, weights: Floats, multipliers: Floats | None) -> 
         gap = np.sum(jumps * np.abs(beyond) * np.where(beyond > 0, 1 - multipliers, multipliers))
     else:
         gap = np.sum(shares * design.hinges.smoothed(whole, scores, design.radius or 1.0)[3])
-    distance = float(np.median(np.abs(beyond).min(axis=0)[:: count // 2000 + 1]))
-    rounding = _SCORE_ROUNDING * float(jumps.sum(axis=0) @ np.abs(scores))
-    return np.array([gap, count * distance, distance * jumps.sum() / 2, rounding, count])
+    nearest = np.abs(beyond).min(axis=0)
+    distance = float(np.median(nearest[:: count // 2000 + 1]))
+    rounding = 2 * EPSILON * float(jumps.sum(axis=0) @ np.abs(scores))
+    sizes = np.abs(np.take_along_axis(slopes, (beyond > 0).sum(axis=0)[None], axis=0)[0]) * shares
+    scale = sizes @ np.minimum(nearest, 2 * distance)
+    return np.array([gap, count * distance, scale, rounding, count])
 
 
 def by_duality_gap(

@@ -28,6 +28,8 @@ _SWEEPS, _MOST_ROUNDS = 50, 1000
 #: A working set starts with this many weights besides those that are not zero.
 _NEWCOMERS = 50
 _ROUNDS_WITH_PRODUCTS = 6
+#: Far from the minimum, a round that adds less than this share to the gain is the last.
+_ENOUGH = 1e-3
 
 
 def steepest(gradient: Floats, weights: Floats, l1: Floats) -> Floats:
@@ -42,14 +44,17 @@ def l1_step(
     model = _Model(hessian, point.weights, point.gradient, l1, noise)
     if isinstance(hessian, DenseHessian):
         return _by_active_sets(model, hessian, point.weights, tolerance)
-    weights, slopes = point.weights, point.gradient
-    working = (weights != 0) | (l1 == 0)
-    while True:
-        newcomers = model.newcomers(weights, slopes, working, int(working.sum()) + _NEWCOMERS)
-        if weights is not point.weights and not newcomers.any():
+    weights, slopes, gained = point.weights, point.gradient, 0.0
+    working = np.zeros(len(l1), bool)
+    for rounds in range(_MOST_ROUNDS):
+        support = (weights != 0) | (l1 == 0)
+        newcomers = model.newcomers(
+            weights, slopes, working | support, _NEWCOMERS + int(support.sum()) // 2
+        )
+        if rounds and not newcomers.any():
             return Solution(weights - point.weights)
-        working |= newcomers
-        if working.sum() > MOST_WITH_DESIGN or not hessian.objective.has_metric:
+        working = support | newcomers
+        if support.sum() > MOST_WITH_DESIGN or not hessian.objective.has_metric:
             return _by_conjugate_gradients(model, hessian, weights, tolerance)
         only = np.flatnonzero(working)
         part = DenseHessian(hessian.objective, hessian.weights, only)
@@ -57,9 +62,19 @@ def l1_step(
         inner = model.restricted(part, only)
         found, step = _by_active_sets(inner, part, weights[only], tolerance), np.zeros(len(l1))
         step[only] = found.vector
-        if found.slack:
-            return found._replace(vector=step)
         weights, slopes = point.weights + step, point.gradient + hessian.times(step)
+        gained, before = inner.gain(inner.centre, inner.gradient, weights[only]), gained
+        if found.rays is not None or _is_enough(gained - before, gained, tolerance):
+            return found._replace(vector=step, slack=math.inf)
+        if rounds and not found.slack and gained - before <= 1e-3 * tolerance.goal:
+            return Solution(step)  # only rounding calls the others in
+        working &= not found.slack
+    return Solution(weights - point.weights, math.inf)
+
+
+def _is_enough(last: float, gained: float, tolerance: Tolerance) -> bool:
+    """Whether a step is good already, and too long to be the last."""
+    return gained > tolerance.allowed and last < _ENOUGH * gained
 
 
 @dataclass(frozen=True)
@@ -106,7 +121,7 @@ def _by_active_sets(
     model: _Model, hessian: DenseHessian, start: Floats, tolerance: Tolerance
 ) -> Solution:
     sweep, l1 = cache.native("prspec.solvers.native").sweep, model.l1
-    weights, slopes = start, model.slopes(start)
+    weights, slopes, gained = start, model.slopes(start), 0.0
     for rounds in range(_MOST_ROUNDS):
         before, earlier = weights, slopes
         sweep(hessian.matrix, l1, weights := weights.copy(), slopes.copy(), _SWEEPS)
@@ -127,7 +142,10 @@ def _by_active_sets(
         if not steepest(slopes, weights, l1)[(weights == 0) & (l1 > 0)].any():
             break
         same = np.array_equal(np.sign(weights), np.sign(before))
-        if rounds and (same or model.gain(before, earlier, weights) <= 1e-3 * tolerance.goal):
+        gained += (last := model.gain(before, earlier, weights))
+        if _is_enough(last, gained, tolerance):
+            return Solution(weights - model.centre, math.inf)
+        if rounds and (same or last <= 1e-3 * tolerance.goal):
             break  # only rounding calls the others in
     return Solution(weights - model.centre, math.inf if rounds == _MOST_ROUNDS - 1 else 0.0)
 

@@ -1,4 +1,10 @@
-"""Of all the weights that give the same scores: those with the least penalty, then the shortest."""
+"""Of all the weights that give the same scores, the shortest.
+
+Those that the penalty names come first, so a penalty of 0 gives the limit of ever smaller ones.
+With no penalty, it is the pseudoinverse's solution.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,22 +16,26 @@ from prspec.solvers.objective import Objective
 
 #: Conjugate gradients for the projection take at most so many products, to reach this residual.
 _MOST_PRODUCTS, _RESIDUAL = 1000, 1e-13
+#: A ridge below this share of the curvature leaves rounding a say along a null direction.
+_DROWNED = 1e-8
 
 
 class NullSpace:
     """The changes of the weights that the data cannot see."""
 
-    def __init__(self, objective: Objective, weights: Floats) -> None:
+    def __init__(self, objective: Objective, weights: Floats, diagonal: Floats | None) -> None:
+        """`diagonal` is the Hessian's, beside which a ridge may be too slight to have counted."""
         self._objective, self._weights, penalty = objective, weights, objective.penalty
         #: False if the space is too large to be found.
         self.known = True
-        self._movable, self._factor = penalty.quadratic, None
-        # A weight with a ridge is determined, unless rounding has drowned that.
-        self._worth_it = objective.size <= MOST_IF_NEEDED and objective.has_metric
-        if self._worth_it:
+        drowned = penalty.ridge <= (0 if diagonal is None else _DROWNED * diagonal)
+        self._movable, self._factor = penalty.quadratic & drowned, None
+        count = int(self._movable.sum())
+        self._small = count <= MOST_IF_NEEDED
+        if self._small and objective.has_metric and count > objective.problem.score_count:
             only = None if self._movable.all() else np.flatnonzero(self._movable)
             metric = not (objective.quadratic and objective.problem.facts.one_score)
-            self._factor = self._factorised(only, metric) if self._movable.any() else None
+            self._factor = self._factorised(only, metric)
 
     def _factorised(self, only: np.ndarray | None, metric: bool) -> linalg.Factor:
         objective, movable = self._objective, self._movable
@@ -51,24 +61,26 @@ class NullSpace:
         """`weights` and the result are the spec's own."""
         objective, ridge = self._objective, self._objective.penalty.ridge
         weights = self._without_shift(weights)
-        if not self._worth_it:
+        if not self._small:
             unpenalised = objective.has_metric and objective.penalty.free.all()
-            return self._projected(weights) if unpenalised and not objective.centring else weights
+            return self._projected(weights) if unpenalised else weights
         if self._factor is None or not self.dimension:
             return weights
         null = np.array(
             [objective.outward(row, change=True) for row in self._whole(self._factor.null)]
         )
-        if (held := np.sqrt(ridge)).any():
-            weights, null = _least(weights, null, held)
-        return _least(weights, null, np.ones(len(weights)))[0]
+        for scale in (np.sqrt(ridge), 1.0 * objective.penalty.named, np.ones(len(weights))):
+            weights, null = _least(weights, null, scale)
+        return weights
 
     def _without_shift(self, weights: Floats) -> Floats:
         objective, design = self._objective, self._objective.design
         if not (design and ignores_common_shift(objective.problem.spec)):
             return weights
         c, ridge, weights = design.coefficients, objective.penalty.ridge, weights.copy()
-        usable = (c.owners >= 0) & self._movable[c.owners] & (c.factors == c.factors[0])
+        usable = (
+            (c.owners >= 0) & objective.penalty.quadratic[c.owners] & (c.factors == c.factors[0])
+        )
         owners = c.owners[:, usable.all(axis=0) & (np.ptp(ridge[c.owners], axis=0) == 0)]
         weights[owners] -= weights[owners].mean(axis=0)
         return weights
@@ -77,8 +89,9 @@ class NullSpace:
         """Without a preconditioner, conjugate gradients never leave the span of the samples."""
 
         def times(vector: Floats) -> Floats:
-            return np.asarray(self._objective.loss_product(weights, vector[None], metric=True)[0])
+            return np.asarray(uncentred.loss_product(weights, vector[None], metric=True)[0])
 
+        uncentred = replace(self._objective, centring=None, journal=None)
         found, residual = np.zeros(len(weights)), times(weights)
         direction, size = residual.copy(), float(residual @ residual)
         goal = _RESIDUAL**2 * size

@@ -95,7 +95,7 @@ def solve_hinges(objective: Objective, start: Point, progress: Progress) -> Chec
         feasible = inner.passed or inner.distance <= 1e3 * _STAGE_ACCURACY * gap
         distance = gap + inner.distance if feasible else math.inf
         check = Check(
-            point, distance, max(allowed, 10 * inner.allowed), best.measure, None, inner.singular
+            point, distance, max(allowed, 10 * inner.allowed), best.measure, None, inner.diagonal
         )
         if best.passed and not check.passed:
             break
@@ -131,7 +131,7 @@ def solve_rounded(
 ) -> Check:
     path, radius = _Path(start, progress), 1.0 if objective.linear else _NETWORK_RADIUS
     passed: Check | None = None
-    best, gap, first_gap, dispersion = None, math.inf, 0.0, 0.0
+    best, gap, first_gap, spread = None, math.inf, 0.0, 0.0
 
     def after_step(point: Point) -> None:
         watch(stage, point)
@@ -157,7 +157,13 @@ def solve_rounded(
         gap = max(
             abs(float(pull @ moved)) / _SHRINK, abs(point.value - value) - ROUNDING * abs(value)
         )
-        first_gap, dispersion = first_gap or gap, max(dispersion, stage.dispersion(point))
+        # Only the wider stages have the curvature to show how far the samples lie from the kinks.
+        slope, _, curvature = stage.moments(point)
+        first_gap, spread = (
+            first_gap or gap,
+            max(spread, slope / curvature if curvature else math.inf),
+        )
+        dispersion = (slope * spread / 2 if slope else spread) + stage.penalty_scale(point.weights)
         allowed = max(
             progress.tol * min(abs(value), dispersion),
             _LEAST_SHARE * first_gap * (abs(value) <= 10 * gap),
@@ -170,7 +176,7 @@ def solve_rounded(
             allowed,
             "the change as the kinks sharpen",
             None,
-            inner.singular,
+            inner.diagonal,
         )
         if check.passed:
             polished = passed or not (objective.is_cheap and objective.linear)

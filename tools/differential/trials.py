@@ -197,8 +197,8 @@ def judge(trial: Trial) -> Verdict:
         kind = "false claim" if "separable" in report.stop_reason else "unsolved"
         return Verdict("separable" if true else kind, True, seconds, detail)
     unique = trial.loss.smooth and not trial.constants["mu"] and not trial.constants["lambda"]
-    null = trial.table.null
-    cosines = np.abs(null @ weights).T / np.linalg.norm(null, axis=1) / np.linalg.norm(weights)
+    null, w = trial.table.null[:, :-1], weights[:-1]
+    cosines = np.abs(null @ w).T / np.linalg.norm(null, axis=1) / (np.linalg.norm(w) or 1)
     if unique and not report.warnings and cosines.max(initial=0) > _ORTHOGONAL:
         return Verdict(
             "false claim", True, seconds, f"not the shortest: cosine {cosines.max():.1e}"

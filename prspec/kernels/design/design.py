@@ -129,7 +129,7 @@ class Design(Derivatives):
 
     def _loss(self, piece: slice, weights: Floats) -> LossSums:
         (W, bare), parts = self.coefficients(weights), self._parts(piece)
-        by_row, by_bare, moments = np.zeros_like(W), np.zeros_like(bare), np.zeros(2)
+        by_row, by_bare, moments = np.zeros_like(W), np.zeros_like(bare), np.zeros(3)
         found, value, reach = self.predictors(parts[0], weights), 0.0, 0.0
         for part, ahead in zip(parts, [*parts[1:], None], strict=True):
             ((loss, slope, _), more), shares = (
@@ -238,7 +238,7 @@ class Design(Derivatives):
         self, weights: Floats, only: Integers | None = None, metric: bool = False
     ) -> Floats:
         columns, c = (None, self.coefficients) if only is None else self.coefficients.only(only)
-        down, across = np.divmod(np.flatnonzero(np.tri(c.linear)), c.linear)
+        down, across = np.nonzero((np.eye if metric else np.tri)(c.linear))
 
         def over(piece: slice) -> list[Floats]:
             sums: list[Floats] = []
@@ -256,7 +256,7 @@ class Design(Derivatives):
         blocks, *edge = reduce(_added, self._over(over, work, result))
         matrix = blocks[0]
         if c.linear > 1:
-            matrix = np.empty((c.linear, c.width, c.linear, c.width))
+            matrix = np.zeros((c.linear, c.width, c.linear, c.width))
             matrix[down, :, across] = matrix[across, :, down] = blocks
             matrix = matrix.reshape(c.linear * c.width, -1)
         if edge:
