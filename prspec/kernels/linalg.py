@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from prspec.arrays import Floats, Integers
+from prspec.kernels.design.features import native
 
 EPSILON = float(np.finfo(np.float64).eps)
 #: Numbers that were printed to 15 digits, and sums of some hundred of them, are this exact.
@@ -90,6 +91,13 @@ class Factor:
     def null(self) -> Floats:
         """Rows that span the null space."""
         return np.where(np.abs(self._combinations * self.units) < _NO_PART, 0.0, self._combinations)
+
+    def without(self, dropped: np.ndarray) -> "Factor":
+        """A factor of full rank, less the rows and columns of a mask, by Givens rotations."""
+        R, stays = np.triu(self.R), ~dropped[self.order]
+        native().delete_columns(R, stays)
+        count, numbers = int(stays.sum()), np.cumsum(~dropped) - 1
+        return Factor(R[:count, stays], numbers[self.order[stays]], self.units[~dropped])
 
     def solve(self, right: Floats, noise: Callable[[], Floats] | None = None) -> Floats:
         """A solution that is 0 outside the pivots. `noise` gives the rounding errors of `right`.

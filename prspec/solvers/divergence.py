@@ -15,6 +15,8 @@ from prspec.solvers.shortest import NullSpace
 _VANISHED = 1e-6
 #: At a minimum, J rises again this many Newton steps further on.
 _FAR = 6
+#: A step is rounding unless it is this share of some weight, and gains this share of the tolerance.
+_STRIDE, _NOISE = 1e-3, 1e-14
 #: A column is named if it moves the scores by this share of what the leading one does.
 _LEADING = 0.5
 
@@ -40,7 +42,10 @@ class Separation:
 
 def runs_away(objective: Objective, check: Check) -> bool:
     """Whether J, though as low as it gets, is still falling far along the last Newton step."""
-    if check.step is None or not check.step.decrease or objective.quadratic:
+    if check.step is None or objective.quadratic:
+        return False
+    moves = np.abs(check.step.vector) > _STRIDE * np.abs(check.point.weights)
+    if not (moves.any() and check.step.decrease > _NOISE * check.allowed):
         return False
     far = objective.at(check.point.weights + _FAR * check.step.vector)
     return far.value < math.inf and float(far.gradient @ check.step.vector) < 0

@@ -69,6 +69,9 @@ def _step(
     """A lower point, if there is one, and the next radius."""
     _, values, directions = np.linalg.svd(root / scale, full_matrices=False)
     slopes = directions @ (point.gradient / scale)
+    # Rounding in the scores shows in J by their slopes, and in a close fit that is the most.
+    terms = float(np.linalg.norm(np.linalg.norm(root, axis=0) * point.weights))
+    noise = ROUNDING * (abs(point.value) + terms * math.sqrt(abs(point.value)))
     for _ in range(_MOST_TRIALS if slopes.any() else 0):
         progress.tick()
         inside = _within(values**2, slopes, radius)
@@ -78,10 +81,8 @@ def _step(
         trial = objective.at(point.weights + step)
         promised = -float(slopes @ inside + np.square(values * inside).sum() / 2)
         gain = point.value - trial.value
-        if promised < 1e3 * ROUNDING * abs(point.value) and abs(gain) < 1e4 * ROUNDING * abs(
-            point.value
-        ):
-            gain = -float((point.gradient + trial.gradient) @ step) / 2  # the values cannot tell
+        if promised < 10 * noise and abs(gain) < 100 * noise:  # the values cannot tell
+            gain = -float((point.gradient + trial.gradient) @ step) / 2
         if not gain > promised / 4:
             radius = length / 4
         elif gain > promised * 3 / 4:

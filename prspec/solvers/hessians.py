@@ -19,6 +19,8 @@ from prspec.solvers.objective import Objective
 #: conjugate gradients have failed.
 MOST_WITH_DESIGN, MOST_BY_PRODUCTS, MOST_IF_NEEDED = 1500, 300, 5000
 _MOST_PRODUCTS = 500
+#: So few are factorised as fast as a factor is updated.
+_FEW_WEIGHTS = 100
 #: A Hessian is estimated from no fewer samples than this for each weight, nor in all.
 _SAMPLES_EACH, _LEAST_SAMPLES, _LONGEST_STRIDE = 100, 8000, 8
 #: A null vector is known only to the rank's resolution, so its slope is this much noisier.
@@ -63,6 +65,7 @@ class DenseHessian:
         self._sizes = self._restricted(objective.column_sizes(self._whole(self.diagonal)))
         self._factor: Factor | None = None
         self._is_refined = False
+        self._face: tuple[np.ndarray, Factor] | None = None
         #: A direction in which J curves down. Such curvature is turned round in `matrix`.
         self.downhill: Floats | None = None
         if not objective.convex:
@@ -117,6 +120,25 @@ class DenseHessian:
         """Whether the matrix alone determines every weight."""
         return self.factor.is_trusted and not self._is_refined
 
+    def _of_face(self, free: np.ndarray) -> Factor:
+        """An active-set method drops a few weights at a time, which needs no new factorisation."""
+        if self._face is not None:
+            last, factor = self._face
+            dropped = last.sum() - free.sum()
+            if (
+                factor.rank == last.sum() > _FEW_WEIGHTS
+                and 0 < dropped < factor.rank / 20
+                and last[free].all()
+            ):
+                self._face = free, factor.without(~free[last])
+                return self._face[1]
+        factor = linalg.cholesky(self.matrix[free][:, free], self._sizes[free])
+        if not factor.is_trusted:
+            root, resolution = self.factor.root[:, free], self.objective.resolution
+            factor = linalg.of_root(root, self._sizes[free], resolution)
+        self._face = free, factor
+        return factor
+
     def solve(
         self, right: Floats, noise: Callable[[], Floats], free: np.ndarray | None = None
     ) -> Solution:
@@ -124,10 +146,7 @@ class DenseHessian:
         if free is None or free.all():
             free, factor = np.ones(len(right), bool), self.factor
         else:
-            factor = linalg.cholesky(self.matrix[free][:, free], self._sizes[free])
-            if not factor.is_trusted:
-                resolution = self.objective.resolution
-                factor = linalg.of_root(self.factor.root[:, free], self._sizes[free], resolution)
+            factor = self._of_face(free)
         vector = np.zeros(len(right))
         vector[free] = factor.solve(right[free], lambda: noise()[free])
         if factor.rank == free.sum():

@@ -25,6 +25,7 @@ from prspec.solvers.line_search import ROUNDING, Found, search
 from prspec.solvers.objective import Objective, Point
 from prspec.solvers.optimality import Check, Step
 from prspec.solvers.progress import Progress, unbounded
+from prspec.solvers.proximal import FAR
 from prspec.solvers.secants import Secants
 
 #: A step that leaves less than this share of the decrease to be had shows that its Hessian is good.
@@ -88,7 +89,10 @@ class Newton:
         self.check, step, self._hessian = check, check.step, hessian
         if step.unbounded and objective.quadratic and objective.l1 is None:
             raise unbounded()
-        if step.unbounded and not self._damping:
+        far = step.unbounded or (
+            objective.l1 is not None and step.decrease > FAR * tolerance.scale > 0
+        )
+        if far and not self._damping:
             # Enough for a step of about 1 in the scores; the search finds the true scale.
             share = objective.problem.scale * objective.problem.total_weight
             self._damping = objective.moments(point).slope / share or 1.0
@@ -96,7 +100,7 @@ class Newton:
             self._damping /= 100
         if self._damping and not check.passed:
             damped = self._damped(hessian, tolerance)
-            if step.unbounded or damped.decrease > 1e-6 * tolerance.allowed:
+            if far or damped.decrease > 1e-6 * tolerance.allowed:
                 return damped
         self._hessian, self._damping = hessian, 0.0
         return step
@@ -164,13 +168,9 @@ class Newton:
     def _adjust_damping(self, hessian: Hessian, step: Floats, length: float) -> None:
         """Damp the Hessian so that it would have given the length that the search found."""
         objective = self.objective
-        if (
-            objective.linear
-            and objective.count <= objective.size
-            and np.mean(objective.penalty.ridge > 0) > 0.9
-        ):
-            self._damping = 0.0  # it would keep the few samples from moving to their places
-            return
+        wide = objective.linear and objective.count <= objective.size and objective.l1 is None
+        if wide and np.mean(objective.penalty.ridge > 0) > 0.9 and not self._damping:
+            return  # it would keep the few samples from moving to their places
         moved = hessian.objective.loss_product(hessian.weights, step[None], metric=True)[0]
         extent, curvature = float(step @ moved), 2 * self._decrease
         if not extent > 0:
@@ -216,7 +216,7 @@ class Newton:
                 after_step(before)
             steps, length = steps + 1, self.advance(step)
             gain, tolerance = length * step.decrease, self._tolerance(before)
-            idle = idle + 1 if gain <= 1e-6 * tolerance.allowed else 0
+            idle = idle + 1 if gain <= 0.1 * tolerance.allowed else 0
             iterative = isinstance(self._hessian, IterativeHessian) and self._hessian.exhausted
             exhausted = exhausted + 1 if iterative and self.objective.linear else 0
             stuck = idle >= _MOST_IDLE or (not length and self.is_exact)

@@ -30,6 +30,8 @@ _NEWCOMERS = 50
 _ROUNDS_WITH_PRODUCTS = 6
 #: Far from the minimum, a round that adds less than this share to the gain is the last.
 _ENOUGH = 1e-3
+#: A model that promises this many times the scale of J has too little curvature to be trusted.
+FAR = 1e4
 
 
 def steepest(gradient: Floats, weights: Floats, l1: Floats) -> Floats:
@@ -74,7 +76,9 @@ def l1_step(
 
 def _is_enough(last: float, gained: float, tolerance: Tolerance) -> bool:
     """Whether a step is good already, and too long to be the last."""
-    return gained > tolerance.allowed and last < _ENOUGH * gained
+    return gained > tolerance.allowed and (
+        last < _ENOUGH * gained or gained > FAR * tolerance.scale
+    )
 
 
 @dataclass(frozen=True)

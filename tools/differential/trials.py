@@ -190,7 +190,10 @@ def judge(trial: Trial) -> Verdict:
         weights = np.concatenate([fitted.weights["w"].T, fitted.weights["w0"][None]])
         found, least, report = reference.at(weights), reference.least(), fitted.report
     scale = max(min(found, least) - _outlier_share(trial), _ZERO * reference.at(0 * weights))
-    excess = (found - least) / scale
+    # At a kink, J rises with the first power of the rounding in the weights themselves.
+    terms = np.abs(trial.table.X) @ np.abs(weights[:-1]) + np.abs(weights[-1])
+    rounding = 0 if trial.loss.smooth else np.finfo(float).eps * terms.mean()
+    excess = (found - least - min(rounding, max(found - least, 0))) / scale
     detail = f"{excess:+.1e} above CVXPY at epoch {len(report.history)}; {report.stop_reason}"
     if not report.converged:
         true = found < 1e-3 * reference.at(0 * weights) and "separable" in report.stop_reason

@@ -136,6 +136,25 @@ def mirror(blocks: Any) -> None:
                 blocks[k, j, i] = blocks[k, i, j]
 
 
+@ordered_kernel
+def delete_columns(R: Any, stays: Any) -> None:
+    """Rotate the rows of a triangular R so that the columns that stay are triangular again."""
+    rank = 0
+    for column in range(len(R)):
+        if not stays[column]:
+            continue
+        top = R[rank, column:]
+        for row in range(rank + 1, column + 1):
+            other = R[row, column:]
+            if other[0] != 0.0:
+                length = np.hypot(top[0], other[0])
+                cosine, sine = top[0] / length, other[0] / length
+                for k in range(len(top)):
+                    u, v = top[k], other[k]
+                    top[k], other[k] = cosine * u + sine * v, cosine * v - sine * u
+        rank += 1
+
+
 @exact_kernel
 def smoothed_hinges(scores: Any, kinks: Any, slopes: Any, radius: float, out: Any) -> None:
     """Add to the rows of `out`: the loss, slope, curvature and duality gap of each sample.
