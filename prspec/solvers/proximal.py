@@ -24,7 +24,7 @@ from prspec.solvers.hessians import (
 )
 from prspec.solvers.objective import Point
 
-_SWEEPS, _MOST_ROUNDS = 50, 1000
+_SWEEPS, _MOST_ROUNDS, _BLOCK_PIVOTS = 50, 1000, 12
 #: A working set starts with this many weights besides those that are not zero.
 _NEWCOMERS = 50
 _ROUNDS_WITH_PRODUCTS = 6
@@ -55,7 +55,7 @@ def l1_step(
         )
         if rounds and not newcomers.any():
             return Solution(weights - point.weights)
-        working = support | newcomers
+        working = support | newcomers | (point.weights != 0)
         if support.sum() > MOST_WITH_DESIGN or not hessian.objective.has_metric:
             return _by_conjugate_gradients(model, hessian, weights, tolerance)
         only = np.flatnonzero(working)
@@ -129,17 +129,7 @@ def _by_active_sets(
     for rounds in range(_MOST_ROUNDS):
         before, earlier = weights, slopes
         sweep(hessian.matrix, l1, weights := weights.copy(), slopes.copy(), _SWEEPS)
-        while True:
-            slopes, free = model.slopes(weights), (weights != 0) | (l1 == 0)
-            signs = np.sign(weights) * (l1 > 0)
-            found = hessian.solve(-(slopes + l1 * signs) * free, model.noise, free)
-            if found.rays is None:
-                moved = model.towards(weights, slopes, found.vector, signs)
-            else:
-                moved = _along_rays(weights, slopes + l1 * signs, signs, found.rays, model.noise())
-            dropped, weights = ((moved == 0) & (signs != 0)).any(), moved
-            if not dropped:
-                break
+        weights, found = _on_face(model, hessian, weights)
         if found.rays is not None:
             return found._replace(vector=weights - model.centre)
         slopes = model.slopes(weights)
@@ -152,6 +142,32 @@ def _by_active_sets(
         if rounds and (same or last <= 1e-3 * tolerance.goal):
             break  # only rounding calls the others in
     return Solution(weights - model.centre, math.inf if rounds == _MOST_ROUNDS - 1 else 0.0)
+
+
+def _on_face(model: _Model, hessian: DenseHessian, weights: Floats) -> tuple[Floats, Solution]:
+    """The minimum over weights that keep their signs or become zero, and the last solve."""
+    # Zeroing all that would change sign at once is fast, but only one at a time is sure to descend.
+    start, at_once = weights, _BLOCK_PIVOTS
+    while True:
+        slopes, free = model.slopes(weights), (weights != 0) | (model.l1 == 0)
+        signs = np.sign(weights) * (model.l1 > 0)
+        found = hessian.solve(-(slopes + model.l1 * signs) * free, model.noise, free)
+        if found.rays is not None:
+            pull = slopes + model.l1 * signs
+            moved = _along_rays(weights, pull, signs, found.rays, model.noise())
+            start = moved if start is weights else start
+        elif at_once:
+            moved = np.where((weights + found.vector) * signs < 0, 0.0, weights + found.vector)
+        else:
+            moved = model.towards(weights, slopes, found.vector, signs)
+        solved = not ((moved == 0) & (signs != 0)).any()
+        if at_once and found.rays is None and (solved or at_once == 1):
+            blocked = weights is not start
+            if blocked and model.gain(start, model.slopes(start), moved) < 0:
+                moved, solved, at_once = start, False, 0
+        if solved:
+            return moved, found
+        weights, at_once = moved, max(at_once - (found.rays is None), 0)
 
 
 def _along_rays(

@@ -24,7 +24,10 @@ def tangent_name(array: str) -> str:
 
 
 def partial(body: sp.Expr, read: Read) -> sp.Expr:
-    return merge_exponentials(body.diff(read))
+    # A learned power of 0 stays 0, though the slope's formula has log(0) in it.
+    bases = {p.base for p in body.atoms(sp.Pow) if p.exp.has(read) and not p.base.is_positive}
+    guards = {sp.log(base): Where(equal(base, 0), 0, sp.log(base)) for base in bases}
+    return merge_exponentials(body.diff(read)).xreplace(guards)
 
 
 def reverse(program: Program, output: str, variables: Variables) -> Program:

@@ -123,9 +123,13 @@ class Design(Derivatives):
     # Sums over the samples.
 
     def loss(self, weights: Floats) -> LossSums:
-        if not self.in_place and self.radius is None:
+        if not self.in_place and self.radius is None and self.problem.facts.linear:
             return super().loss(weights)  # the spec's own kernel need not store Y
-        return reduce(LossSums.joined, self._over(lambda piece: self._loss(piece, weights)))
+        sums = reduce(LossSums.joined, self._over(lambda piece: self._loss(piece, weights)))
+        if self.problem.facts.linear:
+            return sums
+        # Only that kernel sees inside the score, but it rounds the gradient out of Y's span.
+        return sums._replace(reach=self.problem.loss(weights, with_gradient=False).reach)
 
     def _loss(self, piece: slice, weights: Floats) -> LossSums:
         (W, bare), parts = self.coefficients(weights), self._parts(piece)
