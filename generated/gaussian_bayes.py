@@ -44,8 +44,9 @@ ESTIMATES = ["kappa", "nu", "m", "Psi"]
 
 
 @kernel
-def log_densities(X, kappa, nu, m, inverse_root_Psi, logdet_Psi, constants, out):
+def log_densities(X, arguments, constants, out):
     """One class's log_predictive for each row of X."""
+    kappa, nu, m, inverse_root_Psi, logdet_Psi = arguments
     block = 64
     d = X.shape[1]
     r_vector = np.empty((d, block))
@@ -111,8 +112,9 @@ def statistics(X, share, constants):
 
 
 @kernel
-def posterior(n, mean_x, cov_x, var_x, pooled_mean, pooled_variance, d, constants):
+def posterior(statistics, d, constants):
     """The hyperparameters after each class's n samples."""
+    n, mean_x, cov_x, _, pooled_mean, pooled_variance = statistics
     kappa0, nu0 = constants[0], constants[1]
     n_classes = len(n)
     m = np.empty(d)

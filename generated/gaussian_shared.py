@@ -29,8 +29,9 @@ ESTIMATES = ["mu", "Sigma"]
 
 
 @kernel
-def log_densities(X, mu, inverse_root_Sigma, logdet_Sigma, constants, out):
+def log_densities(X, arguments, constants, out):
     """One class's log_density for each row of X."""
+    mu, inverse_root_Sigma, logdet_Sigma = arguments
     block = 64
     d = X.shape[1]
     q_vector = np.empty((d, block))
@@ -87,8 +88,9 @@ def statistics(X, share, constants):
 
 
 @kernel
-def estimate(n, mean_x, cov_x, d, constants):
+def estimate(statistics, d, constants):
     """The parameters at which the score vanishes."""
+    n, mean_x, cov_x = statistics
     n_classes = len(n)
     mu = np.empty((n_classes, d))
     Sigma_total = np.empty((d, d))

@@ -28,8 +28,9 @@ ESTIMATES = ["mu", "v"]
 
 
 @kernel
-def log_densities(X, mu, v, constants, out):
+def log_densities(X, arguments, constants, out):
     """One class's log_density for each row of X."""
+    mu, v = arguments
     block = 64
     d = X.shape[1]
     log_density_fixed = np.empty(d)
@@ -76,8 +77,9 @@ def statistics(X, share, constants):
 
 
 @kernel
-def estimate(n, mean_x, var_x, d, constants):
+def estimate(statistics, d, constants):
     """The parameters at which the score vanishes."""
+    n, mean_x, var_x = statistics
     n_classes = len(n)
     mu = np.empty((n_classes, d))
     v = np.empty((n_classes, d))

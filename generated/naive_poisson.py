@@ -26,8 +26,9 @@ ESTIMATES = ["rate"]
 
 
 @kernel
-def log_densities(X, rate, constants, out):
+def log_densities(X, arguments, constants, out):
     """One class's log_density for each row of X."""
+    (rate,) = arguments
     block = 64
     d = X.shape[1]
     log_density_fixed = np.empty(d)
@@ -70,8 +71,9 @@ def statistics(X, share, constants):
 
 
 @kernel
-def estimate(n, mean_x, d, constants):
+def estimate(statistics, d, constants):
     """The parameters at which the score vanishes."""
+    n, mean_x = statistics
     n_classes = len(n)
     rate = np.empty((n_classes, d))
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from prspec.arrays import Floats
 from prspec.errors import DataError, SpecError, TrainingError
+from prspec.kernels import interface
 from prspec.kernels.problem import LossTerms, Problem
 from prspec.kernels.samples import Samples
 from prspec.language import Spec, WeightedSpec
@@ -108,7 +109,7 @@ class Objective:
         if self.spec.task != "regression" and len(labels) < max(2, count):
             raise DataError("a class has no sample, so its best score would be minus infinity")
         problem = self._bind(labels, np.zeros((len(labels), count)), totals)[0]
-        limit, shares = problem.kernel("loss_terms").limit, totals / totals.sum()
+        limit, shares = problem.kernel(interface.LOSS_TERMS).limit, totals / totals.sum()
 
         def mean(scores: Floats) -> tuple[float, Floats]:
             spread = np.repeat(scores[:, None], len(labels), axis=1)
@@ -156,7 +157,7 @@ class Objective:
         samples = Samples.of(np.broadcast_to(0.0, (len(labels), width)), target)
         problem = problem_for(self.spec, self.constants, samples, max(2, len(scores)))
         problem = replace(problem, constants={**problem.constants, "n": float(weight.sum())})
-        limit = problem.kernel("loss_terms").limit
+        limit = problem.kernel(interface.LOSS_TERMS).limit
         problem.check_reach(float(np.abs(scores).max()), limit, "while boosting")
         return problem, scores, weight
 
@@ -180,7 +181,7 @@ def _with_loss_of_scores(spec: Spec, *, needs_curvature: bool) -> WeightedSpec:
         raise spec.formulas["loss"].at.error(
             f"this loss reads `{read[0]}`, and a boosting objective sees only `g` and the target"
         )
-    if needs_curvature and not kernels_of(spec).has("hessian_product"):
+    if needs_curvature and not kernels_of(spec).has(interface.HESSIAN_PRODUCT):
         remedy = "`curvature='safe'`" if spec.task == "regression" else "`curvature=1`"
         raise SpecError(
             f"the loss of `{spec.name}` has no curvature in `g`, and boosting divides by it. "

@@ -1,12 +1,11 @@
 """The user's cache folder. Entries are named by the hash of all that they depend on."""
 
 import hashlib
-import importlib.util
 import json
 import os
 import sys
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -95,21 +94,3 @@ def load_code(code: str, callees: Mapping[str, Any] = {}) -> ModuleType:
         exec(compile(code, str(path), "exec"), vars(module))
         sys.modules.setdefault(name, module)
     return sys.modules[name]
-
-
-@cache
-def native(name: str) -> ModuleType:
-    """One of prspec's own Numba modules, by its dotted name, cached like a generated one."""
-    from prspec.kernels.support import primitives
-
-    found = importlib.util.find_spec(name)
-    assert found is not None and found.origin is not None
-    module = load_code(Path(found.origin).read_text(encoding="utf-8"))
-    for function in vars(module).values():
-        if (
-            hasattr(function, "py_func")
-            and function.stats.cache_path
-            and "compile" not in vars(function)
-        ):
-            primitives.guard_cache(function, partial(lock, vars(module)[_COPY].parent))
-    return module

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from prspec.arrays import Floats, Integers
+from prspec.kernels import interface
 from prspec.kernels.problem import LossTerms, Problem
 
 #: The gradients of so many groups of samples show how it varies among them.
@@ -58,7 +59,7 @@ class Derivatives:
         problem = self.problem
         if problem.spec.loss_reads_weights:
             return np.zeros(3)
-        scores = problem.outputs("scores", weights, problem.score_count)[0]
+        scores = problem.outputs(interface.SCORES, weights, problem.score_count)[0]
         return self._terms_and_moments(slice(0, scores.shape[1]), scores)[1]
 
     def terms(self, part: slice, predictors: Floats, direction: Floats | None = None) -> LossTerms:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from prspec.arrays import Floats, Integers
-from prspec.kernels.design.features import native
+from prspec.kernels.design.loops import delete_columns
 
 EPSILON = float(np.finfo(np.float64).eps)
 #: Numbers that were printed to 15 digits, and sums of some hundred of them, are this exact.
@@ -95,7 +95,7 @@ class Factor:
     def without(self, dropped: np.ndarray) -> "Factor":
         """A factor of full rank, less the rows and columns of a mask, by Givens rotations."""
         R, stays = np.triu(self.R), ~dropped[self.order]
-        native().delete_columns(R, stays)
+        delete_columns(R, stays)
         count, numbers = int(stays.sum()), np.cumsum(~dropped) - 1
         return Factor(R[:count, stays], numbers[self.order[stays]], self.units[~dropped])
 

@@ -7,15 +7,18 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from types import ModuleType
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
 from prspec.arrays import Floats
 from prspec.kernels import cache
+from prspec.kernels.interface import Kernel, Table
 from prspec.language import Spec, WeightedSpec
 from prspec.language.provenance import code_of
 from prspec.language.syntax import names_in, needed_for
+
+T = TypeVar("T")
 
 #: How the rows are stored. Numba compiles a kernel once for each, so each is validated.
 DENSE = "float64"
@@ -119,14 +122,14 @@ class Kernels:
         """
         return np.empty(shape) if self._check else np.full(shape, math.nan)
 
-    def table(self, name: str) -> Any:
+    def table(self, name: Table[T]) -> T:
         """Plain data that the compiler found out."""
-        return self._loaded[name] if name in self._loaded else self.generator.table(name)
+        return cast(T, self._loaded[name] if name in self._loaded else self.generator.table(name))
 
-    def get(self, name: str, layout: str = DENSE) -> Any:
+    def get(self, name: Kernel[T], layout: str = DENSE) -> T:
         """The function `name`, fit to be called with rows stored as `layout`."""
         self.limit(name, layout)
-        return self._function(name)
+        return cast(T, self._function(name))
 
     def _function(self, name: str) -> Any:
         if name not in self._loaded:

@@ -5,15 +5,15 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from prspec.arrays import Floats, Rows
 from prspec.errors import TrainingError
-from prspec.kernels import threads
-from prspec.kernels.interface import constant_vector
-from prspec.kernels.module import DENSE, Kernels
+from prspec.kernels import interface, threads
+from prspec.kernels.interface import Data, Kernel, Outputs, constant_vector
+from prspec.kernels.module import Kernels
 from prspec.kernels.samples import Samples, check_finite, layout_of
 from prspec.kernels.shapes import Shapes
 from prspec.language import WeightedSpec
@@ -43,10 +43,10 @@ class LossTerms(NamedTuple):
     curvature: Floats
 
 
-class Bound(NamedTuple):
+class Bound(NamedTuple, Generic[R]):
     """A validated kernel for the problem's data."""
 
-    call: Any
+    call: R
     #: Whether it needs dense rows.
     dense: bool
     limit: float
@@ -131,7 +131,7 @@ class Problem:
     @cached_property
     def facts(self) -> Facts:
         """What the derivation proved, less whatever these constants void."""
-        facts = Facts(**self.kernels.table("FACTS"))
+        facts = Facts(**self.kernels.table(interface.FACTS))
         values = {**self.constants, "d": self.shapes.sizes["d"]}
         if all(evaluate(parse(assumption), values) for assumption in facts.assumptions):
             return facts
@@ -148,7 +148,9 @@ class Problem:
     @cached_property
     def _skips_zeros(self) -> bool:
         in_place = structure_of(self.spec).in_place
-        return self.samples.sparse and (in_place or self.kernels.has("loss_gradient_sparse"))
+        return self.samples.sparse and (
+            in_place or self.kernels.has(interface.LOSS_GRADIENT.sparse)
+        )
 
     @cached_property
     def pace(self) -> int:
@@ -156,11 +158,11 @@ class Problem:
         matrices = any(len(weight.axes) > 1 for weight in self.spec.weights)
         return 6 if matrices and not self._skips_zeros else 1
 
-    def kernel(self, name: str) -> Bound:
+    def kernel(self, name: Kernel[R]) -> Bound[R]:
         """The kernel for these rows: its sparse form if they are sparse and it has one."""
         X = self.samples.X
-        dense = not (self.samples.sparse and self.kernels.has(f"{name}_sparse"))
-        name, layout = (name, X.dtype.type.__name__) if dense else (f"{name}_sparse", layout_of(X))
+        dense = not (self.samples.sparse and self.kernels.has(name.sparse))
+        name, layout = (name, X.dtype.type.__name__) if dense else (name.sparse, layout_of(X))
         return Bound(self.kernels.get(name, layout), dense, self.kernels.limit(name, layout))
 
     def merged(
@@ -179,21 +181,27 @@ class Problem:
         pieces = threads.slices(len(self.samples), work * factor, math.ceil(4 * self.size / work))
         return threads.in_order(function, pieces, self.threads)
 
-    def _accumulate(self, name: str, weights: Floats, *inputs: Any) -> Iterator[tuple[Any, Floats]]:
-        kernel, fixed = self.kernel(name), (self.constant_array, self.shapes.array, self.scale)
+    def _accumulate(
+        self, add: Callable[[Data, Floats], R], *, dense: bool
+    ) -> Iterator[tuple[list[R], Floats]]:
+        """For each piece, the results of `add`, and the vector that it added to."""
 
-        def piece(part: slice) -> tuple[Any, Floats]:
+        def piece(part: slice) -> tuple[list[R], Floats]:
             total = np.zeros(self.size)
-            calls = self.samples.arguments(self.samples.rows[part], dense=kernel.dense)
-            return [kernel.call(*data, weights, *fixed, *inputs, total) for _, data in calls], total
+            calls = self.samples.arguments(self.samples.rows[part], dense=dense)
+            return [add(data, total) for _, data in calls], total
 
         return self.over_pieces(piece)
 
     def loss(self, weights: Floats, *, with_gradient: bool = True) -> Evaluation:
         """J without the penalty."""
         value, gradient, reach = 0.0, np.zeros(self.size), 0.0
+        kernel = self.kernel(interface.LOSS_GRADIENT)
+        fixed = weights, self.constant_array, self.shapes.array, self.scale, with_gradient
         with np.errstate(all="ignore"):
-            for results, part in self._accumulate("loss_gradient", weights, with_gradient):
+            for results, part in self._accumulate(
+                lambda data, total: kernel.call(*data + fixed, total), dense=kernel.dense
+            ):
                 if with_gradient:
                     gradient += part
                 for cost, far in results:
@@ -202,10 +210,10 @@ class Problem:
 
     def penalty(self, weights: Floats) -> Evaluation:
         gradient = np.zeros(self.size)
-        if not self.kernels.has("penalty_gradient"):
+        if not self.kernels.has(interface.PENALTY_GRADIENT):
             return Evaluation(0.0, gradient, 0.0)
         fixed = self.constant_array, self.shapes.array, self.share
-        value = self.kernels.get("penalty_gradient")(weights, *fixed, gradient)
+        value = self.kernels.get(interface.PENALTY_GRADIENT)(weights, *fixed, gradient)
         return Evaluation(self.share * value, gradient, 0.0)
 
     def evaluate(self, weights: Floats, *, with_gradient: bool = True) -> Evaluation:
@@ -222,8 +230,10 @@ class Problem:
 
     def limit(self, *, with_hessian: bool = False) -> float:
         """The reach up to which J and its derivatives were found to be accurate."""
-        names = ["hessian_product"] * (with_hessian and self.kernels.has("hessian_product"))
-        return min(self.kernel(name).limit for name in ("loss_gradient", *names))
+        limit = self.kernel(interface.LOSS_GRADIENT).limit
+        if with_hessian and self.kernels.has(interface.HESSIAN_PRODUCT):
+            return min(limit, self.kernel(interface.HESSIAN_PRODUCT).limit)
+        return limit
 
     def check_reach(self, reach: float, limit: float, when: str) -> None:
         """Explain a reach beyond `limit` with an error, if it is finite or X is at fault."""
@@ -240,16 +250,20 @@ class Problem:
     def loss_product(self, weights: Floats, direction: Floats) -> Floats:
         """The Hessian of J without the penalty, times `direction`."""
         product = np.zeros(self.size)
-        if self.kernels.has("hessian_product"):
-            for _, part in self._accumulate("hessian_product", weights, direction):
+        if self.kernels.has(interface.HESSIAN_PRODUCT):
+            kernel = self.kernel(interface.HESSIAN_PRODUCT)
+            fixed = weights, self.constant_array, self.shapes.array, self.scale, direction
+            for _, part in self._accumulate(
+                lambda data, total: kernel.call(*data + fixed, total), dense=kernel.dense
+            ):
                 product += part
         return product
 
     def penalty_product(self, weights: Floats, direction: Floats) -> Floats:
         product = np.zeros(self.size)
-        if self.kernels.has("penalty_product"):
+        if self.kernels.has(interface.PENALTY_PRODUCT):
             fixed = self.constant_array, self.shapes.array, self.share
-            self.kernels.get("penalty_product", DENSE)(weights, *fixed, direction, product)
+            self.kernels.get(interface.PENALTY_PRODUCT)(weights, *fixed, direction, product)
         return product
 
     def hessian_times(self, weights: Floats, direction: Floats) -> Floats:
@@ -257,19 +271,19 @@ class Problem:
 
     def scores(self, weights: Floats) -> Floats:
         """g, with a column for each sample and a row for each class, or one row."""
-        return self._outputs("scores", weights, self.score_count)
+        return self._outputs(interface.SCORES, weights, self.score_count)
 
     def predictions(self, weights: Floats) -> Floats:
         """The classes' log probabilities, or the value, with a column for each sample."""
         height = len(prediction_outputs(self.spec)) * self.score_count
-        return self._outputs("predictions", weights, height)
+        return self._outputs(interface.PREDICTIONS, weights, height)
 
-    def _outputs(self, name: str, weights: Floats, height: int) -> Floats:
+    def _outputs(self, name: Kernel[Outputs], weights: Floats, height: int) -> Floats:
         out, reach = self.outputs(name, weights, height)
         self.check_reach(reach, self.kernel(name).limit, "while predicting")
         return out
 
-    def outputs(self, name: str, weights: Floats, height: int) -> tuple[Floats, float]:
+    def outputs(self, name: Kernel[Outputs], weights: Floats, height: int) -> tuple[Floats, float]:
         """What a kernel with a result for each sample gives, unchecked, and its reach."""
         kernel, out = self.kernel(name), np.empty((height, len(self.samples)))
         fixed = weights, self.constant_array, self.shapes.array
@@ -290,11 +304,12 @@ class Problem:
         """The loss of each of `rows` at any given predictors. Needs the kernel `loss_terms`."""
         samples, kernel = self._terms_kernel
         direction = np.ones(predictors.shape) if direction is None else direction
-        parts = []
+        parts, blank = [], self.kernels.blank
         for place, (X, target, _, some) in samples.arguments(rows, dense=True):
-            given = [np.ascontiguousarray(array[:, place]) for array in (predictors, direction)]
-            results = [*map(self.kernels.blank, ((1, len(some)), given[0].shape, given[0].shape))]
-            kernel.call(X, target, some, self.constant_array, self.shapes.array, *given, *results)
+            at, along = (np.ascontiguousarray(array[:, place]) for array in (predictors, direction))
+            results = blank((1, len(some))), blank(at.shape), blank(at.shape)
+            fixed = self.constant_array, self.shapes.array
+            kernel.call(X, target, some, *fixed, at, along, *results)
             parts.append(results)
         loss, slope, curvature = (
             parts[0] if len(parts) == 1 else map(np.hstack, zip(*parts, strict=True))
@@ -306,7 +321,7 @@ class Problem:
         return self._terms_kernel[1].limit
 
     @cached_property
-    def _terms_kernel(self) -> tuple[Samples, Bound]:
+    def _terms_kernel(self) -> tuple[Samples, Bound[interface.LossTerms]]:
         """Unless the loss reads features, one compiled form serves every layout of X."""
         structure = structure_of(self.spec)
         given = [predictor.formula.name for predictor in structure.predictors]
@@ -314,8 +329,8 @@ class Problem:
         samples = self.samples if reads else replace(self.samples, X=np.empty((1, 1)))
         layout = samples.X.dtype.type.__name__
         call, limit = (
-            self.kernels.get("loss_terms", layout),
-            self.kernels.limit("loss_terms", layout),
+            self.kernels.get(interface.LOSS_TERMS, layout),
+            self.kernels.limit(interface.LOSS_TERMS, layout),
         )
         return samples, Bound(call, True, limit)
 
@@ -324,7 +339,7 @@ class Problem:
 
         With a score for each class, it is that of one class in its own weights.
         """
-        kernel, shapes = self.kernel("design"), self.shapes.of_one_class
+        kernel, shapes = self.kernel(interface.DESIGN), self.shapes.of_one_class
         Y = self.kernels.blank((len(rows), shapes.count))
         for place, (X, target, _, some) in self.samples.arguments(rows, dense=True):
             kernel.call(X, target, some, weights, self.constant_array, shapes.array, Y[place])

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from prspec.arrays import Floats, Matrix, Rows, Vector, is_sparse
 from prspec.data.batch import Batch
 from prspec.errors import DataError, RowError
-from prspec.kernels import cache, threads
+from prspec.kernels import threads
+from prspec.kernels.interface import Data
 
 #: Values in a piece of a sparse matrix that is made dense for a kernel.
 _DENSE_PIECE = 1 << 20
@@ -36,19 +37,20 @@ def _as_csr(X: Matrix) -> Matrix:
     X = X.tocsr()
     if X.dtype not in (np.float32, np.float64):
         X = X.astype(np.float64)
-    native = cache.native("prspec.kernels.native")
+    from prspec.kernels import indices  # only now, since it loads Numba
+
     _, columns, offsets = _csr_arrays(X)
     height, width = X.shape
 
     def inspect(rows: slice) -> int:
-        return int(native.inspect_rows(columns, offsets, rows.start, rows.stop, width))
+        return int(indices.inspect_rows(columns, offsets, rows.start, rows.stop, width))
 
     pieces = threads.slices(height, len(columns) / height)
     sound = len(offsets) == height + 1 and len(X.data) == len(columns)
     worst = max(threads.in_order(inspect, pieces, threads.thread_count(None))) if sound else 2
     if worst == 2:
         raise DataError("the sparse matrix is malformed: an index lies outside it")
-    if worst == 1 and native.repeats_a_column(columns, offsets, width):
+    if worst == 1 and indices.repeats_a_column(columns, offsets, width):
         X = X.copy()
         X.has_canonical_format = False
         X.sum_duplicates()
@@ -163,7 +165,7 @@ class Samples:
 
     def arguments(
         self, rows: Rows, *, dense: bool, multiple: int = 1
-    ) -> Iterator[tuple[slice, tuple[Any, Floats, Floats, Rows]]]:
+    ) -> Iterator[tuple[slice, Data]]:
         """(X, target, sample_weight, rows) for a kernel, with the part of `rows` that they cover.
 
         For a `dense` kernel, sparse rows come a few at a time, in some `multiple` of rows.

@@ -4,13 +4,13 @@ import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from prspec.arrays import Floats, Rows, aligned
 from prspec.errors import DataError, TrainingError
-from prspec.kernels import advice
+from prspec.kernels import advice, interface
 from prspec.kernels.hessian import RuleHessian
 from prspec.kernels.interface import Controls
 from prspec.kernels.problem import Evaluation, Problem
@@ -83,7 +83,7 @@ class Stepper:
         self.limit = math.inf
         batch = min(self._batch, len(samples))
         # The kernel takes a batch's rows all at once, which sparse ones made dense may not allow.
-        made_dense = samples.sparse and not problem.kernels.has("steps_sparse")
+        made_dense = samples.sparse and not problem.kernels.has(interface.STEPS.sparse)
         large_batch = batch * problem.row_work > _CALL_WORK / (16 if made_dense else 1)
         #: Into how many the kernel cuts a batch.
         self.pieces = pieces_for(batch, problem.row_work, problem.size)
@@ -122,7 +122,7 @@ class Stepper:
         length = self._batch
         if self.in_kernel:
             work = problem.row_work
-            if problem.kernel("steps").dense or not rule.per_sample:
+            if problem.kernel(interface.STEPS).dense or not rule.per_sample:
                 work += 4 * problem.size / self._batch
             length *= max(1, int(_CALL_WORK * problem.pace / work / self._batch))
         done = 0
@@ -146,20 +146,20 @@ class Stepper:
 
     def _run_kernel(self, state: RuleState, rows: Rows, tally: Tally, in_order: bool) -> None:
         problem, samples = self._problem, self._problem.samples
-        kernel = problem.kernel("steps")
+        kernel = problem.kernel(interface.STEPS)
         limit = min(kernel.limit, problem.limit(), self.limit)
         scale = problem.scale * len(samples) if self._mean else 1.0
-        if self._rule.per_sample:
-            function = kernel.call
-            stride = 0 if in_order and self._short_rows else self.look_ahead
-        else:
-            function, stride = partial(self._team.run, kernel.call), self._batch
-        fixed = problem.constant_array, problem.shapes.array
+        stride = 0 if in_order and self._short_rows else self.look_ahead
+        stride = stride if self._rule.per_sample else self._batch
+        constants, sizes = problem.constant_array, problem.shapes.array
 
-        def call(data: tuple[object, ...], on: RuleState) -> tuple[int, int, float, float]:
+        def call(data: interface.Data, on: RuleState) -> tuple[int, int, float, float]:
             controls = Controls(scale, on.k, on.seen, min(limit, sys.float_info.max), stride)
-            done, on.k, updates, cost, reach = function(
-                data, on.weights, on.vectors, *fixed, controls
+            arguments = data, on.weights, on.vectors, constants, sizes, controls
+            done, on.k, updates, cost, reach = (
+                kernel.call(*arguments)
+                if self._rule.per_sample
+                else self._team.run(problem.kernel(interface.BATCH_STEPS).call, *arguments)
             )
             on.seen += -(-done // self._batch)
             return done, updates, cost, reach
@@ -195,7 +195,8 @@ class Stepper:
         tally.loss += loss * len(rows) / len(problem.samples) if self._mean else loss
         fixed = problem.constant_array, problem.shapes.array, state.k + 1, state.seen
         arrays = state.weights, state.vectors, gradient
-        tally.updates += problem.kernels.get("rule")(*arrays, *fixed, 0, problem.size)
+        rule = problem.kernels.get(interface.COMPILED_RULE)
+        tally.updates += rule(*arrays + fixed, 0, problem.size)
         state.k, state.seen = state.k + 1, state.seen + 1
 
     def _step(self, state: RuleState, rows: Rows, tally: Tally) -> None:
@@ -213,7 +214,7 @@ class Stepper:
         fixed = problem.constant_array, problem.shapes.array, np.float64(state.k + 1)
         own = RuleHessian(step, start, self.shift), self._sample(step, start)
         with np.errstate(all="ignore"):
-            function = problem.kernels.get("rule")
+            function = problem.kernels.get(interface.VECTOR_RULE)
             state.k += function(state.weights, state.vectors, result.gradient, *fixed, *own)
             if rule.keep == "average":
                 state.vectors[-1] += state.seen * (state.weights - start)
@@ -223,9 +224,10 @@ class Stepper:
         tally.updates += not np.array_equal(start, state.weights)
 
     def _sample(self, step: Problem, weights: Floats) -> Floats:
-        if not step.kernels.has("sample_values"):
+        if not step.kernels.has(interface.SAMPLE_VALUES):
             return np.empty(0)
-        return step.outputs("sample_values", weights, step.kernels.table("SAMPLE_VALUES"))[0][:, 0]
+        count = step.kernels.table(interface.SAMPLE_VALUE_COUNT)
+        return step.outputs(interface.SAMPLE_VALUES, weights, count)[0][:, 0]
 
     def should_stop(self, state: RuleState) -> bool:
         """Whether the spec's `stop` holds."""
@@ -236,5 +238,5 @@ class Stepper:
         fixed = problem.constant_array, problem.shapes.array, np.float64(state.k)
         hessian = RuleHessian(problem, state.weights, self.shift)
         with np.errstate(all="ignore"):
-            test = problem.kernels.get("should_stop")
+            test = problem.kernels.get(interface.SHOULD_STOP)
             return bool(test(state.weights, state.vectors, gradient, *fixed, hessian))

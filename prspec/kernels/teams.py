@@ -1,14 +1,16 @@
 """Run a mini-batch kernel on several threads at once. Its side is in `support/batches`."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar, TypeVarTuple
 
 import numpy as np
 
 from prspec.arrays import aligned
 from prspec.kernels import threads
+from prspec.kernels.interface import Shared
 
 R = TypeVar("R")
+A = TypeVarTuple("A")
 
 #: Operations in the smallest batch that gains from two threads, and in a piece of a larger one.
 _SHARED_WORK, _PIECE_WORK = 200_000, 5_000_000
@@ -33,7 +35,7 @@ class Team:
         self._members = min(pieces, most_threads) if HAS_PRIVATE_API else 1
         self._gradients = aligned(pieces * -(-weights // 8) * 8).reshape(pieces, -1)
 
-    def run(self, kernel: Callable[..., R], *arguments: Any) -> R:
+    def run(self, kernel: Callable[[*A, Shared, int], R], *arguments: *A) -> R:
         pieces = len(self._gradients)
         board = aligned(8 * pieces + 8).view(np.int64)
         team = board, self._gradients, aligned(8 * pieces).reshape(pieces, 8)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from prspec.arrays import Floats, Matrix, Rows, is_sparse
-from prspec.kernels import threads
+from prspec.kernels import interface, threads
 from prspec.kernels.module import Kernels
 from prspec.kernels.pairwise import Pairwise, Panel
 
-FUNCTION, RADIAL = "log_window_block", "add_radial_windows"
+FUNCTION, RADIAL = "log_window_block", interface.ADD_RADIAL_WINDOWS
 _PANEL_VALUES = 1 << 15
 #: How far from 1 an integral may be. Quadrature of a window with an edge is no better.
 _SLACK = 0.005
@@ -23,21 +23,20 @@ def log_window_sums(
 ) -> Floats:
     """log Σ weight·window(x, u) for each row x of X and each group of u, on `count` threads."""
     out, log_weights = np.empty((X.shape[0], len(groups))), [np.log(weight[g]) for g in groups]
-    add_block = kernels.get("add_windows")
-    add_panel = kernels.has(RADIAL) and kernels.get(RADIAL)
+    add_block = kernels.get(interface.ADD_WINDOWS)
+    add_panel = kernels.get(RADIAL) if kernels.has(RADIAL) else None
 
-    def add(left: Panel, rows: Rows, logs: Floats, *sums: Floats) -> None:
+    def add(left: Panel, rows: Rows, logs: Floats, tops: Floats, totals: Floats) -> None:
         if not add_panel or left.centred is None:
             for part, block in pairs.tiles(left, rows):
-                add_block(block, logs[part], *sums)
+                add_block(block, logs[part], tops, totals)
             return
         # Long calls: threads that often come back for the interpreter wait for each other.
         length = max(pairs.side, _PANEL_VALUES // X.shape[1] // pairs.side * pairs.side)
         for part in (slice(start, start + length) for start in range(0, len(rows), length)):
-            sides = (
-                (p.plain, p.centred, p.squares) for p in (left, pairs.panel(pairs.U, rows[part]))
-            )
-            add_panel(*sides, logs[part], pairs.constants, *sums)
+            right = pairs.panel(pairs.U, rows[part])
+            queries, samples = ((side.plain, side.centred, side.squares) for side in (left, right))
+            add_panel(queries, samples, logs[part], pairs.constants, tops, totals)
 
     def fill(piece: slice) -> None:
         left = pairs.panel(X, piece)
@@ -65,12 +64,11 @@ def integral(
     That is `width` if the window then depends on ‖x‖ alone, and otherwise 2 at most.
     None if the window has no value somewhere, or reads more features than that.
     """
-    products = kernels.table("PAIRWISE")[FUNCTION]["products"]
+    products = kernels.table(interface.PAIRWISE)[FUNCTION]["products"]
     width = width if products else min(width, 2)
     if kernels.spec.least_sizes.get("d", (0, ""))[0] > width:
         return None
-    kernel = kernels.get(FUNCTION)
-    values = np.array([*constants.values(), n, width])
+    values = interface.constant_vector(kernels.spec, constants, n, width)
     angles = (np.arange(_ANGLES) + 0.5) * (2 * math.pi / _ANGLES)
     rays = (
         np.stack([np.cos(angles), np.sin(angles)], 1) if width == 2 else np.array([[-1.0], [1.0]])
@@ -80,10 +78,12 @@ def integral(
         """The log of the window's mean on each."""
         if products:
             out = (radii**2 * ("squared_distance" in products))[:, None]
-            kernel(out, np.zeros_like(out), radii**2, np.zeros(1), values)
+            from_products = kernels.get(interface.Kernel[interface.PairsFromProducts](FUNCTION))
+            from_products(out, np.zeros_like(out), radii**2, np.zeros(1), values)
             return out[:, 0]
         X = (radii[:, None, None] * rays).reshape(-1, width)
-        kernel(out := np.empty((len(X), 1)), X, np.zeros((width, 1)), values)
+        from_features = kernels.get(interface.Kernel[interface.PairsFromFeatures](FUNCTION))
+        from_features(out := np.empty((len(X), 1)), X, np.zeros((width, 1)), values)
         return _log_mean(out.reshape(len(radii), -1))
 
     surface = math.log(2) + width / 2 * math.log(math.pi) - math.lgamma(width / 2)

@@ -13,6 +13,7 @@ from prspec.api.tracing import Trace, Trajectory
 from prspec.api.tracing.table import weight_names
 from prspec.arrays import Floats
 from prspec.errors import DataError
+from prspec.kernels import interface
 from prspec.kernels.problem import Problem
 from prspec.plot import style
 from prspec.plot.style import INK, Entry, Look, colour, key
@@ -124,7 +125,7 @@ def _solution_region(ax: Axes, problem: Problem, ticks: list[Floats], grid: Floa
     z = problem.samples.target[problem.samples.rows]
 
     def margins(point: Any) -> Floats:
-        result: Floats = z * problem.outputs("scores", np.array(point, np.float64), 1)[0][0]
+        result: Floats = z * problem.outputs(interface.SCORES, np.array(point, np.float64), 1)[0][0]
         return result
 
     region: list[Entry] = [(Patch(color=_REGION), "solution region")]

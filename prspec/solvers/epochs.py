@@ -9,7 +9,8 @@ import numpy as np
 
 from prspec.arrays import Floats, Rows
 from prspec.errors import TrainingError
-from prspec.kernels import advice, cache
+from prspec.kernels import advice
+from prspec.kernels.indices import draw
 from prspec.kernels.problem import Evaluation, Problem
 from prspec.kernels.stepper import RuleState, Stepper, Tally
 from prspec.language import Rule
@@ -63,7 +64,7 @@ def epoch_rows(rows: Rows, order: str, seed: int, epoch: int) -> Rows:
         return rows
     drawn = np.empty_like(rows)
     start = np.random.SeedSequence([seed, epoch]).generate_state(1, np.uint64)[0] >> np.uint64(1)
-    cache.native("prspec.kernels.native").draw(rows, int(start), order == "random", drawn)
+    draw(rows, int(start), order == "random", drawn)
     return drawn
 
 

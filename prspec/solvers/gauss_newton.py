@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from prspec.arrays import Floats
+from prspec.kernels import interface
 from prspec.solvers import optimality
 from prspec.solvers.hessians import DenseHessian
 from prspec.solvers.line_search import ROUNDING
@@ -28,7 +29,7 @@ _POLISH = 1e-12
 def applies(objective: Objective) -> bool:
     problem = objective.problem
     small = problem.spec.task == "regression" and objective.size <= _MOST_WEIGHTS
-    return small and objective.l1 is None and problem.kernels.has("design")
+    return small and objective.l1 is None and problem.kernels.has(interface.DESIGN)
 
 
 def solve(objective: Objective, point: Point, progress: Progress, epochs: int) -> Check:

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from prspec.arrays import Floats, Integers
-from prspec.kernels import cache
 from prspec.solvers.hessians import (
     MOST_WITH_DESIGN,
     DenseHessian,
@@ -23,6 +22,7 @@ from prspec.solvers.hessians import (
     falls_along,
 )
 from prspec.solvers.objective import Point
+from prspec.solvers.sweeps import sweep
 
 _SWEEPS, _MOST_ROUNDS, _BLOCK_PIVOTS = 50, 1000, 12
 #: A working set starts with this many weights besides those that are not zero.
@@ -124,8 +124,7 @@ class _Model:
 def _by_active_sets(
     model: _Model, hessian: DenseHessian, start: Floats, tolerance: Tolerance
 ) -> Solution:
-    sweep, l1 = cache.native("prspec.solvers.native").sweep, model.l1
-    weights, slopes, gained = start, model.slopes(start), 0.0
+    l1, weights, slopes, gained = model.l1, start, model.slopes(start), 0.0
     for rounds in range(_MOST_ROUNDS):
         before, earlier = weights, slopes
         sweep(hessian.matrix, l1, weights := weights.copy(), slopes.copy(), _SWEEPS)

@@ -12,6 +12,7 @@ from prspec.arrays import Floats, Integers, Matrix
 from prspec.data.batch import Batch
 from prspec.data.source import InMemory, Source, skipping_none
 from prspec.errors import DataError, RowError, SpecError
+from prspec.kernels import interface
 from prspec.kernels.density.estimates import estimates
 from prspec.kernels.density.passes import Labelled, Likelihood, Passes, Values
 from prspec.kernels.density.statistics import Statistics
@@ -44,7 +45,7 @@ def has_probabilities(spec: Spec) -> bool:
 
 def learns_in_pieces(spec: Spec) -> bool:
     """Whether sufficient statistics are all that training needs of the data."""
-    return kernels_of(spec).has("ESTIMATES")
+    return kernels_of(spec).has(interface.ESTIMATES)
 
 
 def linear_form(fitted: Fitted) -> None:
@@ -153,7 +154,7 @@ def fit(spec: DensitySpec, source: Source, options: Options, previous: Fitted | 
     if options.in_pieces and not closed:
         raise SpecError(f"`{spec.name}` is maximised numerically, which needs all the data at once")
     arrays = _remembered(options, lambda: sums.of(_statistics).arrays(), "statistics")
-    statistics = Statistics.from_arrays(arrays, passes.kernels.table("MOMENTS"))
+    statistics = Statistics.from_arrays(arrays, passes.kernels.table(interface.MOMENTS))
     if previous is not None:
         statistics = Statistics.from_arrays(previous.memory, statistics.pairs) + statistics
     _check_statistics(spec, statistics, source)
@@ -264,8 +265,9 @@ def stored_shapes(fitted: Fitted) -> tuple[dict[str, Any], dict[str, Any]]:
     if not learns_in_pieces(spec):
         return weights, {}
     kernels = kernels_of(spec)
-    sizes = {name: width if wide else 1 for name, wide in kernels.table("MEANS").items()}
-    memory = {"n": (classes,)} | {f"mean({k})": (classes, size) for k, size in sizes.items()}
-    for name, (left, right, outer) in kernels.table("MOMENTS").items():
+    sizes = {name: width if wide else 1 for name, wide in kernels.table(interface.MEANS).items()}
+    memory: dict[str, tuple[int, ...]] = {"n": (classes,)}
+    memory |= {f"mean({k})": (classes, size) for k, size in sizes.items()}
+    for name, (left, right, outer) in kernels.table(interface.MOMENTS).items():
         memory[name] = (classes, sizes[left]) + (sizes[right],) * outer
     return weights, memory

@@ -10,7 +10,7 @@ import numpy as np
 from prspec.arrays import Floats, Rows
 from prspec.data.batch import Batch
 from prspec.errors import DataError, TrainingError
-from prspec.kernels import advice, threads
+from prspec.kernels import advice, interface, threads
 from prspec.kernels.pairwise import Pairwise, mercer
 from prspec.kernels.samples import Samples
 from prspec.language.dual import DualSpec
@@ -190,7 +190,7 @@ class MachineTrainer:
 def _line_of(spec: DualSpec, constants: Floats) -> tuple[float, float] | None:
     """The slope and intercept, if at these constants the kernel is an inner product of [x, 1]."""
     kernels = kernels_of(spec)
-    if not kernels.has("linear_kernel"):
+    if not kernels.has(interface.LINEAR_KERNEL):
         return None
-    slope, intercept = kernels.get("linear_kernel")(constants)
+    slope, intercept = kernels.get(interface.LINEAR_KERNEL)(constants)
     return (slope, intercept) if 0 < slope < math.inf and 0 <= intercept < math.inf else None

@@ -8,8 +8,9 @@ import numpy as np
 from prspec.arrays import Floats, Matrix
 from prspec.data.source import Source
 from prspec.errors import DataError, RowError
-from prspec.kernels import cache, threads
+from prspec.kernels import interface, threads
 from prspec.kernels.neighbours import FUNCTION, Search
+from prspec.kernels.neighbours.heaps import tally
 from prspec.kernels.pairwise import Pairwise
 from prspec.kernels.samples import check_finite
 from prspec.language import Spec
@@ -84,9 +85,9 @@ def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
     if (weight != 1).any():
         count = int(np.searchsorted(np.sort(weight).cumsum(), k * (1 - _ROUNDING / 2))) + 1
     search = Search(kernels, fitted.constants, fitted.total_weight, kept.X, count)
-    log_votes, native = kernels.get("log_votes"), cache.native("prspec.kernels.neighbours.native")
+    log_votes = kernels.get(interface.LOG_VOTES)
     shares, workers = np.zeros((X.shape[0], fitted.n_classes)), threads.thread_count(n_jobs)
-    limit = kernels.limit("log_votes")
+    limit = kernels.limit(interface.LOG_VOTES)
 
     def fill(piece: slice) -> None:
         distances, rows = search.nearest(X, piece)
@@ -101,7 +102,7 @@ def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
             if (faulty := (fault & voting).any(axis=1)).any():
                 row = piece.start + int(faulty.argmax())
                 raise RowError(f"the spec's formulas give {what} row {{row}}", row)
-        native.tally(votes, kept.target[rows], weights, float(k), shares[piece])
+        tally(votes, kept.target[rows], weights, float(k), shares[piece])
 
     with threads.one_blas_thread():
         list(threads.in_order(fill, search.pieces(X.shape[0], workers), workers))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from prspec.errors import DataError
+from prspec.kernels.interface import constant_vector
 from prspec.language import Rule, Spec, WeightedSpec
 from prspec.language.density import DensitySpec
 from prspec.language.dual import DualSpec
@@ -96,7 +97,7 @@ def _dual_depends(spec: DualSpec, constants: Mapping[str, float]) -> bool:
     """Compares the quadratic programmes of one sample from each class, at two total weights."""
 
     def programme(total: float) -> list[float]:
-        values = np.array([*constants.values(), total, 1.0])
+        values = constant_vector(spec, constants, total, 1)
         z, weight = np.array([-1.0, 1.0]), np.full(2, total / 2)
         stated = StatedDual(kernels_of(spec), values, z, weight).programme
         return [*stated.target, *stated.ridge, *stated.lower, *stated.upper, stated.total or 0]

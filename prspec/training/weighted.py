@@ -9,7 +9,7 @@ import numpy as np
 from prspec.arrays import Floats, Matrix
 from prspec.data.source import Census, InMemory, Source
 from prspec.errors import DataError, SpecError
-from prspec.kernels import advice
+from prspec.kernels import advice, interface
 from prspec.kernels.design.coefficients import Coefficients
 from prspec.kernels.problem import Problem
 from prspec.kernels.samples import Samples, check_batch, check_finite
@@ -46,7 +46,9 @@ def has_probabilities(spec: WeightedSpec) -> bool:
 
 
 def learns_in_pieces(spec: WeightedSpec) -> bool:
-    return spec.rule is not None or Facts(**kernels_of(spec).table("FACTS")).smooth_and_linear
+    return (
+        spec.rule is not None or Facts(**kernels_of(spec).table(interface.FACTS)).smooth_and_linear
+    )
 
 
 def strategy_for(spec: WeightedSpec, options: Options, classes: int) -> Strategy | None:
@@ -74,7 +76,7 @@ def check_features(spec: WeightedSpec, X: Matrix) -> None:
 
 
 def kesler_of(spec: WeightedSpec) -> WeightedSpec:
-    if not kernels_of(spec).table("FACTS")["linear"]:
+    if not kernels_of(spec).table(interface.FACTS)["linear"]:
         raise SpecError(
             f"Kesler's construction needs a score that is linear in the weights, and that of "
             f"`{spec.name}` is not. Use `one-vs-rest`, or give the spec a score for each class."

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from prspec.arrays import Floats
+from prspec.kernels import interface
 from prspec.kernels.module import DENSE, Kernels, Verdict
 from prspec.kernels.pairwise import Pairwise, mercer
 from prspec.language.dual import ROWS, DualSpec
@@ -35,7 +36,7 @@ def check(kernels: Kernels, name: str, layout: str) -> Verdict:
     subject, sides = _CHECKS[name]
 
     def probe(case: _Case) -> Probe:
-        return Probe(*sides(kernels.get(name), case), case.describe, floor=AT_ZERO)
+        return Probe(*sides(kernels, case), case.describe, floor=AT_ZERO)
 
     return validate(spec, name, subject, (if_defined(probe, case) for case in _cases(spec)))
 
@@ -87,7 +88,7 @@ class _Case:
 
     @property
     def vector(self) -> Floats:
-        return np.array([*self.constants.values(), len(self.z), self.X.shape[1]], np.float64)
+        return interface.constant_vector(self.spec, self.constants, len(self.z), self.X.shape[1])
 
     def describe(self) -> str:
         return in_words({"alpha": self.alpha, "z": self.z, **self.constants})
@@ -119,10 +120,12 @@ def _cases(spec: DualSpec) -> Iterator[_Case]:
 _Sides = tuple[Quantities, Quantities]
 
 
-def _gradient(function: Any, case: _Case) -> _Sides:
+def _gradient(kernels: Kernels, case: _Case) -> _Sides:
     terms, gradient = np.full((2, len(case.z)), np.nan)
     f = case.gram @ (case.alpha * case.z)
-    offset = function(case.alpha, case.z, f, case.vector, terms, gradient)
+    offset = kernels.get(interface.DUAL_GRADIENT)(
+        case.alpha, case.z, f, case.vector, terms, gradient
+    )
     dual = case.dual()
     slopes = [dual.slope(axis) for axis in np.eye(len(f)).tolist()]
     return (
@@ -131,7 +134,8 @@ def _gradient(function: Any, case: _Case) -> _Sides:
     )
 
 
-def _curvature(function: Any, case: _Case) -> _Sides:
+def _curvature(kernels: Kernels, case: _Case) -> _Sides:
+    function = kernels.get(interface.DUAL_CURVATURE)
     coupling, ridge = np.array([function(z, case.vector) for z in case.z]).T
     hessian = -np.outer(coupling * case.z, case.z) * case.gram - np.diag(ridge)
     dual, axes = case.dual(), np.eye(len(ridge)).tolist()
@@ -142,8 +146,9 @@ def _curvature(function: Any, case: _Case) -> _Sides:
     )
 
 
-def _constraints(function: Any, case: _Case) -> _Sides:
+def _constraints(kernels: Kernels, case: _Case) -> _Sides:
     """Each constraint is linear, so two values of it say where it starts to hold."""
+    function = kernels.get(interface.CONSTRAINTS)
     found, expected = dict[str, list[Any]](), dict[str, list[Any]]()
     for p, z in enumerate(case.z):
         limits: dict[str, Any] = {"lower": -math.inf, "upper": math.inf, "total": math.nan}
@@ -168,11 +173,13 @@ def _constraints(function: Any, case: _Case) -> _Sides:
     return found, expected
 
 
-def _linear(function: Any, case: _Case) -> _Sides:
+def _linear(kernels: Kernels, case: _Case) -> _Sides:
     """Also with each constant at 1, where a power of a linear kernel is linear."""
     found, expected, (x, u) = [], [], case.X
     for constants in (case.constants, *({**case.constants, k: 1.0} for k in case.constants)):
-        slope, intercept = function(replace(case, constants=constants).vector)
+        slope, intercept = kernels.get(interface.LINEAR_KERNEL)(
+            replace(case, constants=constants).vector
+        )
         for sign in (1, -1) if slope and math.isfinite(slope) else ():
             found.append(slope * sign * (x @ u) + intercept)
             inputs = {**constants, "n": len(case.z)}
@@ -180,7 +187,7 @@ def _linear(function: Any, case: _Case) -> _Sides:
     return {"the kernel": found}, {"the kernel": expected}
 
 
-_CHECKS: dict[str, tuple[str, Callable[[Any, _Case], _Sides]]] = {
+_CHECKS: dict[str, tuple[str, Callable[[Kernels, _Case], _Sides]]] = {
     "dual_gradient": ("the dual and its gradient", _gradient),
     "dual_curvature": ("the dual's Hessian", _curvature),
     "constraints": ("the bounds and the equality", _constraints),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from prspec.errors import ValidationError
+from prspec.kernels import interface
 from prspec.kernels.module import DENSE, Kernels, Verdict
 from prspec.kernels.neighbours import FUNCTION
 from prspec.language.neighbours import NeighbourSpec
@@ -33,7 +34,7 @@ def check(kernels: Kernels, name: str, layout: str) -> Verdict:
     if name == "log_votes":
         return _check_votes(kernels, spec)
     verdict = check_pair(kernels, spec.pair, layout)
-    if kernels.table("EUCLIDEAN_ORDER"):
+    if kernels.table(interface.EUCLIDEAN_ORDER):
         _check_order(spec)
     return verdict
 
@@ -72,7 +73,8 @@ def _check_votes(kernels: Kernels, spec: NeighbourSpec) -> Verdict:
                 kernels.blank(len(distances)),
                 {**constants, "n": TOTAL_WEIGHT, "d": _WIDTH},
             )
-            kernels.get("log_votes")(np.array(distances), np.array([*inputs.values()]), found)
+            vector = interface.constant_vector(spec, constants, TOTAL_WEIGHT, _WIDTH)
+            kernels.get(interface.LOG_VOTES)(np.array(distances), vector, found)
             for distance, log in zip(distances, found.tolist(), strict=True):
                 yield if_defined(probe, {"distance": distance, **inputs}, log)
 

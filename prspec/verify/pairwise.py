@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from prspec.arrays import Floats
+from prspec.kernels import interface
 from prspec.kernels.module import Kernels, Verdict
 from prspec.kernels.pairwise import Pairwise
 from prspec.kernels.samples import in_layout
@@ -81,7 +82,7 @@ def check_pair(kernels: Kernels, pair: PairFormula, layout: str) -> Verdict:
         # Enough columns for a vector loop and its remainder; then rows with few stored values.
         X, U = draw(REGIONS[1], 6, across=37)
         yield from all_pairs(X[:1] / 2, U / 2)
-        if kernels.table("PAIRWISE")[pair.function]["skips_zeros"] and "sparse" in layout:
+        if kernels.table(interface.PAIRWISE)[pair.function]["skips_zeros"] and "sparse" in layout:
             for region in REGIONS[:2]:
                 X, U = draw(region, 200)
                 X[0, 3:] = X[1, 1:-1] = U[1, :2] = U[1, 4:] = U[2] = 0

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from prspec.arrays import Floats
-from prspec.kernels import windows
+from prspec.kernels import interface, windows
 from prspec.kernels.module import DENSE, Kernels, Verdict
 from prspec.kernels.pairwise import Pairwise
 from prspec.language.neighbours import WindowSpec
@@ -47,7 +47,7 @@ def _sums(kernels: Kernels) -> Probe:
     logs[4, :37] -= 300  # the total so far must be rescaled
     tops, totals = np.full(7, -np.inf), np.zeros(7)
     for part in (slice(37), slice(37, None)):
-        kernels.get("add_windows")(logs[:, part].copy(), log_weights[part], tops, totals)
+        kernels.get(interface.ADD_WINDOWS)(logs[:, part].copy(), log_weights[part], tops, totals)
     terms = (map(mp.fadd, row, log_weights) for row in logs)
     expected = [mp.log(mp.fsum(map(mp.exp, row))) for row in terms]
     with np.errstate(all="ignore"):

@@ -119,3 +119,16 @@ def late():
 threading.Thread(target=late).start()
 """
     assert run("-c", script).stdout.strip() == "1 2 []"
+
+
+def test_the_tiles_of_another_processor_give_the_same_gram_matrix():
+    script = """
+import numpy as np
+from prspec.kernels.design import tiles
+X, factors = (np.random.default_rng(0).integers(-9, 9, s) * 1.0 for s in ((70, 34), (1, 70)))
+space = tiles.workspace(1, 35)
+tiles.add_products(X, np.arange(70, dtype=np.uint32), np.zeros(34), factors, *space)
+print(np.array_equal(np.tril(space[0][0, :34, :34]), np.tril(X.T * factors @ X)))
+"""
+    result = run("-c", script, NUMBA_CPU_NAME="generic")
+    assert result.stdout.strip() == "True", result.stderr

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from prspec.kernels import interface
 from prspec.kernels.module import DENSE, Kernels
 from prspec.verify.reference.numbers import Undefined
 from prspec.verify.weighted.cases import Cases
@@ -46,7 +47,9 @@ def _check_line(problem: Any, start: Any, direction: Any) -> None:
 
     facts = problem.facts
     if facts.linear:
-        bends = differences(lambda a: problem.outputs("scores", a, problem.score_count)[0], 2)
+        bends = differences(
+            lambda a: problem.outputs(interface.SCORES, a, problem.score_count)[0], 2
+        )
         assert not (abs(bends) > 1e-9).any(), "the scores are not linear"
     if facts.convex:
         bends = differences(lambda a: problem.evaluate(a).value, 2)

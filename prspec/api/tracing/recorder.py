@@ -10,6 +10,7 @@ from prspec.api.tracing.records import Step, Trajectory
 from prspec.api.tracing.table import Trace
 from prspec.arrays import Floats, Rows
 from prspec.errors import DataError, SpecError
+from prspec.kernels import interface
 from prspec.kernels.problem import Problem
 from prspec.language import Spec, WeightedSpec
 from prspec.solvers.outcome import Monitor, Record
@@ -79,7 +80,7 @@ class _Listener:
         sample = int(problem.samples.rows_of_X(rows)[0]) if len(rows) == 1 else None
         g = None
         if rule and len(rows) <= _MOST_SCORED:
-            g = step.outputs("scores", before, problem.score_count)[0].T
+            g = step.outputs(interface.SCORES, before, problem.score_count)[0].T
             g = g if problem.spec.task == "multiclass" else g[:, 0]
             g = g if sample is None else g[0]
         rows = problem.samples.rows if whole else rows.copy()

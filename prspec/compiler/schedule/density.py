@@ -18,6 +18,7 @@ from prspec.compiler.ir.tree import (
     Constant,
     Expression,
     Function,
+    Group,
     Module,
     NewArray,
     Return,
@@ -56,8 +57,9 @@ class _Kernel(Loops):
         self.compute([s for s in program if s.name not in varying])
         return [s for s in program if s.name in varying]
 
-    def arguments(self, derivation: Derivation) -> list[Variable]:
-        return [self.variable(view, len(axes)) for view, axes in derivation.variables.items()]
+    def arguments(self, derivation: Derivation) -> Group:
+        views = (self.variable(view, len(axes)) for view, axes in derivation.variables.items())
+        return Group(tuple(views), "arguments")
 
 
 def module(spec: DensitySpec) -> Module:
@@ -102,7 +104,7 @@ def _log_densities(derivation: Derivation) -> Function:
         code.paragraph()
         with code.loop(v.row, v.count):
             code.assign(out[v.first + v.row], kernel.variable(derivation.output)[v.row])
-    parameters = v.X, *kernel.arguments(derivation), v.constants, out
+    parameters = v.X, kernel.arguments(derivation), v.constants, out
     doc = f"One class's {derivation.output} for each row of X."
     return kernel.function("log_densities", parameters, doc)
 
@@ -141,7 +143,7 @@ def _estimate(spec: DensitySpec, estimator: Estimator) -> Function:
     if spec.bayes:
         name, doc = "posterior", "The hyperparameters after each class's n samples."
     inputs = map(kernel.variable, (*statistics, *(POOLED if spec.bayes else ())))
-    return kernel.function(name, (*inputs, v.d, v.constants), doc)
+    return kernel.function(name, (Group(tuple(inputs), "statistics"), v.d, v.constants), doc)
 
 
 def _log_likelihood(derivation: Derivation) -> Function:
@@ -175,6 +177,6 @@ def _log_likelihood(derivation: Derivation) -> Function:
         group(*(kernel.variable(read.array) for read in some)) for some in (scores, information)
     )
     code.add(Return(group(likelihood, *sums)))
-    parameters = v.X, v.sample_weight, *kernel.arguments(derivation), v.constants
+    parameters = v.X, v.sample_weight, kernel.arguments(derivation), v.constants
     doc = "The weighted sum of the log densities of one class's rows, and of their slopes."
     return kernel.function("log_likelihood", parameters, doc)

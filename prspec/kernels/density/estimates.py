@@ -12,6 +12,7 @@ import numpy as np
 
 from prspec.arrays import Floats
 from prspec.errors import DataError
+from prspec.kernels import interface
 from prspec.kernels.density.matrices import (
     Factored,
     is_singular,
@@ -151,9 +152,9 @@ def computed(passes: Passes, statistics: Statistics, width: int) -> dict[str, Fl
         if "var(x)" in statistics.moments:
             overall = without_rounding(statistics.overall())
             pooled = [overall.means["x"][0], pooled_variance(statistics, overall, "var(x)")]
-    kernel = passes.kernels.get("posterior" if passes.spec.bayes else "estimate")
+    kernel = passes.kernels.get(interface.POSTERIOR if passes.spec.bayes else interface.ESTIMATE)
     arrays = (np.array(array, order="C") for array in (*statistics.arrays().values(), *pooled))
-    results = kernel(*arrays, width, passes.constants)
+    results = kernel(tuple(arrays), width, passes.constants)
     values = {}
     for parameter, result in zip(passes.spec.learned, results, strict=True):
         shape = parameter.shape(len(statistics.total_weight), width)
@@ -165,7 +166,7 @@ def as_parameter(passes: Passes, parameter: Parameter, value: Floats) -> Floats:
     """The parameter itself, from what `computed` gives. Raises LinAlgError if there is none."""
     if not np.isfinite(value).all():
         raise np.linalg.LinAlgError
-    view = passes.kernels.table("ESTIMATES")[passes.spec.learned.index(parameter)]
+    view = passes.kernels.table(interface.ESTIMATES)[passes.spec.learned.index(parameter)]
     for place in np.ndindex(value.shape[:-2]) if parameter.domain == MATRIX else ():
         value[place] = Factored(value[place]).view(split_view(view)[0])
     return value

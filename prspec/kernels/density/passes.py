@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from prspec.arrays import Floats, Matrix, is_sparse
-from prspec.kernels import threads
+from prspec.kernels import interface, threads
 from prspec.kernels.density.matrices import Factored
 from prspec.kernels.density.statistics import Statistics
 from prspec.kernels.module import Kernels
@@ -70,10 +70,11 @@ class Passes:
     ) -> None:
         assert isinstance(kernels.spec, DensitySpec)
         self.spec, self.kernels = kernels.spec, kernels
-        self.constants = np.array([*constants.values()], np.float64)
+        # A density's kernels learn n and d from their other arguments.
+        self.constants = interface.constant_vector(self.spec, constants, np.nan, np.nan)
         self._threads = threads.thread_count(n_jobs)
         self._learned = {parameter.name: parameter for parameter in self.spec.learned}
-        self._views = [split_view(view) for view in kernels.table("ARGUMENTS")]
+        self._views = [split_view(view) for view in kernels.table(interface.ARGUMENTS)]
 
     def _length(self, X: Matrix) -> int:
         """The rows of a piece. With a matrix, enough that their work outweighs handling it."""
@@ -100,8 +101,11 @@ class Passes:
             yield from threads.in_order(work, pieces, 1 if small else self._threads)
 
     def statistics(self, data: Labelled) -> Statistics:
-        kernel, pairs = self.kernels.get("statistics"), self.kernels.table("MOMENTS")
-        names = ["n", *(f"mean({name})" for name in self.kernels.table("MEANS")), *pairs]
+        kernel, pairs = (
+            self.kernels.get(interface.STATISTICS),
+            self.kernels.table(interface.MOMENTS),
+        )
+        names = ["n", *(f"mean({name})" for name in self.kernels.table(interface.MEANS)), *pairs]
 
         def of_piece(c: int, X: Floats, rows: Any) -> Statistics:
             weight = data.weights_of(rows)
@@ -125,22 +129,22 @@ class Passes:
             columns[name] = own * classes if parameter.shared else own
         return [{name: column[c] for name, column in columns.items()} for c in range(classes)]
 
-    def _arguments(self, own: dict[str, Any]) -> list[Any]:
+    def _arguments(self, own: dict[str, Any]) -> interface.Arguments:
         views = (
             own[name].view(function) if isinstance(own[name], Factored) else own[name]
             for function, name in self._views
         )
-        return [read_only(view) if np.ndim(view) else float(view) for view in views]
+        return tuple(read_only(view) if np.ndim(view) else float(view) for view in views)
 
-    def arguments(self, values: Values, classes: int) -> list[list[Any]]:
+    def arguments(self, values: Values, classes: int) -> list[interface.Arguments]:
         """For each class, what its density takes."""
         with threads.one_blas_thread():
             return [self._arguments(own) for own in self._factored(values, classes)]
 
-    def log_densities(self, X: Matrix, arguments: list[list[Any]]) -> Floats:
+    def log_densities(self, X: Matrix, arguments: list[interface.Arguments]) -> Floats:
         """A row for each class, and a column for each row of X."""
         kernel, out = (
-            self.kernels.get("log_densities"),
+            self.kernels.get(interface.LOG_DENSITIES),
             self.kernels.blank((len(arguments), X.shape[0])),
         )
         length = self._length(X)
@@ -149,7 +153,7 @@ class Passes:
             rows = slice(start, start + length)
             piece = dense_rows(X, rows)
             for c, own in enumerate(arguments):
-                kernel(piece, *own, self.constants, out[c, rows])
+                kernel(piece, own, self.constants, out[c, rows])
 
         with threads.one_blas_thread():
             list(threads.in_order(fill, range(0, X.shape[0], length), self._threads))
@@ -158,25 +162,25 @@ class Passes:
     def own_log_densities(self, data: Labelled, values: Values) -> Iterator[tuple[Any, Floats]]:
         """Piece by piece: rows of X, and their log densities in their own class."""
         kernel, arguments = (
-            self.kernels.get("log_densities"),
+            self.kernels.get(interface.LOG_DENSITIES),
             self.arguments(values, len(data.rows)),
         )
 
         def of_piece(c: int, X: Floats, rows: Any) -> tuple[Any, Floats]:
-            kernel(X, *arguments[c], self.constants, out := self.kernels.blank(len(X)))
+            kernel(X, arguments[c], self.constants, out := self.kernels.blank(len(X)))
             return rows, out
 
         return (result for _, result in self._over_pieces(data, of_piece))
 
     def likelihood(self, data: Labelled, values: Values) -> Likelihood:
-        kernel = self.kernels.get("log_likelihood")
+        kernel = self.kernels.get(interface.LOG_LIKELIHOOD)
         real = [name for _, name in self._views if self._learned[name].domain == "real"]
         gradient = {name: np.zeros_like(values[name]) for name in self._learned}
         information = {name: np.zeros_like(values[name]) for name in real}
         value = 0.0
 
         def of_piece(c: int, X: Floats, rows: Any) -> Any:
-            return kernel(X, data.weights_of(rows), *arguments[c], self.constants)
+            return kernel(X, data.weights_of(rows), arguments[c], self.constants)
 
         with threads.one_blas_thread(), np.errstate(all="ignore"):
             factored = self._factored(values, len(data.rows))

@@ -13,7 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from prspec.arrays import Floats, Integers, Rows
-from prspec.kernels import threads
+from prspec.kernels import interface, threads
 from prspec.kernels.derivatives import Derivatives, LossSums, weighted_sum
 from prspec.kernels.design.coefficients import Coefficients
 from prspec.kernels.design.features import FeatureMatrix, every_row, gram_work
@@ -32,7 +32,7 @@ _EXACT_DIAGONAL = 4
 
 
 def has_design(problem: Problem) -> bool:
-    return structure_of(problem.spec).in_place or problem.kernels.has("design")
+    return structure_of(problem.spec).in_place or problem.kernels.has(interface.DESIGN)
 
 
 class Design(Derivatives):
@@ -109,7 +109,7 @@ class Design(Derivatives):
         if self._features:
             return self._with_bare(self._features.times(rows, W), bare)
         problem = replace(self.problem, samples=self.problem.samples.only(rows))
-        return self._with_bare(problem.outputs("scores", weights, len(W))[0], bare)
+        return self._with_bare(problem.outputs(interface.SCORES, weights, len(W))[0], bare)
 
     def terms(self, part: slice, predictors: Floats, direction: Floats | None = None) -> LossTerms:
         if self.radius is None:

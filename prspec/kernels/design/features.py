@@ -1,13 +1,13 @@
 """Products with rows of X, which are the same for every spec: Yw, Yᵀv and YᵀDY."""
 
 from collections.abc import Iterator
-from types import ModuleType
 
 import numpy as np
 
 from prspec.arrays import Floats, Integers, Matrix, Rows, is_sparse
-from prspec.kernels import cache
+from prspec.kernels.design import loops, tiles
 from prspec.kernels.samples import kernel_form
+from prspec.kernels.support import HAS_PRIVATE_API
 
 #: A gathered block stays in the second-level cache, unless it would be too flat for BLAS.
 _BLOCK_VALUES, _LEAST_ROWS, _MOST_VALUES = 60_000, 256, 1 << 20
@@ -17,10 +17,6 @@ _BLAS_GAIN = 16
 _SPARSE_SHARE = 0.25
 #: Beyond this width, BLAS is faster than `tiles`.
 _WIDEST_TILED = 200
-
-
-def native() -> ModuleType:
-    return cache.native("prspec.kernels.design.native")
 
 
 def gram_work(width: int, stored: float) -> float:
@@ -41,17 +37,17 @@ class FeatureMatrix:
         self.centre = np.zeros(X.shape[1]) if centre is None else centre
         #: The values stored for a row, on average.
         self.stored = float(max(1, X.nnz / X.shape[0]) if self.sparse else X.shape[1])
-        self.form, self._native = kernel_form(X), native()
+        self.form = kernel_form(X)
 
     def times(self, rows: Rows, W: Floats) -> Floats:
         """W·Yᵀ, for a row of coefficients in each row of W."""
         if self.sparse:
             out = np.empty((len(rows), len(W)))
-            self._native.sparse_dots(self.form, rows, np.ascontiguousarray(W.T), out)
+            loops.sparse_dots(self.form, rows, np.ascontiguousarray(W.T), out)
             return np.ascontiguousarray(out.T)
         out = np.empty((len(W), len(rows)))
         if len(W) == 1:
-            self._native.dots(self.form, rows, self.centre, W[0], out[0])
+            loops.dots(self.form, rows, self.centre, W[0], out[0])
         else:
             for part in self._blocks(len(rows)):
                 np.matmul(W, self.dense(rows[part]).T, out=out[:, part])
@@ -61,12 +57,12 @@ class FeatureMatrix:
         """V·Y, or with each entry of Y squared."""
         if self.sparse:
             total = np.zeros((self.width, len(V)))
-            self._native.add_sparse_rows(self.form, rows, np.ascontiguousarray(V.T), squared, total)
+            loops.add_sparse_rows(self.form, rows, np.ascontiguousarray(V.T), squared, total)
             return total.T
         total = np.zeros((len(V), self.width))
         if len(V) == 1:
             factors = np.ascontiguousarray(V[0])
-            self._native.add_rows(self.form, rows, self.centre, factors, squared, total[0])
+            loops.add_rows(self.form, rows, self.centre, factors, squared, total[0])
         else:
             for part in self._blocks(len(rows)):
                 Y = self.dense(rows[part])
@@ -81,7 +77,7 @@ class FeatureMatrix:
             return self.combine(rows, V), self.times(ahead, W)
         total, out = np.zeros((1, self.width)), np.empty((1, len(ahead)))
         behind = rows, self.centre, V[0], total[0]
-        self._native.add_rows_and_dots(self.form, *behind, ahead, W[0], out[0])
+        loops.add_rows_and_dots(self.form, *behind, ahead, W[0], out[0])
         return total, out
 
     def dense(self, rows: Rows, factors: Floats | None = None) -> Floats:
@@ -89,7 +85,7 @@ class FeatureMatrix:
         out = np.empty((len(rows), self.width))
         matrix, rows = self._densified(rows)
         factors = np.ones(len(rows)) if factors is None else factors
-        self._native.gather(matrix.form, rows, self.centre, factors, out)
+        loops.gather(matrix.form, rows, self.centre, factors, out)
         return out
 
     def gram(self, rows: Rows, factors: Floats, columns: Integers | None = None) -> Floats:
@@ -100,9 +96,9 @@ class FeatureMatrix:
         if self.stored < _SPARSE_SHARE * self.width and self.sparse:
             halves = np.zeros((len(factors), self.width, self.width))
             for line, half in zip(np.ascontiguousarray(factors), halves, strict=True):
-                self._native.add_sparse_products(self.form, rows, line, half)
+                loops.add_sparse_products(self.form, rows, line, half)
             return halves + halves.swapaxes(1, 2)
-        if self.width <= _WIDEST_TILED:
+        if self.width <= _WIDEST_TILED and HAS_PRIVATE_API:
             return self._tiled_gram(rows, factors)
         totals = np.zeros((len(factors), self.width, self.width))
         for line, total in zip(factors, totals, strict=True):
@@ -114,13 +110,12 @@ class FeatureMatrix:
         return totals
 
     def _tiled_gram(self, rows: Rows, factors: Floats) -> Floats:
-        tiles = cache.native("prspec.kernels.design.tiles")
         space = tiles.workspace(len(factors), self.width)
         for part in self._blocks(len(rows)) if self.sparse else [slice(None)]:
             matrix, some = self._densified(rows[part])
             lines = np.ascontiguousarray(factors[:, part])
             tiles.add_products(matrix.form, some, self.centre, lines, *space)
-        self._native.mirror(space[0])
+        loops.mirror(space[0])
         return np.asarray(space[0][:, : self.width, : self.width])
 
     def _densified(self, rows: Rows) -> tuple["FeatureMatrix", Rows]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from prspec.arrays import Floats, Rows
-from prspec.kernels.design.features import native
+from prspec.kernels.design import loops
 from prspec.kernels.problem import Problem
 from prspec.language.evaluation import evaluate
 from prspec.language.parser import parse
@@ -47,5 +47,5 @@ class Hinges(NamedTuple):
         out = np.zeros((4, len(scores)))
         out[0] = self.base[part]
         kinks, slopes = (np.ascontiguousarray(array[:, part]) for array in self[:2])
-        native().smoothed_hinges(scores, kinks, slopes, radius, out)
+        loops.smoothed_hinges(scores, kinks, slopes, radius, out)
         return out

@@ -11,8 +11,9 @@ import numpy as np
 
 from prspec.arrays import Floats, Integers, Matrix, is_sparse
 from prspec.errors import DataError
-from prspec.kernels import cache
+from prspec.kernels import interface
 from prspec.kernels.module import Kernels
+from prspec.kernels.neighbours import heaps
 from prspec.kernels.pairwise import Pairwise
 from prspec.kernels.samples import layout_of, read_only
 
@@ -35,11 +36,9 @@ class Search:
     ) -> None:
         self.pairs = Pairwise(kernels, FUNCTION, constants, n, U)
         self._U, self._count, self._width = U, min(count, U.shape[0]), U.shape[1]
-        self._kernel = kernels.get(FUNCTION, layout_of(U))
-        self._products = kernels.table("PAIRWISE")[FUNCTION]["products"]
-        self._native = cache.native("prspec.kernels.neighbours.native")
+        self._kernel, self._products = self.pairs.from_products, self.pairs.products
         self._euclidean = (
-            kernels.table("EUCLIDEAN_ORDER")
+            kernels.table(interface.EUCLIDEAN_ORDER)
             and kernels.limit(FUNCTION, layout_of(U)) == np.inf
             and not is_sparse(U)
             and self._width <= _WIDEST_SCREENED
@@ -79,10 +78,10 @@ class Search:
     def _by_euclidean_screen(self, X: Matrix) -> tuple[Floats, Integers]:
         X = read_only((X.toarray() if is_sparse(X) else X).astype(np.float64, copy=False))
         found, U = self._empty(len(X), self._count), read_only(self._U)
-        step = max(1, int(_CALL_WORK / X.size / self._native.TILE)) * self._native.TILE
+        step = max(1, int(_CALL_WORK / X.size / heaps.TILE)) * heaps.TILE
         for first in range(0, len(U), step):
             last = min(first + step, len(U))
-            self._native.keep_euclidean(X, U, first, last, self._centre, self._scale, *found)
+            heaps.keep_euclidean(X, U, first, last, self._centre, self._scale, *found)
         values, rows = _in_order(*found)
         beyond = np.isinf(values)
         self._kernel(values, values, np.zeros(len(X)), np.zeros(self._count), self.pairs.constants)
@@ -92,7 +91,7 @@ class Search:
     def _by_blocks(self, X: Matrix, queries: Any, count: int) -> tuple[Floats, Integers]:
         found = self._empty(len(queries), count)
         for part, block in self.pairs.tiles(self.pairs.panel(X, queries)):
-            if (query := self._native.keep_nearest(block, part.start, *found)) >= 0:
+            if (query := heaps.keep_nearest(block, part.start, *found)) >= 0:
                 raise DataError(
                     f"the spec's formulas give no distance between row {queries[query]} and "
                     f"training sample {part.start + np.isnan(block[query]).argmax()} "

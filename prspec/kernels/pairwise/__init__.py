@@ -24,8 +24,10 @@ import numpy as np
 
 from prspec.arrays import Floats, Matrix, Rows, is_sparse
 from prspec.errors import DataError
-from prspec.kernels import cache
+from prspec.kernels import interface
+from prspec.kernels.interface import Kernel, PairsFromFeatures, PairsFromProducts, constant_vector
 from prspec.kernels.module import Kernels
+from prspec.kernels.pairwise import panels
 from prspec.kernels.samples import kernel_form, layout_of
 
 #: The rows of a panel, unless they would hold more values than this.
@@ -85,26 +87,27 @@ class Pairwise:
         self.U = U
         self.rows = np.arange(height, dtype=np.uint32) if rows is None else rows
         #: As generated functions take them.
-        self.constants = np.array([*(constants[name] for name in spec.constants), n, self._width])
+        self.constants = constant_vector(spec, constants, n, self._width)
         self._name, self._blank = spec.name, kernels.blank
-        self._kernel = kernels.get(function, layout_of(U))
+        #: One function, whose form `products` decides.
+        self.from_products = kernels.get(Kernel[PairsFromProducts](function), layout_of(U))
+        self._from_features = kernels.get(Kernel[PairsFromFeatures](function), layout_of(U))
         self._limit = kernels.limit(function, layout_of(U))
-        self._native = cache.native("prspec.kernels.pairwise.native")
         self._local = threading.local()
         self._form = kernel_form(U)
-        form = kernels.table("PAIRWISE")[function]
-        self._products: list[str] = form["products"]
+        form = kernels.table(interface.PAIRWISE)[function]
+        self.products = form["products"]
         stored = max(1.0, U.nnz / height) if is_sparse(U) else self._width
-        thinness = _SPARSE_ENOUGH if self._products else 2 * _SPARSE_LOOP_SIDE
+        thinness = _SPARSE_ENOUGH if self.products else 2 * _SPARSE_LOOP_SIDE
         self._sparse = form["skips_zeros"] and self._width > thinness * stored
         #: A good number of rows for a panel.
         self.side = max(
             1, min(_SIDE, int(_PANEL_VALUES / (stored if self._sparse else U.shape[1])))
         )
-        if self._sparse and not self._products:
+        if self._sparse and not self.products:
             self.side = min(self.side, _SPARSE_LOOP_SIDE)
         self._centre = np.zeros(0 if self._sparse else self._width)
-        if "squared_distance" in self._products and not self._sparse and len(self.rows):
+        if "squared_distance" in self.products and not self._sparse and len(self.rows):
             # A median ignores outliers, and being one of the values, keeps whole numbers whole.
             some = self.panel(U, self.rows[:: -(-len(self.rows) // min(self.side, 63))]).plain
             self._centre = np.sort(some, axis=0)[len(some) // 2].copy()
@@ -112,7 +115,7 @@ class Pairwise:
     @property
     def is_euclidean(self) -> bool:
         """Whether the formula reads the squared distance between the two samples."""
-        return "squared_distance" in self._products
+        return "squared_distance" in self.products
 
     def pieces(self, count: int) -> list[slice]:
         """Cut `count` rows into panels."""
@@ -130,13 +133,13 @@ class Pairwise:
             return self.panel(csr_array(X[rows]), slice(None))
         form = self._form if X is self.U else kernel_form(X)
         if is_sparse(X):
-            triple = self._native.gather_sparse(form, rows, squares)
+            triple = panels.gather_sparse(form, rows, squares)
             if self._sparse:
                 self._check_range(triple[0])
                 return Panel(triple, None, squares)
             return self.panel(self._dense(triple, self._width), slice(None))
         plain, centred = np.empty((count, self._width)), np.empty((count, self._width))
-        self._native.gather(form, rows, self._centre, plain, centred, squares)
+        panels.gather(form, rows, self._centre, plain, centred, squares)
         self._check_range(plain)
         return Panel(plain, centred, squares)
 
@@ -171,43 +174,43 @@ class Pairwise:
         out = self._blank(shape) if space is None else space[: shape[0] * shape[1]].reshape(shape)
         if self._sparse:
             self._sparse_block(left, right, out)
-        elif not self._products:
-            self._kernel(out, left.plain, right.transposed, self.constants)
+        elif not self.products:
+            self._from_features(out, left.plain, right.transposed, self.constants)
         else:
             with np.errstate(all="ignore"):
                 np.matmul(left.centred, right.centred.T, out=out)
                 dots = left.plain @ right.plain.T if self._needs_both else out
-            if "squared_distance" in self._products:
-                self._native.squared_distances(
-                    out, left.plain, right.plain, left.squares, right.squares
-                )
+            if "squared_distance" in self.products:
+                panels.squared_distances(out, left.plain, right.plain, left.squares, right.squares)
             self._finish(out, dots, left, right)
         return out
 
     @property
     def _needs_both(self) -> bool:
-        return "squared_distance" in self._products and "dot" in self._products
+        return "squared_distance" in self.products and "dot" in self.products
 
     def _finish(self, out: Floats, dots: Floats, left: Panel, right: Panel) -> None:
-        x_squares = left.plain_squares if "x_square" in self._products else left.squares
-        u_squares = right.plain_squares if "u_square" in self._products else right.squares
-        self._kernel(out, dots, x_squares, u_squares, self.constants)
+        x_squares = left.plain_squares if "x_square" in self.products else left.squares
+        u_squares = right.plain_squares if "u_square" in self.products else right.squares
+        self.from_products(out, dots, x_squares, u_squares, self.constants)
 
     def _sparse_block(self, left: Panel, right: Panel, out: Floats) -> None:
         if not hasattr(self._local, "slots"):
             self._local.slots = np.zeros(self._width, np.int32)
-        X, U, width = self._native.renumber(left.plain, right.plain, self._local.slots)
-        if not self._products:
-            self._kernel(out, self._dense(X, width), self._dense(U, width, True), self.constants)
+        X, U, width = panels.renumber(left.plain, right.plain, self._local.slots)
+        if not self.products:
+            self._from_features(
+                out, self._dense(X, width), self._dense(U, width, True), self.constants
+            )
             return
-        self._native.sparse_dots(out, X, U, width)
+        panels.sparse_dots(out, X, U, width)
         dots = out.copy() if self._needs_both else out
-        if "squared_distance" in self._products:
-            self._native.sparse_squared_distances(out, X, U, left.squares, right.squares, width)
+        if "squared_distance" in self.products:
+            panels.sparse_squared_distances(out, X, U, left.squares, right.squares, width)
         self._finish(out, dots, left, right)
 
     def _dense(self, triple: Any, width: int, transposed: bool = False) -> Floats:
         count = len(triple[2]) - 1
         out = np.zeros((width, count) if transposed else (count, width))
-        self._native.scatter(triple, out.reshape(-1), *((1, count) if transposed else (width, 1)))
+        panels.scatter(triple, out.reshape(-1), *((1, count) if transposed else (width, 1)))
         return out

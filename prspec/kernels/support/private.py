@@ -235,9 +235,28 @@ def transposed_lanes(builder: Any, rows: Any) -> Any:
     return rows
 
 
-def tile_widths(context: Any) -> Any:
-    """Any multiples of 8 are right on any processor. The last one fills its registers."""
-    return (8, 16, 32) if "+avx512f" in context.codegen().magic_tuple()[2] else (8,)
+def has_wide_registers(context: Any) -> bool:
+    """Of the processor that Numba compiles and caches for, which need not be this one."""
+    return "+avx512f" in context.codegen().magic_tuple()[2]
+
+
+def product_tiles(context: Any) -> tuple[int, tuple[int, ...]]:
+    """A height and widths. Any multiples of 8 are right anywhere; the last fills the registers."""
+    return TILE_HEIGHT, (8, 16, 32) if has_wide_registers(context) else (8,)
+
+
+def triangle_tiles(context: Any) -> tuple[int, tuple[int, ...]]:
+    """The same for a triangle, where a height that divides 8 wastes less along the diagonal."""
+    return (8, (8, 16, 24)) if has_wide_registers(context) else (4, (8,))
+
+
+@intrinsic
+def largest_triangle_tile(typing_context: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        height, widths = triangle_tiles(context)
+        return cgutils.pack_array(builder, [*map(cgutils.intp_t, (height, widths[-1]))])
+
+    return types.UniTuple(types.intp, 2)(), build
 
 
 def pointer_to(builder: Any, matrix: Any, row: Any, column: Any) -> Any:
@@ -254,7 +273,7 @@ def new_panel(typing_context: Any) -> Any:
     """A matrix on the caller's stack, as wide as a tile."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        wide, whole = tile_widths(context)[-1], cgutils.intp_t
+        wide, whole = product_tiles(context)[1][-1], cgutils.intp_t
         room = cgutils.alloca_once(builder, cgutils.ir.DoubleType(), PANEL_DEPTH * wide)
         room.align = 64
         matrix = builder.ptrtoint(room, whole), whole(8 * wide), whole(8)
@@ -287,50 +306,64 @@ def copy_square(typing_context: Any, target: Any, source: Any, shape: Any, flipp
     return types.void(target, source, shape, types.boolean), build
 
 
-def write_tile(builder: Any, lanes: int, arguments: Any) -> None:
-    """LLVM code for `multiply_tile` at one width."""
+def write_tile(builder: Any, tall: int, lanes: int, arguments: Any, *, fetches: bool) -> None:
+    """LLVM code for one tile of a product, of at most that height and width."""
     out, A, B, shape, factors = arguments
     height, width, depth = cgutils.unpack_tuple(builder, shape)
     keep, factor = cgutils.unpack_tuple(builder, factors)
-    whole, zeros = width.type, cgutils.ir.VectorType(keep.type, lanes)(None)
+    whole = width.type
+    # A row is held in vectors whose lengths are powers of 2: LLVM handles others badly.
+    parts = {0: lanes} if lanes.bit_count() == 1 else {0: lanes - 8, lanes - 8: 8}
     # Rows past the edge repeat the first one, and are not stored.
-    inside = [builder.icmp_signed("<", whole(row), height) for row in range(TILE_HEIGHT)]
+    inside = [builder.icmp_signed("<", whole(row), height) for row in range(tall)]
     rows = [builder.select(flag, whole(row), whole(0)) for row, flag in enumerate(inside)]
-    sums = [cgutils.alloca_once_value(builder, zeros) for _ in rows]
+    zeros = {left: cgutils.ir.VectorType(keep.type, count)(None) for left, count in parts.items()}
+    sums = [{left: cgutils.alloca_once_value(builder, zeros[left]) for left in parts} for _ in rows]
     # The result, and the next tile's rows of A, may lie in another core's cache.
-    for row in rows:
+    for row in rows if fetches else ():
         for column in range(0, lanes, 8):
             start_loading(builder, pointer_to(builder, out, row, column))
     with cgutils.for_range(builder, depth) as step:
-        if lanes > 8:
-            later = builder.add(builder.and_(step.index, whole(7)), whole(TILE_HEIGHT))
+        if fetches and lanes > 8:
+            later = builder.add(builder.and_(step.index, whole(7)), whole(tall))
             start_loading(builder, pointer_to(builder, A, later, step.index))
-        line = load_lanes(builder, pointer_to(builder, B, step.index, 0), lanes, whole(lanes))
-        for row, total in zip(rows, sums, strict=True):
+        line = {
+            left: load_lanes(builder, pointer_to(builder, B, step.index, left), count, whole(count))
+            for left, count in parts.items()
+        }
+        for row, totals in zip(rows, sums, strict=True):
             number = builder.load(pointer_to(builder, A, row, step.index))
-            builder.store(times_plus(builder, number, line, builder.load(total)), total)
+            for left, total in totals.items():
+                builder.store(times_plus(builder, number, line[left], builder.load(total)), total)
     # What is not kept is not read either: it may be NaN.
-    kept = builder.select(builder.fcmp_ordered("==", keep, keep.type(0)), whole(0), width)
-    for row, total in enumerate(sums):
+    overwrites = builder.fcmp_ordered("==", keep, keep.type(0))
+    for row, totals in enumerate(sums):
         with builder.if_then(inside[row], True):
-            pointer = pointer_to(builder, out, row, 0)
-            old = load_lanes(builder, pointer, lanes, kept)
-            old = builder.fmul(in_each_lane(builder, keep, lanes), old)
-            store_lanes(
-                builder, pointer, times_plus(builder, factor, builder.load(total), old), width
-            )
+            for left, total in totals.items():
+                pointer, rest = pointer_to(builder, out, row, left), builder.sub(width, whole(left))
+                kept = builder.select(overwrites, whole(0), rest)
+                old = load_lanes(builder, pointer, parts[left], kept)
+                old = builder.fmul(in_each_lane(builder, keep, parts[left]), old)
+                new = times_plus(builder, factor, builder.load(total), old)
+                store_lanes(builder, pointer, new, rest)
 
 
-@intrinsic
-def multiply_tile(typing_context: Any, out: Any, A: Any, B: Any, shape: Any, factors: Any) -> Any:
-    """out = keep·out + factor·A·B in the narrowest tile that will do. B must be as wide as that."""
+def tile_multiplier(tiles: Callable[[Any], tuple[int, tuple[int, ...]]], *, fetches: bool) -> Any:
+    def multiply(typing_context: Any, out: Any, A: Any, B: Any, shape: Any, factors: Any) -> Any:
+        """out = keep·out + factor·A·B in the narrowest tile that will do. B must be that wide."""
 
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        width, widths = builder.extract_value(arguments[3], 1), tile_widths(context)
-        for narrower, lanes in zip((0, *widths), widths, strict=False):
-            needed = builder.icmp_signed(">", width, width.type(narrower))
-            enough = builder.icmp_signed("<=", width, width.type(lanes))
-            with builder.if_then(builder.and_(needed, enough)):
-                write_tile(builder, lanes, arguments)
+        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            width, (height, widths) = builder.extract_value(arguments[3], 1), tiles(context)
+            for narrower, lanes in zip((0, *widths), widths, strict=False):
+                needed = builder.icmp_signed(">", width, width.type(narrower))
+                enough = builder.icmp_signed("<=", width, width.type(lanes))
+                with builder.if_then(builder.and_(needed, enough)):
+                    write_tile(builder, height, lanes, arguments, fetches=fetches)
 
-    return types.void(out, A, B, shape, factors), build
+        return types.void(out, A, B, shape, factors), build
+
+    return intrinsic(multiply)
+
+
+multiply_tile = tile_multiplier(product_tiles, fetches=True)
+multiply_triangle_tile = tile_multiplier(triangle_tiles, fetches=False)

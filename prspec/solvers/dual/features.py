@@ -9,7 +9,8 @@ from scipy.linalg import lapack
 from prspec.arrays import Floats, Integers, Matrix, Rows, is_sparse
 from prspec.kernels import threads
 from prspec.kernels.design.features import FeatureMatrix, gram_work
-from prspec.solvers.dual.programme import EPSILON, native
+from prspec.solvers.dual import loops
+from prspec.solvers.dual.programme import EPSILON
 
 #: The values in a block of gathered rows.
 _BLOCK_VALUES = 1 << 18
@@ -105,7 +106,7 @@ class Features:
         return Features(X, everyone, self._threads, self.slope, self.intercept)
 
     def sweep(self, order: Integers, terms: tuple[Any, ...], state: tuple[Floats, ...]) -> int:
-        sweep = native().sweep_sparse if self.sparse else native().sweep
+        sweep = loops.sweep_sparse if self.sparse else loops.sweep
         return int(sweep(self._Y.form, self._rows, self._Y.centre, order, terms, state))
 
     def block(self, places: Integers) -> Floats:

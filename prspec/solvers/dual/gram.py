@@ -10,7 +10,7 @@ from prspec.arrays import Floats, Integers, Rows
 from prspec.errors import DataError
 from prspec.kernels import threads
 from prspec.kernels.pairwise import Pairwise, Panel
-from prspec.solvers.dual.programme import native
+from prspec.solvers.dual import loops
 
 #: The panels of rows that are gathered at once, and the most tiles in one thread's task.
 _PANELS, _TILES = 4, 16
@@ -129,7 +129,7 @@ class Gram:
                     if not np.isfinite(f[part]).all():
                         self._refuse(values, places[piece], targets[part])
                     if keep:
-                        native().keep_rows(keep[0], keep[1][piece], part.start, values)
+                        loops.keep_rows(keep[0], keep[1][piece], part.start, values)
             return across
 
         total, tasks = np.zeros(len(places)), _tasks(self._pairs.pieces(len(targets)))
@@ -150,12 +150,12 @@ class HeldGram(Gram):
         if np.array_equal(places, np.arange(len(self._rows))):
             return self._values
         out = np.empty((len(places), len(places)))
-        native().gather(self._values, places.astype(np.uint32), out)
+        loops.gather(self._values, places.astype(np.uint32), out)
         return out
 
     def times(self, places: Integers, factors: Floats) -> Floats:
         f = np.zeros(len(self._rows))
-        native().add_rows(f, self._values, places, factors, 0)
+        loops.add_rows(f, self._values, places, factors, 0)
         return f
 
 
@@ -189,7 +189,7 @@ class RowCache:
         width, slots = len(self._active), self._slots[kept]
         holders = np.flatnonzero(slots >= 0)
         holders = holders[np.argsort(slots[holders])]
-        native().compact(self._space, width, slots[holders], kept.astype(np.uint32))
+        loops.compact(self._space, width, slots[holders], kept.astype(np.uint32))
         slots[holders] = np.arange(len(holders))
         self._active, self._slots = self._active[kept], slots
         self._used, self._requests = self._used[kept], self._requests[kept]
@@ -208,7 +208,7 @@ class RowCache:
         f = self._gram.times_at(self._active[missing], factors[~held], self._active, keep)
 
         def add(part: slice) -> None:
-            native().add_rows(f[part], table, slots, known, part.start)
+            loops.add_rows(f[part], table, slots, known, part.start)
 
         list(threads.in_order(add, threads.slices(len(f), len(slots), 1024), self._gram.threads))
         return f

@@ -14,15 +14,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from prspec.arrays import Floats
-from prspec.kernels import cache
+from prspec.solvers.dual import loops
 
 EPSILON = float(np.finfo(np.float64).eps)
 #: β is as good as infinite once rounding moves the scores by this share of the margin.
 _HOPELESS = 1e-2
-
-
-def native() -> Any:
-    return cache.native("prspec.solvers.dual.native")
 
 
 class Unbounded(Exception):
@@ -80,7 +76,7 @@ class Programme:
         """`size` is Σ|β|, if these are only some of the variables."""
         far = 2 * (float(np.abs(beta).sum()) if size is None else size)
         arguments = G, beta, self.lower, self.upper, self.ridge, self.total is not None
-        result = Standing(*native().standing(*arguments, far))
+        result = Standing(*loops.standing(*arguments, far))
         # At the origin nothing is known yet of how far the maximum is.
         return result._replace(gap=math.inf) if not far and result.violation else result
 

@@ -13,8 +13,9 @@ import numpy as np
 from scipy import linalg
 
 from prspec.arrays import Floats, Integers
+from prspec.solvers.dual import loops
 from prspec.solvers.dual.features import Features
-from prspec.solvers.dual.programme import EPSILON, Programme, Unbounded, native
+from prspec.solvers.dual.programme import EPSILON, Programme, Unbounded
 
 _GROWTH, _MOST_STEPS = 5.0, 60
 
@@ -92,7 +93,7 @@ class Proximal:
         low, high, t = 0.0, math.inf, 1.0
         bounds = self._programme.lower, self._programme.upper
         for _ in range(60):
-            slope, curvature = native().along_line(t, wish, stiffness, change, *bounds)
+            slope, curvature = loops.along_line(t, wish, stiffness, change, *bounds)
             slope, curvature = slope + t * own - descent, curvature + own
             if abs(slope) <= 1e-3 * descent:
                 return t

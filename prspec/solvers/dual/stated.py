@@ -8,6 +8,7 @@ import numpy as np
 
 from prspec.arrays import Floats
 from prspec.errors import DataError
+from prspec.kernels import interface
 from prspec.kernels.module import Kernels
 from prspec.solvers.dual.programme import Programme
 
@@ -22,19 +23,19 @@ class StatedDual:
     z: Floats
     weight: Floats
 
-    def _by_class(self, function: str) -> Floats:
+    def _by_class(self, function: interface.Kernel[interface.OfClass]) -> Floats:
         """A row for each of the function's results: its values for z = −1 and for z = +1."""
         return np.array([self.kernels.get(function)(z, self.constants) for z in (-1.0, 1.0)]).T
 
     @cached_property
     def coupling(self) -> float:
         """The factor between the dual and the programme."""
-        return float(self._by_class("dual_curvature")[0, 0])
+        return float(self._by_class(interface.DUAL_CURVATURE)[0, 0])
 
     def evaluate(self, alpha: Floats, f: Floats) -> tuple[float, Floats]:
         """The dual's value and gradient, given f = K·(z·alpha)."""
         terms, gradient = np.empty((2, len(alpha)))
-        function = self.kernels.get("dual_gradient")
+        function = self.kernels.get(interface.DUAL_GRADIENT)
         offset = function(alpha / self.weight, self.z, f, self.constants, terms, gradient)
         return float(offset + terms @ self.weight), gradient
 
@@ -44,8 +45,8 @@ class StatedDual:
 
     @cached_property
     def programme(self) -> Programme:
-        ridge = self._by_class("dual_curvature")[1]
-        lower, upper, (total, _) = self._by_class("constraints")
+        ridge = self._by_class(interface.DUAL_CURVATURE)[1]
+        lower, upper, (total, _) = self._by_class(interface.CONSTRAINTS)
         slopes, side = self.at_origin[1], (self.z > 0).astype(np.intp)
         if not np.isfinite([self.coupling, *ridge, self.at_origin[0], slopes.sum()]).all():
             raise self._refusal("the dual has no finite value")

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from prspec.arrays import Floats
+from prspec.solvers.dual import loops
 from prspec.solvers.dual.features import Features, square_root
-from prspec.solvers.dual.programme import Programme, Unbounded, native, rounding
+from prspec.solvers.dual.programme import Programme, Unbounded, rounding
 from prspec.solvers.dual.proximal import Proximal, solve_definite
 
 #: Steps on pairs for each variable, beyond which Newton's method is the cheaper.
@@ -25,7 +26,9 @@ def improve(
         # A partner that costs nothing to move turns steps on pairs into steps on one variable.
         hessian = np.pad(hessian, (0, 1))
         vectors = [*map(np.append, vectors, (0.0, 0.0, -np.inf, np.inf))]
-    steps = native().pair_steps(hessian, *vectors, goal, most, largest)
+    steps = loops.pair_steps(
+        hessian, vectors[0], vectors[1], vectors[2], vectors[3], goal, most, largest
+    )
     G, beta = (vector[:size] for vector in vectors[:2])
     if not np.abs(vectors[1]).max() < largest:
         raise Unbounded

@@ -3,9 +3,9 @@
 import numpy as np
 
 from prspec.arrays import Floats, Integers
-from prspec.solvers.dual import subproblem
+from prspec.solvers.dual import loops, subproblem
 from prspec.solvers.dual.gram import Gram, RowCache
-from prspec.solvers.dual.programme import Programme, Standing, native, rounding
+from prspec.solvers.dual.programme import Programme, Standing, rounding
 from prspec.solvers.dual.run import Point, Run, shortfall
 
 #: Up to this many samples are one working set.
@@ -113,7 +113,7 @@ class _Solver:
             return None
         self.steps += steps
         if len(chosen) == len(active):
-            native().add_rows(G, K, moved, -change[moved], 0)
+            loops.add_rows(G, K, moved, -change[moved], 0)
         else:
             G -= self._cache.times(chosen[moved], change[moved], few.free(new)[moved])
         G[chosen] -= few.ridge * change

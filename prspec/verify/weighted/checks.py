@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from prspec.arrays import Floats
+from prspec.kernels import interface
 from prspec.kernels.design.design import Design, has_design
 from prspec.kernels.penalty import Penalty
 from prspec.kernels.problem import Problem
@@ -61,7 +62,7 @@ class Check:
 
 
 def _scores(problem: Problem, case: Case) -> tuple[Floats, float]:
-    return problem.outputs("scores", case.weights, problem.score_count)
+    return problem.outputs(interface.SCORES, case.weights, problem.score_count)
 
 
 def _prediction_names(case: Case) -> list[str]:
@@ -70,7 +71,7 @@ def _prediction_names(case: Case) -> list[str]:
 
 def _predictions(problem: Problem, case: Case) -> tuple[Floats, float]:
     height = len(_prediction_names(case)) * problem.score_count
-    return problem.outputs("predictions", case.weights, height)
+    return problem.outputs(interface.PREDICTIONS, case.weights, height)
 
 
 def _near(case: Case, part: str) -> Neighbourhood:

@@ -1,17 +1,15 @@
-"""Loops that find and count neighbours. Load with `cache.native`.
+"""Loops that find and count neighbours.
 
 A query's nearest samples so far are a heap of (value, row) with the farthest on top. Of two
-samples at one distance, the earlier row is the nearer.
+samples at one distance, the earlier row is the nearer. Distances are summed exactly as written,
+so that none depends on where in a block its pair happens to lie.
 """
 
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-# No fast math: a distance must not depend on where in a block its pair happens to lie.
-kernel = njit(cache=True, nogil=True, error_model="numpy")
-inline = njit(forceinline=True, error_model="numpy")
+from prspec.kernels.support import exact_kernel, inline, kernel
 
 #: Samples that are screened at once, and queries that meet them at once: both fit the cache.
 TILE, BAND = 512, 128
@@ -35,7 +33,7 @@ def replace_farthest(values: Any, rows: Any, query: int, value: float, row: int)
     values[query, place], rows[query, place] = value, row
 
 
-@kernel
+@exact_kernel
 def keep_nearest(block: Any, first: int, values: Any, rows: Any) -> int:
     """Offer each query its row of `block`. Returns a query with a NaN there, or -1."""
     for query in range(len(block)):
@@ -63,7 +61,7 @@ def shrink(X: Any, row: int, centre: Any, scale: float, out: Any, place: int) ->
     return np.inf
 
 
-@njit(error_model="numpy", fastmath={"reassoc", "contract"})
+@kernel
 def squared_length(X: Any, row: int, width: int) -> Any:
     total = 0.0
     for i in range(width):
@@ -79,7 +77,7 @@ def any_above(block: Any, row: int, start: int, count: int, bar: Any) -> bool:
     return found
 
 
-@kernel
+@exact_kernel
 def keep_euclidean(
     X: Any, U: Any, first: int, last: int, centre: Any, scale: float, values: Any, rows: Any
 ) -> None:
@@ -121,7 +119,7 @@ def keep_euclidean(
                                 replace_farthest(values, rows, query, total, start + place)
 
 
-@kernel
+@exact_kernel
 def tally(log_votes: Any, labels: Any, weights: Any, k: float, shares: Any) -> None:
     """Each class's share of the votes of the nearest samples, which have the weight k in all.
 

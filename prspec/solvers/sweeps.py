@@ -1,11 +1,11 @@
-"""Loops of the solvers. Load this with `cache.native`, not `import`."""
+"""Sweeps of coordinate descent."""
 
 from typing import Any
 
-from numba import njit
+from prspec.kernels.support import exact_kernel
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@exact_kernel
 def sweep(matrix: Any, l1: Any, weights: Any, slopes: Any, sweeps: int) -> None:
     """Coordinate descent on a quadratic plus Σ l1·|weight|. `slopes` follows the quadratic's."""
     for _ in range(sweeps):

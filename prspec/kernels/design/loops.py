@@ -1,4 +1,4 @@
-"""Loops over rows of X. Load this with `cache.native`, not `import`.
+"""Loops over rows of X.
 
 Dense rows are measured from `centre`. A constant feature 1 follows the columns of X.
 """
@@ -6,15 +6,11 @@ Dense rows are measured from `centre`. A constant feature 1 follows the columns 
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
-#: Reordering would only slow down loops that look their operands up.
-ordered_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
-exact_kernel = njit(cache=True, nogil=True, error_model="numpy")
+from prspec.kernels.support import exact_kernel, kernel, unreordered_kernel
 
 
-@ordered_kernel
+@unreordered_kernel
 def less(value: float, centre: float) -> float:
     """A function of its own, so that no reordering can part the two large numbers."""
     return value - centre
@@ -57,7 +53,7 @@ def add_rows_and_dots(
         out[place], out[place + 1] = at_u + w[-1], at_v + w[-1]
 
 
-@ordered_kernel
+@unreordered_kernel
 def gather(X: Any, rows: Any, centre: Any, factors: Any, out: Any) -> None:
     """Each row times its factor."""
     for place in range(len(rows)):
@@ -67,7 +63,7 @@ def gather(X: Any, rows: Any, centre: Any, factors: Any, out: Any) -> None:
         out[place, X.shape[1]] = factor
 
 
-@ordered_kernel
+@unreordered_kernel
 def sparse_dots(X: Any, rows: Any, W: Any, out: Any) -> None:
     """W and `out` have a column for each product, so that a stored value is read once."""
     values, columns, offsets = X
@@ -88,7 +84,7 @@ def sparse_dots(X: Any, rows: Any, W: Any, out: Any) -> None:
                 out[place, k] += value * W[column, k]
 
 
-@ordered_kernel
+@unreordered_kernel
 def add_sparse_rows(X: Any, rows: Any, factors: Any, squared: bool, total: Any) -> None:
     """`factors` and `total` have a column for each sum."""
     values, columns, offsets = X
@@ -109,7 +105,7 @@ def add_sparse_rows(X: Any, rows: Any, factors: Any, squared: bool, total: Any) 
                 total[column, k] += value * factors[place, k]
 
 
-@ordered_kernel
+@unreordered_kernel
 def add_sparse_products(X: Any, rows: Any, factors: Any, half: Any) -> None:
     """Add to `half` a matrix that, plus its transpose, is the sum of the outer products."""
     values, columns, offsets = X
@@ -136,7 +132,7 @@ def mirror(blocks: Any) -> None:
                 blocks[k, j, i] = blocks[k, i, j]
 
 
-@ordered_kernel
+@unreordered_kernel
 def delete_columns(R: Any, stays: Any) -> None:
     """Rotate the rows of a triangular R so that the columns that stay are triangular again."""
     rank = 0

@@ -1,14 +1,13 @@
-"""Loops that are the same for every model. Load this with `cache.native`, not `import`."""
+"""Loops that draw row numbers, and that check a CSR matrix's indices."""
 
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-kernel = njit(cache=True, nogil=True, error_model="numpy")
+from prspec.kernels.support import exact_kernel
 
 
-@kernel
+@exact_kernel
 def draw(rows: Any, seed: int, replace: bool, out: Any) -> None:
     """Fill `out` with a permutation of `rows`, or with draws from them. NumPy's is 4x slower."""
     state, half, chosen = np.uint64(seed), np.uint64(32), np.empty(256, np.uint64)
@@ -31,7 +30,7 @@ def draw(rows: Any, seed: int, replace: bool, out: Any) -> None:
                 out[chosen[place]] = rows[position]
 
 
-@kernel
+@exact_kernel
 def inspect_rows(columns: Any, offsets: Any, first: int, last: int, width: int) -> int:
     """0 if these CSR rows have rising columns, 1 if not, 2 if an index is out of range."""
     worst = 0
@@ -50,7 +49,7 @@ def inspect_rows(columns: Any, offsets: Any, first: int, last: int, width: int) 
     return worst
 
 
-@kernel
+@exact_kernel
 def repeats_a_column(columns: Any, offsets: Any, width: int) -> bool:
     last_seen = np.full(width, -1)
     for row in range(len(offsets) - 1):

@@ -1,4 +1,4 @@
-"""The inner loops of the solvers for duals. Load with `cache.native`.
+"""The inner loops of the solvers for duals.
 
 The names are those of `programme.Programme`; G is the gradient.
 """
@@ -7,13 +7,8 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-from prspec.kernels.prefetch import prefetch
-
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
-exact_kernel = njit(cache=True, nogil=True, error_model="numpy")
-inline = njit(forceinline=True, error_model="numpy")
+from prspec.kernels.support import exact_kernel, inline, kernel, prefetch_to_l2
 
 #: The low bits of a key hold a place in the working set, which bounds the size of that set.
 PLACES = 4095
@@ -191,8 +186,8 @@ def sweep_sparse(X: Any, rows: Any, centre: Any, order: Any, terms: Any, state: 
     for place, p in enumerate(order):
         ahead = rows[order[min(place + 3, len(order) - 1)]]
         for entry in range(np.intp(offsets[ahead]), np.intp(offsets[ahead + 1]), 8):
-            prefetch(values, entry)
-            prefetch(columns, entry)
+            prefetch_to_l2(values, entry)
+            prefetch_to_l2(columns, entry)
         row, product, square = rows[p], 0.0, 0.0
         for stored in range(offsets[row], offsets[row + 1]):
             value = np.float64(values[stored])

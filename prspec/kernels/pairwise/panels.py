@@ -1,4 +1,4 @@
-"""Loops that feed the generated pairwise kernels. Load with `cache.native`.
+"""Loops that feed the generated pairwise kernels.
 
 Sparse rows are a CSR triple: values, columns and offsets. A row's columns need not be sorted.
 """
@@ -6,9 +6,8 @@ Sparse rows are a CSR triple: values, columns and offsets. A row's columns need 
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+from prspec.kernels.support import kernel
 
 #: x·x + u·u − 2x·u has lost four digits when it is this much smaller than x·x + u·u.
 CANCELLED = 1e-4
