@@ -110,14 +110,14 @@ def estimate(statistics, d, constants):
             for j in range(d):
                 Sigma_total[i, j] += cov_x[c, i, j] * n[c]
 
-    # Sigma_mass = Σ_c n[c]
-    Sigma_mass = 0.0
+    # Sigma_weight = Σ_c n[c]
+    Sigma_weight = 0.0
     for c in range(n_classes):
-        Sigma_mass += n[c]
+        Sigma_weight += n[c]
 
-    # Sigma[i,j] = Sigma_total[i,j]/Sigma_mass
+    # Sigma[i,j] = Sigma_total[i,j]/Sigma_weight
     for i in range(d):
         for j in range(d):
-            Sigma[i, j] = Sigma_total[i, j] / Sigma_mass
+            Sigma[i, j] = Sigma_total[i, j] / Sigma_weight
 
     return mu, Sigma

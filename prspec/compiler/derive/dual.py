@@ -1,4 +1,4 @@
-"""From a dual as written to the coefficients of a quadratic programme, or to the reason why not.
+"""From a dual as written to the coefficients of a quadratic program, or to the reason why not.
 
     D = offset + Σ_p own(α_p, z_p) − coupling/2 · Σ_p Σ_q α_p α_q z_p z_q K_pq
 
@@ -15,7 +15,7 @@ import sympy as sp
 from prspec.compiler.derive.pairwise import DOT, derive_pair
 from prspec.compiler.ir.functions import Abs, Sign
 from prspec.compiler.ir.lower import Lowering
-from prspec.compiler.ir.program import Statement, inline
+from prspec.compiler.ir.program import Statement, written_out
 from prspec.compiler.ir.symbols import Index, Read, Where, Z, arrays, indices, reindex
 from prspec.errors import SpecError
 from prspec.language.dual import ROWS, Constraint, DualSpec
@@ -25,6 +25,8 @@ from prspec.language.source import Place
 ALPHA, SCORE = Read("alpha"), Read("@f")
 _P, _Q = Index("p", ROWS), Index("q", ROWS)
 _MOST_STEPS = 5000
+#: The operations in a kernel that is examined for a linear form.
+_LARGEST_KERNEL = 200
 _FORM = (
     "The solver takes a sum over p of terms up to alpha[p]^2, less a constant times "
     "sum(p, sum(q, alpha[p]*alpha[q]*z[p]*z[q]*K[p,q]))."
@@ -251,14 +253,10 @@ def linear_kernel(spec: DualSpec) -> tuple[sp.Expr, sp.Expr] | None:
     A power of such a kernel has a slope of 0, which means "not linear", unless its exponent is 1.
     """
     derived = derive_pair(spec.kernel)
-    if derived.products != (DOT,) or len(derived.statements) > 8:
+    kernel = written_out(derived.statements, _LARGEST_KERNEL)
+    if derived.products != (DOT,) or kernel is None:
         return None
-    known: dict[str, Statement] = {}
-    for statement in derived.statements:
-        if statement.indices or statement.reduced:
-            return None
-        known[statement.name] = statement.with_body(inline(statement.body, known))
-    for condition, formula in _readings(known["kernel"].body):
+    for condition, formula in _readings(kernel):
         if not (slope := formula.diff(DOT)).has(DOT) and not formula.has(Where, Abs, Sign):
             return Where(condition, slope, 0), formula.xreplace({DOT: sp.S.Zero})
     return None

@@ -5,7 +5,7 @@ import sympy as sp
 from prspec.compiler.derive.pairwise import SQUARED, derive_pair
 from prspec.compiler.derive.stable import stabilise
 from prspec.compiler.ir.lower import lower
-from prspec.compiler.ir.program import Program, Statement, inline, needed_for
+from prspec.compiler.ir.program import Program, needed_for, written_out
 from prspec.compiler.ir.symbols import Where, reads
 from prspec.language.neighbours import NeighbourSpec
 from prspec.language.syntax import Formula, call
@@ -23,14 +23,11 @@ def log_vote(spec: NeighbourSpec) -> Program:
 def ranks_as_euclidean(spec: NeighbourSpec) -> bool:
     """Whether the distance provably rises with ‖x − u‖ and depends on nothing else of x and u."""
     derived = derive_pair(spec.pair)
-    if derived.products != (SQUARED,) or any(s.indices or s.reduced for s in derived.statements):
+    if derived.products != (SQUARED,):
         return False
-    known: dict[str, Statement] = {}
-    for statement in derived.statements:
-        body = inline(statement.body, known)
-        if sp.count_ops(body) > _MOST_OPERATIONS or body.has(Where):
-            return False
-        known[statement.name] = statement.with_body(body)
+    body = written_out(derived.statements, _MOST_OPERATIONS)
+    if body is None or body.has(Where):
+        return False
     # Constants may have either sign. One that is 0 could only turn an order into a tie.
     symbols = {read: sp.Dummy(real=True, nonzero=True) for read in reads(body)}
     symbols |= {read: sp.Dummy(positive=True) for read in symbols if read.array in ("d", "n")}

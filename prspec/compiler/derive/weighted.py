@@ -25,6 +25,11 @@ from prspec.language.structure import structure_of
 from prspec.language.syntax import Formula, Name, walk
 
 
+def stated_program(spec: WeightedSpec) -> Program:
+    """The discriminant and the criterion in the author's own form."""
+    return lower((*spec.discriminant, *spec.criterion), spec.learned)
+
+
 class Derivation:
     """The programs of one spec, each derived when first asked for.
 

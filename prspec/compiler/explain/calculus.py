@@ -25,16 +25,13 @@ _FOLDED = (sp.exp, sp.tanh, f.Sigmoid, f.Phi)
 
 class _Density(f.Primitive):
     code = "phi"
-
-    def slope(self, u: sp.Expr) -> sp.Expr:
-        return -u * _Density(u)
+    slopes = (lambda u: -u * _Density(u),)
 
 
 class _Normal(f.Phi):
     """Φ, with its slope left as φ."""
 
-    def slope(self, u: sp.Expr) -> sp.Expr:
-        return _Density(u)
+    slopes = (_Density,)
 
 
 def _is_top(node: sp.Basic) -> bool:

@@ -78,6 +78,20 @@ def inline(expression: sp.Basic, definitions: dict[str, Statement]) -> sp.Basic:
     return expression.xreplace({r: definitions[r.array].at(r.subscripts) for r in known})
 
 
+def written_out(program: Program, most_operations: int) -> sp.Expr | None:
+    """The last statement as one formula of the inputs. None if it needs a sum, or is too long.
+
+    The length is checked on the way, since a chain of formulas could double at every link.
+    """
+    known: dict[str, Statement] = {}
+    for statement in program:
+        body = inline(statement.body, known)
+        if statement.reduced or sp.count_ops(body) > most_operations:
+            return None
+        known[statement.name] = statement.with_body(body)
+    return body
+
+
 class Builder:
     """Collects statements, and names the parts that are lifted out of them."""
 

@@ -17,7 +17,7 @@ from prspec.language.scope import CLASSES
 
 CLASS = Index("c", CLASSES)
 #: The summed weight of a class's samples.
-MASS = Read("n")
+_TOTAL_WEIGHT = Read("n")
 
 
 def views_of(parameter: Parameter) -> tuple[str, ...]:
@@ -59,7 +59,7 @@ class Solver:
         self._flattener = flattener
         self._unknown = {view for parameter in parameters for view in views_of(parameter)}
         own = (view for p in parameters if not p.shared for view in views_of(p))
-        self._roots = {MASS.array, *statistics, *own}
+        self._roots = {_TOTAL_WEIGHT.array, *statistics, *own}
         self._builder = Builder()
         self._inlined: dict[str, Statement] = {}
 
@@ -93,8 +93,8 @@ class Solver:
         if parameter.shared:
             if not self._differs(a):
                 a, b = sp.S.One, b / a
-            above = lift(parameter.name, "total", free, -MASS * b, (CLASS,))
-            ratio = above / lift(parameter.name, "mass", free, MASS * a, (CLASS,))
+            above = lift(parameter.name, "total", free, -_TOTAL_WEIGHT * b, (CLASS,))
+            ratio = above / lift(parameter.name, "weight", free, _TOTAL_WEIGHT * a, (CLASS,))
         else:
             ratio = -b / a
         statement = Statement(unknown.array, free, ratio ** sp.Rational(1, power))

@@ -8,10 +8,8 @@ from prspec.compiler.derive.properties.analysis import Analysis
 from prspec.compiler.derive.properties.kinks import kinks_in_score
 from prspec.compiler.derive.properties.shape import Kink, Proof, Shape, best, both, fixed, known
 from prspec.compiler.derive.stable import stabilise
-from prspec.compiler.derive.weighted import Derivation
-from prspec.compiler.ir.lower import lower
+from prspec.compiler.derive.weighted import Derivation, stated_program
 from prspec.compiler.ir.program import Program, needed_for
-from prspec.language import WeightedSpec
 from prspec.language.facts import Facts
 
 __all__ = ["Findings", "Kink", "examine", "prove"]
@@ -35,7 +33,7 @@ def prove(derivation: Derivation) -> Facts:
 
 def examine(derivation: Derivation) -> Findings:
     spec, (loss, penalty) = derivation.spec, _shapes(derivation)
-    program: Program = [statement for statement in _stated(spec) if statement.name != "g"]
+    program: Program = [statement for statement in stated_program(spec) if statement.name != "g"]
     slope = Analysis(spec, program, ["g"])["loss"].lipschitz
     if slope is None:
         names = [formula.name for formula in spec.criterion]
@@ -45,14 +43,10 @@ def examine(derivation: Derivation) -> Findings:
     return Findings(_facts(derivation, loss, penalty), loss.kinks, penalty.kinks, slope)
 
 
-def _stated(spec: WeightedSpec) -> Program:
-    return lower((*spec.discriminant, *spec.criterion), spec.learned)
-
-
 def _shapes(derivation: Derivation) -> tuple[Shape, Shape]:
     """The loss's and the penalty's. The stable form shows some things that the author's hides."""
     spec = derivation.spec
-    stated = Analysis(spec, _stated(spec), derivation.weights)
+    stated = Analysis(spec, stated_program(spec), derivation.weights)
     loss = stated["loss"]
     if loss.smooth is None or loss.convex is None:
         program = needed_for(derivation.values, ["loss"])
@@ -72,7 +66,7 @@ def _facts(derivation: Derivation, loss: Shape, penalty: Shape) -> Facts:
     implied = {c.replace(">", ">=").replace("<", "<=") for c in conditions if "=" not in c}
     spec, one_score = derivation.spec, derivation.linear and derivation.structure.one_score
     hinged = one_score and convex is not None and loss.smooth is None
-    program = needed_for(_stated(spec), ["loss"], given=["g"]) if hinged else None
+    program = needed_for(stated_program(spec), ["loss"], given=["g"]) if hinged else None
     return Facts(
         linear=derivation.linear,
         one_score=one_score,

@@ -3,13 +3,13 @@
 import sympy as sp
 
 from prspec.compiler.derive.properties.piecewise import decide, first_switch, switch_value
-from prspec.compiler.ir.program import Program, Statement, inline
+from prspec.compiler.ir.program import Program, written_out
 from prspec.compiler.ir.symbols import Read, arrays
 from prspec.language import WeightedSpec
 
 #: Each kink costs the solvers a number for each sample.
 _MOST_KINKS = 8
-#: Inlining stops at this many operations, or a chain of formulas could double at every link.
+#: The operations in a loss that is searched for kinks.
 _LARGEST_LOSS = 200
 _SCORE = Read("g")
 _PRINTABLE = (sp.Add, sp.Mul, sp.Pow, sp.Rational, Read, sp.log, sp.exp)
@@ -20,15 +20,10 @@ def kinks_in_score(spec: WeightedSpec, program: Program) -> tuple[str, ...]:
 
     Both sides of every switch are followed, so the list holds for any values of the constants.
     """
-    inlined: dict[str, Statement] = {}
-    for statement in program:
-        if statement.name != "g":
-            body = inline(statement.body, inlined)
-            if statement.reduced or sp.count_ops(body) > _LARGEST_LOSS:
-                return ()
-            inlined[statement.name] = statement.with_body(body)
+    if (loss := written_out(program, _LARGEST_LOSS)) is None:
+        return ()
     roots: dict[sp.Expr, None] = {}
-    pieces, known = [inlined["loss"].body], {*spec.constants, "t", "z", "n", "d"}
+    pieces, known = [loss], {*spec.constants, "t", "z", "n", "d"}
     while pieces:
         body = pieces.pop()
         switch = first_switch(body, lambda part: part.has(_SCORE))

@@ -1,8 +1,9 @@
 """The derivation of a spec with weights."""
 
+from prspec.compiler.derive.weighted import stated_program
 from prspec.compiler.explain import tree
 from prspec.compiler.explain.text import as_text
-from prspec.compiler.explain.weighted.gradient import Gradient, notation_of, stated_program
+from prspec.compiler.explain.weighted.gradient import Gradient, notation_of
 from prspec.compiler.explain.weighted.sections import explain, update_of
 from prspec.compiler.ir.symbols import Index, Read
 from prspec.language import WeightedSpec

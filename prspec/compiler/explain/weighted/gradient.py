@@ -6,7 +6,7 @@ from functools import cached_property
 import sympy as sp
 
 from prspec.compiler.derive.cases import branches
-from prspec.compiler.derive.weighted import Derivation
+from prspec.compiler.derive.weighted import Derivation, stated_program
 from prspec.compiler.explain import algebra, tree
 from prspec.compiler.explain.calculus import SAMPLE, Calculus
 from prspec.compiler.explain.document import Equation
@@ -14,7 +14,6 @@ from prspec.compiler.explain.notation import Alias, Notation
 from prspec.compiler.explain.tidy import size, tidy
 from prspec.compiler.explain.weighted.nets import with_named_nets
 from prspec.compiler.ir.functions import Abs
-from prspec.compiler.ir.lower import lower
 from prspec.compiler.ir.program import Program
 from prspec.compiler.ir.symbols import Index, Read, Where, indices, reads
 from prspec.language import WeightedSpec
@@ -26,10 +25,6 @@ _SLOPE = "∂g"
 _MOST_OPENED = 6
 #: A longer slope is referred to, not repeated.
 _LONGEST_REPEATED = 7
-
-
-def stated_program(spec: WeightedSpec) -> Program:
-    return lower((*spec.discriminant, *spec.criterion), spec.learned)
 
 
 def notation_of(spec: WeightedSpec, program: Program) -> Notation:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from prspec.compiler.derive.properties import Findings, Kink
+from prspec.compiler.derive.weighted import stated_program
 from prspec.compiler.explain.document import Block, Bullets, Sentence, listing, say
-from prspec.compiler.explain.weighted.gradient import Gradient, notation_of, stated_program
+from prspec.compiler.explain.weighted.gradient import Gradient, notation_of
 from prspec.language.parser import parse
 from prspec.language.syntax import Expr, call
 
