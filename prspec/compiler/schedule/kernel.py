@@ -57,6 +57,8 @@ class Kernel(Loops):
         #: Whether a sample is a row paired with a rival class, as in Kesler's construction.
         self.pairs = self.spec.variant.startswith("kesler")
         self.X = v.sparse_X if sparse else v.X
+        #: Where the current sample's target is read.
+        self.target = v.target[v.row]
         self.bindings[v.X] = call("borrowed", v.X)
         self._varying = set(SAMPLE_INPUTS)
         self._row_loops = 0
@@ -190,7 +192,7 @@ class Kernel(Loops):
                 )
 
     def _load_target(self, position: Expression) -> None:
-        code, target = self.code, v.target[v.row]
+        code, target = self.code, self.target
         names = "z", "t", LABEL.array, RIVAL.array, WEIGHT.array
         z, t, label, rival, weight = (self.element(Read(n, *self.sample_axis)) for n in names)
         for name in names:

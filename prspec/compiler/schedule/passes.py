@@ -8,7 +8,7 @@ from prspec.compiler.derive.differentiate import forward, gradient_name, tangent
 from prspec.compiler.derive.weighted import Derivation
 from prspec.compiler.ir.program import Program, Statement, inputs_of, needed_for
 from prspec.compiler.ir.symbols import SHARE, Index, Read
-from prspec.compiler.ir.tree import Function, Return, Variable, call, group, negation
+from prspec.compiler.ir.tree import Function, Return, Variable, call, group, negation, size
 from prspec.compiler.schedule import variables as v
 from prspec.compiler.schedule.kernel import Kernel
 from prspec.language.predictions import prediction_outputs
@@ -187,7 +187,7 @@ def design(derivation: Derivation) -> Function | None:
 def loss_terms(derivation: Derivation) -> Function | None:
     if not (program := derivation.loss_of_predictors):
         return None
-    kernel, predictors = Kernel(derivation, blocked=True), derivation.predictors
+    predictors = derivation.predictors
     names = "predictors", "direction", "losses", "slope", "curvature"
     given, direction, losses, slope, curvature = (Variable(name, rank=2) for name in names)
     slopes = [*map(gradient_name, predictors)]
@@ -197,6 +197,9 @@ def loss_terms(derivation: Derivation) -> Function | None:
     for name, axes in zip(curvatures, predictors.values(), strict=True):
         by_name.setdefault(name, Statement(name, axes, sp.S.Zero))
     program = [*by_name.values()]
+    # Scalars alone need no blocks, and one plain loop takes half as long to compile.
+    scalar = not any(s.indices or s.reduced or s.inputs & {"x", "y"} for s in program)
+    kernel = Kernel(derivation, blocked=not scalar)
 
     def each_predictor() -> Iterator[tuple[str, tuple[Index, ...], sp.Expr]]:
         """With its first row in the arrays, where they lie one below the other."""
@@ -210,6 +213,11 @@ def loss_terms(derivation: Derivation) -> Function | None:
 
     kernel.mark_varying([*predictors, *map(tangent_name, predictors)])
     varying = _split_invariant(kernel, program)
+    if scalar and not kernel.pairs:
+        kernel.target = losses[0, v.position]
+        kernel.code.paragraph("The targets wait in `losses`, so that the next loop is vectorised.")
+        with kernel.code.loop(v.position, size(v.rows)):
+            kernel.code.assign(kernel.target, v.target[v.rows[v.position]])
     with kernel.samples():
         for name, axes, offset in each_predictor():
             for read, array in ((name, given), (tangent_name(name), direction)):

@@ -3,8 +3,9 @@
 Importing this fails if Numba lacks something that it assumes, and `plain` is then used instead.
 """
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,18 @@ TILE_HEIGHT, PANEL_DEPTH = 6, 128
 _LONG_WAIT = 200_000
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Compiling makes so many objects that looking for garbage would take a fifth of its time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def guard_cache(function: Any, lock: Callable[[], AbstractContextManager[Any]]) -> None:
     """Numba's cache is neither safe across processes nor proof against a truncated file."""
     unguarded = function.compile
@@ -38,7 +51,7 @@ def guard_cache(function: Any, lock: Callable[[], AbstractContextManager[Any]]) 
     @wraps(unguarded)
     def compile_signature(signature: Any) -> Any:
         # Numba's lock comes first, as it does when a caller compiles this, or threads deadlock.
-        with compiler_lock.global_compiler_lock, lock():
+        with compiler_lock.global_compiler_lock, lock(), _uncollected():
             try:
                 return unguarded(signature)
             except Exception:
