@@ -48,24 +48,15 @@ FACTS = {
 def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses, slope, curvature):
     """For given predictors: each loss, its slope, and its curvature times `direction`."""
     gamma = constants[0]
-    block = sizes[3]
-    z = np.empty(block)
-    g = np.empty(block)
-    delta_g = np.empty(block)
-    loss = np.empty(block)
-    grad_g = np.empty(block)
-    delta_grad_g = np.empty(block)
 
-    for first in range(0, len(rows), block):
-        count = min(block, len(rows) - first)
-        for s in range(count):
-            row = rows[first + s]
-            z[s] = target[row]
+    # The targets wait in `losses`, so that the next loop is vectorised.
+    for position in range(len(rows)):
+        losses[0, position] = target[rows[position]]
+    for position in range(len(rows)):
+        z = losses[0, position]
 
-        for s in range(count):
-            g[s] = predictors[0, s + first]
-        for s in range(count):
-            delta_g[s] = direction[0, s + first]
+        g = predictors[0, position]
+        delta_g = direction[0, position]
 
         # loss = exp(−gamma·softplus(z·g))·softplus(−z·g)
         # ∂J/∂g = −z·gamma·exp(−gamma·softplus(z·g))·sigmoid(z·g)·softplus(−z·g) −
@@ -74,28 +65,25 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
         #     gamma²·exp(−gamma·softplus(z·g))·sigmoid(z·g)²·softplus(−z·g) +
         #     2·gamma·exp(−gamma·softplus(z·g))·sigmoid(−z·g)·sigmoid(z·g) −
         #     gamma·exp(−gamma·softplus(z·g))·sigmoid(−z·g)·sigmoid(z·g)·softplus(−z·g))·Δg
-        for s in range(count):
-            softplus1 = softplus(-g[s] * z[s])
-            softplus2 = softplus(g[s] * z[s])
-            exp1 = exp(-softplus2 * gamma)
-            loss[s] = exp1 * softplus1
-            sigmoid1 = sigmoid(-g[s] * z[s])
-            sigmoid2 = sigmoid(g[s] * z[s])
-            grad_g[s] = -exp1 * sigmoid1 * z[s] - exp1 * sigmoid2 * softplus1 * gamma * z[s]
-            delta_grad_g[s] = (
-                (
-                    2.0 * exp1 * sigmoid1 * sigmoid2 * gamma + exp1 * sigmoid1 * sigmoid2
-                    + exp1 * sigmoid2**2 * softplus1 * gamma**2
-                    - exp1 * sigmoid1 * sigmoid2 * softplus1 * gamma
-                ) * delta_g[s]
+        softplus1 = softplus(-z * g)
+        softplus2 = softplus(z * g)
+        exp1 = exp(-softplus2 * gamma)
+        loss = exp1 * softplus1
+        sigmoid1 = sigmoid(-z * g)
+        sigmoid2 = sigmoid(z * g)
+        grad_g = -z * exp1 * sigmoid1 - z * exp1 * sigmoid2 * softplus1 * gamma
+        delta_grad_g = (
+            delta_g
+            * (
+                2.0 * exp1 * sigmoid1 * sigmoid2 * gamma + exp1 * sigmoid1 * sigmoid2
+                + exp1 * sigmoid2**2 * softplus1 * gamma**2
+                - exp1 * sigmoid1 * sigmoid2 * softplus1 * gamma
             )
+        )
 
-        for s in range(count):
-            losses[0, s + first] = loss[s]
-        for s in range(count):
-            slope[0, s + first] = grad_g[s]
-        for s in range(count):
-            curvature[0, s + first] = delta_grad_g[s]
+        losses[0, position] = loss
+        slope[0, position] = grad_g
+        curvature[0, position] = delta_grad_g
 
 
 @kernel

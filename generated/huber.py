@@ -38,42 +38,26 @@ FACTS = {
 def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses, slope, curvature):
     """For given predictors: each loss, its slope, and its curvature times `direction`."""
     delta = constants[0]
-    block = sizes[3]
-    t = np.empty(block)
-    g = np.empty(block)
-    delta_g = np.empty(block)
-    loss = np.empty(block)
-    grad_g = np.empty(block)
-    delta_grad_g = np.empty(block)
 
-    for first in range(0, len(rows), block):
-        count = min(block, len(rows) - first)
-        for s in range(count):
-            row = rows[first + s]
-            t[s] = target[row]
+    # The targets wait in `losses`, so that the next loop is vectorised.
+    for position in range(len(rows)):
+        losses[0, position] = target[rows[position]]
+    for position in range(len(rows)):
+        t = losses[0, position]
 
-        for s in range(count):
-            g[s] = predictors[0, s + first]
-        for s in range(count):
-            delta_g[s] = direction[0, s + first]
+        g = predictors[0, position]
+        delta_g = direction[0, position]
 
         # loss = {½·(t − g)² if |t − g| ≤ delta; (|t − g| − ½·delta)·delta otherwise}
         # ∂J/∂g = {g − t if |t − g| ≤ delta; −delta·sgn(t − g) otherwise}
         # Δ(∂J/∂g) = {Δg if |t − g| ≤ delta; 0 otherwise}
-        for s in range(count):
-            loss[s] = (
-                0.5 * (t[s] - g[s])**2 if abs(t[s] - g[s]) <= delta
-                else delta * (abs(t[s] - g[s]) - 0.5 * delta)
-            )
-            grad_g[s] = g[s] - t[s] if abs(t[s] - g[s]) <= delta else -delta * sign(t[s] - g[s])
-            delta_grad_g[s] = delta_g[s] if abs(t[s] - g[s]) <= delta else 0.0
+        loss = 0.5 * (t - g)**2 if abs(t - g) <= delta else delta * (abs(t - g) - 0.5 * delta)
+        grad_g = g - t if abs(t - g) <= delta else -delta * sign(t - g)
+        delta_grad_g = delta_g if abs(t - g) <= delta else 0.0
 
-        for s in range(count):
-            losses[0, s + first] = loss[s]
-        for s in range(count):
-            slope[0, s + first] = grad_g[s]
-        for s in range(count):
-            curvature[0, s + first] = delta_grad_g[s]
+        losses[0, position] = loss
+        slope[0, position] = grad_g
+        curvature[0, position] = delta_grad_g
 
 
 @kernel

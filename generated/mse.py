@@ -34,39 +34,26 @@ FACTS = {
 def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses, slope, curvature):
     """For given predictors: each loss, its slope, and its curvature times `direction`."""
     b = constants[0]
-    block = sizes[3]
-    z = np.empty(block)
-    g = np.empty(block)
-    delta_g = np.empty(block)
-    loss = np.empty(block)
-    grad_g = np.empty(block)
-    delta_grad_g = np.empty(block)
 
-    for first in range(0, len(rows), block):
-        count = min(block, len(rows) - first)
-        for s in range(count):
-            row = rows[first + s]
-            z[s] = target[row]
+    # The targets wait in `losses`, so that the next loop is vectorised.
+    for position in range(len(rows)):
+        losses[0, position] = target[rows[position]]
+    for position in range(len(rows)):
+        z = losses[0, position]
 
-        for s in range(count):
-            g[s] = predictors[0, s + first]
-        for s in range(count):
-            delta_g[s] = direction[0, s + first]
+        g = predictors[0, position]
+        delta_g = direction[0, position]
 
         # loss = (z·g − b)²
         # ∂J/∂g = 2·(z·g − b)·z
         # Δ(∂J/∂g) = 2·Δg
-        for s in range(count):
-            loss[s] = (g[s] * z[s] - b)**2
-            grad_g[s] = 2.0 * z[s] * (g[s] * z[s] - b)
-            delta_grad_g[s] = 2.0 * delta_g[s]
+        loss = (z * g - b)**2
+        grad_g = 2.0 * z * (z * g - b)
+        delta_grad_g = 2.0 * delta_g
 
-        for s in range(count):
-            losses[0, s + first] = loss[s]
-        for s in range(count):
-            slope[0, s + first] = grad_g[s]
-        for s in range(count):
-            curvature[0, s + first] = delta_grad_g[s]
+        losses[0, position] = loss
+        slope[0, position] = grad_g
+        curvature[0, position] = delta_grad_g
 
 
 @kernel

@@ -36,40 +36,26 @@ FACTS = {
 @kernel
 def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses, slope, curvature):
     """For given predictors: each loss, its slope, and its curvature times `direction`."""
-    block = sizes[3]
-    t = np.empty(block)
-    g = np.empty(block)
-    delta_g = np.empty(block)
-    loss = np.empty(block)
-    grad_g = np.empty(block)
-    delta_grad_g = np.empty(block)
+    # The targets wait in `losses`, so that the next loop is vectorised.
+    for position in range(len(rows)):
+        losses[0, position] = target[rows[position]]
+    for position in range(len(rows)):
+        t = losses[0, position]
 
-    for first in range(0, len(rows), block):
-        count = min(block, len(rows) - first)
-        for s in range(count):
-            row = rows[first + s]
-            t[s] = target[row]
-
-        for s in range(count):
-            g[s] = predictors[0, s + first]
-        for s in range(count):
-            delta_g[s] = direction[0, s + first]
+        g = predictors[0, position]
+        delta_g = direction[0, position]
 
         # loss = exp(g) − t·g
         # ∂J/∂g = exp(g) − t
         # Δ(∂J/∂g) = Δg·exp(g)
-        for s in range(count):
-            exp1 = exp(g[s])
-            loss[s] = exp1 - g[s] * t[s]
-            grad_g[s] = exp1 - t[s]
-            delta_grad_g[s] = exp1 * delta_g[s]
+        exp1 = exp(g)
+        loss = exp1 - g * t
+        grad_g = exp1 - t
+        delta_grad_g = exp1 * delta_g
 
-        for s in range(count):
-            losses[0, s + first] = loss[s]
-        for s in range(count):
-            slope[0, s + first] = grad_g[s]
-        for s in range(count):
-            curvature[0, s + first] = delta_grad_g[s]
+        losses[0, position] = loss
+        slope[0, position] = grad_g
+        curvature[0, position] = delta_grad_g
 
 
 @kernel

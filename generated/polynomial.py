@@ -43,40 +43,26 @@ FACTS = {
 @kernel
 def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses, slope, curvature):
     """For given predictors: each loss, its slope, and its curvature times `direction`."""
-    block = sizes[3]
-    z = np.empty(block)
-    g = np.empty(block)
-    delta_g = np.empty(block)
-    loss = np.empty(block)
-    grad_g = np.empty(block)
-    delta_grad_g = np.empty(block)
+    # The targets wait in `losses`, so that the next loop is vectorised.
+    for position in range(len(rows)):
+        losses[0, position] = target[rows[position]]
+    for position in range(len(rows)):
+        z = losses[0, position]
 
-    for first in range(0, len(rows), block):
-        count = min(block, len(rows) - first)
-        for s in range(count):
-            row = rows[first + s]
-            z[s] = target[row]
-
-        for s in range(count):
-            g[s] = predictors[0, s + first]
-        for s in range(count):
-            delta_g[s] = direction[0, s + first]
+        g = predictors[0, position]
+        delta_g = direction[0, position]
 
         # loss = softplus(−z·g)
         # ∂J/∂g = −z·sigmoid(−z·g)
         # Δ(∂J/∂g) = Δg·sigmoid(−z·g)·sigmoid(z·g)
-        for s in range(count):
-            loss[s] = softplus(-g[s] * z[s])
-            sigmoid1 = sigmoid(-g[s] * z[s])
-            grad_g[s] = -sigmoid1 * z[s]
-            delta_grad_g[s] = sigmoid1 * delta_g[s] * sigmoid(g[s] * z[s])
+        loss = softplus(-z * g)
+        sigmoid1 = sigmoid(-z * g)
+        grad_g = -z * sigmoid1
+        delta_grad_g = sigmoid1 * delta_g * sigmoid(z * g)
 
-        for s in range(count):
-            losses[0, s + first] = loss[s]
-        for s in range(count):
-            slope[0, s + first] = grad_g[s]
-        for s in range(count):
-            curvature[0, s + first] = delta_grad_g[s]
+        losses[0, position] = loss
+        slope[0, position] = grad_g
+        curvature[0, position] = delta_grad_g
 
 
 @kernel

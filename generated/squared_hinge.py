@@ -35,39 +35,25 @@ FACTS = {
 @kernel
 def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses, slope, curvature):
     """For given predictors: each loss, its slope, and its curvature times `direction`."""
-    block = sizes[3]
-    z = np.empty(block)
-    g = np.empty(block)
-    delta_g = np.empty(block)
-    loss = np.empty(block)
-    grad_g = np.empty(block)
-    delta_grad_g = np.empty(block)
+    # The targets wait in `losses`, so that the next loop is vectorised.
+    for position in range(len(rows)):
+        losses[0, position] = target[rows[position]]
+    for position in range(len(rows)):
+        z = losses[0, position]
 
-    for first in range(0, len(rows), block):
-        count = min(block, len(rows) - first)
-        for s in range(count):
-            row = rows[first + s]
-            z[s] = target[row]
-
-        for s in range(count):
-            g[s] = predictors[0, s + first]
-        for s in range(count):
-            delta_g[s] = direction[0, s + first]
+        g = predictors[0, position]
+        delta_g = direction[0, position]
 
         # loss = {(1 − z·g)² if z·g ≤ 1; 0 otherwise}
         # ∂J/∂g = {−2·z·(1 − z·g) if z·g ≤ 1; 0 otherwise}
         # Δ(∂J/∂g) = {2·Δg if z·g ≤ 1; 0 otherwise}
-        for s in range(count):
-            loss[s] = (1.0 - g[s] * z[s])**2 if g[s] * z[s] - 1.0 <= 0.0 else 0.0
-            grad_g[s] = -2.0 * z[s] * (1.0 - g[s] * z[s]) if g[s] * z[s] - 1.0 <= 0.0 else 0.0
-            delta_grad_g[s] = 2.0 * delta_g[s] if g[s] * z[s] - 1.0 <= 0.0 else 0.0
+        loss = (1.0 - z * g)**2 if z * g - 1.0 <= 0.0 else 0.0
+        grad_g = -2.0 * z * (1.0 - z * g) if z * g - 1.0 <= 0.0 else 0.0
+        delta_grad_g = 2.0 * delta_g if z * g - 1.0 <= 0.0 else 0.0
 
-        for s in range(count):
-            losses[0, s + first] = loss[s]
-        for s in range(count):
-            slope[0, s + first] = grad_g[s]
-        for s in range(count):
-            curvature[0, s + first] = delta_grad_g[s]
+        losses[0, position] = loss
+        slope[0, position] = grad_g
+        curvature[0, position] = delta_grad_g
 
 
 @kernel

@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -41,6 +43,9 @@ app.command("list")(authoring.list_specs)
 
 
 def main() -> None:
+    # Searching all of SymPy's and Numba's objects for garbage takes a fifth of a short command.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             # Equations fit no narrower encoding. Left unsaid, `errors` would become strict.

@@ -169,10 +169,10 @@ def _formulas_behind(spec: Spec, kernel: str) -> str:
         outputs |= {"predictions": spec.predict[-1].name} if spec.predict else {}
         if output := outputs.get(kernel.removesuffix("_sparse")):
             names = needed_for(spec.formulas.values(), output) | names_in(*spec.features.formulas)
-            formulas = [formula for formula in spec.formulas.values() if formula.name in names]
+            read = (formula for formula in spec.formulas.values() if formula.name in names)
+            formulas = [(f.head, f.shape, f.body) for f in (*spec.weights, *read)]
             constants = [entry for entry in spec.constants.items() if entry[0] in names]
-            shapes = spec.task, spec.variant, spec.sizes, spec.weights, spec.features
-            return repr((formulas, constants, shapes))
+            return repr((formulas, constants, spec.task, spec.variant, spec.features))
     stated = (entry for entry in spec.document.items() if entry[0] not in ("name", "description"))
     return json.dumps([sorted(stated), spec.variant])
 

@@ -117,3 +117,25 @@ def test_an_upgrade_voids_sources_and_verdicts(tmp_path, monkeypatch):
     assert counts() == (2, 2)
     (upgraded / "verify" / "probes.py").write_text("# other probes")
     assert counts() == (3, 2)
+
+
+def test_an_edit_voids_only_the_kernels_whose_formulas_changed(tmp_path, monkeypatch):
+    monkeypatch.setenv("PRSPEC_CACHE_DIR", str(tmp_path))
+    names = "scores", "penalty_gradient", "loss_terms"
+
+    def checked(loss, penalty="lambda*sum(i, w[i]^4)", **more):
+        spec = load_spec(
+            {"extends": "logistic", "criterion": {"loss": loss, "penalty": penalty}} | more
+        )
+        checks = []
+        kernels = build.gated(spec, lambda _, name, __: checks.append(name) or Verdict(name, 1, 0))
+        for name in names:
+            kernels.get(name)
+        return checks, len([*tmp_path.glob("kernels/*/kernels.py")])
+
+    checks, modules = checked("exp(-z*g)")
+    assert checks == [*names]
+    assert checked("exp(-z*g)", name="renamed") == ([], modules)
+    assert checked("exp(-2*z*g)") == (["loss_terms"], modules + 1)
+    # The same code, for a formula that it has not yet been compared with.
+    assert checked("exp(-z*g)", "lambda*sum(i, (w[i]^2)^2)") == ([*names[1:]], modules + 1)

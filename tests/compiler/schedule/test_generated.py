@@ -5,12 +5,17 @@ import sys
 
 import numpy as np
 import pytest
+from fuzzing.interpreted import InterpretedKernels
 
 import prspec
-from prspec.compiler.stages import generate
+from prspec.compiler.ir.tree import variables_in
+from prspec.compiler.schedule.weighted import module
+from prspec.compiler.stages import Generator, generate
+from prspec.kernels.stepper import RuleState, Stepper
 from prspec.language import load_spec
 from prspec.language.provenance import code_of
-from prspec.training.build import source_of
+from prspec.training.build import kernels_of, source_of
+from prspec.verify.weighted.cases import Cases
 
 
 def test_is_the_same_whatever_the_hash_seed():
@@ -48,9 +53,9 @@ def test_a_constants_value_and_the_name_leave_the_code_alone():
 
 def test_a_description_stays_text():
     hostile = 'x """\nraise SystemExit\n""" \\N{ \\'
-    module = ast.parse(generate(load_spec({"extends": "perceptron", "description": hostile})))
-    assert "raise SystemExit" in ast.get_docstring(module)
-    assert not any(isinstance(node, ast.Raise) for node in ast.walk(module))
+    tree = ast.parse(generate(load_spec({"extends": "perceptron", "description": hostile})))
+    assert "raise SystemExit" in ast.get_docstring(tree)
+    assert not any(isinstance(node, ast.Raise) for node in ast.walk(tree))
 
 
 def test_an_authors_names_do_not_collide_with_pythons_or_the_generators():
@@ -81,3 +86,46 @@ def test_an_authors_names_do_not_collide_with_pythons_or_the_generators():
 def test_a_criterion_without_what_its_update_needs_is_refused(loss, update, message):
     with pytest.raises(prspec.SpecError, match=message):
         prspec.load({"extends": "perceptron", "criterion": {"loss": loss}, "update": update})
+
+
+def test_a_file_holds_what_the_update_runs_and_what_predicts():
+    def functions(**options):
+        tree = ast.parse(source_of(load_spec("perceptron"), **options))
+        return [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
+
+    assert functions() == ["steps", "scores"]
+    assert {"loss_gradient", "steps_sparse"} < set(functions(everything=True))
+
+
+@pytest.mark.parametrize("name", ["backprop", "mlp", "kesler", "rbf-network"])
+def test_each_variable_of_the_loop_tree_holds_what_its_type_says(name):
+    spec, seen = load_spec(name), {}
+    kernels, functions = (
+        InterpretedKernels(spec, Generator(spec), kernels_of),
+        module(spec).functions,
+    )
+
+    def note_locals(frame, event, _):
+        if (
+            event == "return"
+            and frame.f_code.co_name in functions
+            and frame.f_code.co_filename == "<generated>"
+        ):
+            seen.setdefault(frame.f_code.co_name, {}).update(frame.f_locals)
+
+    sys.setprofile(note_locals)
+    try:
+        problem = Cases(spec, "loss").ordinary(1).problem(kernels, "float64")
+        state = RuleState.start(problem, spec.rule, np.full(problem.size, -0.1))
+        Stepper(problem, spec.rule, 2).run(state, problem.samples.rows)
+        problem.hessian_times(state.weights, state.weights)
+    finally:
+        sys.setprofile(None)
+    kinds = {"real": "f", "feature": "f", "integer": "iu", "boolean": "b"}
+    assert sum(map(len, seen.values())) > 25
+    for function, values in seen.items():
+        for variable in variables_in(functions[function]().body):
+            if variable.name in values:
+                value = np.asarray(values[variable.name])
+                assert value.dtype.kind in kinds[variable.scalar], (function, variable)
+                assert value.ndim == variable.rank, (function, variable)
