@@ -153,7 +153,8 @@ def check_classifies(document: Document, kind: str, unused: tuple[str, ...]) -> 
 
 def read_density(document: Document, common: dict[str, Any]) -> DensitySpec:
     has_prior = isinstance(document.get("criterion"), dict)
-    check_classifies(document, "class densities", ("expect",) + ("predict",) * (not has_prior))
+    unused = ("expect",) if has_prior else ("expect", "predict")
+    check_classifies(document, "class densities", unused)
     block, owner = document["discriminant"], key_of(document, "discriminant")
     check_block(Density, block, owner)
     constants = replace(constant_scope(document["constants"]), sizes=_FeatureSizes())

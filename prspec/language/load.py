@@ -1,8 +1,10 @@
 """From a path, a name or a mapping to a checked spec of the right family."""
 
+import copyreg
 import json
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,10 @@ from prspec.language import library
 from prspec.language.density import read_density
 from prspec.language.document import Document, plain, read_mapping
 from prspec.language.dual import read_dual
-from prspec.language.model import Spec
+from prspec.language.kesler import kesler
+from prspec.language.model import Spec, WeightedSpec
 from prspec.language.neighbours import read_neighbours, read_windows
+from prspec.language.rounding import rounded
 from prspec.language.schema import TopLevel, check_block, key_of
 from prspec.language.source import Text, composed, without_marks
 from prspec.language.weighted import read_weighted
@@ -30,6 +34,8 @@ _READERS: dict[str, Callable[[Document, dict[str, Any]], Spec]] = {
     "distance": read_neighbours,
 }
 
+#: Checking takes longer than a small fit, so this many specs are kept.
+_REMEMBERED = 256
 #: By content, so that an edited file is always read afresh.
 _checked: dict[tuple[Any, ...], Spec] = {}
 
@@ -54,11 +60,33 @@ def load_stored(document: Mapping[str, Any]) -> Spec:
     return _check(library.resolve(read_mapping(document), None), "spec")
 
 
+def _as_text(spec: Spec) -> tuple[Callable[[str, str], Spec], tuple[str, str]]:
+    """Pickles and copies hold the text, which stays readable when the classes change."""
+    return _from_text, (json.dumps(spec.document, separators=(",", ":")), spec.variant)
+
+
+@lru_cache(_REMEMBERED)
+def _from_text(document: str, variant: str) -> Spec:
+    """Remembered, since a worker is sent the same spec with every task."""
+    spec: Spec | None = load_stored(json.loads(document))
+    construction, _, kinked = variant.partition("rounded ")
+    if construction and isinstance(spec, WeightedSpec):
+        spec = kesler(spec)
+    if kinked and isinstance(spec, WeightedSpec):
+        spec = rounded(spec, kinked.split())
+    assert spec is not None and spec.variant == variant
+    return spec
+
+
+for _family in Spec.__subclasses__():
+    copyreg.pickle(_family, _as_text)
+
+
 def _check(document: Document, default_name: str) -> Spec:
     sources = frozenset(text.source for text in library.scalars(document))
     key = default_name, json.dumps(document), sources
     if (spec := _checked.get(key)) is None:
-        if len(_checked) > 256:
+        if len(_checked) > _REMEMBERED:
             _checked.clear()
         spec = _checked[key] = _read(document, default_name)
     return spec

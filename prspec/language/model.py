@@ -33,13 +33,6 @@ class Spec:
     #: For each size that a fixed subscript bounds: its least value, and the read that needs it.
     least_sizes: Mapping[str, tuple[int, str]] = field(default_factory=dict)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles and copies hold the text, which stays readable when these classes change."""
-        from prspec.language.load import load_stored
-
-        assert not self.variant, "a transformed spec is made again from its original"
-        return load_stored, (self.document,)
-
     @cached_property
     def digest(self) -> str:
         # The order of formulas and constants matters; that of the top-level keys does not.

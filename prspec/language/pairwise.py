@@ -7,7 +7,7 @@ A family's reader calls `pair_scope`, then `read_pair_formulas`, and keeps the r
     ... least_sizes=scope.sizes.finish() ...
 
 A `PairFormula` then names one value to compute for pairs. The modules called `pairwise` in
-codegen, runtime and validate generate its kernel, run it on blocks of pairs, and check it.
+`compiler`, `kernels` and `verify` generate its kernel, run it on blocks of pairs, and check it.
 """
 
 from collections.abc import Collection, Iterable

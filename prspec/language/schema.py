@@ -1,6 +1,6 @@
 """The keys that a spec may have. pydantic checks them and converts the plain values."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import pydantic
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt
@@ -114,10 +114,8 @@ def _explain(model: type[Block], value: Any, key: Text, problem: dict[str, Any])
                         f"`{step}` is missing", did_you_mean(near, [step])
                     )
             field = model.model_fields[step]
-            choices = " or ".join(
-                getattr(field.annotation, "__args__", ()) * (not field.description)
-            )
-            return key.error(f"`{step}` is missing", field.description or f"It can be {choices}.")
+            advice = field.description or f"It can be {' or '.join(get_args(field.annotation))}."
+            return key.error(f"`{step}` is missing", advice)
         if isinstance(value, dict) and step in value:
             key, value = key_of(value, step), value[step]
     if problem["type"] == "extra_forbidden":

@@ -25,6 +25,7 @@ from prspec.language.syntax import (
     number,
     unparse,
 )
+from prspec.wording import counted
 
 #: The sizes that come from the data: features, mapped features and classes.
 FEATURES, TERMS, CLASSES = "d", "n_terms", "n_classes"
@@ -184,10 +185,9 @@ class Scope:
                 advice = f"`{name}` is {self.entries[name].meaning}. Is a `*` missing, or `[...]`?"
             raise node.at.error(f"unknown function `{name}`", advice)
         if len(node.arguments) != (count := self.functions[name]):
-            advice = f"Over an index, write `{name}_over(i, ...)`." * (name in ("max", "min"))
             raise node.at.error(
-                f"`{name}` takes {count} argument{'s' * (count > 1)}, not {len(node.arguments)}",
-                advice,
+                f"`{name}` takes {counted(count, 'argument')}, not {len(node.arguments)}",
+                f"Over an index, write `{name}_over(i, ...)`." if name in ("max", "min") else "",
             )
 
     def _check_name(self, node: Name, bound: Mapping[str, Axis]) -> None:

@@ -15,20 +15,17 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from prspec.arrays import digest
 from prspec.errors import DataError
 from prspec.kernels import cache
-
-if TYPE_CHECKING:
-    from prspec.language import Spec
-    from prspec.training.records import Options
+from prspec.language import Spec
 
 R = TypeVar("R")
 
@@ -67,7 +64,9 @@ class Checkpoint:
         self._waiting: dict[str, Callable[[], Any]] = {}
         self._waiting_bytes, self._failing = 0, False
         self._stored: set[str] = set()
-        self._run: tuple[Spec, Options, Callable[[], str]] | None = None
+        #: Gives what the run is made for. None until it begins.
+        self._describe: Callable[[], dict[str, str]] | None = None
+        self._spec_digest, self._epochs = "", 0
         self._began, self._due, self._planned = 0.0, math.inf, 0
         if self.path and (found := _about(self.path)) is None and resume:
             raise DataError(f"there is no checkpoint {self.path} to resume from")
@@ -83,11 +82,13 @@ class Checkpoint:
             raise DataError(f"{path} cannot be written: there is no folder {Path(path).parent}.")
         return cls(path, resume=_about(Path(path)) is not None, tell=_log.warning)
 
-    def begin(self, spec: "Spec", options: "Options", data: Callable[[], str]) -> None:
+    def begin(self, spec: Spec, options: Mapping[str, Any], data: Callable[[], str]) -> None:
         """Say what the run is, once. `data` gives their hash, if that turns out to be needed."""
-        if self._run is not None:
+        if self._describe is not None:
             return
-        self._run, self._began = (spec, options, data), time.monotonic()
+        self._describe = partial(_identity_of, spec, options, data)
+        self._spec_digest, self._began = spec.digest, time.monotonic()
+        self._epochs = int(options["epochs"] or getattr(getattr(spec, "update", None), "epochs", 0))
         if self._resume:
             self.path, about = self._to_resume()
             self._began, self._planned = self._began - about["seconds"], about["epochs"]
@@ -100,17 +101,8 @@ class Checkpoint:
 
     @cached_property
     def _identity(self) -> dict[str, Any]:
-        assert self._run is not None
-        spec, options, data = self._run
-        named = {name: digest(getattr(options, name)) for name in _OPTIONS}
-        named["constants"] = digest(spec.constants_with(options.constants))
-        return {"spec": spec.digest, "data": data(), **named}
-
-    @property
-    def _epochs(self) -> int:
-        assert self._run is not None
-        spec, options, _ = self._run
-        return int(options.epochs or getattr(getattr(spec, "update", None), "epochs", 0))
+        assert self._describe is not None
+        return self._describe()
 
     def _differences(self, about: Mapping[str, Any]) -> list[str]:
         return [name for name, value in self._identity.items() if about.get(name) != value]
@@ -126,8 +118,7 @@ class Checkpoint:
         return found
 
     def _alike(self) -> list[tuple[Path, dict[str, Any]]]:
-        assert self._run is not None
-        same_spec = self._candidates(f"{self._run[0].digest}-*")
+        same_spec = self._candidates(f"{self._spec_digest}-*")
         return [(path, about) for path, about in same_spec if not self._differences(about)]
 
     def _to_resume(self) -> tuple[Path, dict[str, Any]]:
@@ -161,7 +152,7 @@ class Checkpoint:
 
     def write(self) -> None:
         with self._lock:
-            if not self._waiting or self._run is None:
+            if not self._waiting or self._describe is None:
                 return
             start = time.monotonic()
             try:
@@ -195,7 +186,7 @@ class Checkpoint:
         return Journal(self)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self._run is None:
+        if self._describe is None:
             return
         if kind is None:
             # A run that was cut short by a lower `epochs` leaves the longer one its progress.
@@ -244,6 +235,12 @@ class Journal:
 
     def marked(self) -> Any:
         return self.checkpoint.get(self.scope)
+
+
+def _identity_of(spec: Spec, options: Mapping[str, Any], data: Callable[[], str]) -> dict[str, str]:
+    named = {name: digest(options[name]) for name in _OPTIONS}
+    named["constants"] = digest(spec.constants_with(options["constants"]))
+    return {"spec": spec.digest, "data": data(), **named}
 
 
 def _size(value: Any) -> int:

@@ -3,8 +3,9 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,13 +21,11 @@ from prspec.kernels.module import Kernels
 from prspec.kernels.samples import check_finite
 from prspec.language import Spec
 from prspec.language.density import MATRIX, DensitySpec
-from prspec.solvers import likelihood as search
+from prspec.solvers.likelihood import maximise
 from prspec.solvers.likelihood.guesses import first_guess
-from prspec.solvers.outcome import Status
 from prspec.training.bayes_rule import defined, log_joint, normalised
 from prspec.training.build import kernels_of
 from prspec.training.inputs import refuse_options
-from prspec.training.partitioned.shipping import SpecText
 from prspec.training.records import Fitted, Options, Report
 
 R = TypeVar("R")
@@ -67,51 +66,53 @@ def _check_features(kernels: Kernels, X: Matrix) -> None:
         )
 
 
+@dataclass(frozen=True, eq=False)
 class _Sums:
     """All that fitting asks of the samples of some classes. Each answer adds up over batches."""
 
-    def __init__(
-        self, passes: Passes, source: Source, classes: Integers, recipe: "_Recipe"
-    ) -> None:
-        self.passes, self.source, self._classes, self._recipe = passes, source, classes, recipe
+    spec: DensitySpec
+    constants: dict[str, float]
+    n_jobs: int | None
+    classes: Integers
+    source: Source
+
+    @cached_property
+    def passes(self) -> Passes:
+        return Passes(kernels_of(self.spec), self.constants, self.n_jobs)
 
     @cached_property
     def _by_class(self) -> Labelled:
-        return _by_class(self.source.whole(), self._classes)
+        return _by_class(self.source.whole(), self.classes)
 
     def of(self, function: Callable[..., R], *inputs: object) -> R:
         """The sum of `function(passes, rows by class, *inputs)`."""
         if isinstance(self.source, InMemory):
             return function(self.passes, self._by_class, *inputs)
-        on_batch = partial(self._recipe.apply, self._classes, function, inputs)
+        jobs = self.source.n_jobs or self.n_jobs
+        of_batch = partial(_Sums, self.spec, self.constants, jobs, self.classes)
+        on_batch = partial(_on_batch, of_batch, function, inputs)
         total: R | None = self.source.fold(on_batch, skipping_none(operator.add))
         assert total is not None
         return total
 
     def only(self, classes: Integers) -> "_Sums":
-        same = np.array_equal(classes, self._classes)
-        return self if same else _Sums(self.passes, self.source, classes, self._recipe)
+        return self if np.array_equal(classes, self.classes) else replace(self, classes=classes)
 
     def few(self) -> "_Sums":
-        few = partial(_few, self._classes)
+        few = partial(_few, self.classes)
         rows = self.source.fold(few, lambda *both: few(Batch.joined(both)))
-        return _Sums(self.passes, InMemory(rows), self._classes, self._recipe)
+        return replace(self, source=InMemory(rows))
 
 
-class _Recipe(NamedTuple):
-    """What makes `Passes` wherever a batch is."""
-
-    spec: SpecText
-    constants: dict[str, float]
-    n_jobs: int | None
-
-    def apply(
-        self, classes: Integers, function: Callable[..., R], inputs: Sequence[object], batch: Batch
-    ) -> R | None:
-        """None if the batch has none of the samples."""
-        rows = _by_class(batch, classes)
-        passes = Passes(self.spec.kernels, self.constants, self.n_jobs)
-        return function(passes, rows, *inputs) if any(map(len, rows.rows)) else None
+def _on_batch(
+    sums: Callable[[Source], _Sums],
+    function: Callable[..., R],
+    inputs: Sequence[object],
+    batch: Batch,
+) -> R | None:
+    """None if the batch has none of the samples."""
+    own = sums(InMemory(batch))
+    return own.of(function, *inputs) if any(map(len, own._by_class.rows)) else None
 
 
 def _by_class(batch: Batch, classes: Integers) -> Labelled:
@@ -148,12 +149,11 @@ def _totals(passes: Passes, rows: Labelled, values: Values, advice: str) -> Floa
 def fit(spec: DensitySpec, source: Source, options: Options, previous: Fitted | None) -> Fitted:
     refuse_options(spec, options)
     constants, width = spec.constants_with(options.constants), source.width
-    passes, closed = Passes(kernels_of(spec), constants, options.n_jobs), learns_in_pieces(spec)
-    recipe = _Recipe(SpecText.of(spec), constants, source.n_jobs or options.n_jobs)
-    sums = _Sums(passes, source, np.arange(len(source.labels)), recipe)
+    sums = _Sums(spec, constants, options.n_jobs, np.arange(len(source.labels)), source)
+    passes, closed = sums.passes, learns_in_pieces(spec)
     if options.in_pieces and not closed:
         raise SpecError(f"`{spec.name}` is maximised numerically, which needs all the data at once")
-    arrays = _remembered(options, lambda: sums.of(_statistics).arrays(), "statistics")
+    arrays = options.remembered(lambda: sums.of(_statistics).arrays(), "statistics")
     statistics = Statistics.from_arrays(arrays, passes.kernels.table(interface.MOMENTS))
     if previous is not None:
         statistics = Statistics.from_arrays(previous.memory, statistics.pairs) + statistics
@@ -165,7 +165,8 @@ def fit(spec: DensitySpec, source: Source, options: Options, previous: Fitted | 
         how = "the stated posterior" if spec.bayes else "the score equations have a closed form"
         report = Report(math.nan, converged=True, stop_reason=how)
         if at_edge:
-            report.stop_reason += f"; {_listed(at_edge)} lay at the edge of the domain"
+            names = " and ".join(f"`{name}`" for name in at_edge)
+            report.stop_reason += f"; {names} lay at the edge of the domain"
     else:
         values, report = _maximised(sums, present, options)
     total, weight = sums.of(_totals, values, SUPPORT)
@@ -177,10 +178,6 @@ def fit(spec: DensitySpec, source: Source, options: Options, previous: Fitted | 
     return Fitted(
         spec, constants, width, None, weights, report, statistics.arrays() if closed else {}
     )
-
-
-def _listed(names: list[str]) -> str:
-    return " and ".join(f"`{name}`" for name in names)
 
 
 def _check_statistics(spec: Spec, statistics: Statistics, source: Source) -> None:
@@ -199,41 +196,31 @@ def _check_statistics(spec: Spec, statistics: Statistics, source: Source) -> Non
 def _maximised(
     sums: _Sums, statistics: Statistics, options: Options
 ) -> tuple[dict[str, Floats], Report]:
-    spec, few = sums.passes.spec, sums.few()
+    spec, few = sums.spec, sums.few()
     weight = few.source.census.totals.sum()
     start = first_guess(spec.parameters, statistics, partial(few.of, Passes.likelihood), weight)
     sums.of(_totals, start, _UNSEARCHABLE)
 
     def likelihood(values: Values) -> Likelihood:
-        return Likelihood(
-            **_remembered(options, lambda: vars(sums.of(Passes.likelihood, values)), values)
-        )
+        fields = options.remembered(lambda: vars(sums.of(Passes.likelihood, values)), values)
+        return Likelihood(**fields)
 
-    found = search.maximise(
+    values, outcome = maximise(
         spec.parameters,
         start,
         likelihood,
         statistics.total_weight,
-        epochs=options.epochs or spec.update.epochs,
-        tol=spec.update.tol if options.tol is None else options.tol,
-        progress=options.progress,
+        options.limits(spec.update),
+        options.progress,
     )
-    converged, history = found.status is Status.CONVERGED, found.history
-    report = Report(math.nan, converged, found.reason, history, len(history), found.notes)
-    return found.values, report
-
-
-def _remembered(options: Options, compute: Callable[[], Any], *inputs: Any) -> Any:
-    return options.checkpoint.remembered(compute, *inputs) if options.checkpoint else compute()
+    return values, Report.of(outcome, outcome.notes)
 
 
 def class_log_densities(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
     passes = Passes(kernels_of(fitted.spec), fitted.constants, n_jobs)
     _check_features(passes.kernels, X)
-    seen, logs = (
-        np.flatnonzero(fitted.class_totals),
-        np.full((X.shape[0], fitted.n_classes), -np.inf),
-    )
+    seen = np.flatnonzero(fitted.class_totals)
+    logs = np.full((X.shape[0], fitted.n_classes), -np.inf)
     values = {
         p.name: fitted.weights[p.name][... if p.shared else seen] for p in passes.spec.learned
     }

@@ -47,8 +47,7 @@ def fit(spec: DualSpec, source: Source, options: Options, previous: Fitted | Non
             machine = trainer.train(*subproblems[place].targets(data), tick)
             return {**vars(machine), "report": vars(machine.report)}
 
-        journal = options.checkpoint
-        fields = journal.remembered(solved, place, options.epochs) if journal else solved()
+        fields = options.remembered(solved, place, options.epochs)
         return Machine(report=Report(**fields.pop("report")), **fields)
 
     with threads.one_blas_thread():

@@ -53,7 +53,7 @@ def fit(spec: Spec, source: Source, options: Options, previous: Fitted | None = 
         raise DataError(f"there is only one class ({only}); training needs at least two classes")
     priors, costs = _priors(spec, options, len(totals)), _costs(spec, options, len(totals))
     if options.checkpoint:
-        options.checkpoint.checkpoint.begin(spec, options, source.fingerprint)
+        options.checkpoint.checkpoint.begin(spec, vars(options), source.fingerprint)
     fitted = family_of(spec).fit(spec, source, options, previous)
     fitted = replace(fitted, total_weight=total, class_totals=totals, priors=priors, costs=costs)
     fitted.report.warnings[:0] = _idle_options(spec, options)

@@ -1,7 +1,6 @@
 """Nearest neighbours: keep the samples, and let the nearest vote."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
@@ -9,9 +8,8 @@ from prspec.arrays import Floats, Matrix
 from prspec.data.source import Source
 from prspec.errors import DataError, RowError
 from prspec.kernels import interface, threads
-from prspec.kernels.neighbours import FUNCTION, Search
+from prspec.kernels.neighbours import Search
 from prspec.kernels.neighbours.heaps import tally
-from prspec.kernels.pairwise import Pairwise
 from prspec.kernels.samples import check_finite
 from prspec.language import Spec
 from prspec.language.evaluation import evaluate
@@ -19,8 +17,7 @@ from prspec.language.neighbours import NeighbourSpec
 from prspec.language.syntax import names_in, unparse
 from prspec.training import prototypes
 from prspec.training.build import kernels_of
-from prspec.training.inputs import refuse_options
-from prspec.training.records import Fitted, Options, Report
+from prspec.training.records import Fitted, Options
 
 _ROUNDING = 1e-12
 
@@ -37,10 +34,12 @@ def linear_form(fitted: Fitted) -> None:
     return None
 
 
-def _voters(spec: NeighbourSpec, constants: Mapping[str, float], n: float, width: int) -> int:
+def _voters(fitted: Fitted) -> int:
     """k. A formula of the data's size, such as sqrt(n), is rounded up."""
-    k = float(evaluate(spec.neighbours, {**constants, "n": n, "d": width}))
-    if names_in(spec.neighbours) & {"n", "d"} and math.isfinite(k):
+    spec, sizes = fitted.spec, {"n": fitted.total_weight, "d": fitted.n_features}
+    assert isinstance(spec, NeighbourSpec)
+    k = float(evaluate(spec.neighbours, fitted.constants | sizes))
+    if names_in(spec.neighbours) & sizes.keys() and math.isfinite(k):
         k = math.ceil(k * (1 - _ROUNDING))
     if not (1 <= k < math.inf and k == int(k)):
         raise DataError(
@@ -59,26 +58,19 @@ def _check_enough(k: int, weight: Floats) -> None:
 
 
 def fit(spec: NeighbourSpec, source: Source, options: Options, previous: Fitted | None) -> Fitted:
-    refuse_options(spec, options)
-    constants, width = spec.constants_with(options.constants), source.width
-    kept = prototypes.kept_from(source.whole(), previous)
-    n = float(kept.columns["weight"].sum())
-    k = _voters(spec, constants, n, width)
+    fitted, _ = prototypes.fit(spec, source, options, previous)
+    k = _voters(fitted)
     if not options.in_pieces:
-        _check_enough(k, kept.columns["weight"])
-    pairs = Pairwise(kernels_of(spec), FUNCTION, constants, n, kept.X)
-    report = Report(math.nan, converged=True, stop_reason="the samples are the model")
-    report.warnings += [] if options.in_pieces else prototypes.scaling_advice(kept.X, pairs)
-    return Fitted(spec, constants, width, None, {}, report, prototypes.as_memory(kept))
+        _check_enough(k, fitted.memory["weight"])
+    return fitted
 
 
 def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
     """Each class's share of the votes."""
-    assert isinstance(fitted.spec, NeighbourSpec)
     check_finite(X)
     kernels, kept = kernels_of(fitted.spec), prototypes.kept_by(fitted)
     weight = kept.columns["weight"]
-    k = _voters(fitted.spec, fitted.constants, fitted.total_weight, fitted.n_features)
+    k = _voters(fitted)
     _check_enough(k, weight)
     # Even the lightest samples reach the weight k with this many.
     count = k

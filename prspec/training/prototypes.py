@@ -1,19 +1,39 @@
 """The training samples that a model keeps in its `memory`, to compare new rows with."""
 
+import math
+
 import numpy as np
 
 from prspec.arrays import Matrix, Vector, is_sparse
 from prspec.data.batch import Batch
+from prspec.data.source import Source
 from prspec.errors import DataError
 from prspec.kernels.pairwise import Pairwise
 from prspec.kernels.samples import as_matrix, check_finite
-from prspec.training.records import Fitted
+from prspec.language.neighbours import NeighbourSpec, WindowSpec
+from prspec.training.build import kernels_of
+from prspec.training.inputs import refuse_options
+from prspec.training.records import Fitted, Options, Report
 
 #: A feature with this share of the variance decides Euclidean distances alone.
 _DOMINANT, _LEAST_ROWS, _ROWS_LOOKED_AT = 0.99, 32, 200
 
 
-def kept_from(batch: Batch, previous: Fitted | None) -> Batch:
+def fit(
+    spec: WindowSpec | NeighbourSpec, source: Source, options: Options, previous: Fitted | None
+) -> tuple[Fitted, Pairwise]:
+    """A model that is its samples, and the formula of their pairs, for the family to check."""
+    refuse_options(spec, options)
+    constants, kept = spec.constants_with(options.constants), _kept_from(source.whole(), previous)
+    n = float(kept.columns["weight"].sum())
+    pairs = Pairwise(kernels_of(spec), spec.pair.function, constants, n, kept.X)
+    report = Report(math.nan, converged=True, stop_reason="the samples are the model")
+    report.warnings += [] if options.in_pieces else _scaling_advice(kept.X, pairs)
+    memory = {**kept.columns, **rows_to_store(kept.X, "samples")}
+    return Fitted(spec, constants, source.width, None, {}, report, memory, n), pairs
+
+
+def _kept_from(batch: Batch, previous: Fitted | None) -> Batch:
     """A copy of the rows whose weight is not 0: the caller may change X, or reuse its buffer."""
     check_finite(batch.X)
     weight = np.ones(len(batch)) if batch.weight is None else batch.weight
@@ -26,10 +46,6 @@ def kept_by(fitted: Fitted) -> Batch:
     memory = fitted.memory
     X = stored_rows(fitted, "samples", len(memory["target"]))
     return Batch.of(X, target=memory["target"], weight=memory["weight"])
-
-
-def as_memory(kept: Batch) -> dict[str, Vector]:
-    return {**kept.columns, **rows_to_store(kept.X, "samples")}
 
 
 def rows_to_store(X: Matrix, name: str) -> dict[str, Vector]:
@@ -49,7 +65,7 @@ def stored_rows(fitted: Fitted, name: str, count: int) -> Matrix:
     return csr_array(parts, shape=(count, fitted.n_features))
 
 
-def scaling_advice(X: Matrix, pairs: Pairwise) -> list[str]:
+def _scaling_advice(X: Matrix, pairs: Pairwise) -> list[str]:
     """A warning if the features' units leave only one of them a say."""
     if is_sparse(X) or X.shape[0] < _LEAST_ROWS or not pairs.is_euclidean:
         return []

@@ -1,22 +1,24 @@
-"""What goes into training and what comes out. All of it is plain data."""
+"""What goes into training and what comes out."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import numpy as np
 
 from prspec.arrays import Floats
 from prspec.errors import DataError
-from prspec.language import Spec
+from prspec.language import Auto, Spec
 from prspec.language.schema import Order, Strategy
 from prspec.solvers.outcome import Monitor, Outcome, Record
 
 if TYPE_CHECKING:
     from prspec.kernels.problem import Problem
     from prspec.training.checkpoints import Journal
+
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,13 @@ class Options:
         self._require("constants", isinstance(self.constants, Mapping), "a dict of numbers")
         for name, choices in (("order", get_args(Order)), ("multiclass", get_args(Strategy))):
             self._require(name, getattr(self, name) in choices, f"one of {', '.join(choices)}")
+
+    def limits(self, stated: Auto) -> Auto:
+        return Auto(self.epochs or stated.epochs, stated.tol if self.tol is None else self.tol)
+
+    def remembered(self, compute: Callable[[], R], *inputs: object) -> R:
+        """As `Journal.remembered`, if there is a checkpoint."""
+        return self.checkpoint.remembered(compute, *inputs) if self.checkpoint else compute()
 
     def _require(self, name: str, holds: Any, wanted: str) -> None:
         value = getattr(self, name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,12 +69,6 @@ def problem_for(
     return Problem.of(kernels_of(spec), shapes, constants, samples, thread_count(n_jobs))
 
 
-def check_features(spec: WeightedSpec, X: Matrix) -> None:
-    """Where a NaN or an infinity must show in the scores, the first pass is the check."""
-    if not structure_of(spec).shows_nan:
-        check_finite(X)
-
-
 def kesler_of(spec: WeightedSpec) -> WeightedSpec:
     if not kernels_of(spec).table(interface.FACTS)["linear"]:
         raise SpecError(
@@ -114,23 +108,17 @@ def fit(spec: WeightedSpec, source: Source, options: Options, previous: Fitted |
     def train(place: int, tick: Callable[[float], None]) -> _Result:
         journal = options.checkpoint and options.checkpoint.within(_SUBPROBLEM_KEY, place)
         own = replace(options, checkpoint=journal) if journal else options
-        trainer = Trainer(trained, constants, classes, update, own, tick, shared)
+        trainer = Trainer(trained, constants, classes, update, own, place, tick, shared)
+        start = None if starts is None else starts[place]
         rivals = classes - 1 if strategy == "kesler" else 1
         memory = {name: rows[place] for name, rows in previous.memory.items()} if previous else None
 
         def whole_run() -> tuple[Floats, dict[str, Any], dict[str, Any]]:
             selection = Selection(subproblems[place] if subproblems else None, rivals)
-            problem = trainer.problem(source, census, selection)
-            start = None if starts is None else starts[place]
-            if problem is None:
-                result = trainer.sit_out(census.examples.X, start, memory, place)
-            else:
-                result = trainer.train(problem, start, memory, place)
-            return result.weights, vars(result.report), result.memory
+            weights, report, kept = trainer.run(source, census, selection, start, memory)
+            return weights, vars(report), kept
 
-        weights, report, kept = (
-            journal.remembered(whole_run, update.epochs) if journal else whole_run()
-        )
+        weights, report, kept = own.remembered(whole_run, update.epochs)
         return _Result(weights, Report(**report), kept)
 
     names = [subproblem.describe(source.labels) for subproblem in subproblems] or [""]
@@ -155,8 +143,7 @@ def _with_options(spec: WeightedSpec, options: Options) -> Rule | Auto:
     return replace(spec.update, **given)
 
 
-@dataclass
-class _Result:
+class _Result(NamedTuple):
     weights: Floats
     report: Report
     #: What a rule needs in order to go on.
@@ -172,6 +159,8 @@ class Trainer:
     classes: int
     update: Rule | Auto
     options: Options
+    #: Among the binary subproblems.
+    place: int
     tick: Callable[[float], None]
     #: Work that a solver keeps for the other runs of the same fit.
     shared: dict[str, Any]
@@ -179,18 +168,25 @@ class Trainer:
     def _problem(self, samples: Samples) -> Problem:
         return problem_for(self.spec, self.constants, samples, self.classes, self.options.n_jobs)
 
-    def problem(self, source: Source, census: Census, selection: Selection) -> Problem | None:
-        """None if no sample is selected."""
+    def run(
+        self,
+        source: Source,
+        census: Census,
+        selection: Selection,
+        start: Floats | None,
+        memory: dict[str, Any] | None,
+    ) -> _Result:
         if isinstance(source, InMemory):
-            samples = selection.samples(source.batch)
-            return self._problem(samples) if len(samples) else None
-        if not (extent := selection.extent_in(source, census)).samples:
-            return None
-        examples = self._problem(selection.examples(census))
-        return PartitionedProblem.over(examples, source, selection, extent)
+            if len(samples := selection.samples(source.batch)):
+                return self._train(self._problem(samples), start, memory)
+        elif (extent := selection.extent_in(source, census)).samples:
+            examples = self._problem(selection.examples(census))
+            problem = PartitionedProblem.over(examples, source, selection, extent)
+            return self._train(problem, start, memory)
+        return self._sit_out(census.examples.X, start, memory)
 
-    def train(
-        self, problem: Problem, start: Floats | None, memory: dict[str, Any] | None, place: int
+    def _train(
+        self, problem: Problem, start: Floats | None, memory: dict[str, Any] | None
     ) -> _Result:
         options, stopping = self.options, None
         monitor = Monitor(tick=lambda epochs: self.tick(epochs / self.update.epochs))
@@ -198,10 +194,10 @@ class Trainer:
             problem, held = holdout.split(problem, options.holdout, options.seed)
             stopping = holdout.EarlyStopping(held, options.patience)
             monitor.epoch_done = stopping.epoch_done
-        start = self._initial(problem, place) if start is None else start
+        start = self._initial(problem) if start is None else start
         twins = [] if memory else advice.twins(problem, start)
         if options.observer:
-            options.observer(place, problem, start, monitor)
+            options.observer(self.place, problem, start, monitor)
         outcome, memory = self._optimise(problem, start, memory, monitor, stopping)
         if stopping and stopping.best is not None:
             outcome.weights = stopping.best
@@ -216,18 +212,16 @@ class Trainer:
             warnings.append(diagnosis.not_converged(problem, outcome, self.update.tol, bool(twins)))
         return _Result(outcome.weights, Report.of(outcome, warnings), memory)
 
-    def _initial(self, problem: Problem, place: int) -> Floats:
-        rng = np.random.default_rng([self.options.seed, 0, place])
+    def _initial(self, problem: Problem) -> Floats:
+        rng = np.random.default_rng([self.options.seed, 0, self.place])
         return problem.shapes.initial(problem.constants, rng)
 
-    def sit_out(
-        self, X: Matrix, start: Floats | None, memory: dict[str, Any] | None, place: int
-    ) -> _Result:
+    def _sit_out(self, X: Matrix, start: Floats | None, memory: dict[str, Any] | None) -> _Result:
         """For a pair of classes of which a piece has no row."""
         if not self.options.in_pieces:
             raise DataError("two of the classes have no sample between them; use `one-vs-rest`")
         problem = self._problem(Samples.of(X))
-        start = self._initial(problem, place) if start is None else start
+        start = self._initial(problem) if start is None else start
         if memory is None and isinstance(self.update, Rule):
             memory = _rule_memory(RuleState.start(problem, self.update, start), 0)
         elif isinstance(self.update, Auto):
@@ -275,16 +269,21 @@ def _rule_memory(state: RuleState, epochs: int) -> dict[str, Any]:
 
 
 def _prepared(fitted: Fitted, X: Matrix, n_jobs: int | None) -> tuple[Problem, Floats]:
-    """The problem for new rows, and a row of weights for each two-class model or Kesler class."""
+    """The problem for new rows, and the `_models`."""
     spec = fitted.spec
     assert isinstance(spec, WeightedSpec)
-    check_features(spec, X)
+    if not structure_of(spec).shows_nan:  # or else the first pass is the check
+        check_finite(X)
     problem = problem_for(spec, fitted.constants, Samples.of(X), fitted.n_classes, n_jobs)
     # `n` is that of training, so that a prediction does not depend on the rows beside it.
     problem = replace(problem, constants={**problem.constants, "n": fitted.total_weight})
+    return problem, _models(fitted, problem.shapes)
+
+
+def _models(fitted: Fitted, shapes: Shapes) -> Floats:
+    """A row of weights for each two-class model or Kesler class."""
     count = len(strategies.subproblems(fitted.strategy, fitted.n_classes))
-    flat = problem.shapes.join(fitted.weights, (count,) if fitted.strategy else ())
-    return problem, flat.reshape(-1, problem.size)
+    return shapes.join(fitted.weights, (count,) if fitted.strategy else ()).reshape(count, -1)
 
 
 def discriminants(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
@@ -326,9 +325,7 @@ def linear_form(fitted: Fitted) -> tuple[Floats, Floats] | None:
         return None
     constants = {**fitted.constants, "n": fitted.total_weight}
     shapes = Shapes.of(spec, fitted.constants, fitted.n_features, fitted.n_classes)
-    count = len(strategies.subproblems(fitted.strategy, fitted.n_classes))
-    models = shapes.join(fitted.weights, (count,) if fitted.strategy else ()).reshape(count, -1)
     scores = fitted.n_classes if spec.task == "multiclass" else 1
-    rows = np.vstack([Coefficients.of(shapes, constants)(model)[0][:scores] for model in models])
-    w, w0 = rows[:, :-1].copy(), rows[:, -1].copy()
-    return w, w0
+    coefficients = Coefficients.of(shapes, constants)
+    rows = np.vstack([coefficients(model)[0][:scores] for model in _models(fitted, shapes)])
+    return rows[:, :-1].copy(), rows[:, -1].copy()

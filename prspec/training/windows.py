@@ -1,7 +1,5 @@
 """Parzen windows: keep the samples, and classify by Bayes' rule."""
 
-import math
-
 import numpy as np
 
 from prspec.arrays import Floats, Matrix
@@ -10,11 +8,11 @@ from prspec.kernels import threads, windows
 from prspec.kernels.pairwise import Pairwise
 from prspec.kernels.samples import check_finite
 from prspec.language import Spec
+from prspec.language.neighbours import WindowSpec
 from prspec.training import prototypes
 from prspec.training.bayes_rule import defined, log_joint, normalised
 from prspec.training.build import kernels_of
-from prspec.training.inputs import refuse_options
-from prspec.training.records import Fitted, Options, Report
+from prspec.training.records import Fitted, Options
 
 _ADVICE = "A window must be finite, and cannot be negative."
 
@@ -31,22 +29,18 @@ def linear_form(fitted: Fitted) -> None:
     return None
 
 
-def fit(spec: Spec, source: Source, options: Options, previous: Fitted | None) -> Fitted:
-    refuse_options(spec, options)
-    constants, width = spec.constants_with(options.constants), source.width
-    kernels, kept = kernels_of(spec), prototypes.kept_from(source.whole(), previous)
-    n = float(kept.columns["weight"].sum())
-    pairs = Pairwise(kernels, windows.FUNCTION, constants, n, kept.X)
-    defined(pairs.matrix(kept.X, np.arange(1), pairs.rows[:1]), "window", _ADVICE)
-    report = Report(math.nan, converged=True, stop_reason="the samples are the model")
-    report.warnings += [] if options.in_pieces else prototypes.scaling_advice(kept.X, pairs)
-    integral = windows.integral(kernels, constants, n, width)
+def fit(spec: WindowSpec, source: Source, options: Options, previous: Fitted | None) -> Fitted:
+    fitted, pairs = prototypes.fit(spec, source, options, previous)
+    defined(pairs.matrix(pairs.U, np.arange(1), pairs.rows[:1]), "window", _ADVICE)
+    integral = windows.integral(
+        kernels_of(spec), fitted.constants, fitted.total_weight, source.width
+    )
     if integral and (fault := windows.integral_in_words(*integral)):
-        report.warnings.append(
+        fitted.report.warnings.append(
             f"The window {fault}, so the estimates are not densities. Posteriors do not depend "
             "on a constant factor."
         )
-    return Fitted(spec, constants, width, None, {}, report, prototypes.as_memory(kept))
+    return fitted
 
 
 def class_log_densities(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:

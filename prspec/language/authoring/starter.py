@@ -29,7 +29,7 @@ class _Dumper(yaml.SafeDumper):
 
 def starter(spec: Spec, name: str, *, with_schema: bool) -> str:
     document = {**spec.document, "name": name, "description": f"Started from {spec.name}."}
-    lines = [f"# yaml-language-server: $schema={SCHEMA_FILE}"] * with_schema
+    lines = [f"# yaml-language-server: $schema={SCHEMA_FILE}"] if with_schema else []
     for key in TopLevel.model_fields:
         if not document.get(key):
             continue

@@ -18,10 +18,11 @@ from numpy.typing import NDArray
 from prspec.arrays import Floats
 from prspec.kernels.density.passes import Likelihood, Values
 from prspec.kernels.density.statistics import along_classes
+from prspec.language import Auto
 from prspec.language.density import MATRIX, Parameter
 from prspec.solvers.likelihood.charts import EPS, STRIDE, Chart
 from prspec.solvers.likelihood.guesses import Evaluate, alike, tried
-from prspec.solvers.outcome import Record, Status
+from prspec.solvers.outcome import Outcome, Record, Status
 
 Mask = NDArray[np.bool_]
 #: Steps in a round, after which the coordinates are made afresh.
@@ -30,16 +31,7 @@ _ROUND = 60
 _SPLIT, _STARTS = 0.5, 5
 
 
-@dataclass
-class Found:
-    values: dict[str, Floats]
-    status: Status
-    reason: str
-    history: list[Record]
-    notes: list[str]
-
-
-class _Point:
+class _Iterate:
     """Values of the parameters, with the likelihood's slopes in coordinates centred on them."""
 
     def __init__(self, search: "_Search", values: dict[str, Floats], here: Likelihood) -> None:
@@ -90,11 +82,11 @@ class _Search:
     progress: Callable[[float], None]
     history: list[Record]
 
-    def at(self, values: dict[str, Floats]) -> _Point | None:
+    def at(self, values: dict[str, Floats]) -> _Iterate | None:
         here = tried(self.evaluate, values)
-        return _Point(self, values, here) if here else None
+        return _Iterate(self, values, here) if here else None
 
-    def round(self, point: _Point, by_slopes: bool) -> _Point:
+    def round(self, point: _Iterate, by_slopes: bool) -> _Iterate:
         """`by_slopes` takes gains from the trapezoid rule, for when rounding hides them."""
         from scipy.optimize import Bounds, minimize
 
@@ -121,7 +113,7 @@ class _Search:
         flat = minimize(cost, np.zeros_like(first), jac=True, callback=step_done, **method).x
         return self.at(point.moved(point.steps(flat))) or point
 
-    def climb(self, point: _Point) -> _Point:
+    def climb(self, point: _Iterate) -> _Iterate:
         while point.steepest > self.tol and len(self.history) < self.epochs:
             after = self.round(point, by_slopes=False)
             if not after.here.value > point.here.value:
@@ -136,7 +128,7 @@ class _Search:
             point = after
         return point
 
-    def runaways(self, point: _Point, first: _Point) -> dict[str, Mask]:
+    def runaways(self, point: _Iterate, first: _Iterate) -> dict[str, Mask]:
         """The elements on their way to an edge, where slopes fade though there is no maximum."""
         found = dict(point.held)
         for name, information in point.here.information.items():
@@ -146,7 +138,7 @@ class _Search:
                 found[p.name] = found[p.name] | self._keeps_rising(point, p.name)
         return found
 
-    def _keeps_rising(self, point: _Point, name: str) -> Mask:
+    def _keeps_rising(self, point: _Iterate, name: str) -> Mask:
         """Past a maximum the slope turns. Those that keep theirs are tried again by themselves."""
         slope, rising = point.slopes[name], np.array(~point.held[name])
         for _ in range(2):
@@ -157,7 +149,7 @@ class _Search:
             rising &= point.slopes_at(steps, values, there)[name] * slope > 0
         return rising
 
-    def split(self, first: _Point, rng: np.random.Generator) -> dict[str, Floats] | None:
+    def split(self, first: _Iterate, rng: np.random.Generator) -> dict[str, Floats] | None:
         """A start with equal parameters, if any, drawn apart, which no gradient would do."""
         steps: dict[str, Floats] = {}
         for names in alike(self.parameters):
@@ -176,16 +168,15 @@ def maximise(
     start: dict[str, Floats],
     evaluate: Evaluate,
     totals: Floats,
-    *,
-    epochs: int,
-    tol: float,
-    progress: Callable[[float], None] = lambda share: None,
-) -> Found:
+    limits: Auto,
+    progress: Callable[[float], None],
+) -> tuple[dict[str, Floats], Outcome]:
     """`totals` is each class's total weight. A mixture that degenerates is started again."""
+    epochs, tol = limits.epochs, limits.tol
     search = _Search(parameters, start, evaluate, totals, epochs, tol, progress, [])
     rng, failed = np.random.default_rng(0), np.ones(len(totals), bool)
     with np.errstate(all="ignore"):
-        point = first = _Point(search, start, evaluate(start))
+        point = first = _Iterate(search, start, evaluate(start))
         for _ in range(_STARTS):
             values = search.split(first, rng)
             for p in parameters:
@@ -208,7 +199,9 @@ def maximise(
             " A feature that is constant in a class has this effect, as has a parameter that the "
             "data do not need."
         )
-    return Found(point.values, status, reason, search.history, notes)
+    criterion, history = float(-point.here.value / totals.sum()), search.history
+    outcome = Outcome(_flat(point.values), criterion, status, reason, history, len(history), notes)
+    return point.values, outcome
 
 
 def _verdict(slope: float, tol: float, runaways: str, epochs: int, used: int) -> tuple[Status, str]:

@@ -17,16 +17,16 @@ from prspec.kernels.problem import Evaluation, Problem
 from prspec.kernels.samples import check_batch
 from prspec.kernels.shapes import Shapes
 from prspec.language import WeightedSpec
-from prspec.training.partitioned.shipping import SpecText
+from prspec.training.build import kernels_of
 from prspec.training.selection import Extent, Selection
 
 R = TypeVar("R")
 
 
 class Recipe(NamedTuple):
-    """All that makes a batch's share of a problem, wherever the batch is."""
+    """All that makes a batch's share of a problem. Each process builds its own kernels."""
 
-    spec: SpecText
+    spec: WeightedSpec
     sizes: Mapping[str, int]
     constants: Mapping[str, float]
     selection: Selection
@@ -34,10 +34,8 @@ class Recipe(NamedTuple):
     threads: int
 
     def problem(self, batch: Batch) -> Problem:
-        kernels, samples = self.spec.kernels, self.selection.samples(batch)
-        assert isinstance(kernels.spec, WeightedSpec)
-        shapes = Shapes(kernels.spec, self.sizes)
-        return Problem(kernels, shapes, self.constants, samples, self.scale, 1.0, self.threads)
+        parts = kernels_of(self.spec), Shapes(self.spec, self.sizes), self.constants
+        return Problem(*parts, self.selection.samples(batch), self.scale, 1.0, self.threads)
 
     def apply(self, function: Callable[..., R], inputs: Sequence[object], batch: Batch) -> R | None:
         """None if the batch has none of the samples."""
@@ -84,8 +82,8 @@ class PartitionedProblem(Problem):
 
     @cached_property
     def recipe(self) -> Recipe:
-        text, threads = SpecText.of(self.spec), self.source.n_jobs or self.threads
-        return Recipe(text, self.shapes.sizes, self.constants, self.selection, self.scale, threads)
+        sizes, threads = self.shapes.sizes, self.source.n_jobs or self.threads
+        return Recipe(self.spec, sizes, self.constants, self.selection, self.scale, threads)
 
     def merged(
         self, function: Callable[..., R], *inputs: object, combine: Combine[R] = operator.add
