@@ -124,6 +124,8 @@ class DenseHessian:
         """An active-set method drops a few weights at a time, which needs no new factorisation."""
         if self._face is not None:
             last, factor = self._face
+            if np.array_equal(last, free):
+                return factor
             dropped = last.sum() - free.sum()
             if (
                 factor.rank == last.sum() > _FEW_WEIGHTS

@@ -24,12 +24,14 @@ from prspec.solvers.hessians import (
 from prspec.solvers.objective import Point
 from prspec.solvers.sweeps import sweep
 
-_SWEEPS, _MOST_ROUNDS, _BLOCK_PIVOTS = 50, 1000, 12
+_SWEEPS, _MOST_SWEEPS, _MOST_ROUNDS = 50, 800, 1000
+#: Solves in the first round that may zero several weights, and one.
+_BLOCK_PIVOTS, _DROPS = 8, 20
 #: A working set starts with this many weights besides those that are not zero.
 _NEWCOMERS = 50
 _ROUNDS_WITH_PRODUCTS = 6
 #: Far from the minimum, a round that adds less than this share to the gain is the last.
-_ENOUGH = 1e-3
+_ENOUGH = 0.03
 #: A model that promises this many times the scale of J has too little curvature to be trusted.
 FAR = 1e4
 
@@ -111,43 +113,57 @@ class _Model:
         return chosen
 
     def towards(self, weights: Floats, slopes: Floats, step: Floats, signs: Floats) -> Floats:
-        """Go along `step`, holding at zero each weight that would lose its sign."""
+        """The lowest point along `step`, or its end with zeros for weights that lose their sign."""
         arrivals = np.where(step * signs < 0, -weights / step, np.inf)
-        first = min(1.0, float(arrivals.min(initial=1)))
-        for length in (length for length in 0.25 ** np.arange(4) if length > first):
-            moved = np.where(arrivals <= length, 0.0, weights + length * step)
-            if self.gain(weights, slopes, moved) > 0:
-                return moved
-        return np.where(arrivals <= first, 0.0, weights + first * step)
+        if arrivals.min(initial=np.inf) > 1:
+            return weights + step
+        order = np.argsort(arrivals, kind="stable")[: np.isfinite(arrivals).sum()]
+        # The slope along the line rises steadily, and jumps as each weight passes through zero.
+        jumps = np.append(0, np.cumsum(2 * self.l1[order] * np.abs(step[order])))
+        first, curvature = (slopes + self.l1 * signs) @ step, step @ self.hessian.times(step)
+        lowest, ends = -(first + jumps) / curvature, np.append(arrivals[order], np.inf)
+        piece = int(np.argmax(lowest <= ends))
+        length = min(max(lowest[piece], ends[piece - 1] if piece else 0.0), 1.0)
+        exact = np.where(arrivals == length, 0.0, weights + length * step)
+        clipped = np.where(arrivals <= 1, 0.0, weights + step)
+        return max(exact, clipped, key=lambda moved: self.gain(weights, slopes, moved))
 
 
 def _by_active_sets(
     model: _Model, hessian: DenseHessian, start: Floats, tolerance: Tolerance
 ) -> Solution:
-    l1, weights, slopes, gained = model.l1, start, model.slopes(start), 0.0
+    l1, weights, slopes, sweeps = model.l1, start, model.slopes(start), _SWEEPS
+    gained = model.gain(model.centre, model.gradient, start)
     for rounds in range(_MOST_ROUNDS):
         before, earlier = weights, slopes
-        sweep(hessian.matrix, l1, weights := weights.copy(), slopes.copy(), _SWEEPS)
-        weights, found = _on_face(model, hessian, weights)
-        if found.rays is not None:
+        sweep(hessian.matrix, l1, weights := weights.copy(), slopes.copy(), sweeps)
+        weights, found = _on_face(model, hessian, weights, _DROPS * (1 + rounds))
+        if found and found.rays is not None:
             return found._replace(vector=weights - model.centre)
         slopes = model.slopes(weights)
-        if not steepest(slopes, weights, l1)[(weights == 0) & (l1 > 0)].any():
-            break
-        same = np.array_equal(np.sign(weights), np.sign(before))
         gained += (last := model.gain(before, earlier, weights))
+        if found and not steepest(slopes, weights, l1)[(weights == 0) & (l1 > 0)].any():
+            break
         if _is_enough(last, gained, tolerance):
             return Solution(weights - model.centre, math.inf)
-        if rounds and (same or last <= 1e-3 * tolerance.goal):
+        same = np.array_equal(np.sign(weights), np.sign(before))
+        if not found:  # the guess was poor, so the next one gets longer
+            sweeps = min(4 * sweeps, _MOST_SWEEPS)
+        elif rounds and (same or last <= 1e-3 * tolerance.goal):
             break  # only rounding calls the others in
     return Solution(weights - model.centre, math.inf if rounds == _MOST_ROUNDS - 1 else 0.0)
 
 
-def _on_face(model: _Model, hessian: DenseHessian, weights: Floats) -> tuple[Floats, Solution]:
-    """The minimum over weights that keep their signs or become zero, and the last solve."""
+def _on_face(
+    model: _Model, hessian: DenseHessian, weights: Floats, most: int
+) -> tuple[Floats, Solution | None]:
+    """The minimum over weights that keep their signs or become zero, and the last solve.
+
+    After `most` solves that each zero one weight, it is only a lower point, with no solve.
+    """
     # Zeroing all that would change sign at once is fast, but only one at a time is sure to descend.
     start, at_once = weights, _BLOCK_PIVOTS
-    while True:
+    for _ in range(at_once + most):
         slopes, free = model.slopes(weights), (weights != 0) | (model.l1 == 0)
         signs = np.sign(weights) * (model.l1 > 0)
         found = hessian.solve(-(slopes + model.l1 * signs) * free, model.noise, free)
@@ -159,7 +175,7 @@ def _on_face(model: _Model, hessian: DenseHessian, weights: Floats) -> tuple[Flo
             moved = np.where((weights + found.vector) * signs < 0, 0.0, weights + found.vector)
         else:
             moved = model.towards(weights, slopes, found.vector, signs)
-        solved = not ((moved == 0) & (signs != 0)).any()
+        solved = not ((moved * signs <= 0) & (signs != 0)).any()
         if at_once and found.rays is None and (solved or at_once == 1):
             blocked = weights is not start
             if blocked and model.gain(start, model.slopes(start), moved) < 0:
@@ -167,6 +183,7 @@ def _on_face(model: _Model, hessian: DenseHessian, weights: Floats) -> tuple[Flo
         if solved:
             return moved, found
         weights, at_once = moved, max(at_once - (found.rays is None), 0)
+    return (start if at_once else weights), None
 
 
 def _along_rays(

@@ -8,6 +8,7 @@ from prspec.kernels.support import exact_kernel
 @exact_kernel
 def sweep(matrix: Any, l1: Any, weights: Any, slopes: Any, sweeps: int) -> None:
     """Coordinate descent on a quadratic plus Σ l1·|weight|. `slopes` follows the quadratic's."""
+    quiet = 0
     for _ in range(sweeps):
         settled = True
         for j in range(len(weights)):
@@ -21,5 +22,6 @@ def sweep(matrix: Any, l1: Any, weights: Any, slopes: Any, sweeps: int) -> None:
                 for k in range(len(weights)):
                     slopes[k] += (moved - weights[j]) * matrix[j, k]
                 weights[j] = moved
-        if settled:
+        quiet = quiet + 1 if settled else 0
+        if 50 * quiet >= sweeps:  # no sign has changed for a while
             return
