@@ -1,10 +1,18 @@
 """Which solver `update: auto` uses, and why. This follows from the facts alone."""
 
-from typing import Literal, NamedTuple
+from enum import Enum, auto
+from typing import NamedTuple
 
 from prspec.language.facts import Facts
+from prspec.language.model import WeightedSpec
 
-Method = Literal["direct", "newton", "multipliers", "smoothing", "quasi-newton"]
+
+class Method(Enum):
+    HINGES = auto()
+    ROUNDED = auto()
+    NEWTON = auto()
+    GAUSS_NEWTON = auto()
+    LBFGS = auto()
 
 
 class Choice(NamedTuple):
@@ -14,45 +22,38 @@ class Choice(NamedTuple):
     reason: str
 
 
-def choose(facts: Facts) -> Choice:
+def choose(spec: WeightedSpec, facts: Facts) -> Choice:
     local = "" if facts.convex else ". J is not known to be convex, so the minimum may be local"
-    if facts.loss == "kinked" and facts.penalty != "kinked" and facts.convex and facts.one_score:
-        name = "the method of multipliers with Newton steps"
-        reason = (
-            "the loss is a convex function of one linear score, so a duality gap can certify the "
-            "minimum in spite of any kinks"
+    if facts.kinks and facts.penalty != "kinked":
+        name = "Newton's method on ever sharper roundings of its hinges"
+        return Choice(
+            Method.HINGES,
+            f"ascent on its dual, or else {name}" if facts.penalty == "quadratic" else name,
+            "the loss is convex and piecewise linear in one linear score, so a duality gap can "
+            "certify the minimum",
         )
-        if facts.penalty == "quadratic" and facts.separable_penalty:
-            # The pieces are found from the kernels, so the facts cannot tell which it will be.
-            name = "ascent on its dual, with the method of multipliers as a fallback"
-            reason += (
-                ". The ascent needs a loss of a few straight pieces, a plain weighted sum of the "
-                "features, and the same penalty on each of their weights"
-            )
-        return Choice("multipliers", name, reason)
     if "kinked" in (facts.loss, facts.penalty):
         part = "loss" if facts.loss == "kinked" else "penalty"
         return Choice(
-            "smoothing",
+            Method.ROUNDED,
             "Newton's method on ever sharper roundings of any kinks",
             f"the {part} is not known to be smooth, and gradient steps stall at a kink{local}",
         )
     if facts.penalty == "l1":
         return Choice(
-            "newton",
+            Method.NEWTON,
             "a proximal Newton method",
             "J is smooth but for absolute values of single weights, which that method can set "
             f"exactly to zero{local}",
         )
     if not facts.linear:
-        return Choice(
-            "quasi-newton",
-            "limited-memory BFGS, finished by Newton steps",
-            f"J is smooth, and the scores are not linear in the weights{local}",
-        )
+        reason = f"J is smooth, and the scores are not linear in the weights{local}"
+        if spec.task == "regression":
+            name = "Gauss-Newton steps in a trust region, or with many weights, limited-memory BFGS"
+            return Choice(Method.GAUSS_NEWTON, name, reason)
+        return Choice(Method.LBFGS, "limited-memory BFGS, finished by Newton steps", reason)
     if facts.loss == "quadratic" and facts.penalty in ("none", "quadratic"):
-        return Choice(
-            "direct", "a direct solve", "J is quadratic, so its minimum solves a linear system"
-        )
+        reason = "J is quadratic, so its minimum solves a linear system"
+        return Choice(Method.NEWTON, "a direct solve", reason)
     shape = "smooth and convex" if facts.convex else "smooth"
-    return Choice("newton", "a safeguarded Newton method", f"J is {shape}{local}")
+    return Choice(Method.NEWTON, "a safeguarded Newton method", f"J is {shape}{local}")

@@ -1,17 +1,20 @@
-"""`update: auto`: choose a solver from the criterion's structure, and judge where it ends."""
+"""`update: auto`: run the solver that the criterion's structure calls for."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from prspec.arrays import Floats
+from prspec.errors import ValidationError
 from prspec.kernels import threads
 from prspec.kernels.problem import Problem
 from prspec.language import Auto
+from prspec.language.methods import Method, choose
 from prspec.solvers import (
-    divergence,
+    conclusion,
     dual_ascent,
     gauss_newton,
     incremental,
@@ -21,18 +24,14 @@ from prspec.solvers import (
     sample_space,
     smoothing,
 )
-from prspec.solvers.centring import Centring, far_medians
-from prspec.solvers.hessians import Tolerance
+from prspec.solvers.centring import Centring
+from prspec.solvers.divergence import SeparableError, Separation
 from prspec.solvers.objective import Journal, Objective, Point
 from prspec.solvers.optimality import Check
-from prspec.solvers.outcome import Monitor, Outcome, Status
+from prspec.solvers.outcome import Monitor, Outcome
 from prspec.solvers.progress import Progress, StoppedError
-from prspec.solvers.shortest import NullSpace
 
 Memory = dict[str, Floats]
-_ADD_A_PENALTY = "Add a penalty, such as lambda/2 * sum(i, w[i]^2) with lambda > 0"
-#: The square of a column this many times its spread from 0 has lost too many digits to count on.
-_FAR_COLUMN = 1e5
 
 
 def minimise(
@@ -67,50 +66,39 @@ def minimise_with_piece(
 def _solve(
     objective: Objective, start: Floats, settings: Auto, monitor: Monitor, shared: dict[str, object]
 ) -> Outcome:
-    progress, separation = (
-        Progress(settings, monitor, objective.outward),
-        divergence.Separation(objective),
-    )
-
-    def watch(stage: Objective, point: Point) -> None:
-        if separation.holds_at(stage, point):
-            reason = (
-                "the classes are separable, so with no penalty J has no minimum and the weights "
-                f"would grow for ever. {_ADD_A_PENALTY}"
-            )
-            weights = point.weights
-            if objective.linear:
-                weights = objective.inward(
-                    NullSpace(objective, weights, None).shortest(objective.outward(weights))
-                )
-            value = objective.value(weights)
-            raise StoppedError(progress.outcome(weights, value, Status.DIVERGING, reason))
-
-    zeros = np.zeros_like(start)
+    progress, zeros = Progress(settings, monitor, objective.outward), np.zeros_like(start)
     if objective.convex and start.any() and objective.value(zeros) < objective.value(start):
         start = zeros
     try:
-        return _judged(objective, _descend(objective, start, progress, watch, shared), progress)
+        check = _descend(objective, objective.without_shift(start), progress, shared)
     except StoppedError as stopped:
         return stopped.outcome
+    except SeparableError as found:
+        return conclusion.separated(objective, found.weights, progress)
+    return conclusion.conclude(objective, check, progress)
+
+
+def _method(objective: Objective) -> Method:
+    """The constants can take a kink out of the penalty, or put one in."""
+    facts = objective.problem.facts
+    if objective.penalty.kinked or facts.penalty == "kinked":
+        facts = replace(facts, penalty="kinked" if objective.penalty.kinked else "smooth")
+    return choose(objective.problem.spec, facts).method
 
 
 def _descend(
-    objective: Objective,
-    start: Floats,
-    progress: Progress,
-    watch: Callable[[Objective, Point], None],
-    shared: dict[str, object],
+    objective: Objective, start: Floats, progress: Progress, shared: dict[str, object]
 ) -> Check:
-    if smoothing.has_hinges(objective):
+    method, watch = _method(objective), Separation(objective).watch
+    if method is Method.HINGES and objective.has_metric:
         first = objective.first(start)
-        return dual_ascent.solve(objective, progress) or smoothing.solve_hinges(
-            objective, first, progress
-        )
-    if copy := smoothing.rounded_copy(objective):
-        if not math.isfinite(objective.value(start)):
-            objective.first(start)
-        return smoothing.solve_rounded(objective, copy, start, progress, watch)
+        check = dual_ascent.solve(objective, progress)
+        return check or smoothing.solve_hinges(objective, first, progress)
+    if method in (Method.HINGES, Method.ROUNDED):
+        # If prspec's own rounded copy loses its digits, the spec as it is must serve.
+        with suppress(ValidationError):
+            if copy := smoothing.rounded_copy(objective):
+                return smoothing.solve_rounded(objective, copy, start, progress, watch)
 
     def after_epoch(point: Point) -> None:
         watch(objective, point)
@@ -120,76 +108,11 @@ def _descend(
     check = None
     if objective.problem.facts.linear:
         check = sample_space.solve(objective, point, progress, shared)
-    elif gauss_newton.applies(objective):
+    elif method is Method.GAUSS_NEWTON and gauss_newton.applies(objective):
         check = gauss_newton.solve(objective, point, progress, most)
     else:
-
-        def tolerance(point: Point) -> Tolerance:
-            return optimality.tolerance(objective, point, progress.tol)
-
+        tolerance = partial(optimality.tolerance, objective, tol=progress.tol)
         point = lbfgs.approach(objective, point, tolerance, after_epoch, progress.tick, most)
     if check and check.passed:
         return check
     return newton.solve(objective, check.point if check else point, progress, after_epoch)
-
-
-def _judged(objective: Objective, check: Check, progress: Progress) -> Outcome:
-    """The one place where a run is called converged."""
-    point, linear = check.point, objective.problem.facts.linear
-    if not check.passed:
-        reason = "stalled: no step lowers J, though it is not known to be at its minimum"
-        return progress.outcome(point.weights, point.value, Status.STALLED, reason)
-    runaway = (not linear or newton.has_free_slopes(objective)) and divergence.runs_away(
-        objective, check
-    )
-    if runaway and not linear and gauss_newton.applies(objective):
-        reason = (
-            "J keeps falling as some weights grow, so this is no minimum. Try other initial weights"
-        )
-        return progress.outcome(point.weights, point.value, Status.DIVERGING, reason)
-    null = (
-        NullSpace(objective, point.weights, check.diagonal)
-        if objective.linear and (check.diagonal is not None or runaway)
-        else None
-    )
-    if null and (column := _lost_column(objective, null)) is not None:
-        reason = (
-            f"stalled: J may be above its minimum. Column {column} (counted from 0) lies so far "
-            "from 0 for its spread that the features made from it lose their digits, so centre it"
-        )
-        return progress.outcome(point.weights, point.value, Status.STALLED, reason)
-    weights, value = point.weights, point.value
-    if null:
-        shortest = objective.inward(null.shortest(outer := objective.outward(weights)))
-        if not np.array_equal(objective.outward(shortest), outer):
-            there = objective.value(shortest)
-            if there <= value + check.allowed + 1e-13 * abs(value):
-                weights, value = shortest, there
-            else:
-                null.known = False
-        if not null.known:
-            progress.notes.append(
-                "Many weights minimise J, and these may not be the shortest of them: the features "
-                "are too ill-conditioned to tell. Standardise them, or add a penalty."
-            )
-    if value == 0 and not weights.any() and objective.problem.facts.kinks:
-        progress.notes.append(
-            "J is least with all weights zero, which decides nothing. Give the loss a margin, as "
-            "in max(0, 1 - z*g), or train it by a stated rule."
-        )
-    reason = f"J is within tol = {progress.tol:g} of its minimum, by {check.measure}"
-    outcome = progress.outcome(weights, value, Status.CONVERGED, reason)
-    if runaway and null and check.step:
-        columns = divergence.columns_behind(objective, check.step.vector, null)
-        return replace(outcome, runaway=columns)
-    return outcome
-
-
-def _lost_column(objective: Objective, null: NullSpace) -> int | None:
-    """A column whose rounding, and not the data, may have made the mapped features dependent."""
-    if objective.design is None or objective.design.in_place:
-        return None
-    if null.dimension <= max(0, objective.size - objective.count * objective.problem.score_count):
-        return None
-    medians = np.abs(far_medians(objective.problem, _FAR_COLUMN, varying=True))
-    return int(medians.argmax()) if medians.any() else None

@@ -6,6 +6,7 @@ import numpy as np
 
 from prspec.arrays import Floats
 from prspec.kernels.derivatives import Derivatives
+from prspec.solvers import gauss_newton
 from prspec.solvers.epochs import mistakes
 from prspec.solvers.objective import Objective, Point
 from prspec.solvers.optimality import Check
@@ -21,6 +22,11 @@ _STRIDE, _NOISE = 1e-3, 1e-14
 _LEADING = 0.5
 
 
+class SeparableError(Exception):
+    def __init__(self, weights: Floats) -> None:
+        self.weights = weights
+
+
 class Separation:
     """Watches a classifier with no penalty for weights that get every sample right."""
 
@@ -28,21 +34,26 @@ class Separation:
         self._applies = objective.problem.spec.task != "regression" and objective.penalty.free.all()
         self._most = 0.0
 
-    def holds_at(self, objective: Objective, point: Point) -> bool:
+    def watch(self, objective: Objective, point: Point) -> None:
         if not self._applies:
-            return False
-        curvature = objective.moments(point).curvature
-        self._most = max(self._most, curvature)
-        if not 0 < curvature <= _VANISHED * self._most:
-            return False
-        return not mistakes(
-            objective.original or objective.problem, objective.outward(point.weights)
+            return
+        curvature, problem = (
+            objective.moments(point).curvature,
+            objective.original or objective.problem,
         )
+        self._most = max(self._most, curvature)
+        vanished = 0 < curvature <= _VANISHED * self._most
+        if vanished and not mistakes(problem, objective.outward(point.weights)):
+            raise SeparableError(point.weights)
 
 
 def runs_away(objective: Objective, check: Check) -> bool:
     """Whether J, though as low as it gets, is still falling far along the last Newton step."""
-    if check.step is None or objective.quadratic:
+    problem = objective.problem
+    # A network's units may saturate and grow for ever at no cost to its fit.
+    small = problem.spec.task == "regression" and gauss_newton.applies(objective)
+    watched = objective.has_free_slopes if problem.facts.linear else small
+    if check.step is None or objective.quadratic or not watched:
         return False
     moves = np.abs(check.step.vector) > _STRIDE * np.abs(check.point.weights)
     if not (moves.any() and check.step.decrease > _NOISE * check.allowed):

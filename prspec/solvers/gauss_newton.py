@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from prspec.arrays import Floats
-from prspec.kernels import interface
+from prspec.kernels.design.design import has_design
 from prspec.solvers import optimality
 from prspec.solvers.hessians import DenseHessian
 from prspec.solvers.line_search import ROUNDING
@@ -27,9 +27,7 @@ _POLISH = 1e-12
 
 
 def applies(objective: Objective) -> bool:
-    problem = objective.problem
-    small = problem.spec.task == "regression" and objective.size <= _MOST_WEIGHTS
-    return small and objective.l1 is None and problem.kernels.has(interface.DESIGN)
+    return objective.size <= _MOST_WEIGHTS and has_design(objective.problem)
 
 
 def solve(objective: Objective, point: Point, progress: Progress, epochs: int) -> Check:

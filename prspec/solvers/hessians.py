@@ -62,6 +62,12 @@ class DenseHessian:
             metric = _finite(objective.loss_matrix(self.weights, self.only, metric=True))
             of_loss = self.damping * metric + (of_loss if self._curved else 0)
         self.matrix = objective.penalty.added_to(of_loss, self.weights, self.only)
+        # A common shift of the classes needs no step, and rounding would make it a long one.
+        shifts = objective.shifts
+        if self.only is not None:
+            shifts = np.searchsorted(self.only, shifts[:, np.isin(shifts, self.only).all(axis=0)])
+        self._shifts, self._stiffness = shifts, self.diagonal[shifts].mean(axis=0) / len(shifts)
+        self.matrix[shifts[:, None], shifts] += self._stiffness
         self._sizes = self._restricted(objective.column_sizes(self._whole(self.diagonal)))
         self._factor: Factor | None = None
         self._is_refined = False
@@ -98,7 +104,10 @@ class DenseHessian:
         if self.downhill is not None:
             return directions @ self.matrix
         given = self.objective, self.weights, self.damping, self._curved
-        return self._restricted(_product(*given, self._whole(directions)))
+        product = self._restricted(_product(*given, self._whole(directions)))
+        held = directions[:, self._shifts].sum(axis=1, keepdims=True)
+        product[:, self._shifts] += self._stiffness * held
+        return product
 
     @property
     def factor(self) -> Factor:

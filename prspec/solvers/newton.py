@@ -258,7 +258,7 @@ def solve(
         polish = 1e-20 if objective.is_cheap else 1e-12
     elif objective.is_cheap and objective.linear:
         polish = 1e-9 if hessians.dense else 1e-4
-    elif has_free_slopes(objective):
+    elif objective.has_free_slopes:
         polish = 1e-4  # then a weight that runs away is all that is left of the step
 
     def tolerance(point: Point) -> Tolerance:
@@ -284,11 +284,6 @@ def _refined_precisely(hessian: DenseHessian, point: Point) -> Point:
         gradient = objective.total("precise gradient", Design.precise_gradient, weights)
         weights = weights - hessian.factor.solve(gradient + objective.penalty.at(weights)[1])
     return objective.at(weights)
-
-
-def has_free_slopes(objective: Objective) -> bool:
-    """Whether more weights than a bias for each score have no penalty."""
-    return bool(objective.penalty.free.sum() > objective.problem.score_count)
 
 
 def head_start(objective: Objective, start: Floats, tick: Callable[[], None]) -> Point:

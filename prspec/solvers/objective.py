@@ -16,6 +16,7 @@ from prspec.kernels.design.design import Design, has_design
 from prspec.kernels.linalg import EPSILON, RESOLUTION
 from prspec.kernels.penalty import Penalty
 from prspec.kernels.problem import Problem
+from prspec.language.invariance import ignores_common_shift
 from prspec.language.structure import structure_of
 from prspec.solvers.centring import Centring
 
@@ -95,6 +96,29 @@ class Objective:
         return facts.loss == "quadratic" and (
             facts.penalty == "quadratic" or not self.penalty.general
         )
+
+    @property
+    def has_free_slopes(self) -> bool:
+        """Whether more weights than a bias for each score have no penalty."""
+        return bool(self.penalty.free.sum() > self.problem.score_count)
+
+    @cached_property
+    def shifts(self) -> Integers:
+        """Columns of weights, one for each class, whose mean is best at 0 whatever the data."""
+        design = self.design
+        if not (design and ignores_common_shift((self.original or self.problem).spec)):
+            return np.empty((1, 0), np.int64)
+        owners, factors = design.coefficients.owners, design.coefficients.factors
+        ridge = self.penalty.ridge[owners]
+        alike = self.penalty.quadratic[owners] & (factors == factors[0]) & (ridge == ridge[0])
+        return np.asarray(owners[:, (alike & (owners >= 0)).all(axis=0)])
+
+    def without_shift(self, weights: Floats) -> Floats:
+        if not self.shifts.size:
+            return weights
+        weights = self.outward(weights).copy()
+        weights[self.shifts] -= weights[self.shifts].mean(axis=0)
+        return self.inward(weights)
 
     @cached_property
     def derivatives(self) -> Derivatives:

@@ -11,7 +11,6 @@ from scipy import linalg
 
 from prspec.arrays import Floats, Integers
 from prspec.kernels.design.design import Design
-from prspec.language.invariance import ignores_common_shift
 from prspec.solvers.objective import Objective
 
 #: The condition number that is allowed for: with no penalty; for a network, whose minimum is only
@@ -54,19 +53,12 @@ class BlockJacobi(Jacobi):
         self, objective: Objective, weights: Floats, diagonal: Floats, damping: float
     ) -> None:
         super().__init__(objective, weights, diagonal)
-        self._places = self._shifts = np.empty((0, 0), np.int64)
+        self._places, self._shifts = np.empty((0, 0), np.int64), objective.shifts
         design = objective.design
         if not (design and objective.has_metric and design.coefficients.one_to_one):
             return
         c, ridge = design.coefficients, objective.penalty.diagonal(weights)
         columns = np.flatnonzero((c.owners >= 0).all(axis=0))
-        if ignores_common_shift(objective.problem.spec) and objective.l1 is None:
-            owners = c.owners[:, columns]
-            plain = objective.penalty.quadratic[owners].all(axis=0) & (c.factors[0, columns] == 1)
-            alike = plain & (np.ptp(ridge[owners], axis=0) == 0)
-            # Steps leave the classes' mean alone, so it must be where the penalty wants it.
-            pull = np.abs((ridge * weights)[owners].sum(axis=0))
-            self._shifts = owners[:, alike & (pull <= 1e-9 * np.abs(ridge * weights).max())]
         columns = _stiffest(columns, diagonal[c.owners[:, columns]], ridge[c.owners[:, columns]])
         if not len(columns):
             return

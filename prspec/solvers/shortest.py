@@ -10,7 +10,6 @@ import numpy as np
 
 from prspec.arrays import Floats
 from prspec.kernels import linalg
-from prspec.language.invariance import ignores_common_shift
 from prspec.solvers.hessians import MOST_IF_NEEDED
 from prspec.solvers.objective import Objective
 
@@ -31,8 +30,10 @@ class NullSpace:
         drowned = penalty.ridge <= (0 if diagonal is None else _DROWNED * diagonal)
         self._movable, self._factor = penalty.quadratic & drowned, None
         count = int(self._movable.sum())
-        self._small = count <= MOST_IF_NEEDED
-        if self._small and objective.has_metric and count > objective.problem.score_count:
+        usable = objective.linear and objective.has_metric
+        #: Whether a projection must stand in for a basis.
+        self._large = usable and count > MOST_IF_NEEDED and bool(penalty.free.all())
+        if usable and objective.problem.score_count < count <= MOST_IF_NEEDED:
             only = None if self._movable.all() else np.flatnonzero(self._movable)
             metric = not (objective.quadratic and objective.problem.facts.one_score)
             self._factor = self._factorised(only, metric)
@@ -57,13 +58,15 @@ class NullSpace:
     def dimension(self) -> int:
         return 0 if self._factor is None else len(self._factor.null)
 
+    @property
+    def may_move(self) -> bool:
+        return self._large or self.dimension > 0
+
     def shortest(self, weights: Floats) -> Floats:
         """`weights` and the result are the spec's own."""
         objective, ridge = self._objective, self._objective.penalty.ridge
-        weights = self._without_shift(weights)
-        if not self._small:
-            unpenalised = objective.has_metric and objective.penalty.free.all()
-            return self._projected(weights) if unpenalised else weights
+        if self._large:
+            return self._projected(weights)
         if self._factor is None or not self.dimension:
             return weights
         null = np.array(
@@ -71,18 +74,6 @@ class NullSpace:
         )
         for scale in (np.sqrt(ridge), 1.0 * objective.penalty.named, np.ones(len(weights))):
             weights, null = _least(weights, null, scale)
-        return weights
-
-    def _without_shift(self, weights: Floats) -> Floats:
-        objective, design = self._objective, self._objective.design
-        if not (design and ignores_common_shift(objective.problem.spec)):
-            return weights
-        c, ridge, weights = design.coefficients, objective.penalty.ridge, weights.copy()
-        usable = (
-            (c.owners >= 0) & objective.penalty.quadratic[c.owners] & (c.factors == c.factors[0])
-        )
-        owners = c.owners[:, usable.all(axis=0) & (np.ptp(ridge[c.owners], axis=0) == 0)]
-        weights[owners] -= weights[owners].mean(axis=0)
         return weights
 
     def _projected(self, weights: Floats) -> Floats:

@@ -61,14 +61,6 @@ class _Path:
         return check
 
 
-def has_hinges(objective: Objective) -> bool:
-    return (
-        bool(objective.problem.facts.kinks)
-        and objective.has_metric
-        and not objective.penalty.kinked
-    )
-
-
 def solve_hinges(objective: Objective, start: Point, progress: Progress) -> Check:
     path, point = _Path(start.weights, progress), start
     radius = optimality.hinge_sums(objective, start.weights).distance or 1.0
@@ -129,6 +121,8 @@ def solve_rounded(
     progress: Progress,
     watch: Callable[[Objective, Point], None],
 ) -> Check:
+    if not math.isfinite(objective.value(start)):
+        objective.first(start)  # says why
     path, radius = _Path(start, progress), 1.0 if objective.linear else _NETWORK_RADIUS
     passed: Check | None = None
     best, gap, first_gap, spread = None, math.inf, 0.0, 0.0

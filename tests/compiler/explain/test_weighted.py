@@ -129,4 +129,4 @@ def test_every_statement_has_a_comment(spec_named, name):
 
 def test_the_hinge_is_said_to_go_to_its_dual():
     text = " ".join(write(explain(load_spec("hinge")), "text").split())
-    assert "minimised by ascent on its dual, with the method of multipliers as a fallback" in text
+    assert "minimised by ascent on its dual, or else Newton's method" in text

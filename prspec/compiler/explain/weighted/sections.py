@@ -102,7 +102,7 @@ def _update(gradient: Gradient, facts: Facts) -> Iterator[Block]:
     if update := update_of(gradient):
         yield from update.blocks()
     else:
-        _, solver, reason = choose(facts)
+        _, solver, reason = choose(gradient.spec, facts)
         yield say("{} is minimised by {}, because {}.", gradient.criterion, solver, reason)
     starts = [
         call(
