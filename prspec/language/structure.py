@@ -177,7 +177,11 @@ class _Splitter:
                 array = self._weights.get(node.name) or spec.formulas[node.name]
                 if name := self._predictor(replace(array, body=array.head)):
                     return replace(node, name=name)
-            elif not _letters(node) & bound and (name := self._predictor(Formula("", (), node))):
+            elif (
+                _is_sum(node)
+                and not _letters(node) & bound
+                and (name := self._predictor(Formula("", (), node)))
+            ):
                 return Name(name)
         inner = bound | {node.index} if isinstance(node, Reduction) else bound
         return map_children(node, lambda part: self._named(part, inner))
@@ -191,6 +195,11 @@ class _Splitter:
             self.predictors[formula.body] = Predictor(replace(formula, name=name), terms)
         found = self.predictors.get(formula.body)
         return found.formula.name if found else None
+
+
+def _is_sum(node: Expr) -> bool:
+    """A factor stays in the loss, so that two multiples of one sum are one predictor."""
+    return isinstance(node, Reduction) or (isinstance(node, Call) and node.function in "+-")
 
 
 def _letters(node: Expr) -> set[str | int]:

@@ -53,12 +53,16 @@ def minimise_with_piece(
     problem: Problem,
     start: Floats,
     memory: Mapping[str, Floats] | None,
+    class_rows: Floats | None,
     settings: Auto,
     monitor: Monitor,
 ) -> tuple[Outcome, Memory]:
-    """`memory` is None for the first piece, and then what the last call returned."""
+    """`memory` is None for the first piece, and then what the last call returned.
+
+    `class_rows` counts the piece's rows of each class, if the problem merges some of the classes.
+    """
     with threads.one_blas_thread(), np.errstate(all="ignore"):
-        pieces = incremental.Pieces(problem, start, memory)
+        pieces = incremental.Pieces(problem, start, memory, class_rows)
         outcome = _solve(pieces.objective, pieces.start, settings, monitor, {})
         return outcome, pieces.memory_at(outcome.weights)
 
@@ -108,7 +112,7 @@ def _descend(
     check = None
     if objective.problem.facts.linear:
         check = sample_space.solve(objective, point, progress, shared)
-    elif method is Method.GAUSS_NEWTON and gauss_newton.applies(objective):
+    elif gauss_newton.applies(objective):
         check = gauss_newton.solve(objective, point, progress, most)
     else:
         tolerance = partial(optimality.tolerance, objective, tol=progress.tol)

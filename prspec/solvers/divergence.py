@@ -51,8 +51,7 @@ def runs_away(objective: Objective, check: Check) -> bool:
     """Whether J, though as low as it gets, is still falling far along the last Newton step."""
     problem = objective.problem
     # A network's units may saturate and grow for ever at no cost to its fit.
-    small = problem.spec.task == "regression" and gauss_newton.applies(objective)
-    watched = objective.has_free_slopes if problem.facts.linear else small
+    watched = objective.has_free_slopes if problem.facts.linear else gauss_newton.applies(objective)
     if check.step is None or objective.quadratic or not watched:
         return False
     moves = np.abs(check.step.vector) > _STRIDE * np.abs(check.point.weights)

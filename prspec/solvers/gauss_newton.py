@@ -27,7 +27,8 @@ _POLISH = 1e-12
 
 
 def applies(objective: Objective) -> bool:
-    return objective.size <= _MOST_WEIGHTS and has_design(objective.problem)
+    small = objective.size <= _MOST_WEIGHTS and objective.l1 is None
+    return small and objective.problem.spec.task == "regression" and has_design(objective.problem)
 
 
 def solve(objective: Objective, point: Point, progress: Progress, epochs: int) -> Check:

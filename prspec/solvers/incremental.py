@@ -155,7 +155,11 @@ class Pieces:
     """One piece, with what is left of those before it."""
 
     def __init__(
-        self, problem: Problem, start: Floats, memory: Mapping[str, Floats] | None
+        self,
+        problem: Problem,
+        start: Floats,
+        memory: Mapping[str, Floats] | None,
+        class_rows: Floats | None,
     ) -> None:
         _check(problem, memory)
         piece = Objective(problem)
@@ -171,7 +175,10 @@ class Pieces:
             piece, origin = _storable(replace(piece, centring=Centring.of(problem)))
             self._earlier = Expansion.empty(piece.inward(start), origin)
         self._piece, self.start = piece, self._earlier.centre
-        self._classes = _ClassMoments.of(piece, memory or {})
+        self._classes, self._class_rows = (
+            _ClassMoments.of(piece, memory or {}, class_rows),
+            class_rows,
+        )
         self.objective, samples = piece, problem.samples
         stand_ins = self._classes.points(samples.rivals) if self._classes else None
         if self._earlier.mass or stand_ins:
@@ -189,7 +196,7 @@ class Pieces:
         piece, weights = self._piece, self._piece.inward(weights)
         if self._classes is None:
             return vars(self._earlier.including(piece, weights))
-        classes, lopsided = self._classes.after(piece.problem.samples)
+        classes, lopsided = self._classes.after(piece.problem.samples, self._class_rows)
         expansion = (
             self._earlier.about(weights) if lopsided else self._earlier.including(piece, weights)
         )
@@ -207,14 +214,16 @@ class _ClassMoments:
     targets: Floats
 
     @classmethod
-    def of(cls, piece: Objective, memory: Mapping[str, Floats]) -> "_ClassMoments | None":
+    def of(
+        cls, piece: Objective, memory: Mapping[str, Floats], class_rows: Floats | None = None
+    ) -> "_ClassMoments | None":
         """None where expansions lose nothing, or there are no classes."""
         problem, width = piece.problem, piece.problem.samples.X.shape[1]
         if problem.spec.task == "regression" or problem.facts.loss == "quadratic":
             return None
         count = max(problem.score_count, problem.samples.rivals + 1)
         targets = np.arange(count) if count > 2 or problem.score_count > 1 else np.array([-1, 1])
-        counts = np.zeros((2, count))
+        counts = np.zeros((2, count if class_rows is None else len(class_rows)))
         counts[0] = _FEW_ROWS if memory.get("mass") else 0  # a plain fit has had every class
         moments = memory.get("class_moments", np.zeros((count, width + 1, width + 1)))
         centre = piece.centring.centre if piece.centring else np.zeros(width)
@@ -224,12 +233,13 @@ class _ClassMoments:
     def stored(self) -> dict[str, Floats]:
         return {"class_counts": self.counts, "class_moments": self.moments}
 
-    def after(self, samples: Samples) -> tuple["_ClassMoments", bool]:
+    def after(self, samples: Samples, class_rows: Floats | None) -> tuple["_ClassMoments", bool]:
         """With one more piece, and whether that is so lopsided that it went into the moments."""
         rows = samples.rows_of_X(samples.rows[:: samples.rivals])
         members = samples.target[rows] == self.targets[:, None]
-        seen = self.counts[0] + members.sum(axis=1)
-        since = np.where(members.any(axis=1), 0, self.counts[1] + len(rows))
+        new = members.sum(axis=1) if class_rows is None else class_rows
+        seen = self.counts[0] + new
+        since = np.where(new > 0, 0, self.counts[1] + len(rows))
         overdue = (since * seen / seen.sum()).max() > _OVERDUE
         lopsided = bool(overdue or seen.min() == 0 or np.sort(seen)[-2] < _FEW_ROWS)
         moments = self.moments

@@ -132,11 +132,11 @@ class Newton:
             self._hessians.escalate()  # the weights have hardly moved, so the sample is at fault
         return None
 
-    def advance(self, step: Step) -> float:
-        """Take the step as far as is good, and return that share of it."""
+    def advance(self, step: Step, *, whole: bool = False) -> float:
+        """Take the step as far as is good, and return that share of it. `whole` prefers 1."""
         before, hessian, hessians = self.point, self._hessian, self._hessians
         assert hessian is not None
-        flatness = 0.6 if self._age else 0.25
+        flatness = 0.6 if self._age or whole else 0.25
         found = search(self.objective, before, step.vector, self._tick, flatness=flatness)
         self.point, self._decrease = found.point, step.decrease
         self._check_range(found)
@@ -241,7 +241,7 @@ class Newton:
                     break
             elif self.check:
                 break
-            if not self.advance(step):
+            if not self.advance(step, whole=True):
                 break
             self._reusable = self._reusable and _ < _MOST_POLISHING - 3
             step = self.propose()

@@ -104,11 +104,14 @@ def fit(spec: WeightedSpec, source: Source, options: Options, previous: Fitted |
         starts = shapes.join(previous.weights, leading).reshape(-1, shapes.count)
     update = _with_options(spec, options)
     shared: dict[str, Any] = {}
+    class_rows = None
+    if options.in_pieces and strategy == "one-vs-rest" and isinstance(source, InMemory):
+        class_rows = np.bincount(source.batch.target, minlength=classes).astype(np.float64)
 
     def train(place: int, tick: Callable[[float], None]) -> _Result:
         journal = options.checkpoint and options.checkpoint.within(_SUBPROBLEM_KEY, place)
         own = replace(options, checkpoint=journal) if journal else options
-        trainer = Trainer(trained, constants, classes, update, own, place, tick, shared)
+        trainer = Trainer(trained, constants, classes, update, own, place, tick, shared, class_rows)
         start = None if starts is None else starts[place]
         rivals = classes - 1 if strategy == "kesler" else 1
         memory = {name: rows[place] for name, rows in previous.memory.items()} if previous else None
@@ -164,6 +167,8 @@ class Trainer:
     tick: Callable[[float], None]
     #: Work that a solver keeps for the other runs of the same fit.
     shared: dict[str, Any]
+    #: For one class against the rest of a piece: the rows of each class in it.
+    class_rows: Floats | None = None
 
     def _problem(self, samples: Samples) -> Problem:
         return problem_for(self.spec, self.constants, samples, self.classes, self.options.n_jobs)
@@ -248,7 +253,9 @@ class Trainer:
             from prspec.solvers import auto
 
             if self.options.in_pieces:
-                return auto.minimise_with_piece(problem, start, memory, self.update, monitor)
+                return auto.minimise_with_piece(
+                    problem, start, memory, self.class_rows, self.update, monitor
+                )
             return auto.minimise(problem, start, self.update, monitor, journal, self.shared)
         state, epochs = RuleState.start(problem, self.update, start), 0
         if memory:

@@ -104,8 +104,9 @@ def _weighted(fitted: Fitted) -> None:
         state |= dict.fromkeys(("centre", "gradient", "origin"), (runs, size))
         if "class_counts" in fitted.memory:
             classes = fitted.n_classes if fitted.strategy in (None, "kesler") else 2
+            counted = 2 if fitted.strategy == "one-vs-one" else fitted.n_classes
             moments = (runs, classes, fitted.n_features + 1, fitted.n_features + 1)
-            state |= {"class_counts": (runs, 2, classes), "class_moments": moments}
+            state |= {"class_counts": (runs, 2, counted), "class_moments": moments}
     _check_arrays(fitted.memory, state, "memory")
     counts = [fitted.memory[name] for name in state.keys() & {"counts", "mass", "class_counts"}]
     _require(all((count >= 0).all() for count in counts), "it has a negative count")
