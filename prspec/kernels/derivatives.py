@@ -55,7 +55,7 @@ class Derivatives:
         return scale * samples.weights_of(samples.rows[part]) if len(samples.weight) else scale
 
     def moments(self, weights: Floats) -> Floats:
-        """The fields of `Moments`. They are zeros unless the loss is a function of the scores alone."""
+        """The fields of `Moments`, or zeros unless the loss is a function of the scores alone."""
         problem = self.problem
         if problem.spec.loss_reads_weights:
             return np.zeros(3)
