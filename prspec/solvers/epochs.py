@@ -1,4 +1,8 @@
-"""Run a stated rule for whole epochs, and say truthfully how it ended."""
+"""Run a stated rule for whole epochs, and say truthfully how it ended.
+
+The method is the author's own. It has converged if its `stop` holds, if an epoch changes no weight,
+or if the weights move by less than `tol` of their norm once J or its gradient is small.
+"""
 
 import math
 from collections.abc import Iterator

@@ -1,6 +1,8 @@
 """Whether some vector a has Ya > 0, by linear programming.
 
 By Gordan's theorem there is either such a vector or a mixture of the rows of Y that is zero.
+HiGHS's dual simplex looks for both, with constraint generation. It stops once either is confirmed
+on Y itself, to rounding, or rescaling shows no gap between the classes.
 """
 
 from typing import Any, NamedTuple

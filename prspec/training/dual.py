@@ -9,6 +9,7 @@ from prspec.arrays import Floats, Matrix
 from prspec.data.source import Source
 from prspec.errors import DataError, RowError, SpecError
 from prspec.kernels import threads
+from prspec.kernels.design.features import every_row
 from prspec.kernels.pairwise import Pairwise
 from prspec.kernels.samples import as_matrix, check_finite
 from prspec.language.dual import DualSpec
@@ -116,8 +117,7 @@ def discriminants(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
     check_finite(X)
     with threads.one_blas_thread(), np.errstate(all="ignore"):
         if form := linear_form(fitted):
-            everyone = np.arange(X.shape[0], dtype=np.uint32)
-            features = Features(X, everyone, threads.thread_count(n_jobs))
+            features = Features(X, every_row(X), threads.thread_count(n_jobs))
             g = np.array([features.dots(w) + w0 for w, w0 in zip(*form, strict=True)])
         else:
             g = _expansion(fitted, X, n_jobs) + fitted.weights["bias"].reshape(-1, 1)

@@ -17,12 +17,13 @@ from prspec.language.dual import DualSpec
 from prspec.solvers.dual import isolation, linear, working_sets
 from prspec.solvers.dual.features import Features
 from prspec.solvers.dual.gram import Gram, HeldGram
+from prspec.solvers.dual.iterate import Iterate
 from prspec.solvers.dual.programme import Unbounded
-from prspec.solvers.dual.run import Point, Run
+from prspec.solvers.dual.progress import GapProgress
 from prspec.solvers.dual.stated import StatedDual
+from prspec.solvers.outcome import Outcome, Status
 from prspec.training.build import kernels_of
 from prspec.training.records import Options, Report
-from prspec.wording import counted
 
 #: Megabytes of kernel values kept while training, unless `cache_size` says otherwise.
 _CACHE_SIZE = 200
@@ -95,23 +96,22 @@ class MachineTrainer:
         )
 
     def train(self, z: Floats, weight: Floats | None, tick: Callable[[float], None]) -> Machine:
-        samples, options, update = Samples.of(self._X, z, weight), self._options, self._spec.update
+        samples, limits = Samples.of(self._X, z, weight), self._options.limits(self._spec.update)
         rows, z = samples.rows, z[samples.rows]
         constants = self._pairs.constants.copy()
         constants[-2] = samples.total_weight
         dual = StatedDual(self._kernels, constants, z, samples.weights_of(rows))
-        tol = update.tol if options.tol is None else options.tol
-        run = Run(options.epochs or update.epochs, tol, tick)
+        progress = GapProgress(limits.epochs, limits.tol, tick)
         if not len(rows) or z.min() == z.max():
             return self._walkover(z)
         try:
-            point, weights = self._solve(dual, rows, run)
+            point, weights = self._solve(dual, rows, progress)
         except Unbounded:
             raise TrainingError(self._why_unbounded()) from None
         beta, squared_norm = point.beta, float(point.beta @ point.f)
         half_width = float(np.ptp(dual.programme.target)) / 2
         support = np.flatnonzero(beta)
-        residual = dual.kkt_residual(beta, point.f, point.standing.bias)
+        residual = dual.kkt_residual(beta, point.f, point.kkt.bias)
         return Machine(
             rows[support],
             (z * beta)[support],
@@ -119,7 +119,7 @@ class MachineTrainer:
             weights,
             half_width / math.sqrt(squared_norm) if squared_norm > 0 else math.inf,
             residual,
-            self._report(dual, point, run, residual),
+            self._report(dual, point, progress.outcome(point), residual),
         )
 
     def _walkover(self, z: Floats) -> Machine:
@@ -130,18 +130,20 @@ class MachineTrainer:
         report = Report(0.0, True, "a class has no samples")
         return Machine(np.empty(0, np.uint32), z[:0], z[:0], weights, math.inf, 0.0, report)
 
-    def _solve(self, dual: StatedDual, rows: Rows, run: Run) -> tuple[Point, dict[str, Any]]:
+    def _solve(
+        self, dual: StatedDual, rows: Rows, progress: GapProgress
+    ) -> tuple[Iterate, dict[str, Any]]:
         programme = dual.programme
         if not self._line:
             size = _CACHE_SIZE if self._options.cache_size is None else self._options.cache_size
             kind = HeldGram if len(rows) <= working_sets.WHOLE else Gram
-            gram = kind(self._pairs, rows, self.threads, run.pulse)
-            point = working_sets.solve(programme, gram, run, int(size * 1e6))
-            return point, {"bias": point.standing.bias}
+            gram = kind(self._pairs, rows, self.threads, progress.pulse)
+            point = working_sets.solve(programme, gram, progress, int(size * 1e6))
+            return point, {"bias": point.kkt.bias}
         features = Features(self._X, rows, self.threads, *self._line, centred=programme.total == 0)
-        point = linear.solve(programme, features, run)
+        point = linear.solve(programme, features, progress)
         w, w0 = linear.weights_of(point, features)
-        return point, {"bias": point.standing.bias - float(w @ features.centre), "w": w, "w0": w0}
+        return point, {"bias": point.kkt.bias - float(w @ features.centre), "w": w, "w0": w0}
 
     def _why_unbounded(self) -> str:
         cause = "the kernel is indefinite"
@@ -157,33 +159,30 @@ class MachineTrainer:
             "Use a soft margin, with an upper bound such as `0 <= alpha[p] <= C`."
         )
 
-    def _report(self, dual: StatedDual, point: Point, run: Run, residual: float) -> Report:
-        value = dual.evaluate(dual.z * point.beta, point.f)[0]
-        for record in run.history:
+    def _report(
+        self, dual: StatedDual, point: Iterate, outcome: Outcome, residual: float
+    ) -> Report:
+        """In terms of the dual as it is stated."""
+        outcome.criterion = dual.evaluate(dual.z * point.beta, point.f)[0]
+        for record in outcome.history:
             record["criterion"] = dual.at_origin[0] + dual.coupling * record["criterion"]
-        warnings = []
-        if run.converged(point):
-            reason = f"the duality gap is within {max(run.tol, run.FINEST):g} of the dual"
-            reason = "the KKT conditions hold" if self.indefinite else reason
-        else:
-            limit = f"reached the limit of {counted(run.epochs, 'epoch')}"
-            reason = limit if run.exhausted else "rounding errors hide any further gain"
-            ending = f"Training did not converge: {reason}. The KKT residual is {residual:.1e}."
-            warnings = [" ".join([ending, *self._remedies(dual, run)])]
-        updates = int(sum(record["updates"] for record in run.history))
-        return Report(value, not warnings, reason, run.history, updates, warnings)
+        if outcome.converged:
+            outcome.reason = "the KKT conditions hold" if self.indefinite else outcome.reason
+            return Report.of(outcome, [])
+        ending = f"Training did not converge: {outcome.reason}. The KKT residual is {residual:.1e}."
+        return Report.of(outcome, [" ".join([ending, *self._remedies(dual, outcome)])])
 
-    def _remedies(self, dual: StatedDual, run: Run) -> Iterator[str]:
-        gaps = [record["gap"] for record in run.history]
+    def _remedies(self, dual: StatedDual, outcome: Outcome) -> Iterator[str]:
+        gaps = [record["gap"] for record in outcome.history]
         # A short run has had no time to show whether the gap closes.
         closing = len(gaps) < _SHORT_RUN or min(gaps) < min(gaps[: len(gaps) // 2]) / 2
-        if run.exhausted and closing:
+        if needs_epochs := outcome.status is Status.EPOCH_LIMIT and closing:
             yield "Allow more epochs."
         if advice.feature_sizes(self._samples):
             yield f"{_STANDARDISE}."
         if dual.programme.largest(1.0) < math.inf:
             yield "With no upper bound on alpha, the classes must be separable."
-        elif not (run.exhausted and closing):
+        elif not needs_epochs:
             yield "Lowering the upper bound on alpha makes the problem easier."
 
 

@@ -24,7 +24,8 @@ _GRAM_ROWS = 40
 
 def kernels_to_check(kernels: Kernels, *, everything: bool) -> list[tuple[str, str]]:
     own = [(name, DENSE) for name in _CHECKS if kernels.has(name)]
-    return [("kernel_block", DENSE), *own, *[("kernel_block", SPARSE)] * everything]
+    sparse = [("kernel_block", SPARSE)] if everything else []
+    return [("kernel_block", DENSE), *own, *sparse]
 
 
 def check(kernels: Kernels, name: str, layout: str) -> Verdict:
@@ -68,7 +69,7 @@ def _mercer(kernels: Kernels, spec: DualSpec) -> str:
                 f"Mercer's condition fails: the kernel is indefinite. {_GRAM_ROWS} samples with "
                 f"features from {low:g} to {high:g} give a Gram matrix with the negative "
                 f"eigenvalue {found[0]:.3g} (the largest is {found[1]:.3g}). "
-                + "None was found with positive features. " * sound
+                + ("None was found with positive features. " if sound else "")
                 + "On such data the solver ends, but perhaps at a local maximum."
             )
     if not tried:

@@ -23,7 +23,7 @@ class Statistics:
     """Every array has a first axis for the classes. A class without samples has zeros.
 
     `a + b` are the statistics of both sets of samples. Second moments are about the means and
-    divided by the total_weight, so adding loses nothing however far the data lie from the origin.
+    divided by the total weight, so adding loses nothing however far the data lie from the origin.
     """
 
     total_weight: Floats

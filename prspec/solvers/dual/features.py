@@ -8,9 +8,9 @@ from scipy.linalg import lapack
 
 from prspec.arrays import Floats, Integers, Matrix, Rows, is_sparse
 from prspec.kernels import threads
-from prspec.kernels.design.features import FeatureMatrix, gram_work
+from prspec.kernels.design.features import FeatureMatrix, every_row, gram_work
+from prspec.kernels.linalg import EPSILON
 from prspec.solvers.dual import loops
-from prspec.solvers.dual.programme import EPSILON
 
 #: The values in a block of gathered rows.
 _BLOCK_VALUES = 1 << 18
@@ -102,8 +102,7 @@ class Features:
     def fewer(self) -> "Features":
         """The same kernel matrix, from no more features than there are samples."""
         X = square_root(self.products(np.arange(len(self))))
-        everyone = np.arange(len(X), dtype=np.uint32)
-        return Features(X, everyone, self._threads, self.slope, self.intercept)
+        return Features(X, every_row(X), self._threads, self.slope, self.intercept)
 
     def sweep(self, order: Integers, terms: tuple[Any, ...], state: tuple[Floats, ...]) -> int:
         sweep = loops.sweep_sparse if self.sparse else loops.sweep

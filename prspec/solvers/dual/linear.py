@@ -1,4 +1,9 @@
-"""A linear kernel: work with the weights, so that time grows only as the number of samples."""
+"""A linear kernel: work with the weights, so that time grows only as the number of samples.
+
+With few features or few samples, it takes rounds of `Proximal`; otherwise, dual coordinate ascent
+(Hsieh, Chang, Lin, Keerthi and Sundararajan, 2008). Both stop once the relative duality gap of a
+feasible point is within `tol`, or rounding hides any further gain.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -8,9 +13,10 @@ import numpy as np
 
 from prspec.arrays import Floats
 from prspec.solvers.dual.features import Features
+from prspec.solvers.dual.iterate import Iterate
 from prspec.solvers.dual.programme import Programme, Unbounded, rounding
+from prspec.solvers.dual.progress import GapProgress
 from prspec.solvers.dual.proximal import Proximal
-from prspec.solvers.dual.run import Point, Run, shortfall
 
 #: Exact rounds in a row that may fail to halve the gap, before rounding is held to be the cause.
 _PATIENCE = 8
@@ -22,23 +28,23 @@ _SWEEPS = 10
 _STIFFNESS = 0.02
 
 
-def solve(programme: Programme, features: Features, run: Run) -> Point:
+def solve(programme: Programme, features: Features, progress: GapProgress) -> Iterate:
     if len(features) <= _LARGEST_SYSTEM and features.width > 2 * len(features):
-        beta = solve(programme, features.fewer(), run).beta
-        return Point.at(programme, features, beta)
+        beta = solve(programme, features.fewer(), progress).beta
+        return Iterate.at(programme, features, beta)
     small = min(len(features), features.width) <= _LARGEST_SYSTEM
-    method = (NewtonRounds if small else CoordinateAscent)(programme, features, run.tol)
-    while not (run.exhausted or method.point.shortfall <= run.tol or method.is_spent):
-        value, gap = method.epoch(run.pulse, last=len(run.history) == run.epochs - 1)
-        run.epoch_done(value, gap, method.updates)
+    method = (NewtonRounds if small else CoordinateAscent)(programme, features, progress.tol)
+    while not (progress.exhausted or method.point.shortfall <= progress.tol or method.is_spent):
+        value, gap = method.epoch(progress.pulse, last=len(progress.history) == progress.epochs - 1)
+        progress.epoch_done(value, gap, method.updates)
     return method.point.polished(features)
 
 
-def weights_of(point: Point, features: Features) -> tuple[Floats, float]:
+def weights_of(point: Iterate, features: Features) -> tuple[Floats, float]:
     """w and w0 of the score w·x + w0."""
     support = np.flatnonzero(point.beta)
     w = features.slope * features.combine(support, point.beta[support])
-    bias = point.standing.bias - float(w @ features.centre)
+    bias = point.kkt.bias - float(w @ features.centre)
     return w, bias + features.intercept * float(point.beta.sum())
 
 
@@ -47,11 +53,11 @@ class Method(ABC):
 
     def __init__(self, programme: Programme, features: Features, tol: float) -> None:
         self._programme, self._features, self._tol = programme, features, tol
-        self.point, self.updates, self._epochs = Point.start(programme, features), 0, 0
+        self.point, self.updates, self._epochs = Iterate.start(programme, features), 0, 0
 
     @abstractmethod
     def epoch(self, pulse: Callable[[], None], *, last: bool = False) -> tuple[float, float]:
-        """Returns the programme's value and the shortfall, or estimates unless it is the `last`."""
+        """Returns the programme's value and relative gap, or estimates unless it is the `last`."""
 
     @property
     @abstractmethod
@@ -67,7 +73,7 @@ class Method(ABC):
         return _numbers_of(self) | {"point": (self.point.beta, self.point.f)}
 
     def restore(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, point=Point(self._programme, *state["point"]))
+        vars(self).update(state, point=Iterate(self._programme, *state["point"]))
 
 
 def _numbers_of(owner: object) -> dict[str, Any]:
@@ -87,7 +93,7 @@ class CoordinateAscent(Method):
     @property
     def is_spent(self) -> bool:
         noise = rounding(self._beta, self._features.size, self._programme.unit)
-        return self.point.standing.violation <= noise
+        return self.point.kkt.violation <= noise
 
     def epoch(self, pulse: Callable[[], None], *, last: bool = False) -> tuple[float, float]:
         point, programme, features = self.point, self._programme, self._features
@@ -95,7 +101,7 @@ class CoordinateAscent(Method):
         self._beta, self._w, self._b = beta, w, b
         arrays = (getattr(programme, name) for name in programme.ARRAYS)
         terms, rng = (*arrays, features.slope, self._constant), np.random.default_rng(self._epochs)
-        active = np.flatnonzero(programme.unsettled(point.beta, point.G, point.standing))
+        active = np.flatnonzero(programme.unsettled(point.beta, point.G, point.kkt))
         for _ in range(max(_SWEEPS, min(len(beta) // max(len(active), 1), 100))):
             self.updates += features.sweep(rng.permutation(active), terms, (beta, w, b))
             if programme.total is not None:
@@ -103,7 +109,7 @@ class CoordinateAscent(Method):
             pulse()
         if not np.abs(beta).max() < programme.largest(features.size):
             raise Unbounded
-        self.point = Point.at(programme, features, programme.feasible(beta))
+        self.point = Iterate.at(programme, features, programme.feasible(beta))
         self._epochs += 1
         return self.point.value, self.point.shortfall
 
@@ -130,7 +136,7 @@ class NewtonRounds(Method):
         exact = self._exact or last
         solver.advance(exact=exact, pulse=pulse)
         if exact:
-            point = Point.at(programme, self._features, programme.feasible(solver.beta))
+            point = Iterate.at(programme, self._features, programme.feasible(solver.beta))
             if point.shortfall > self._tol:
                 point = point.polished(self._features)
             self._idle = 0 if point.shortfall < best.shortfall / 2 else self._idle + 1
@@ -139,7 +145,7 @@ class NewtonRounds(Method):
         else:
             G = solver.estimated_gradient()
             value = programme.value(solver.beta, G)
-            gap = shortfall(programme, programme.standing(solver.beta, G), value)
+            gap = programme.relative_gap(programme.kkt_state(solver.beta, G), value)
         self._exact = bool(exact or gap <= max(30 * self._tol, 1e-7) or self._epochs > 40)
         self.updates, self._epochs = solver.steps, self._epochs + 1
         return value, gap

@@ -76,7 +76,7 @@ def pair_steps(
 
 
 @exact_kernel
-def standing(
+def kkt_state(
     G: Any, beta: Any, lower: Any, upper: Any, ridge: Any, biased: bool, far: float
 ) -> Any:
     """The bias, the highest G that can rise, the lowest that can fall, and the duality gap.

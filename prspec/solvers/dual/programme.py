@@ -14,9 +14,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from prspec.arrays import Floats
+from prspec.kernels.linalg import EPSILON
 from prspec.solvers.dual import loops
 
-EPSILON = float(np.finfo(np.float64).eps)
 #: β is as good as infinite once rounding moves the scores by this share of the margin.
 _HOPELESS = 1e-2
 
@@ -25,7 +25,7 @@ class Unbounded(Exception):
     """The dual rises without limit, or as far as float64 can follow."""
 
 
-class Standing(NamedTuple):
+class KKTState(NamedTuple):
     """How far a point is from the maximum."""
 
     bias: float
@@ -72,18 +72,26 @@ class Programme:
     def free(self, beta: Floats) -> Any:
         return (self.lower < beta) & (beta < self.upper)
 
-    def standing(self, beta: Floats, G: Floats, size: float | None = None) -> Standing:
+    def kkt_state(self, beta: Floats, G: Floats, size: float | None = None) -> KKTState:
         """`size` is Σ|β|, if these are only some of the variables."""
         far = 2 * (float(np.abs(beta).sum()) if size is None else size)
         arguments = G, beta, self.lower, self.upper, self.ridge, self.total is not None
-        result = Standing(*loops.standing(*arguments, far))
+        result = KKTState(*loops.kkt_state(*arguments, far))
         # At the origin nothing is known yet of how far the maximum is.
         return result._replace(gap=math.inf) if not far and result.violation else result
 
-    def unsettled(self, beta: Floats, G: Floats, standing: Standing) -> Any:
+    def relative_gap(self, kkt: KKTState, value: float) -> float:
+        """What `tol` bounds: the duality gap over the value, or the squared violation if larger.
+
+        Alone, the gap would let a few samples be far off where the dual's value is large.
+        """
+        gap = kkt.gap and (kkt.gap / abs(value) if value else math.inf)
+        return max(gap, min(kkt.violation / self.unit, 1e100) ** 2)
+
+    def unsettled(self, beta: Floats, G: Floats, kkt: KKTState) -> Any:
         """Whether each variable is free, or violates the conditions together with some other."""
         can_rise, can_fall = beta < self.upper, beta > self.lower
-        return (can_rise & (standing.lowest <= G)) | (can_fall & (standing.highest >= G))
+        return (can_rise & (kkt.lowest <= G)) | (can_fall & (kkt.highest >= G))
 
     def largest(self, kernel_size: float) -> float:
         """The |β| at which a variable without a bound has run away."""

@@ -4,6 +4,9 @@ Each round maximises the programme less ‖β − centre‖²/(2σ), and then mo
 In terms of the weights w and the bias b, a round minimises a convex, piecewise quadratic function
 whose Hessian involves only the free samples. So a step costs one pass over the features, and
 neither their units nor a large C slow it down, as they do steps on pairs of variables.
+
+This is the proximal point method (Rockafellar, 1976) with semismooth Newton steps. A round ends
+when the Newton decrement is small beside its move in β; the caller tests the duality gap.
 """
 
 import math
@@ -13,10 +16,12 @@ import numpy as np
 from scipy import linalg
 
 from prspec.arrays import Floats, Integers
+from prspec.kernels.linalg import EPSILON
 from prspec.solvers.dual import loops
 from prspec.solvers.dual.features import Features
-from prspec.solvers.dual.programme import EPSILON, Programme, Unbounded
+from prspec.solvers.dual.programme import Programme, Unbounded
 
+#: The factor by which σ rises after an easy round, and the most Newton steps in one.
 _GROWTH, _MOST_STEPS = 5.0, 60
 
 

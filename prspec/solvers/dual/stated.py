@@ -11,6 +11,7 @@ from prspec.errors import DataError
 from prspec.kernels import interface
 from prspec.kernels.module import Kernels
 from prspec.solvers.dual.programme import Programme
+from prspec.wording import assignments
 
 
 @dataclass(frozen=True)
@@ -67,12 +68,9 @@ class StatedDual:
 
     def _refusal(self, reason: str) -> DataError:
         spec = self.kernels.spec
-        values = ", ".join(
-            f"{k} = {v:g}" for k, v in zip(spec.constants, self.constants, strict=False)
-        )
-        return DataError(
-            f"`{spec.name}` cannot be trained{f' with {values}' * bool(values)}: {reason}"
-        )
+        values = assignments(dict(zip(spec.constants, self.constants, strict=False)))
+        setting = f" with {values}" if values else ""
+        return DataError(f"`{spec.name}` cannot be trained{setting}: {reason}")
 
     def kkt_residual(self, beta: Floats, f: Floats, bias: float) -> float:
         """The most by which a sample's z·g misses its condition."""

@@ -1,10 +1,15 @@
-"""Maximise over a few variables whose kernel matrix is at hand, with the others held fixed."""
+"""Maximise over a few variables whose kernel matrix is at hand, with the others held fixed.
+
+Sequential minimal optimisation with second-order selection (Fan, Chen and Lin, 2005) runs until
+the KKT violation is within a goal. If it crawls on an ill-conditioned K, `Proximal` goes on.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 
 from prspec.arrays import Floats
+from prspec.kernels.design.features import every_row
 from prspec.solvers.dual import loops
 from prspec.solvers.dual.features import Features, square_root
 from prspec.solvers.dual.programme import Programme, Unbounded, rounding
@@ -21,17 +26,15 @@ def improve(
     """A β whose violation is within `goal`, or at least a better one, and the steps taken."""
     size, most = len(beta), _PATIENCE * max(len(beta), 100)
     hessian = K + np.diag(part.ridge) if part.ridge.any() else K
-    vectors = [G.copy(), beta.copy(), part.lower, part.upper]
+    G, beta, lower, upper = G.copy(), beta.copy(), part.lower, part.upper
     if part.total is None:
         # A partner that costs nothing to move turns steps on pairs into steps on one variable.
-        hessian = np.pad(hessian, (0, 1))
-        vectors = [*map(np.append, vectors, (0.0, 0.0, -np.inf, np.inf))]
-    steps = loops.pair_steps(
-        hessian, vectors[0], vectors[1], vectors[2], vectors[3], goal, most, largest
-    )
-    G, beta = (vector[:size] for vector in vectors[:2])
-    if not np.abs(vectors[1]).max() < largest:
+        hessian, G, beta = (np.pad(array, (0, 1)) for array in (hessian, G, beta))
+        lower, upper = np.append(lower, -np.inf), np.append(upper, np.inf)
+    steps = loops.pair_steps(hessian, G, beta, lower, upper, goal, most, largest)
+    if not np.abs(beta).max() < largest:
         raise Unbounded
+    G, beta = G[:size], beta[:size]
     if steps < most:
         return beta, steps
     return _by_newton(part, K, beta, G, goal, largest), steps
@@ -46,7 +49,7 @@ def _by_newton(
         return beta  # K is indefinite
     total = None if part.total is None else 0.0
     shifted = Programme(G, part.ridge, part.lower - beta, part.upper - beta, total)
-    features = Features(X, np.arange(len(X), dtype=np.uint32), centred=total is not None)
+    features = Features(X, every_row(X), centred=total is not None)
     solver, best, most = Proximal(shifted, features, np.zeros(len(X)), largest), beta, 0.0
     for _ in range(_MOST_ROUNDS):
         solver.advance(exact=True)
@@ -55,7 +58,7 @@ def _by_newton(
         if (gain := shifted.value(change, gradient)) > most:
             bounds = [change <= shifted.lower, change >= shifted.upper]
             best, most = np.select(bounds, [part.lower, part.upper], beta + change), gain
-        violation = shifted.standing(change, gradient).violation
+        violation = shifted.kkt_state(change, gradient).violation
         if violation <= max(1e-3 * goal, rounding(change, size, part.unit)):
             break
     return np.clip(best, part.lower, part.upper)
@@ -77,9 +80,9 @@ def exact_on_face(part: Programme, K: Floats, beta: Floats, G: Floats) -> Floats
             change = change - to_ones * (change.sum() / to_ones.sum())
         bound = np.where(change > 0, part.upper[free], part.lower[free])
         with np.errstate(all="ignore"):
-            reach = np.where(change == 0, np.inf, (bound - new[free]) / change)
-        blocked = reach <= min(1.0, reach.min()) * (1 + 1e-9)
-        new[free] = np.where(blocked, bound, new[free] + min(1.0, reach.min()) * change)
+            room = np.where(change == 0, np.inf, (bound - new[free]) / change)
+        blocked = room <= min(1.0, room.min()) * (1 + 1e-9)
+        new[free] = np.where(blocked, bound, new[free] + min(1.0, room.min()) * change)
         free = free[~blocked]
         if not blocked.any() or not len(free):
             break

@@ -1,12 +1,17 @@
-"""Any kernel: solve for a working set at a time, and set aside samples that have settled."""
+"""Any kernel: solve for a working set at a time, and set aside samples that have settled.
+
+This is decomposition with shrinking (Joachims, 1999). It stops once the relative duality gap, from
+a fresh gradient of all samples, is within `tol`, or the KKT violation is down to rounding.
+"""
 
 import numpy as np
 
 from prspec.arrays import Floats, Integers
 from prspec.solvers.dual import loops, subproblem
 from prspec.solvers.dual.gram import Gram, RowCache
-from prspec.solvers.dual.programme import Programme, Standing, rounding
-from prspec.solvers.dual.run import Point, Run, shortfall
+from prspec.solvers.dual.iterate import Iterate
+from prspec.solvers.dual.programme import KKTState, Programme, rounding
+from prspec.solvers.dual.progress import GapProgress
 
 #: Up to this many samples are one working set.
 WHOLE = 1024
@@ -21,24 +26,27 @@ _WORTH_SHRINKING = 0.8
 _SLOW_EPOCHS = 8
 
 
-def solve(programme: Programme, gram: Gram, run: Run, cache_bytes: int) -> Point:
-    point = Point.start(programme, gram)
-    solver = _Solver(programme, gram, run, cache_bytes)
+def solve(programme: Programme, gram: Gram, progress: GapProgress, cache_bytes: int) -> Iterate:
+    point = Iterate.start(programme, gram)
+    solver = _Solver(programme, gram, progress, cache_bytes)
     while True:
         steps = solver.steps
         point = point.moved_to(solver.work(point), gram)
-        finished = run.exhausted or solver.steps == steps or point.shortfall <= run.tol
-        if finished or solver.within_rounding(point.standing, point.beta):
+        finished = progress.exhausted or solver.steps == steps or point.shortfall <= progress.tol
+        if finished or solver.within_rounding(point.kkt, point.beta):
             break
     point = point.polished(gram)
-    run.history[-1:] = run.history[-1:] * (not run.exhausted)
-    run.epoch_done(point.value, point.shortfall, solver.steps)
+    if progress.exhausted:  # the polished point takes the place of the last epoch's
+        progress.history.pop()
+    progress.epoch_done(point.value, point.shortfall, solver.steps)
     return point
 
 
 class _Solver:
-    def __init__(self, programme: Programme, gram: Gram, run: Run, cache_bytes: int) -> None:
-        self._programme, self._gram, self._run = programme, gram, run
+    def __init__(
+        self, programme: Programme, gram: Gram, progress: GapProgress, cache_bytes: int
+    ) -> None:
+        self._programme, self._gram, self._progress = programme, gram, progress
         self._cache = RowCache(gram, cache_bytes, len(programme))
         self._size = WHOLE if len(programme) <= WHOLE else _FIRST_SIZE
         self._largest = programme.largest(1.0)
@@ -47,26 +55,26 @@ class _Solver:
         self._visited, self._resized = 0, 0
         self.steps = 0
 
-    def within_rounding(self, standing: Standing, beta: Floats) -> bool:
-        return standing.violation <= rounding(beta, self._kernel_size, self._programme.unit)
+    def within_rounding(self, kkt: KKTState, beta: Floats) -> bool:
+        return kkt.violation <= rounding(beta, self._kernel_size, self._programme.unit)
 
-    def work(self, point: Point) -> Floats:
+    def work(self, point: Iterate) -> Floats:
         """Go on until the samples that have not been set aside are within the tolerance."""
-        run, whole, value = self._run, point.beta.copy(), point.value
+        progress, whole, value = self._progress, point.beta.copy(), point.value
         active, part, G = np.arange(len(whole)), self._programme, point.G.copy()
         beta, aside, chosen = whole.copy(), 0.0, active[:0]
         self._cache.start(active)
-        while not run.exhausted:
-            standing = part.standing(beta, G, aside + float(np.abs(beta).sum()))
-            gap = shortfall(self._programme, standing, value)
+        while not progress.exhausted:
+            kkt = part.kkt_state(beta, G, aside + float(np.abs(beta).sum()))
+            gap = self._programme.relative_gap(kkt, value)
             # A little is left for what the samples set aside may add.
-            if gap <= 0.8 * run.tol or self.within_rounding(standing, beta):
+            if gap <= 0.8 * progress.tol or self.within_rounding(kkt, beta):
                 break
             if self._visited >= len(whole):
                 self._end_epoch(value, gap)
                 continue
-            run.pulse(gap)
-            stays = part.unsettled(beta, G, standing)
+            progress.pulse(gap)
+            stays = part.unsettled(beta, G, kkt)
             if len(active) > self._size and stays.mean() <= _WORTH_SHRINKING:
                 kept, whole[active] = np.flatnonzero(stays), beta
                 aside += float(np.abs(beta[~stays]).sum())
@@ -75,7 +83,7 @@ class _Solver:
                 self._cache.shrink(kept)
             size = max(self._size, WHOLE) if len(active) > _WIDE else self._size
             chosen = _working_set(part, beta, G, chosen, size)
-            gain = self._step(part, active, chosen, beta, G, standing)
+            gain = self._step(part, active, chosen, beta, G, kkt)
             if gain is None:
                 break
             value += gain
@@ -83,11 +91,14 @@ class _Solver:
         return whole
 
     def _end_epoch(self, value: float, gap: float) -> None:
-        self._run.epoch_done(value, gap, self.steps)
+        self._progress.epoch_done(value, gap, self.steps)
         self._visited = 0
-        recent = self._run.history[self._resized :][-_SLOW_EPOCHS:]
+        recent = self._progress.history[self._resized :][-_SLOW_EPOCHS:]
         if len(recent) == _SLOW_EPOCHS and recent[-1]["gap"] > recent[0]["gap"] / 2:
-            self._size, self._resized = min(2 * self._size, _LARGEST_SIZE), len(self._run.history)
+            self._size, self._resized = (
+                min(2 * self._size, _LARGEST_SIZE),
+                len(self._progress.history),
+            )
 
     def _step(
         self,
@@ -96,7 +107,7 @@ class _Solver:
         chosen: Integers,
         beta: Floats,
         G: Floats,
-        standing: Standing,
+        kkt: KKTState,
     ) -> float | None:
         """Solve for the chosen places, and update β and G. Returns the gain, if anything moved."""
         if not np.array_equal(active[chosen], self._block[0]):
@@ -104,7 +115,7 @@ class _Solver:
             own_size = float(np.abs(self._block[1][:: len(chosen) // 16 + 1]).max())
             self._kernel_size = max(self._kernel_size, own_size, self._block[1].diagonal().max())
         K, few, before = self._block[1], part.only(chosen), G[chosen]
-        goal = standing.violation * _REDUCTION ** (3 if len(self._programme) <= WHOLE else 1)
+        goal = kkt.violation * _REDUCTION ** (3 if len(self._programme) <= WHOLE else 1)
         largest = self._largest / (self._kernel_size or 1)
         new, steps = subproblem.improve(few, K, beta[chosen], before, goal, largest)
         change = new - beta[chosen]

@@ -36,7 +36,7 @@ def kernels_to_check(kernels: Kernels, *, everything: bool) -> list[tuple[str, s
     names += filter(kernels.has, dict.fromkeys(wanted))
     names += ["structure"] if rule is None and not everything else []
     if rule and rule.compiled:
-        names += ["steps", *["rule"] * (everything and kernels.has("rule"))]
+        names += ["steps", "rule"] if everything and kernels.has("rule") else ["steps"]
     elif rule:
         names.append("rule")
     names += filter(kernels.has, ["should_stop"])
