@@ -18,19 +18,31 @@ from prspec.errors import DataError
 
 
 @contextmanager
+def writing(path: Path, stand_in: Path | None = None) -> Iterator[None]:
+    """An error names `path`: that of a full disk has no name, and a stand-in's means nothing."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None or error.filename == str(stand_in):
+            error.filename = str(path)
+        raise
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path`, and its permissions, once the block has succeeded."""
     temporary = path.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        with temporary.open("xb") as file:
-            with suppress(OSError):
-                shutil.copymode(path, temporary)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with writing(path, temporary):
+        try:
+            with temporary.open("xb") as file:
+                with suppress(OSError):
+                    shutil.copymode(path, temporary)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -186,7 +186,7 @@ def _encoded(encoder: "Encoder", inputs: Matrix) -> tuple[Space, Space]:
         for _ in rule.feature_names
     ]
     space = Space(inputs, names)
-    if all(unit == (0, 1) for unit in units):
+    if is_sparse(inputs) or all(unit == (0, 1) for unit in units):
         return space, space
     center, scale = np.array(units).T
     return space, Space(inputs * scale + center, names, lambda points: (points - center) / scale)

@@ -9,6 +9,7 @@ import typer
 
 from prspec.cli import common, completion, destinations
 from prspec.errors import DataError
+from prspec.files import writing
 
 _FORMS = {
     "discriminants": "Forms, for `discriminant:`",
@@ -82,7 +83,7 @@ def new(
     spec = load_spec(source)
     text = starter(spec, path.stem, with_schema=path.with_name(SCHEMA_FILE).is_file())
     try:
-        with path.open("x", encoding="utf-8") as file:
+        with writing(path), path.open("x", encoding="utf-8") as file:
             file.write(text)
     except FileExistsError:
         raise DataError(f"{path} exists, so it is left alone. Choose another name.") from None

@@ -1,5 +1,6 @@
 """Arguments and output that several commands share."""
 
+import csv
 import json
 import math
 import sys
@@ -17,7 +18,7 @@ from prspec.wording import in_columns
 if TYPE_CHECKING:
     from prspec.api.experiment.metrics import Metric
     from prspec.data import Dataset
-    from prspec.data.dataset import Choice
+    from prspec.data.choice import Choice
     from prspec.data.encoded import Encoded
     from prspec.language import Spec
     from prspec.training import Fitted, Options
@@ -44,8 +45,8 @@ DataArgument = Annotated[
     str,
     typer.Argument(
         metavar="DATA",
-        help="A CSV, TSV, Parquet, xlsx, LIBSVM or NumPy file, or one of sample:iris, sample:wine, "
-        "sample:breast-cancer, sample:digits and sample:diabetes.",
+        help="A CSV, TSV, Parquet, xlsx, ARFF, LIBSVM or NumPy file, or one of sample:iris, "
+        "sample:wine, sample:breast-cancer, sample:digits and sample:diabetes.",
         autocompletion=completion.data,
     ),
 ]
@@ -54,6 +55,12 @@ Multiclass = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 _Names = list[str] | None
+Encoding = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Of text files, if the guess is wrong: cp1250.")
+]
+Missing = Annotated[
+    _Names, typer.Option(metavar="MARK", help="Another mark for a missing value, such as -999.")
+]
 
 
 @dataclass(frozen=True)
@@ -61,7 +68,11 @@ class Shared:
     """The options of every command that trains on a table."""
 
     target: Annotated[
-        str | None, typer.Option(metavar="COL", help="The column to predict. Default: the last.")
+        str | None,
+        typer.Option(
+            metavar="COL",
+            help="The column to predict. Default: the last, or one called label, target or y.",
+        ),
     ] = None
     drop: Annotated[_Names, typer.Option(metavar="COL", help="Leave a column out.")] = None
     keep: Annotated[
@@ -70,6 +81,14 @@ class Shared:
     categorical: Annotated[
         _Names, typer.Option(metavar="COL", help="Treat a column's values as categories.")
     ] = None
+    weights: Annotated[
+        str | None, typer.Option(metavar="COL", help="How many times each row counts.")
+    ] = None
+    classes: Annotated[
+        str | None, typer.Option(metavar="LIST", help="The classes in order, as in low,mid,high.")
+    ] = None
+    missing: Missing = None
+    encoding: Encoding = None
     settings: Annotated[
         _Names,
         typer.Option(
@@ -80,6 +99,12 @@ class Shared:
         ),
     ] = None
     epochs: Annotated[int | None, typer.Option(metavar="N", help="The most epochs to run.")] = None
+    order: Annotated[
+        str | None, typer.Option(metavar="HOW", help="Of the rows: cyclic, shuffled or random.")
+    ] = None
+    batch_size: Annotated[
+        int | None, typer.Option(metavar="N", help="The rows in a mini-batch.")
+    ] = None
     seed: Annotated[
         int, typer.Option(metavar="N", help="Seeds the start, the order and the folds.")
     ] = 0
@@ -107,13 +132,25 @@ class Shared:
         from prspec.training import Options
 
         more |= {"class_weight": "balanced" if self.balanced else None, "seed": self.seed}
+        more |= {"order": self.order, "batch_size": self.batch_size}
         return Options(spec.constants_with(constants), self.epochs, **more)
 
     def choice(self, source: str, spec: "Spec") -> "Choice":
-        from prspec.data.dataset import Choice
+        from prspec.data.choice import Choice
 
-        drop, categorical, keep = self.drop or (), self.categorical or (), self.keep or ()
-        return Choice(source, self.target, drop, spec.task == "regression", categorical, keep)
+        classes = next(csv.reader([self.classes or ""], skipinitialspace=True))
+        return Choice(
+            source,
+            self.target,
+            self.drop or (),
+            spec.task == "regression",
+            self.categorical or (),
+            self.keep or (),
+            self.weights,
+            [label.strip() for label in classes],
+            self.missing or (),
+            self.encoding,
+        )
 
     def dataset(self, source: str, spec: "Spec") -> "Dataset":
         """Read training data whole, and tell what was done to it."""

@@ -136,7 +136,7 @@ def search(
     if out:
         destinations.check_for_model(out, inputs=[spec, data, test])
     dataset = shared.dataset(data, loaded)
-    held_back = read_test_dataset(test, dataset) if test else None
+    held_back = read_test_dataset(test, dataset, shared.encoding) if test else None
     with progress_bar(f"{len(points)} × {cv} fits") as progress:
         comparison.evaluate(candidates, dataset, measure, cv, shared.standardize, progress)
 

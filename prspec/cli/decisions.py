@@ -11,14 +11,14 @@ Priors = Annotated[
     str | None,
     typer.Option(
         metavar="LIST",
-        help="The classes' probabilities: equal, or 0.9,0.1 in sorted order, or no=0.9,yes=0.1.",
+        help="The classes' probabilities: equal, or 0.9,0.1 in their order, or no=0.9,yes=0.1.",
     ),
 ]
 Costs = Annotated[
     str | None,
     typer.Option(
         metavar="ROWS",
-        help="Decide by least risk. A row for each true class, as in '0,1;5,0', in sorted order.",
+        help="Decide by least risk. A row for each true class, as in '0,1;5,0', in their order.",
     ),
 ]
 

@@ -30,10 +30,10 @@ Stream = Annotated[
 ]
 
 
-def is_streamed(source: str, stream: bool | None) -> bool:
+def is_streamed(source: str, stream: bool | None, encoding: str | None) -> bool:
     from prspec.data.streaming.sizes import is_large
 
-    return is_large(source) if stream is None else stream
+    return is_large(source, encoding) if stream is None else stream
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Scale:
         from prspec.data.encoded import Encoded, streamed_for_training
         from prspec.data.streaming.spill import Spill
 
-        if not self._streams(source, spec, needs_rows):
+        if not self._streams(source, spec, needs_rows, shared.encoding):
             return Encoded.for_training(shared.dataset(source, spec), shared.standardize)
         if self.scheduler:  # a wrong address should not wait for the file
             from prspec.api.cluster import connected
@@ -87,13 +87,15 @@ class Scale:
         tell("note", rows.notes)
         return rows
 
-    def _streams(self, source: str, spec: "Spec", needs_rows: str | None) -> bool:
+    def _streams(
+        self, source: str, spec: "Spec", needs_rows: str | None, encoding: str | None
+    ) -> bool:
         from prspec.training import check_streams, streams
 
         if self.stream is False and (self.scheduler or self.average):
             raise DataError("--scheduler and --average work on blocks, which --no-stream forbids")
         asked = self.stream or self.scheduler or self.average
-        if not (asked or is_streamed(source, self.stream)):
+        if not (asked or is_streamed(source, self.stream, encoding)):
             return False
         if asked or Path(source).is_dir():
             check_streams(spec)
@@ -108,15 +110,23 @@ class Scale:
             return False
         return True
 
-    def test_rows(self, source: str, training: "Encoded", *, whole: bool) -> "Encoded":
+    def test_rows(
+        self, source: str, training: "Encoded", encoding: str | None, *, whole: bool
+    ) -> "Encoded":
         """Labelled rows to score on."""
         from prspec.data import read_test_dataset
         from prspec.data.encoded import Encoded, streamed_for_scoring
 
-        whole = whole or training.encoder.schema.sparse or not is_streamed(source, self.stream)
+        whole = (
+            whole
+            or training.encoder.schema.sparse
+            or not is_streamed(source, self.stream, encoding)
+        )
         if training.table and whole:
-            return Encoded.for_scoring(read_test_dataset(source, training.table), training.encoder)
-        return self.context.with_resource(streamed_for_scoring(source, training))
+            return Encoded.for_scoring(
+                read_test_dataset(source, training.table, encoding), training.encoder
+            )
+        return self.context.with_resource(streamed_for_scoring(source, training, encoding))
 
     def checkpointing(self, others: Sequence[str | Path | None]) -> "Checkpoint":
         """`others` are the files that the command reads and writes."""

@@ -25,6 +25,8 @@ def predict(
         list[str] | None,
         typer.Option(metavar="COL", help="Ignore a column, where they are matched by position."),
     ] = None,
+    missing: common.Missing = None,
+    encoding: common.Encoding = None,
     stream: large.Stream = None,
 ) -> None:
     """Predict with a saved model.
@@ -41,6 +43,8 @@ def predict(
     predictor = Predictor(modelfile.read(model), probabilities=probabilities, scores=scores)
     if out:
         destinations.check(out, inputs=[model, data])
-    streamed = large.is_streamed(data, stream)
+    streamed = large.is_streamed(data, stream, encoding)
     with large.termination_interrupts(), destinations.text_output(out) as output:
-        common.tell("note", predictor.write(output, data, drop or (), streamed))
+        common.tell(
+            "note", predictor.write(output, data, drop or (), streamed, encoding, missing or ())
+        )

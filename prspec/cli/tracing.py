@@ -16,9 +16,6 @@ def trace(
     data: common.DataArgument,
     shared: common.Shared,
     multiclass: common.Multiclass = None,
-    order: Annotated[
-        str | None, typer.Option(metavar="HOW", help="cyclic, shuffled or random.")
-    ] = None,
     start: Annotated[
         str | None, typer.Option(metavar="A,B,...", help="The initial weights, in declared order.")
     ] = None,
@@ -53,7 +50,6 @@ def trace(
         loaded,
         shared.constants,
         multiclass=multiclass,
-        order=order,
         initial_weights=None if start is None else _vector(start),
         observer=recorder.observe,
     )

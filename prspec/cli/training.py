@@ -69,7 +69,7 @@ def train(
     options = replace(
         options, priors=decisions.priors(priors, classes), costs=decisions.costs(costs, classes)
     )
-    held_back = scale.test_rows(test, rows, whole=bool(report)) if test else None
+    held_back = scale.test_rows(test, rows, shared.encoding, whole=bool(report)) if test else None
     if cv is not None and rows.table:
         comparison.folds(
             rows.table, cv, shared.seed

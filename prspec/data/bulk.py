@@ -2,29 +2,37 @@
 
 import csv
 import glob
+import json
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 import numpy as np
 
-from prspec.data.cells import MISSING, DecimalMark
+from prspec.data.cells import NO_NUMBER, DecimalMark
 from prspec.data.layout import Layout, Row
 from prspec.data.table import Column, KeepText, Origin, Table, Text, column_names
 from prspec.errors import DataError
+from prspec.files import writing
+
+if TYPE_CHECKING:
+    from prspec.data.delimited import Dialect
 
 _NUMBER_TYPES = ("INT", "FLOAT", "DOUBLE")
 # The format is given in full: DuckDB's own guesses take titles and decimal commas for text.
 _CSV = """read_csv(
     $path, auto_detect = false, header = false, hive_partitioning = false, compression = 'none',
-    delim = $separator, quote = '"', escape = '"', skip = $skip, columns = $columns)"""
+    delim = $separator, quote = $quote, escape = $quote, skip = $skip, columns = $columns)"""
 _PARQUET = "read_parquet($path, hive_partitioning = false)"
-_MISSING = ", ".join(f"'{word}'" for word in sorted(MISSING))
+_MISSING = ", ".join(f"'{word}'" for word in sorted(NO_NUMBER))
+#: DuckDB reads 2023_01 and +-1 as numbers.
+_NOT_IN_NUMBERS = "_", "+-"
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -62,7 +70,9 @@ def read_parquet(path: Path, keep_text: KeepText, rows: range | None = None) -> 
     scan, first = _PARQUET, rows.start if rows else 0
     with _parquet(path) as (run, schema):
         names = column_names([name for name, _ in schema], len(schema))
-        as_text = keep_text(Origin(names, has_header=True))
+        stored = run("SELECT value FROM parquet_kv_metadata($path) WHERE key = 'pandas'").fetchall()
+        origin = Origin(names, has_header=True, index=_index_among(names, stored))
+        as_text = keep_text(origin)
         selected = [
             f"#{j}::DOUBLE AS c{j}"
             if name not in as_text and _is_number_type(kind)
@@ -76,13 +86,22 @@ def read_parquet(path: Path, keep_text: KeepText, rows: range | None = None) -> 
             scan += f" WHERE file_row_number BETWEEN {first} AND {rows[-1]}"
         arrays = run(f"SELECT {', '.join(selected)} FROM {scan}").fetchnumpy()
     columns = [_column(array) for array in arrays.values()]
-    return Table.of(str(path), names, columns, row_number=lambda place: first + place + 1)
+    table = Table.of(str(path), names, columns, row_number=lambda place: first + place + 1)
+    return replace(table, origin=origin)
+
+
+def _index_among(names: Sequence[str], metadata: list[tuple[bytes]]) -> tuple[str, ...]:
+    """Tools that rewrite a file keep the index's column, and drop the metadata that names it."""
+    index = [name for name in names if name.startswith(("__index_level_", "__null_dask_index__"))]
+    with suppress(LookupError, ValueError, TypeError):
+        index += json.loads(metadata[0][0])["index_columns"]
+    return tuple(name for name in names if name in index)
 
 
 def read_csv_columns(
     path: Path,
     *,
-    separator: str,
+    dialect: "Dialect",
     layout: Layout,
     decimal_mark: DecimalMark,
     numbers: set[int],
@@ -90,33 +109,41 @@ def read_csv_columns(
 ) -> list[Column]:
     """The columns of `rows()`, read straight from the file where that is sure to be the same."""
     skip = layout.first_row - 1
-    with path.open(encoding="utf-8") as stream:
+    with path.open(encoding="utf-8", errors="replace") as stream:
         # DuckDB skips records, not lines, so a name with a line break would cost a row of data.
-        skips_whole_records = all(line.count('"') % 2 == 0 for line in islice(stream, skip))
-    if separator != " " and skips_whole_records:
+        skips_whole_records = all(
+            line.count(dialect.quote) % 2 == 0 for line in islice(stream, skip)
+        )
+    if dialect.separator != " " and skips_whole_records:
         try:
-            columns = _read_csv(path, separator, skip, layout.width, decimal_mark, numbers)
-            if not _needs_tidying(columns):
+            columns = _read_csv(path, dialect, skip, layout.width, decimal_mark, numbers)
+            if not _needs_tidying(columns, dialect.quote):
                 return columns
         except duckdb.Error:
             pass  # The pass below mends the fault, or names its row.
     with tempfile.TemporaryDirectory(prefix="prspec-") as folder:
         tidy = Path(folder, "tidy.csv")
-        with tidy.open("w", encoding="utf-8", newline="") as stream:
+        with writing(tidy), tidy.open("w", encoding="utf-8", newline="") as stream:
             writer = csv.writer(stream, delimiter=";", lineterminator="\n")
             writer.writerows(map(str.strip, row.cells) for row in rows())
         try:
-            return _read_csv(tidy, ";", 0, layout.width, decimal_mark, numbers)
+            return _read_csv(tidy, (";", '"'), 0, layout.width, decimal_mark, numbers)
         except duckdb.Error as error:
             raise DataError(f"{path} cannot be read: {_first_line(error)}") from error
 
 
 def _read_csv(
-    path: Path, separator: str, skip: int, width: int, mark: DecimalMark, numbers: set[int]
+    path: Path,
+    dialect: tuple[str, str],
+    skip: int,
+    width: int,
+    mark: DecimalMark,
+    numbers: set[int],
 ) -> list[Column]:
     parameters = {
         "path": _literal_path(path),
-        "separator": separator,
+        "separator": dialect[0],
+        "quote": dialect[1],
         "skip": skip,
         "columns": {f"c{j}": "VARCHAR" for j in range(width)},
     }
@@ -126,12 +153,17 @@ def _read_csv(
         with connect() as connection:
             return connection.execute(f"SELECT {fields} FROM {_CSV}", parameters).fetchnumpy()
 
+    strays = _strays_in(path, skip)
+
     def digits(j: int) -> str:
-        return f"c{j}" if mark == "." else f"translate(c{j}, ',.', '.,')"
+        cell = f"c{j}" if mark == "." else f"translate(c{j}, ',.', '.,')"
+        for stray in strays:
+            cell = f"CASE WHEN contains(c{j}, '{stray}') THEN 'word' ELSE {cell} END"
+        return cell
 
     def number_or_missing(j: int, cast: str) -> str:
         # Not the reader's `nullstr`, which would also erase NA from columns of text.
-        is_missing = f"c{j} IS NULL OR trim(c{j}) IN ({_MISSING})"
+        is_missing = f"c{j} IS NULL OR lower(trim(c{j})) IN ({_MISSING})"
         rest = f"CASE WHEN {is_missing} THEN 'nan'::DOUBLE ELSE {cast}({digits(j)} AS DOUBLE) END"
         return f"coalesce(TRY_CAST({digits(j)} AS DOUBLE), {rest})"
 
@@ -141,7 +173,7 @@ def _read_csv(
 
     # The simplest query comes first, since planning the others takes seconds on wide tables.
     with suppress(duckdb.ConversionException):
-        return read({j: f"{digits(j)}::DOUBLE" for j in numbers})
+        return read({j: f"({digits(j)})::DOUBLE" for j in numbers})
     with suppress(duckdb.ConversionException):
         return read({j: number_or_missing(j, "CAST") for j in numbers})
     # Some columns hold more than plain numbers further down. Only those become text.
@@ -149,11 +181,23 @@ def _read_csv(
     return read({j: number_or_missing(j, "CAST") for j in numbers if plain[f"r{j}"][0]})
 
 
-def _needs_tidying(columns: Sequence[Column]) -> bool:
+def _strays_in(path: Path, skip: int) -> set[str]:
+    """Looking for them in the file's bytes costs far less than in each cell."""
+    found = set[str]()
+    with path.open("rb") as file:
+        block = file.read(1 << 20)
+        block = block.split(b"\n", skip)[-1] + file.readline(1 << 20)
+        while block:
+            found.update(s for s in _NOT_IN_NUMBERS if ord(s[0]) in block and s.encode() in block)
+            block = file.read(1 << 20) + file.readline(1 << 20)
+    return found
+
+
+def _needs_tidying(columns: Sequence[Column], quote: str) -> bool:
     """Whether DuckDB may have kept rows of bare separators, or the quotes of padded cells."""
     blank: Any = True
     for column in columns:
-        if isinstance(column, Text) and any(value.startswith('"') for value in column.values):
+        if isinstance(column, Text) and any(value.startswith(quote) for value in column.values):
             return True
         blank = blank & (column.among({""}) if isinstance(column, Text) else np.isnan(column))
     return bool(np.any(blank))

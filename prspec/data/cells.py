@@ -1,9 +1,10 @@
 """What the text of a cell means: nothing, a number or a word."""
 
 import re
+import string
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 DecimalMark = Literal[".", ","]
 
@@ -14,6 +15,9 @@ EXACT = 2**53
 MISSING = frozenset(
     ["", "?", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null"]
 )
+#: Among numbers, where they can mean nothing else, more marks are missing, and in any letter case.
+_MORE_MARKS = "none", "nil", "missing", "n.a.", "(null)", r"\n", ".", "..", "-", "--", "–", "—"
+NO_NUMBER = frozenset([*map(str.lower, MISSING), *_MORE_MARKS])
 
 
 def _plain_pattern(mark: str) -> str:
@@ -30,7 +34,23 @@ _GROUPED = {
     ",": re.compile(_grouped_pattern(",", ".")),
 }
 _INFINITY = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE | re.ASCII)
+#: No number starts with these, which spares most words the patterns.
+_NO_START = frozenset(string.ascii_letters) - {"i", "I"}
 _WHOLE_NUMBER = re.compile(r"\+?(-?[0-9]+)(?:[.,]0*)?")
+_NAN = re.compile(r"[+-]?nan(\(\w*\))?")
+_SYMBOL = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪%])"
+_AMOUNT = re.compile(
+    rf"(\(?)\s*([-+−]?)\s*({_SYMBOL}?)\s*(\(?)([-−]?)"
+    rf"([\d.,](?:[\d.,\s'’]*\d)?|(?<=[$€£\s])(?=-$))\s*({_SYMBOL}?)(\)?)(-?)"
+)
+_DURATION = re.compile(r"(-?)(?:(\d+) days?,? )?(\d+(?::[0-5]\d){1,2})(?:[.,](\d+))?", re.ASCII)
+#: The units that change a number's value. The others are currencies.
+PERCENT, DURATION = "%", ":"
+
+
+class Amount(NamedTuple):
+    value: float
+    unit: str = ""
 
 
 def clean(cell: str) -> str:
@@ -40,6 +60,8 @@ def clean(cell: str) -> str:
 
 def parse_number(cell: str, mark: DecimalMark = ".") -> float | None:
     """The cell's value if `mark` is the decimal mark, or None if it is no number that way."""
+    if cell[:1] in _NO_START:
+        return None
     if not cell.isascii():
         # NFKC would turn 10² into 102, so only digits of other widths and spaces are folded.
         cell = "".join(
@@ -51,6 +73,41 @@ def parse_number(cell: str, mark: DecimalMark = ".") -> float | None:
     if grouped := _GROUPED[mark].fullmatch(cell):
         return float(cell.replace(grouped[1], "").replace(mark, "."))
     return None
+
+
+def marks_no_number(cell: str) -> bool:
+    return (lower := cell.lower()) in NO_NUMBER or bool(_NAN.fullmatch(lower))
+
+
+def parse_amount(cell: str, mark: DecimalMark = ".") -> Amount | None:
+    """A number, also as a spreadsheet shows it: 17%, $1,200, (3.5), 7- or 1:07."""
+    if (value := parse_number(cell, mark)) is not None:
+        return Amount(value)
+    if time := _DURATION.fullmatch(cell):
+        sign, days, fields, fraction = time.groups("0")
+        value = sum(float(field) * 60**k for k, field in enumerate(fields.split(":")[::-1]))
+        value += float(f"0.{fraction}")
+        # In "-1 day, 23:00:00" only the days are negative.
+        value = float(sign + days) * 86400 + value if time[2] else -value if sign else value
+        return Amount(value, DURATION)
+    if not (found := _AMOUNT.fullmatch(cell)):
+        return None
+    outer, sign, before, inner, late_sign, digits, after, closed, trailing = found.groups()
+    signs = outer + sign + inner + late_sign + trailing
+    if len(signs) > 1 or bool(outer + inner) != bool(closed) or (before and after):
+        return None
+    if not digits:  # accountants write 0 as $ -
+        return Amount(0.0, before) if before else None
+    if (value := parse_number(digits, mark)) is None:
+        return None
+    unit = before + after
+    return Amount((-value if signs.strip("+") else value) / (100 if unit == PERCENT else 1), unit)
+
+
+def any_amount(cell: str) -> float | None:
+    """Like `any_number`, for the cells of a feature. Labels are never amounts."""
+    amount = parse_amount(cell) or (None if cell.isalnum() else parse_amount(cell, ","))
+    return None if amount is None else amount.value
 
 
 def any_number(cell: str) -> float | None:
@@ -66,9 +123,11 @@ def evident_decimal_mark(cells: Iterable[str]) -> DecimalMark | None:
         if "." in marks and PLAIN_NUMBER["."].fullmatch(cell):
             continue  # most cells, and no news
         if "." in cell or "," in cell:
-            point, comma = parse_number(cell, "."), parse_number(cell, ",")
+            point, comma = parse_amount(cell, "."), parse_amount(cell, ",")
             if (point is None) != (comma is None):
                 marks.add("," if point is None else ".")
+            elif point and point.unit in ("$", "£") and "," in cell:
+                marks.add(".")  # $1,200 has no three decimals
     return marks.pop() if len(marks) == 1 else None
 
 
@@ -100,6 +159,8 @@ def match_values(values: Sequence[str], known: Sequence[str]) -> list[int]:
     """Each value's place in `known`, or -1: as typed, else respelled, else as the same number."""
     places = [-1] * len(values)
     for key_of in (str, spelling_key, _exact_number):
+        if -1 not in places:
+            break
         candidates: dict[object, list[int]] = {}
         for place, text in enumerate(known):
             candidates.setdefault(key_of(text), []).append(place)

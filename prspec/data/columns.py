@@ -1,17 +1,22 @@
 """Interpret a column as numbers or as categories, and refuse one that is neither."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from prspec.data.cells import (
+    DURATION,
     MISSING,
+    PERCENT,
     PLAIN_NUMBER,
+    Amount,
     DecimalMark,
+    any_amount,
     any_number,
-    parse_number,
+    marks_no_number,
+    parse_amount,
     spelling_key,
 )
 from prspec.data.notes import Notes
@@ -19,10 +24,21 @@ from prspec.data.table import Column, Numbers, Table, Text
 from prspec.errors import DataError
 from prspec.wording import listed, quoted
 
-# Such as $1,200, 12.5 kg, 40%, (3.5) and 7-.
-_AMOUNT = re.compile(r"[-+(<>~]?\s?[$€£¥₹]?\s?-?[.,]?\d[\d.,\s]*(?:[^\d\s]{1,8}\d?)?")
+# Such as 12.5 kg, <0.5 and $3k.
+MEASURE = re.compile(r"[-+(<>~]?\s?[$€£¥₹]?\s?-?[.,]?\d[\d.,\s]*(?:[^\d\s]{1,8}\d?)?")
 _NESTED = re.compile(r"\[.*\d.*\]|\{.*\}", re.DOTALL)
-WAYS_OUT = "or name the column in --drop, or in --categorical if it holds categories"
+# Such as PC 17599, V57 and 85123A.
+_CODE = re.compile(r"[A-Z].*\d.*|\d{3,}[A-Z]+")
+#: A scale such as 0, 1, 2, 3+ has no more levels than this.
+_FEW_LEVELS = 12
+_UNITS = {
+    PERCENT: "percentages as fractions: 50% is 0.5",
+    DURATION: "times as numbers, in units of the last field: 1:07 is 67",
+}
+WAYS_OUT = (
+    "name it in --missing if it marks a missing value, or name the column in --drop, or in "
+    "--categorical if it holds categories"
+)
 
 
 def interpret(table: Table, name: str, notes: Notes) -> Column:
@@ -35,38 +51,59 @@ def interpret(table: Table, name: str, notes: Notes) -> Column:
     if all(map(PLAIN_NUMBER["."].fullmatch, column.values)):  # the usual case, and a quick test
         return as_numbers(table, name, ways_out=WAYS_OUT)
     counts = zip(column.values, column.counts().tolist(), strict=True)
-    present = {value: count for value, count in counts if value not in MISSING}
-    numbers = [value for value in present if any_number(value) is not None]
-    number_cells = sum(present[value] for value in numbers)
-    if 2 * len(numbers) > len(present) or 2 * number_cells >= sum(present.values()):
-        return as_numbers(table, name, ways_out=WAYS_OUT)
+    present = {value: count for value, count in counts if not marks_no_number(value)}
+    numbers = {value: count for value, count in present.items() if any_amount(value) is not None}
+    if numbers and (
+        2 * len(numbers) > len(present) or 2 * sum(numbers.values()) >= sum(present.values())
+    ):
+        if not _are_codes(present, numbers):
+            return as_numbers(table, name, ways_out=WAYS_OUT, notes=notes)
+    else:
+        _refuse_measures(table, name, present)
+    if numbers:
+        words = listed((value for value in present if value not in numbers), 3)
+        notes.add(
+            f"{quoted(name)} mixes words ({words}) with numbers ({listed(numbers, 3)}), so all "
+            "are categories. If the words mark missing values, name them in --missing."
+        )
+    return respelled(table, name, as_typed(table, name, notes, typed=False), notes)
 
-    amounts = [value for value in present if _AMOUNT.fullmatch(value)]
+
+def _are_codes(present: Mapping[str, int], numbers: Mapping[str, int]) -> bool:
+    """Whether the words among these numbers are too regular to be slips of the pen."""
+    words = {value: count for value, count in present.items() if value not in numbers}
+    if not words or any(word.startswith("#") for word in words):  # a spreadsheet's errors
+        return False
+    if len(present) <= min(_FEW_LEVELS, sum(present.values()) / 2):
+        return max(words.values()) > 1
+    return sum(bool(_CODE.fullmatch(word)) for word in words) >= max(3, len(present) / 100)
+
+
+def _refuse_measures(table: Table, name: str, present: Mapping[str, int]) -> None:
+    """As categories, 12.5 kg and [1, 2] would lose their meaning."""
+    measures = [value for value in present if MEASURE.fullmatch(value)]
     # A few values that repeat, such as 1st and 2nd or 36 months and 60 months, are categories.
-    seldom_repeat = 2 * len(amounts) > sum(present.values())
+    seldom_repeat = 2 * len(measures) > sum(present.values())
     sign = r"\d[.,]\d|[$€£¥₹%]" + (r"|\d \D" if seldom_repeat else "")
-    measured = len(amounts) > 12 or any(re.search(sign, amount) for amount in amounts)
+    measured = len(measures) > _FEW_LEVELS or any(re.search(sign, value) for value in measures)
     nested = [value for value in present if _NESTED.fullmatch(value)]
-    if 2 * len(nested) > len(present) > 12:
+    if 2 * len(nested) > len(present) > _FEW_LEVELS:
         odd, what = nested[0], "is a list or a record. Give each of its parts a column"
-    elif 2 * len(amounts) > len(present) and measured:
-        odd = next(value for value in amounts + list(present) if any_number(value) is None)
+    elif 2 * len(measures) > len(present) and measured:
+        odd = next(value for value in [*measures, *present] if any_amount(value) is None)
         what = "is not a plain number. Remove the units and symbols"
     else:
-        if numbers:
-            notes.add(
-                f"{quoted(name)} holds mostly words, so its numbers ({listed(numbers, 3)}) are "
-                "categories too."
-            )
-        return as_categories(table, name, notes)
-    where = table.locate(column.among({odd}).argmax(), name)
+        return
+    where = table.locate(table.text(name).among({odd}).argmax(), name)
     raise DataError(f"{where}: {quoted(odd)} {what}, {WAYS_OUT}.")
 
 
-def as_numbers(table: Table, name: str, *, ways_out: str = "or empty the cell") -> Numbers:
+def as_numbers(
+    table: Table, name: str, *, ways_out: str = "or empty the cell", notes: Notes | None = None
+) -> Numbers:
     """The column's finite values, with NaN where one is missing."""
     column = table.columns[name]
-    numbers = _parse(table, name, column, ways_out) if isinstance(column, Text) else column
+    numbers = _parse(table, name, column, ways_out, notes) if isinstance(column, Text) else column
     if (infinite := np.isinf(numbers)).any():
         raise DataError(
             f"{table.locate(infinite.argmax(), name)}: the value is infinite. "
@@ -75,9 +112,12 @@ def as_numbers(table: Table, name: str, *, ways_out: str = "or empty the cell") 
     return numbers
 
 
-def _parse(table: Table, name: str, column: Text, ways_out: str) -> Numbers:
-    def read(mark: DecimalMark) -> list[float | None]:
-        return [np.nan if cell in MISSING else parse_number(cell, mark) for cell in column.values]
+def _parse(table: Table, name: str, column: Text, ways_out: str, notes: Notes | None) -> Numbers:
+    def read(mark: DecimalMark) -> list[Amount | None]:
+        return [
+            parse_amount(cell, mark) or (Amount(np.nan) if marks_no_number(cell) else None)
+            for cell in column.values
+        ]
 
     def refuse(cells: Sequence[str], why: str) -> DataError:
         row = column.among(set(cells)).argmax()
@@ -89,7 +129,9 @@ def _parse(table: Table, name: str, column: Text, ways_out: str) -> Numbers:
     point = read(".")
     comma = read(",") if marked else point
     if None in point and None in comma:
-        words = [cell for cell in column.values if cell not in MISSING and any_number(cell) is None]
+        words = [
+            cell for cell in column.values if any_amount(cell) is None and not marks_no_number(cell)
+        ]
         if words:
             raise refuse(words, f"is not a number. Correct it, {ways_out}.")
         usual = min(point, comma, key=lambda reading: reading.count(None))
@@ -97,7 +139,7 @@ def _parse(table: Table, name: str, column: Text, ways_out: str) -> Numbers:
         raise refuse(odd, "has another decimal mark than the rest of the column. Use only one.")
     if None in point or None in comma:
         values = comma if None in point else point
-    elif marked and table.decimal_mark is None:
+    elif point != comma and table.decimal_mark is None:
         raise refuse(
             marked,
             "may have a decimal mark or a thousands separator, and nothing in the file says which. "
@@ -105,28 +147,48 @@ def _parse(table: Table, name: str, column: Text, ways_out: str) -> Numbers:
         )
     else:
         values = comma if table.decimal_mark == "," else point
-    return np.array(values, np.float64)[column.codes]
+    units: dict[str, list[str]] = {}
+    for cell, amount in zip(column.values, values, strict=True):
+        if amount and abs(amount.value) > 0:
+            units.setdefault(amount.unit, []).append(cell)
+    if not units.keys() & _UNITS:
+        units.pop("", None)  # beside a currency, a bare number has the same scale
+    if len(units) > 1:
+        odd, *_, usual_cells = sorted(units.values(), key=len)
+        raise refuse(odd, f"has another unit than {quoted(usual_cells[0])}. Use only one.")
+    if notes:
+        notes.add(*(f"In {quoted(name)}, read {_UNITS[unit]}." for unit in units.keys() & _UNITS))
+    return np.array([amount and amount.value for amount in values], np.float64)[column.codes]
 
 
-def missing_spellings(values: Sequence[str]) -> frozenset[str]:
-    """What stands for a missing value in a column that has these."""
-    words = [value for value in values if value not in MISSING]
-    # Among codes such as EU and AS, NA is North America or Namibia.
-    is_code = len(words) > 1 and all(re.fullmatch("[A-Z]{2}", word) for word in words)
-    return MISSING - {"NA"} if is_code else MISSING
+def missing_spellings(values: Sequence[str], typed: bool = False) -> set[str]:
+    """Those of a column's values that stand for a missing one."""
+    words = [value for value in values if not marks_no_number(value)]
+    if words and all(any_number(word) is not None for word in words):
+        return {*values} & MISSING if typed else {*values} - {*words}
+    marks = {*values} & MISSING
+    if typed:
+        return {mark for mark in marks if not mark.isalpha()}
+    # Among codes such as EU and APAC, NA is North America or Namibia.
+    are_codes = all(re.fullmatch("(?!TRUE|YES)[A-Z]{2,5}", word) for word in words)
+    return marks - {"NA"} if are_codes and len(words) > 1 else marks
 
 
-def as_typed(table: Table, name: str) -> Text:
+def as_typed(table: Table, name: str, notes: Notes, *, typed: bool = True) -> Text:
     """The column as categories, one for each spelling. Missing values become empty cells."""
     column = table.text(name)
-    missing = missing_spellings(column.values)
+    missing = missing_spellings(column.values, typed)
+    if marks := sorted(missing - {""}):
+        way_out = "; --categorical keeps words as they are" if any(map(str.isalpha, marks)) else ""
+        notes.add(f"In {quoted(name)}, read {listed(marks)} as missing{way_out}.")
+    if "NA" in column.values and "NA" not in missing:
+        notes.add(f"In {quoted(name)}, `NA` is a category; with `--missing NA` it is missing.")
     blanked = column.respelled("" if value in missing else value for value in column.values)
     return replace(blanked, categorical=True)
 
 
-def as_categories(table: Table, name: str, notes: Notes) -> Text:
-    """The column as categories, each in its most frequent spelling."""
-    column = as_typed(table, name)
+def respelled(table: Table, name: str, column: Text, notes: Notes) -> Text:
+    """The categories of this column of the table, each in its most frequent spelling."""
     usual: dict[str, str] = {}
     counts = dict(zip(column.values, column.counts().tolist(), strict=True))
     for value in sorted(counts, key=lambda value: (-counts[value], value)):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,16 +12,24 @@ from numpy.typing import ArrayLike
 
 from prspec.arrays import Vector
 from prspec.data import screening
-from prspec.data.cells import MISSING, match_values, sorted_values
+from prspec.data.cells import MISSING, marks_no_number, match_values, sorted_values
+from prspec.data.choice import Choice
 from prspec.data.columns import as_numbers, as_typed, interpret, missing_spellings
-from prspec.data.matching import Schema, find_column
+from prspec.data.matching import Schema, lookup
 from prspec.data.notes import MOST_EXAMPLES, Notes
 from prspec.data.parsed import Parsed
 from prspec.data.readers import read_table
 from prspec.data.streaming.tables import tables
-from prspec.data.survey import ColumnSurvey
-from prspec.data.table import Column, Indices, Origin, Table, Text, row_indices
-from prspec.data.target import checked_labels, checked_values, labelled, no_target
+from prspec.data.survey import ColumnSurvey, survey
+from prspec.data.table import Column, Indices, Numbers, Table, Text, row_indices
+from prspec.data.target import (
+    checked_labels,
+    checked_values,
+    in_order,
+    labelled,
+    no_target,
+    row_weights,
+)
 from prspec.errors import DataError
 from prspec.wording import counted, listed, quoted
 
@@ -34,6 +42,9 @@ class Dataset:
     #: Empty for regression.
     classes: list[str]
     notes: list[str] = field(default_factory=list)
+    #: How many times each row counts, and the column that says so.
+    weight: Numbers | None = None
+    weight_name: str | None = None
 
     @property
     def regression(self) -> bool:
@@ -66,33 +77,8 @@ class Dataset:
         """Some of the rows, with the classes of the whole."""
         chosen = row_indices(rows, len(self))
         features, target = self.features.take(chosen), self.target_column[chosen]
-        return replace(self, features=features, target_column=target)
-
-
-@dataclass(frozen=True)
-class Choice:
-    """The columns of a source as the user named them; see `read_dataset`."""
-
-    source: str
-    target: str | None = None
-    drop: Sequence[str] = ()
-    regression: bool = False
-    categorical: Sequence[str] = ()
-    keep: Sequence[str] = ()
-
-    def find(self, wanted: Sequence[str], origin: Origin) -> list[str]:
-        return [find_column(self.source, name, origin.names) for name in wanted]
-
-    def target_in(self, origin: Origin) -> str:
-        if self.target is not None:
-            return self.find([self.target], origin)[0]
-        # pandas stores a frame's index after its columns.
-        unwanted = {*self.find(self.drop, origin), "__index_level_0__"}
-        return next((n for n in reversed(origin.names) if n not in unwanted), origin.names[-1])
-
-    def texts(self, origin: Origin) -> list[str]:
-        typed = self.find(self.categorical, origin)
-        return typed if self.regression else [*typed, self.target_in(origin)]
+        weight = None if self.weight is None else self.weight[chosen]
+        return replace(self, features=features, target_column=target, weight=weight)
 
 
 class Reading:
@@ -103,62 +89,74 @@ class Reading:
 
     def __init__(self, parsed: Parsed, choice: Choice, standardize: bool = False) -> None:
         self._parsed, self.notes, outline = parsed, parsed.notes, parsed.outline
-        if outline.sparse is not None and (choice.drop or choice.keep):
+        if outline.sparse is not None and (choice.drop or choice.keep or choice.weights):
             raise DataError(
                 f"{choice.source} is a LIBSVM file, whose features cannot be chosen by name."
             )
-        self.target_name = target = choice.target_in(outline.origin)
-        self.origin = replace(outline.origin, target=target)
-        if target in (dropped := choice.find(choice.drop, self.origin)):
-            raise DataError(f"{quoted(target)} is the target, so it cannot be dropped.")
+        self.target_name = target = choice.target_in(outline.origin, self.notes)
+        self.origin = replace(outline.origin, target=target, missing=tuple(choice.missing))
+        self.weight_name = choice.weights_in(self.origin)
+        if target in (unwanted := choice.unwanted(self.origin)):
+            raise DataError(f"{quoted(target)} is the target, so it cannot be dropped or a weight.")
         self._typed = choice.find(choice.categorical, self.origin)
         self._kept = choice.find(choice.keep, self.origin)
-        self.classes = self._settle_target(choice.regression)
-        wanted = [name for name in self.origin.names if name != target and name not in dropped]
+        self.classes = self._settle_target(choice)
+        wanted = [name for name in self.origin.names if name != target and name not in unwanted]
         self.columns = self._settle([ColumnSurvey(parsed, name, standardize) for name in wanted])
 
-    def _labelled(self, columns: Sequence[ColumnSurvey], notes: Notes) -> Iterator[Table]:
-        for piece in self._parsed.pieces({self.target_name, *(c.name for c in columns)}):
+    def _labelled(self, names: Iterable[str], notes: Notes) -> Iterator[Table]:
+        for piece in self._parsed.pieces({self.target_name, *names}):
             if len(piece := labelled(piece, self.target_name, self._unlabelled, notes)):
                 yield piece
 
-    def _settle_target(self, regression: bool) -> list[str]:
+    def _settle_target(self, choice: Choice) -> list[str]:
         parsed, name = self._parsed, self.target_name
+        typed = name in self._typed
+        if choice.regression and choice.classes:
+            raise DataError("--classes needs classes, and this is a regression.")
         self._unlabelled: Collection[str] = MISSING
         if name in parsed.texts:
-            every_row = ColumnSurvey(parsed, name)
-            for piece in parsed.pieces({name}):
-                every_row.add(piece)
-            if every_row.texts and every_row.is_complete:
-                self._unlabelled = missing_spellings(every_row.texts.column().values)
-        self._target, self.rows = ColumnSurvey(parsed, name), 0
-        for piece in self._labelled([], self.notes):
-            self._target.add(piece)
-            self.rows += len(piece)
+            survey(parsed.pieces({name}), [every_row := ColumnSurvey(parsed, name)])
+            assert every_row.texts
+            values = every_row.texts.column().values
+            marks = missing_spellings(values, typed)
+            if choice.regression:
+                marks = {*filter(marks_no_number, values)}
+            self._unlabelled = (marks if every_row.is_complete else marks | MISSING) - {
+                *choice.classes
+            }
+        self._target = ColumnSurvey(parsed, name)
+        self.rows = survey(self._labelled([], self.notes), [self._target])
         if not self.rows:
             raise no_target(parsed.outline.source, name)
-        as_labels = partial(checked_labels, typed=name in self._typed, notes=self.notes)
-        if not isinstance(
-            labels := self._target.settle(checked_values if regression else as_labels), Text
-        ):
+        as_labels = partial(checked_labels, typed=typed, listed_by_user=bool(choice.classes))
+        judge = checked_values if choice.regression else as_labels
+        if not isinstance(labels := self._target.settle(partial(judge, notes=self.notes)), Text):
             return []
         if not self._target.is_complete:
             raise DataError(f"the target, {quoted(name)}, has too many values to be classes.")
+        if choice.classes:
+            return in_order(labels.values, choice.classes, self.notes)
         return sorted_values(labels.values)
 
     def _settle(self, columns: list[ColumnSurvey]) -> list[ColumnSurvey]:
-        for piece in self._labelled(columns, Notes()):
-            for column in columns:
-                column.add(piece)
-        used, outline = [*filter(self._is_feature, columns)], self._parsed.outline
+        survey(self._labelled((column.name for column in columns), Notes()), columns)
+        reasons = {column.name: self._why_unused(column) for column in columns}
+        left_out = [
+            f"Left out {quoted(name)}, which {reason}; --keep uses it all the same."
+            for name, reason in reasons.items()
+            if reason
+        ]
+        self.notes.add(*left_out)
+        used, outline = [c for c in columns if not reasons[c.name]], self._parsed.outline
         if not used and not (outline.sparse is not None and outline.sparse.shape[1]):
-            sentences = [f"{outline.source} has no features besides the target.", *self.notes]
+            sentences = [*left_out, f"{outline.source} has no features besides the target."]
             if len(self.origin.names) == 1:
                 sentences.append("Is its separator a comma, semicolon, tab or bar?")
             raise DataError(" ".join(sentences))
         numeric = [column for column in used if not isinstance(column.judged, Text)]
         spelled = [column for column in numeric if column.texts]
-        for piece in self._labelled(spelled, Notes()) if spelled else ():
+        for piece in self._labelled((c.name for c in spelled), Notes()) if spelled else ():
             for column in spelled:
                 column.numbers.add(np.asarray(column.read(piece)), piece.places)
         for column in (column for column in numeric if column.name not in self._kept):
@@ -169,22 +167,28 @@ class Reading:
                 self.notes.add(f"{name} goes up by one in each row. If it is a row id, --drop it.")
         return used
 
-    def _is_feature(self, column: ColumnSurvey) -> bool:
+    def _why_unused(self, column: ColumnSurvey) -> str | None:
         if column.name in self._typed:
-            column.settle(as_typed)
+            column.settle(partial(as_typed, notes=self.notes))
         elif column.name in self._kept:
             column.settle(partial(interpret, notes=self.notes))
-        elif reason := column.screen(self.notes):
-            name = quoted(column.name)
-            self.notes.add(f"Left out {name}, which {reason}; --keep uses it all the same.")
-            return False
-        return True
+        elif column.name in self.origin.index:
+            return "is a data frame's stored index"
+        else:
+            return column.screen(self.notes)
+        return None
 
     def pieces(self) -> Iterator[Dataset]:
-        for piece in self._labelled(self.columns, Notes()):
+        weights = self.weight_name
+        names = [column.name for column in self.columns] + ([weights] if weights else [])
+        for piece in self._labelled(names, Notes()):
             columns = {column.name: column.read(piece) for column in self.columns}
             features = replace(piece, columns=columns, origin=self.origin)
-            yield Dataset(features, self.target_name, self._target.read(piece), self.classes)
+            target, weight = (
+                self._target.read(piece),
+                row_weights(piece, weights) if weights else None,
+            )
+            yield Dataset(features, self.target_name, target, self.classes, [], weight, weights)
 
 
 def read_dataset(
@@ -195,28 +199,62 @@ def read_dataset(
     regression: bool = False,
     categorical: Sequence[str] = (),
     keep: Sequence[str] = (),
+    weights: str | None = None,
+    classes: Sequence[str] = (),
+    missing: Sequence[str] = (),
+    encoding: str | None = None,
 ) -> Dataset:
     """Read training data. Columns are given by name or by number, counting from 1.
 
     `categorical` columns are categories exactly as typed, even if they look like numbers.
     `keep` columns are features even if they look like row ids, dates or free text.
+    `classes` gives their order, and `missing` holds more marks for a missing value.
     """
-    choice = Choice(str(source), target, drop, regression, categorical, keep)
-    reading = Reading(Parsed(read_table(source, keep_text=choice.texts)), choice)
+    choice = Choice(
+        str(source),
+        target,
+        drop,
+        regression,
+        categorical,
+        keep,
+        weights,
+        classes,
+        missing,
+        encoding,
+    )
+    table = read_table(source, keep_text=choice.texts, encoding=encoding)
+    reading = Reading(Parsed(table, missing), choice)
     (dataset,) = reading.pieces()
     return replace(dataset, notes=list(reading.notes))
 
 
-def read_test_dataset(source: str | Path, training: Dataset) -> Dataset:
+def read_test_dataset(
+    source: str | Path, training: Dataset, encoding: str | None = None
+) -> Dataset:
     """Read labelled rows to score a model on, with the training data's columns and classes."""
     table, notes = training.features, Notes()
     schema = Schema(table.origin, table.names, table.texts, table.sparse is not None)
-    (dataset,) = pieces_to_score(str(source), schema, training.classes, notes, streamed=False)
+    (dataset,) = pieces_to_score(
+        str(source),
+        schema,
+        training.classes,
+        training.weight_name,
+        notes,
+        streamed=False,
+        encoding=encoding,
+    )
     return replace(dataset, notes=list(notes))
 
 
 def pieces_to_score(
-    source: str, features: Schema, classes: list[str], notes: Notes, *, streamed: bool
+    source: str,
+    features: Schema,
+    classes: list[str],
+    weights: str | None,
+    notes: Notes,
+    *,
+    streamed: bool,
+    encoding: str | None,
 ) -> Iterator[Dataset]:
     """Labelled rows, with the columns and classes of the training data."""
     name = features.origin.target
@@ -224,14 +262,23 @@ def pieces_to_score(
     texts = [*features.texts, name] if classes else features.texts
     schema, rows = replace(features, wanted=[*features.wanted, name], texts=texts), 0
     unseen, unseen_rows = set[str](), 0
-    for table, ends_file in tables(source, schema.keep_text, streamed):
+    for table, ends_file in tables(source, schema.keep_text, streamed, encoding):
         schema.check_storage(table)
         notes.add(*table.notes)
-        table = schema.aligned(screening.without_totals(table, notes) if ends_file else table)
-        if not len(table := labelled(table, name, MISSING - {*classes}, notes)):
+        table = screening.without_totals(table, notes) if ends_file else table
+        weighted = bool(weights and lookup(weights, table.names))
+        if weights and not weighted:
+            notes.add(f"There is no column {quoted(weights)}, so each row counts once.")
+        wanted = [*schema.wanted, weights] if weights and weighted else schema.wanted
+        table = replace(schema, wanted=wanted).aligned(table)
+        values = labels.values if isinstance(labels := table.columns[name], Text) else ()
+        marks = missing_spellings([*values, *classes]) | (MISSING & {*values})
+        if not len(table := labelled(table, name, marks - {*classes}, notes)):
             continue
         target = table.text(name) if classes else as_numbers(table, name)
-        piece, rows = Dataset(table.without({name}), name, target, classes), rows + len(table)
+        weight = row_weights(table, weights) if weights and weighted else None
+        piece = Dataset(table.without({name, weights or name}), name, target, classes, [], weight)
+        rows += len(table)
         unseen_rows += len(strangers := np.flatnonzero(piece.codes < 0))
         if len(strangers) and len(unseen) < MOST_EXAMPLES:
             unseen.update(piece.y[strangers])

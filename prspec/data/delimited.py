@@ -8,16 +8,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from prspec.data.cells import (
-    MISSING,
     PLAIN_NUMBER,
     DecimalMark,
-    any_number,
+    any_amount,
     evident_decimal_mark,
+    marks_no_number,
 )
 from prspec.data.layout import Layout, Row, data_rows, filled_rows, find_layout, usual_width
 from prspec.data.table import Column, KeepText, Origin, Table, Text
+from prspec.data.text import TextFile
 from prspec.errors import DataError
 
 # The head of a file ends when it has both so many rows and so many cells.
@@ -30,11 +32,16 @@ _SEPARATORS = "\t;|,"
 _Rows = Callable[[], Iterator[Row]]
 
 
+class Dialect(NamedTuple):
+    separator: str
+    quote: str
+
+
 @dataclass(frozen=True)
 class CsvFormat:
     """All that is needed to read a file, or any block of its rows."""
 
-    separator: str
+    dialect: Dialect
     layout: Layout
     decimal_mark: DecimalMark | None
     # The columns that hold only plain numbers in the head of the file.
@@ -43,14 +50,14 @@ class CsvFormat:
     is_short: bool
 
 
-def detect_format(path: Path) -> CsvFormat:
-    separator = _find_separator(path)
-    rows = _rows(path, separator)
+def detect_format(file: TextFile) -> CsvFormat:
+    separator, _ = dialect = _find_dialect(file)
+    rows = _rows(file, dialect)
     head = list(islice(rows, HEAD_ROWS))
     head += islice(rows, max(0, HEAD_CELLS // usual_width(head) - HEAD_ROWS))
-    layout = find_layout(str(path), head)
-    body = (row.cells for row in data_rows(str(path), head, layout))
-    columns = [set(map(str.strip, cells)) - MISSING for cells in zip(*body, strict=True)]
+    layout = find_layout(file.name, head)
+    body = (row.cells for row in data_rows(file.name, head, layout))
+    columns = [set(map(str.strip, cells)) for cells in zip(*body, strict=True)]
     mark = evident_decimal_mark(cell for column in columns for cell in column)
     if mark == separator:
         mark = None  # A quoted "1,2" may be a list, and says nothing of the other columns.
@@ -58,35 +65,33 @@ def detect_format(path: Path) -> CsvFormat:
     numbers = frozenset(
         j
         for j, cells in enumerate(columns)
-        if all(is_plain(cell) and (mark or "," not in cell) for cell in cells)
+        if all((is_plain(c) and (mark or "," not in c)) or marks_no_number(c) for c in cells)
     )
-    return CsvFormat(separator, layout, mark, numbers, is_short=next(rows, None) is None)
+    return CsvFormat(dialect, layout, mark, numbers, is_short=next(rows, None) is None)
 
 
-def csv_rows(path: Path, form: CsvFormat) -> Iterator[Row]:
-    """The file's rows of data, one at a time."""
-    return data_rows(str(path), _rows(path, form.separator), form.layout)
+def rows_in(
+    file: TextFile, form: CsvFormat, part: bytes | None = None, first_line: int = 1
+) -> Iterator[Row]:
+    """The rows of data, one at a time: all of them, or those in some of the file's lines."""
+    return data_rows(file.name, _rows(file, form.dialect, part, first_line), form.layout)
 
 
-def rows_in(source: str, lines: Iterable[str], form: CsvFormat, first_line: int) -> Iterator[Row]:
-    """The rows of data in some lines of a file."""
-    rows = filled_rows(_split(source, lines, form.separator, first_line))
-    return data_rows(source, rows, form.layout)
-
-
-def read_delimited(path: Path, keep_text: KeepText) -> Table:
-    form = detect_format(path)
-    rows = partial(csv_rows, path, form)
+def read_delimited(file: TextFile, keep_text: KeepText) -> Table:
+    form = detect_format(file)
+    rows = partial(rows_in, file, form)
     if form.is_short:
         body = (row.cells for row in rows())
-        return _table(path, form, [Text.of(cells) for cells in zip(*body, strict=True)], rows)
-    return _table(path, form, _in_bulk(path, form, form.layout, keep_text, rows), rows)
+        return _table(file, form, [Text.of(cells) for cells in zip(*body, strict=True)], rows)
+    return _table(file, form, _in_bulk(file.path, form, form.layout, keep_text, rows), rows)
 
 
-def read_piece(path: Path, piece: Path, form: CsvFormat, keep_text: KeepText, rows: _Rows) -> Table:
-    """Some `rows` of `path`, whose lines have been copied to the file `piece`."""
+def read_piece(
+    file: TextFile, piece: Path, form: CsvFormat, keep_text: KeepText, rows: _Rows
+) -> Table:
+    """Some `rows` of `file`, whose lines have been copied to the file `piece`."""
     columns = _in_bulk(piece, form, replace(form.layout, first_row=1), keep_text, rows)
-    return _table(path, form, columns, rows)
+    return _table(file, form, columns, rows)
 
 
 def _in_bulk(
@@ -98,25 +103,26 @@ def _in_bulk(
     names, as_text = origin.names, keep_text(origin)
     return read_csv_columns(
         path,
-        separator=form.separator,
+        dialect=form.dialect,
         layout=layout,
-        decimal_mark=_plain_mark(form.separator, form.decimal_mark),
+        decimal_mark=_plain_mark(form.dialect.separator, form.decimal_mark),
         numbers={j for j in form.number_columns if names[j] not in as_text},
         rows=rows,
     )
 
 
-def _table(path: Path, form: CsvFormat, columns: Sequence[Column], rows: _Rows) -> Table:
+def _table(file: TextFile, form: CsvFormat, columns: Sequence[Column], rows: _Rows) -> Table:
     layout = form.layout
     return Table.of(
-        str(path),
+        file.name,
         layout.header,
         columns,
         row_number=lambda place: next(islice(rows(), place, None)).number,
-        notes=layout.notes
+        notes=file.notes
+        + layout.notes
         + (("Read commas as decimal marks.",) if form.decimal_mark == "," else ()),
         decimal_mark=form.decimal_mark,
-        points_may_group=form.separator == ";",
+        points_may_group=form.dialect.separator == ";",
     )
 
 
@@ -125,33 +131,23 @@ def _plain_mark(separator: str, evident: DecimalMark | None) -> DecimalMark:
     return evident or ("," if separator == ";" else ".")
 
 
-def text_lines(path: Path) -> Iterator[str]:
-    try:
-        with path.open(encoding="utf-8-sig") as stream:
-            yield from stream
-    except UnicodeDecodeError as error:
-        raise not_utf8(path) from error
+def _rows(
+    file: TextFile, dialect: Dialect, part: bytes | None = None, first_line: int = 1
+) -> Iterator[Row]:
+    return filled_rows(_split(file.name, file.lines(part), dialect, first_line))
 
 
-def not_utf8(path: Path) -> DataError:
-    return DataError(
-        f'{path} is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in a spreadsheet), or '
-        "unpack it if it is compressed."
-    )
-
-
-def _rows(path: Path, separator: str) -> Iterator[Row]:
-    return filled_rows(_split(str(path), text_lines(path), separator))
-
-
-def _split(source: str, lines: Iterable[str], separator: str, first: int = 1) -> Iterator[Row]:
+def _split(source: str, lines: Iterable[str], dialect: Dialect, first: int = 1) -> Iterator[Row]:
+    separator, quote = dialect
     if separator == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     else:
         # Strict parsing finds unclosed quotes, but would also refuse padding after a closed one.
-        padding = re.compile(rf'" +(?=[{separator}]|$)')
-        lines = (padding.sub('"', line) if '" ' in line else line for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+        padding = re.compile(rf"{quote} +(?=[{separator}]|$)")
+        lines = (padding.sub(quote, line) if f"{quote} " in line else line for line in lines)
+    reader = csv.reader(
+        lines, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True
+    )
     number = first
     try:
         for cells in reader:
@@ -161,29 +157,45 @@ def _split(source: str, lines: Iterable[str], separator: str, first: int = 1) ->
     except csv.Error as error:
         raise DataError(
             f"{source}, row {number}: a quoted cell does not end where it should ({error}). "
-            'Close the quote, and write a quote inside a cell as "".'
+            f"Close the quote, and write a quote inside a cell as {quote}{quote}."
         ) from error
 
 
-def _find_separator(path: Path) -> str:
+def _find_dialect(file: TextFile) -> Dialect:
     """The separator that gives rows of one width, and cells that are numbers."""
-    lines = list(islice((line for line in text_lines(path) if line.strip()), 50))
+    lines = list(islice((line for line in file.lines() if line.strip()), 50))
+    quote = "'" if _in_single_quotes("".join(lines)) else '"'
 
     def score(separator: str) -> float:
         rows: list[Row] = []
         with suppress(DataError):  # Quotes make no sense with the wrong separator.
-            rows.extend(filled_rows(_split(str(path), lines, separator)))
+            rows.extend(filled_rows(_split(file.name, lines, Dialect(separator, quote))))
         width = usual_width(rows)
         if width == 1:
             return 0
         regular = [row.cells for row in rows if len(row.cells) == width]
         cells = [cell.strip() for row in regular[-10:] for cell in row]
-        numbers = sum(any_number(cell) is not None for cell in cells)
+        numbers = sum(any_amount(cell) is not None for cell in cells)
         return len(regular) / len(lines) + numbers / len(cells)
 
     scores = {separator: score(separator) for separator in _SEPARATORS}
     best = max(scores, key=scores.__getitem__)
     if scores[best]:
-        return best
+        return Dialect(best, quote)
+    fields, words = ({len(re.split(gap, line.strip())) for line in lines} for gap in ("  +", " +"))
+    if len(fields) == 1 < min(fields) and len(words) > 1 and quote not in "".join(lines):
+        raise DataError(
+            f"{file.name} has columns of fixed width, and spaces inside its cells, so spaces "
+            "cannot part them. Save it with commas or tabs between the cells, or quote them."
+        )
     # Spaces also part the words of a single column of text, which has no numbers to score with.
-    return " " if score(" ") > 1 else ","
+    return Dialect(" " if score(" ") > 1 else ",", quote)
+
+
+def _in_single_quotes(text: str) -> bool:
+    """Whether whole cells are, and no other cell starts with an apostrophe or a double quote."""
+    start, end = rf"(?:^|(?<=[\n{_SEPARATORS}])) *", rf"(?= *[\n{_SEPARATORS}]| *$)"
+    if not any(separator in text for separator in _SEPARATORS):
+        start, end = r"(?<!\S)", r"(?!\S)"
+    rest, count = re.subn(rf"{start}'(?:[^'\n]|'')*'{end}", "_", text) if "'" in text else ("", 0)
+    return count > 0 and not re.search(rf"{start}['\"]", rest)

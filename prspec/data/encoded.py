@@ -1,17 +1,19 @@
 """Labelled tables as sources to train or score on: in memory, or in a spill of any length."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 from prspec.data.batch import Batch
-from prspec.data.dataset import Choice, Dataset, Reading, pieces_to_score
+from prspec.data.choice import Choice
+from prspec.data.dataset import Dataset, Reading, pieces_to_score
 from prspec.data.encoder import Encoder
 from prspec.data.notes import Notes
 from prspec.data.parsed import ParsedOnDisk
 from prspec.data.source import InMemory, Source
 from prspec.data.streaming.scratch import Scratch, check_room
-from prspec.data.streaming.spill import Spill, batch_rows
+from prspec.data.streaming.spill import Spill
 
 #: Of the time that reading takes; encoding takes the rest.
 _PARSING_SHARE = 0.7
@@ -25,6 +27,7 @@ class Encoded:
     target_name: str
     #: On reading the rows, and on encoding them if they did not teach the encoder.
     notes: list[str]
+    weight_name: str | None
     #: The rows before they were encoded, unless they are streamed.
     table: Dataset | None = None
 
@@ -32,23 +35,37 @@ class Encoded:
     def for_training(cls, table: Dataset, standardize: bool) -> "Encoded":
         encoder = Encoder.fit(table.features, standardize=standardize)
         source = _in_memory(table, encoder, Notes())
-        return cls(source, len(table), encoder, table.target_name, table.notes, table)
+        return cls(
+            source, len(table), encoder, table.target_name, table.notes, table.weight_name, table
+        )
 
     @classmethod
     def for_scoring(cls, table: Dataset, encoder: Encoder) -> "Encoded":
         source = _in_memory(table, encoder, notes := Notes())
-        return cls(source, len(table), encoder, table.target_name, [*table.notes, *notes], table)
+        return cls(
+            source, len(table), encoder, table.target_name, [*table.notes, *notes], None, table
+        )
 
 
 def _in_memory(table: Dataset, encoder: Encoder, notes: Notes) -> InMemory:
-    batch = Batch.of(encoder.transform(table.features, notes), target=table.target)
+    batch = Batch.of(
+        encoder.transform(table.features, notes), target=table.target, weight=table.weight
+    )
     return InMemory(batch, table.classes)
 
 
 def _append(spill: Spill, piece: Dataset, encoder: Encoder, notes: Notes) -> None:
     # One-hot columns can make a piece many times larger.
-    for rows, features in piece.features.slices(batch_rows(spill.width)):
-        spill.append(Batch.of(encoder.transform(features, notes), target=piece.target[rows]))
+    for rows, features in piece.features.slices(spill.batch_rows):
+        X, weight = encoder.transform(features, notes), piece.weight
+        spill.append(
+            Batch.of(X, target=piece.target[rows], weight=None if weight is None else weight[rows])
+        )
+
+
+def _spill(encoder: Encoder, rows: int, classes: list[str]) -> closing[Spill]:
+    stored = len(encoder.rules.columns) if encoder.is_sparse(rows) else 0
+    return closing(Spill(len(encoder.feature_names), classes, stored))
 
 
 @contextmanager
@@ -58,24 +75,37 @@ def streamed_for_training(
     """In bounded memory. The spill lasts as long as the block."""
     with ExitStack() as stack:
         with closing(Scratch()) as cells:
-            parsed = ParsedOnDisk(
-                choice.source, choice.texts, cells, lambda share: progress(_PARSING_SHARE * share)
-            )
+            parsed = ParsedOnDisk(choice, cells, lambda share: progress(_PARSING_SHARE * share))
             reading, notes = Reading(parsed, choice, standardize), Notes()
             rules = [column.rule(notes) for column in reading.columns]
             encoder = Encoder.of(reading.origin, rules, None, standardize, notes)
-            spill = stack.enter_context(closing(Spill(len(encoder.feature_names), reading.classes)))
-            check_room(8 * reading.rows * (spill.width + 1))
+            spill = stack.enter_context(_spill(encoder, reading.rows, reading.classes))
+            check_room(8 * reading.rows * (spill.row_values + 1))
             for piece in reading.pieces():
                 _append(spill, piece, encoder, Notes())
                 progress(_PARSING_SHARE + (1 - _PARSING_SHARE) * spill.rows / reading.rows)
-        yield Encoded(spill, spill.rows, encoder, reading.target_name, list(reading.notes))
+        yield Encoded(
+            spill,
+            spill.rows,
+            encoder,
+            reading.target_name,
+            list(reading.notes),
+            reading.weight_name,
+        )
 
 
 @contextmanager
-def streamed_for_scoring(source: str, training: Encoded) -> Iterator[Encoded]:
+def streamed_for_scoring(source: str, training: Encoded, encoding: str | None) -> Iterator[Encoded]:
     encoder, classes, notes = training.encoder, list(training.source.labels), Notes()
-    with closing(Spill(training.source.width, classes)) as spill:
-        for piece in pieces_to_score(source, encoder.schema, classes, notes, streamed=True):
+    with _spill(encoder, sys.maxsize, classes) as spill:
+        for piece in pieces_to_score(
+            source,
+            encoder.schema,
+            classes,
+            training.weight_name,
+            notes,
+            streamed=True,
+            encoding=encoding,
+        ):
             _append(spill, piece, encoder, notes)
-        yield Encoded(spill, spill.rows, encoder, training.target_name, list(notes))
+        yield Encoded(spill, spill.rows, encoder, training.target_name, list(notes), None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress
+from itertools import accumulate, compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,10 +25,10 @@ from prspec.wording import counted, listed, quoted
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
-# The one-hot columns of a single feature may fill 2 GiB.
-_MAX_ONE_HOT_CELLS = 2**28
+#: Features are sparse if there are so many for each column, and would fill more than 32 MB.
+_SPARSE_RATIO, _MOST_DENSE_CELLS = 8, 1 << 22
 _BLOCK_ROWS = 8192
-_UNSEEN, _MISSING = -1, -2
+_UNSEEN = -1
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,7 @@ class Encoder:
             target=origin.target,
             columns=columns,
             sparse=sparse,
+            missing=list(origin.missing),
         )
         return cls(rules, list(notes))
 
@@ -86,15 +87,27 @@ class Encoder:
             return [f"x{sparse.first_index + j}" for j in range(sparse.width)]
         return [name for rule in self.rules.columns for name in rule.feature_names]
 
-    def read(self, source: str | Path) -> Table:
+    @cached_property
+    def _edges(self) -> list[int]:
+        """Where each column's features start, and where the last one's end."""
+        return [0, *accumulate(len(rule.feature_names) for rule in self.rules.columns)]
+
+    def is_sparse(self, rows: int) -> bool:
+        """Whether so many rows of a table become a CSR matrix."""
+        width = self._edges[-1]
+        return width >= _SPARSE_RATIO * len(self.rules.columns) and rows * width > _MOST_DENSE_CELLS
+
+    def read(self, source: str | Path, encoding: str | None = None) -> Table:
         """Read rows to predict on."""
-        return read_table(source, keep_text=self.schema.keep_text)
+        return read_table(source, keep_text=self.schema.keep_text, encoding=encoding)
 
     @cached_property
     def schema(self) -> Schema:
         rules = self.rules
         return Schema(
-            Origin(tuple(rules.file_columns), rules.has_header, rules.target),
+            Origin(
+                tuple(rules.file_columns), rules.has_header, rules.target, (), tuple(rules.missing)
+            ),
             [rule.name for rule in rules.columns],
             [rule.name for rule in rules.columns if isinstance(rule, CategoryRule)],
             rules.sparse is not None,
@@ -110,24 +123,35 @@ class Encoder:
         prepared = [
             _encode_numbers(rule, table, notes)
             if isinstance(rule, NumberRule)
-            else _category_places(rule, table.text(rule.name), notes)
+            else _encode_categories(rule, table.text(rule.name), notes)
             for rule in self.rules.columns
         ]
-        edges = np.cumsum([0, *(len(rule.feature_names) for rule in self.rules.columns)])
+        if self.is_sparse(len(table)):
+            return self._as_csr(prepared)
+        edges = self._edges
         matrix = np.empty((len(table), edges[-1]))
         # By blocks, since writing whole columns into a row-major matrix misses the cache.
         for start in range(0, len(table), _BLOCK_ROWS):
             rows = slice(start, start + _BLOCK_ROWS)
-            for rule, values, left, right in zip(
-                self.rules.columns, prepared, edges, edges[1:], strict=False
-            ):
-                if isinstance(rule, NumberRule):
+            for values, left, right in zip(prepared, edges, edges[1:], strict=False):
+                if values.dtype.kind == "f":
                     matrix[rows, left] = values[rows]
-                elif len(rule.categories) == 2:
-                    matrix[rows, left] = np.where(values[rows] == _UNSEEN, 0.5, values[rows])
                 else:
                     matrix[rows, left:right] = values[rows, None] == np.arange(right - left)
         return matrix
+
+    def _as_csr(self, prepared: list[Numbers | Indices]) -> csr_matrix:
+        from scipy.sparse import csr_matrix
+
+        shape = len(prepared[0]), len(prepared)
+        values, places = np.empty(shape), np.empty(shape, np.int32)
+        for j, (column, left) in enumerate(zip(prepared, self._edges, strict=False)):
+            one_hot = column.dtype.kind != "f"
+            values[:, j] = column >= 0 if one_hot else column
+            places[:, j] = left + column if one_hot else left
+        stored = values != 0
+        starts = np.append(0, np.cumsum(stored.sum(axis=1)))
+        return csr_matrix((values[stored], places[stored], starts), (shape[0], self._edges[-1]))
 
     def transform_any(self, X: Any) -> Numbers | csr_matrix:
         """`transform` for a file's path, a data frame, an array or a sparse matrix."""
@@ -142,7 +166,9 @@ class Encoder:
         return self.transform(table_of(matrix, sparse.first_index))
 
     def to_json(self) -> dict[str, Any]:
-        return self.rules.model_dump(mode="json")
+        return self.rules.model_dump(
+            mode="json", exclude=None if self.rules.missing else {"missing"}
+        )
 
     @classmethod
     def from_json(cls, data: object) -> Encoder:
@@ -165,9 +191,11 @@ class Encoder:
 
 
 def _fit_numbers(name: str, numbers: Numbers, standardize: bool, notes: Notes) -> NumberRule:
-    missing = np.isnan(numbers)
-    fill, center, scale = median(numbers[~missing]), 0.0, 1.0
-    note_median(name, int(missing.sum()), fill, notes)
+    present = numbers[~(missing := np.isnan(numbers))]
+    fill = median(present)
+    if count := len(numbers) - len(present):
+        fill = fill_for(name, fill, bool(len(present) and (present == fill).all()), count, notes)
+    center, scale = 0.0, 1.0
     if standardize:
         filled = np.where(missing, fill, numbers)
         low, high = filled.min(), filled.max()
@@ -175,27 +203,31 @@ def _fit_numbers(name: str, numbers: Numbers, standardize: bool, notes: Notes) -
     return NumberRule(name=name, fill=fill, center=center, scale=scale or 1.0)
 
 
-def check_one_hot(name: str, categories: int, rows: int) -> None:
-    if categories * rows > _MAX_ONE_HOT_CELLS:
-        raise DataError(
-            f"{quoted(name)} has {categories} categories, too many to give each a column in "
-            f"{rows} rows. Group them, or leave the column out with --drop."
-        )
+def fill_for(name: str, middle: float, is_constant: bool, missing: int, notes: Notes) -> float:
+    """The median, except in a column of ticks, which that would make constant."""
+    if missing and is_constant and abs(middle) == 1:
+        notes.add(f"{quoted(name)} holds only {middle:g} and blanks, so a blank is read as 0.")
+        return 0.0
+    template = "Filled {count} of {name} with the training median, {fill}."
+    notes.count(template, missing, "missing value", name=quoted(name), fill=f"{middle:g}")
+    return middle
 
 
 def fit_categories(name: str, column: Text, notes: Notes) -> CategoryRule:
-    counts = dict(zip(column.values, column.counts().tolist(), strict=True))
-    missing = counts.pop("", 0)
-    categories = sorted_values(counts)
-    check_one_hot(name, len(categories), len(column.codes))
-    fill = max(categories, key=counts.__getitem__, default=None)
+    categories = sorted_values({*column.values} - {""})
+    if missing := int(column.counts()[column.values.index("")]) if "" in column.values else 0:
+        count = counted(missing, "row")
+        notes.add(f"In {quoted(name)}, missing is a category of its own, with {count}.")
+        categories.insert(0, "")
+    shown = [category or "(missing)" for category in categories]
     if len(categories) == 2:
-        no, yes = map(quoted, categories)
-        notes.add(f"Encoded {quoted(name)} as 0 for {no} and 1 for {yes}.")
-    elif categories:
-        notes.add(f"One-hot encoded {quoted(name)}: {listed(categories)}.")
-    if fill is not None:
-        _note_most_frequent(name, missing, fill, notes)
+        notes.add(
+            f"Encoded {quoted(name)} as 0 for {quoted(shown[0])} and 1 for {quoted(shown[1])}."
+        )
+    else:
+        notes.add(f"One-hot encoded {quoted(name)}: {listed(shown)}.")
+    # pandas turns the code NA into a missing value, so in a frame that is what one stands for.
+    fill = "" if missing else "NA" if "NA" in categories else None
     return CategoryRule(name=name, categories=categories, fill=fill)
 
 
@@ -221,7 +253,7 @@ def _encode_numbers(rule: NumberRule, table: Table, notes: Notes) -> Numbers:
     numbers = as_numbers(table, rule.name)
     missing = np.isnan(numbers)
     if missing.any():
-        note_median(rule.name, int(missing.sum()), rule.fill, notes)
+        _note_filled(rule.name, int(missing.sum()), f"{rule.fill:g}", notes)
         numbers = np.where(missing, rule.fill, numbers)
     if (rule.center, rule.scale) == (0, 1):
         return numbers
@@ -233,21 +265,25 @@ def _encode_numbers(rule: NumberRule, table: Table, notes: Notes) -> Numbers:
     return numbers
 
 
-def _category_places(rule: CategoryRule, column: Text, notes: Notes) -> Indices:
+def _encode_categories(rule: CategoryRule, column: Text, notes: Notes) -> Numbers | Indices:
+    """The values of the one feature of two categories, or else which feature is 1."""
     places = np.array(match_values(column.values, rule.categories), np.intp)
-    places[(places == _UNSEEN) & [value in MISSING for value in column.values]] = _MISSING
     counts = column.counts()
+    if rule.fill is not None:
+        missing = (places == _UNSEEN) & [value in MISSING for value in column.values]
+        places[missing] = rule.categories.index(rule.fill)
+        if rule.fill:
+            _note_filled(rule.name, int(counts[missing].sum()), quoted(rule.fill), notes)
     notes.count(
         "In {count}, {name} has a category that training never saw ({examples}), which counts as "
         "none of them.",
         int(counts[places == _UNSEEN].sum()),
         "row",
-        compress(column.values, places == _UNSEEN),
+        (value or "(missing)" for value in compress(column.values, places == _UNSEEN)),
         name=quoted(rule.name),
     )
-    if rule.fill is not None:
-        _note_most_frequent(rule.name, int(counts[places == _MISSING].sum()), rule.fill, notes)
-        places[places == _MISSING] = rule.categories.index(rule.fill)
+    if len(rule.categories) == 2:
+        return np.where(places == _UNSEEN, 0.5, places)[column.codes]
     return places[column.codes]
 
 
@@ -267,11 +303,6 @@ def _encode_sparse(rule: SparseRule, table: Table, notes: Notes) -> csr_matrix:
     return csr_matrix((values, columns, starts), shape=(len(table), rule.width))
 
 
-def note_median(name: str, count: int, fill: float, notes: Notes) -> None:
-    template = "Filled {count} of {name} with the training median, {fill}."
-    notes.count(template, count, "missing value", name=quoted(name), fill=f"{fill:g}")
-
-
-def _note_most_frequent(name: str, count: int, fill: str, notes: Notes) -> None:
-    template = "Filled {count} of {name} with the most frequent in training, {fill}."
-    notes.count(template, count, "missing value", name=quoted(name), fill=quoted(fill))
+def _note_filled(name: str, count: int, fill: str, notes: Notes) -> None:
+    template = "Filled {count} of {name} with {fill}, as learned in training."
+    notes.count(template, count, "missing value", name=quoted(name), fill=fill)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from prspec.data.cells import MISSING, any_number, clean
+from prspec.data.cells import MISSING, any_amount, any_number, clean, marks_no_number
 from prspec.errors import DataError
 from prspec.wording import counted, quoted
 
@@ -110,13 +110,16 @@ class _Evidence:
                 self._weigh(cell, present)
 
     def _weigh(self, cell: str, column: Sequence[str]) -> None:
-        numbers = [x for x in map(any_number, column) if x is not None]
-        if 2 * len(numbers) < len(column):
+        # Above plain numbers, 10% or 8:00 is a name.
+        plain = all(any_number(value) == any_amount(value) for value in column[:5])
+        read = any_number if plain else any_amount
+        numbers = [x for x in map(read, column) if x is not None]
+        if not numbers or 2 * len(numbers) < len(column) - sum(map(marks_no_number, column)):
             self.recurring += cell in column
             self.new += cell not in column
             self.new_among_categories += cell not in column and len(column) >= 5 * len(set(column))
-        elif (value := any_number(cell)) is None:
-            self.words += 1
+        elif (value := read(cell)) is None:
+            self.words += not (marks_no_number(cell) and (cell in column or not cell.isalpha()))
         else:
             self.numbers.append(value)
             self.out_of_range += not min(numbers) <= value <= max(numbers)

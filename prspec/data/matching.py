@@ -47,12 +47,13 @@ def _match_columns(
             )
     unlabelled = [name for name in trained.names if name != trained.target]
     needed = set(wanted)
+    given = [name for name in found.names if name not in found.index]
     for order in (trained.names, unlabelled, [name for name in trained.names if name in needed]):
-        if len(order) == len(found.names) and needed.issubset(order):
-            by_place = dict(zip(order, found.names, strict=True))
+        if len(order) == len(given) and needed.issubset(order):
+            by_place = dict(zip(order, given, strict=True))
             return {name: by_place[name] for name in wanted}
     raise DataError(
-        f"{source} has {counted(len(found.names), 'column')} and the training data had "
+        f"{source} has {counted(len(given), 'column')} and the training data had "
         f"{len(trained.names)}, the target included. With no header in "
         f"{'the training data' if found.has_header else 'this file'}, they must match by position."
     )
@@ -79,11 +80,11 @@ class Schema:
     def aligned(self, table: Table) -> Table:
         """The wanted columns of the table, under their names in the training data."""
         found = replace(table.origin, names=tuple(table.columns))
-        if table.origin == self.origin:
+        if table.origin.target and table.origin.names == self.origin.names:
             found = replace(found, has_header=True)  # Rows of the training file itself.
         matches = _match_columns(table.source, found, self.origin, self.wanted)
         columns = {name: table.columns[match] for name, match in matches.items()}
-        return replace(table, columns=columns, origin=self.origin)
+        return replace(table, columns=columns, origin=self.origin).blanked(self.origin.missing)
 
     def check_storage(self, table: Table) -> None:
         if self.sparse != (table.sparse is not None):

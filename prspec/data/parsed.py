@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from prspec.data.choice import Choice
 from prspec.data.matching import Schema
 from prspec.data.notes import Notes
 from prspec.data.screening import without_totals
@@ -25,11 +26,11 @@ class Parsed:
     #: Whether what is gathered about the columns must fit in bounded memory.
     streamed = False
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, missing: Collection[str] = ()) -> None:
         self.notes = Notes()
         self.notes.add(*table.notes)
         #: Tells the source's name and columns, and how it writes its numbers.
-        self.outline = without_totals(table, self.notes)
+        self.outline = without_totals(table, self.notes).blanked(missing)
         self.texts = set(table.texts)
 
     def pieces(self, names: Collection[str]) -> Iterator[Table]:
@@ -43,15 +44,13 @@ class Parsed:
 class ParsedOnDisk(Parsed):
     streamed = True
 
-    def __init__(
-        self, source: str, keep_text: KeepText, file: Scratch, progress: Callable[[float], None]
-    ) -> None:
-        self._source, self._file, self._progress = source, file, progress
+    def __init__(self, choice: Choice, file: Scratch, progress: Callable[[float], None]) -> None:
+        self._choice, self._file, self._progress = choice, file, progress
         # A column that turns out to hold words needs its numbers as they were typed.
-        if mixed := self._parse(keep_text):
+        if mixed := self._parse(choice.texts):
             file.clear()
-            self._parse(lambda origin: {*keep_text(origin), *mixed})
-        self.outline = replace(self._outlines[0], source=source)
+            self._parse(lambda origin: {*choice.texts(origin), *mixed})
+        self.outline = replace(self._outlines[0], source=choice.source)
 
     def _parse(self, keep_text: KeepText) -> set[str]:
         """Returns the columns that are numbers in some pieces and text in others."""
@@ -67,7 +66,10 @@ class ParsedOnDisk(Parsed):
         def as_in_the_first_file(found: Origin) -> Collection[str]:
             return first_file(found).keep_text(found)
 
-        for table, ends_file in tables(self._source, as_in_the_first_file, True, self._progress):
+        source, encoding = self._choice.source, self._choice.encoding
+        for table, ends_file in tables(
+            source, as_in_the_first_file, True, encoding, self._progress
+        ):
             if table.sparse is not None:
                 raise DataError(f"{table.source} is a LIBSVM file, which cannot be streamed.")
             self.notes.add(*table.notes)
@@ -80,7 +82,7 @@ class ParsedOnDisk(Parsed):
                 )
             self.texts.update(piece.texts)
             numbers.update(piece.columns.keys() - piece.texts)
-            self._store(piece)
+            self._store(piece.blanked(self._choice.missing))
         return self.texts & numbers
 
     def _store(self, table: Table) -> None:

@@ -28,7 +28,10 @@ class NumberRule(_Checked):
 
 
 class CategoryRule(_Checked):
-    """A 0/1 feature for each category. Two categories need only the second's."""
+    """A 0/1 feature for each category. Two categories need only the second's.
+
+    A missing value counts as `fill`. The empty category stands for missing values themselves.
+    """
 
     kind: Literal["category"] = "category"
     name: str
@@ -38,13 +41,13 @@ class CategoryRule(_Checked):
     @property
     def feature_names(self) -> list[str]:
         shown = self.categories[1:] if len(self.categories) == 2 else self.categories
-        return [f"{self.name}={category}" for category in shown]
+        return [f"{self.name}={category or '(missing)'}" for category in shown]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if len(set(self.categories)) != len(self.categories):
             raise ValueError("a category is repeated")
-        if self.fill not in self.categories and (self.categories or self.fill is not None):
+        if self.fill is not None and self.fill not in self.categories:
             raise ValueError("`fill` is not one of the categories")
         return self
 
@@ -68,6 +71,8 @@ class Rules(_Checked):
     target: str | None
     columns: list[Annotated[NumberRule | CategoryRule, Field(discriminator="kind")]]
     sparse: SparseRule | None
+    # The marks that --missing named.
+    missing: list[str] = []
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

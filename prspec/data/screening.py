@@ -4,13 +4,14 @@ import re
 
 import numpy as np
 
-from prspec.data.cells import MISSING, any_number
+from prspec.data.cells import MISSING, any_amount, any_number, marks_no_number
+from prspec.data.columns import MEASURE
 from prspec.data.notes import Notes
 from prspec.data.table import Column, Origin, Table, Text
 
 ID_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*|row[\W_]?(names?|id|no|number)|unnamed: 0"
-    r"|__index_level_0__)|.*[a-z](Id|ID)"
+    r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*|row[\W_]?(names?|id|no|number)|unnamed: 0)"
+    r"|.*[a-z](Id|ID)"
 )
 # These may also be measurements, such as an index of refraction or nitric oxide.
 _COUNTER_NAME = re.compile(r"#|index|idx|row|no\.?|nr\.?|obs|case|sample|record", re.IGNORECASE)
@@ -25,12 +26,19 @@ _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _SUMMARY = re.compile(rf"{_TOTAL.pattern}|(average|mean):?", re.IGNORECASE)
 # Fewer rows than this can be all different, or in order, by chance.
 ROWS_FOR_A_PATTERN = 20
+_VALUES_JUDGED = 2000
+
+
+def _some(column: Text) -> list[str]:
+    """Values from all over the column, enough to tell what most of them are."""
+    spread = column.values[:: 1 + len(column.values) // _VALUES_JUDGED]
+    return [value for value in spread if value not in MISSING]
 
 
 def holds_dates(column: Column) -> bool:
     if not isinstance(column, Text):
         return False
-    values = [value for value in column.values if value not in MISSING]
+    values = _some(column)
     return 2 * sum(bool(_DATE.fullmatch(value)) for value in values) > len(values)
 
 
@@ -41,7 +49,7 @@ def has_date_name(name: str) -> bool:
 
 def is_empty(column: Column) -> bool:
     if isinstance(column, Text):
-        return MISSING.issuperset(column.values)
+        return all(map(marks_no_number, column.values))
     return bool(np.isnan(column).all())
 
 
@@ -54,8 +62,19 @@ def is_free_text(column: Column) -> bool:
     """Whether nearly every row has a word of its own, which says nothing of any other row."""
     if not isinstance(column, Text):
         return False
-    rows = int(column.counts()[[value not in MISSING for value in column.values]].sum())
-    return rows >= ROWS_FOR_A_PATTERN and len(column.values) > 0.9 * rows
+    absent = [column.values.index(mark) for mark in MISSING.intersection(column.values)]
+    rows = int(np.delete(column.counts(), absent).sum())
+    # Serial numbers among words, as on tickets, are ids even if people share them.
+    share = 0.5 if any(value.isdigit() for value in _some(column)) else 0.9
+    return rows >= ROWS_FOR_A_PATTERN and len(column.values) > share * rows
+
+
+def holds_only_words(column: Column) -> bool:
+    """Whether no cell that is looked at could be a number, a measure or a list."""
+    return isinstance(column, Text) and all(
+        value[0].isalnum() and any_amount(value) is None and not MEASURE.fullmatch(value)
+        for value in _some(column)
+    )
 
 
 def without_totals(table: Table, notes: Notes) -> Table:

@@ -1,16 +1,15 @@
 """A column is tallied piece by piece, judged on its tally, and then read as it was judged."""
 
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from prspec.data import screening
 from prspec.data.cells import evident_decimal_mark
-from prspec.data.columns import WAYS_OUT, as_numbers, interpret
-from prspec.data.encoder import check_one_hot, fit_categories, note_median
+from prspec.data.columns import WAYS_OUT, as_numbers, as_typed, interpret
+from prspec.data.encoder import fill_for, fit_categories
 from prspec.data.notes import Notes
 from prspec.data.parsed import Parsed
 from prspec.data.rules import CategoryRule, NumberRule
@@ -22,8 +21,7 @@ from prspec.wording import quoted
 #: Over all streamed columns: the distinct texts that are counted, and the numbers for medians.
 MOST_TEXTS, MOST_KEPT = 500_000, 8_000_000
 _LEAST_EACH = 2000
-#: So many categories are let through however many rows there are; the spill is on disk.
-_FEW_CATEGORIES = 1000
+_FREE_TEXT = "has different text in most rows, like free text or a row id"
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,14 +38,29 @@ class _Summary(Table):
         return self.cells.address(place, name)
 
 
+def survey(pieces: Iterable[Table], columns: Sequence["ColumnSurvey"]) -> int:
+    """Tally the columns, and count the rows."""
+    rows, tallies = 0, [column.texts for column in columns if column.texts]
+    for piece in pieces:
+        rows += len(piece)
+        # Once there are too many distinct texts, the columns with the most are counted no further.
+        if sum(tally.size for tally in tallies) > MOST_TEXTS:
+            for tally in tallies:
+                tally.complete &= tally.size <= max(_LEAST_EACH, MOST_TEXTS // len(tallies))
+        for column in columns:
+            column.add(piece)
+    return rows
+
+
 class ColumnSurvey:
+    #: The summary's column, as it is to be read.
+    judged: Column = np.empty(0)
+
     def __init__(self, parsed: Parsed, name: str, standardize: bool = False) -> None:
         self._parsed, self.name, origin = parsed, name, parsed.outline.origin
-        most_texts, most_kept = sys.maxsize, 0  # rows in memory get their rules fold by fold
-        if parsed.streamed:
-            most_texts = max(_LEAST_EACH, MOST_TEXTS // (len(parsed.texts) + 1))
-            most_kept = max(_LEAST_EACH, MOST_KEPT // len(origin.names))
-        self.texts = TextTally(most_texts) if name in parsed.texts else None
+        # Rows in memory get their rules fold by fold.
+        most_kept = max(_LEAST_EACH, MOST_KEPT // len(origin.names)) if parsed.streamed else 0
+        self.texts = TextTally() if name in parsed.texts else None
         self.numbers = NumberTally(most_kept, standardize)
         self._ids = IdTally() if screening.has_id_name(origin, name) else None
 
@@ -83,6 +96,8 @@ class ColumnSurvey:
 
     def screen(self, notes: Notes) -> str | None:
         """Settle the column as numbers or categories, or say why it is nothing to learn from."""
+        if self.numbers.present and self.numbers.first_infinite is None and not self._ids:
+            return None  # plain numbers, of which there may be thousands of columns
         raw = self._summary.columns[self.name]
         if screening.is_empty(raw):
             return "is empty"
@@ -90,8 +105,15 @@ class ColumnSurvey:
             return "looks like a row id"
         if screening.holds_dates(raw):
             return "holds dates"
-        if screening.is_free_text(self.settle(lambda table, name: interpret(table, name, notes))):
-            return "has different text in nearly every row, like a row id"
+        if isinstance(raw, Text) and raw.categorical:  # the file says so
+            self.settle(partial(as_typed, notes=notes, typed=False))
+            return None
+        # Interpreting a column of ids would take longer than reading the whole file.
+        if screening.is_free_text(raw) and screening.holds_only_words(raw):
+            return _FREE_TEXT
+        if screening.is_free_text(self.settle(partial(interpret, notes=(own := Notes())))):
+            return _FREE_TEXT
+        notes.add(*own)
         return None
 
     @property
@@ -111,16 +133,15 @@ class ColumnSurvey:
     def rule(self, notes: Notes) -> NumberRule | CategoryRule:
         """How to encode a streamed column."""
         if isinstance(self.judged, Text):
-            count = len({*self.judged.values} - {""})
-            if not self.is_complete:
+            if self.texts and not self.is_complete:
                 raise DataError(
-                    f"{quoted(self.name)} has more than {count} categories, too many to give "
-                    "each a column. Group them, or leave the column out with --drop."
+                    f"{quoted(self.name)} has more than {self.texts.size:,} categories, too many "
+                    "to stream. Group them, or leave the column out with --drop."
                 )
-            if count > _FEW_CATEGORIES:
-                check_one_hot(self.name, count, int(self.judged.counts().sum()))
             return fit_categories(self.name, self.judged, notes)
-        fill = self.numbers.median
-        note_median(self.name, self.numbers.missing, fill, notes)
-        center, scale = self.numbers.standard(fill)
+        tally = self.numbers
+        fill = fill_for(
+            self.name, tally.median, tally.least == tally.greatest, tally.missing, notes
+        )
+        center, scale = tally.standard(fill)
         return NumberRule(name=self.name, fill=fill, center=center, scale=scale)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from prspec.data.cells import DecimalMark, clean, number_text
+from prspec.data.cells import DecimalMark, any_number, clean, number_text
 from prspec.errors import DataError
 from prspec.wording import quoted
 
@@ -30,10 +30,11 @@ class Text:
     categorical: bool = False
 
     @classmethod
-    def of(cls, cells: Sequence[str]) -> Text:
+    def of(cls, cells: Sequence[str], categorical: bool = False) -> Text:
         places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
         codes = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
-        return cls(tuple(places), codes).respelled(map(clean, places))
+        column, cleaned = cls(tuple(places), codes, categorical), tuple(map(clean, places))
+        return column if cleaned == column.values else column.respelled(cleaned)
 
     @classmethod
     def of_numbers(cls, numbers: Numbers) -> Text:
@@ -73,6 +74,10 @@ class Origin:
     names: tuple[str, ...]
     has_header: bool
     target: str | None = None
+    #: The columns in which pandas or Dask stored a frame's index.
+    index: tuple[str, ...] = ()
+    #: What the user named as marks for a missing value.
+    missing: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, header: Sequence[str] | None, width: int) -> Origin:
@@ -148,6 +153,22 @@ class Table:
 
     def without(self, names: Collection[str]) -> Table:
         return replace(self, columns={n: c for n, c in self.columns.items() if n not in names})
+
+    def blanked(self, marks: Collection[str]) -> Table:
+        """With these cells emptied. The mark -999 also stands for -999.0."""
+        if not marks:
+            return self
+        numbers = [number for number in map(any_number, marks) if number is not None]
+
+        def blank(column: Column) -> Column:
+            if not isinstance(column, Text):
+                return np.where(np.isin(column, numbers), np.nan, column)
+            return column.respelled(
+                "" if v in marks or (numbers and any_number(v) in numbers) else v
+                for v in column.values
+            )
+
+        return replace(self, columns={name: blank(c) for name, c in self.columns.items()})
 
     def text(self, name: str) -> Text:
         column = self.columns[name]

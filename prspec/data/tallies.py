@@ -16,6 +16,7 @@ from prspec.data.screening import ID_NAME
 from prspec.data.table import Column, Indices, Numbers, Text
 
 _MOST_HASHES = 1 << 17
+_NONE = np.empty(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,17 +30,21 @@ class CountedText(Text):
 
 
 class TextTally:
-    """Counts each value, until there are `most` of them. Later pieces are then passed over."""
+    """Counts each value, until it is given up as not `complete`."""
 
-    def __init__(self, most: int) -> None:
-        self._most, self.complete = most, True
+    def __init__(self) -> None:
+        self.complete, self._categorical = True, False
         self._positions: dict[str, int] = {}
         self.first_places = self._counts = np.empty(0, np.intp)
 
+    @property
+    def size(self) -> int:
+        return len(self._positions)
+
     def add(self, column: Text, places: Indices) -> None:
-        if (known := len(self._positions)) > self._most:
-            self.complete = False
+        if not self.complete:
             return
+        known, self._categorical = self.size, column.categorical
         fresh = [*filterfalse(self._positions.__contains__, column.values)]
         self._positions.update(zip(fresh, count(known)))
         positions, first = self.positions(column.values), np.full(len(column.values), places[-1])
@@ -55,13 +60,19 @@ class TextTally:
 
     def column(self) -> CountedText:
         return CountedText(
-            tuple(self._positions), np.arange(len(self._counts)), repeats=self._counts
+            tuple(self._positions), np.arange(self.size), self._categorical, repeats=self._counts
         )
 
 
 def median(values: Numbers) -> float:
-    """Of halves, whose sum cannot overflow."""
-    return 2 * float(np.median(values / 2)) if len(values) else 0.0
+    """Adds halves, whose sum cannot overflow."""
+    if not len(values):
+        return 0.0
+    middle = len(values) // 2
+    parted = np.partition(values, middle)  # np.median takes ten times as long on a short column
+    return float(
+        parted[middle] if len(values) % 2 else parted[:middle].max() / 2 + parted[middle] / 2
+    )
 
 
 class Moments(NamedTuple):
@@ -94,7 +105,7 @@ class NumberTally:
         self.counts_up, self._last = True, math.nan
         # A sample for the median, in which each value has had the same chance.
         self._most_kept, self._chance = most_kept, 1.0
-        self._kept = np.empty(0)
+        self._kept = _NONE
 
     @cached_property
     def _rng(self) -> np.random.Generator:
@@ -106,15 +117,20 @@ class NumberTally:
             spans = float(numbers[-1]) - float(numbers[0]) == len(numbers) - 1  # saves a pass
             self.counts_up = bool(joins and spans and (np.diff(numbers) == 1).all())
             self._last = numbers[-1]
-        values = numbers
-        if not np.isfinite(numbers).all():
+        # Either finds a NaN, and on a short column they take half as long as min and max.
+        values, low, high = (
+            numbers,
+            float(numbers[numbers.argmin()]),
+            float(numbers[numbers.argmax()]),
+        )
+        if not (math.isfinite(low) and math.isfinite(high)):
             if self.first_infinite is None and (infinite := np.isinf(numbers)).any():
                 self.first_infinite = int(places[infinite.argmax()])
             values = numbers[np.isfinite(numbers)]
+            low, high = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
         self.present += len(values)
         self.missing += len(numbers) - len(values)
         if len(values):
-            low, high = float(values.min()), float(values.max())
             self.least, self.greatest = min(self.least, low), max(self.greatest, high)
             if self._most_kept:
                 self._sample(values)
@@ -138,7 +154,7 @@ class NumberTally:
         """The mean and the standard deviation, with `fill` for what is missing."""
         if not self._with_spread:
             return 0.0, 1.0
-        if self.least >= self.greatest:
+        if min(self.least, fill) == max(self.greatest, fill):
             return fill, 1.0
         _, mean, deviation = self._moments.pooled(Moments(self.missing, fill, 0.0))
         return mean, deviation or 1.0
@@ -155,15 +171,17 @@ class IdTally:
 
     def add(self, column: Column) -> None:
         if isinstance(column, Text):
-            words = (value.encode() for value in column.values if value not in MISSING)
-            keys = np.fromiter((zlib.adler32(w) << 32 | zlib.crc32(w) for w in words), np.uint64)
+            words = [*map(str.encode, filterfalse(MISSING.__contains__, column.values))]
+            high, low = (np.fromiter(map(f, words), np.uint64) for f in (zlib.adler32, zlib.crc32))
+            keys = high << np.uint64(32) | low
             numbers = np.array([any_number(value) for value in column.values], float)[column.codes]
         else:
             keys, numbers = np.where(np.isnan(column), np.nan, column + 0.0).view(np.uint64), column
         hashes = scrambled(keys)
         if len(self._hashes) == _MOST_HASHES:
             hashes = hashes[hashes < self._hashes[-1]]
-        self._hashes = np.union1d(self._hashes, hashes)[:_MOST_HASHES]
+        hashes = np.sort(np.append(self._hashes, hashes))  # several times faster than np.unique
+        self._hashes = np.append(hashes[:1], hashes[1:][np.diff(hashes) > 0])[:_MOST_HASHES]
         self._rows += len(numbers)
         if len(numbers := numbers[np.isfinite(numbers)]):
             self._whole &= not (numbers % 1).any()

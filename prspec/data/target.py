@@ -1,11 +1,11 @@
 """The target column: rows without a value, and labels that are fit to be classes."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from prspec.data.cells import any_number
-from prspec.data.columns import as_categories, as_numbers, as_typed
+from prspec.data.cells import any_number, match_values, sorted_values
+from prspec.data.columns import as_numbers, respelled
 from prspec.data.notes import Notes
 from prspec.data.table import Numbers, Table, Text
 from prspec.errors import DataError
@@ -27,23 +27,59 @@ def labelled(table: Table, name: str, blanks: Collection[str], notes: Notes) -> 
     """The rows whose target is neither NaN nor one of `blanks`."""
     column = table.columns[name]
     missing = column.among(blanks) if isinstance(column, Text) else np.isnan(column)
-    notes.count("Left out {count} with no {name}.", int(missing.sum()), "row", name=quoted(name))
-    return table.take(~missing) if missing.any() else table
+    if not missing.any():
+        return table
+    template, marks = "Left out {count} with no {name}.", []
+    if isinstance(column, Text) and (marks := sorted(filter(None, blanks))):
+        template = "Left out {count} with no {name}, counting {examples} as missing"
+        template += "; --classes can name such a word." if any(map(str.isalpha, marks)) else "."
+    notes.count(template, int(missing.sum()), "row", marks, name=quoted(name))
+    return table.take(~missing)
 
 
-def checked_values(table: Table, name: str) -> Numbers:
+def row_weights(table: Table, name: str) -> Numbers:
+    weights = as_numbers(table, name, ways_out="or choose another column with --weights")
+    if (unfit := ~(weights >= 0)).any():
+        where = table.locate(unfit.argmax(), name)
+        raise DataError(f"{where}: the weight is missing or negative. 0 leaves a row out.")
+    return weights
+
+
+def in_order(labels: Sequence[str], given: Sequence[str], notes: Notes) -> list[str]:
+    """The classes as --classes lists them, and as the file spells them."""
+    places = match_values(given, labels)
+    found = [labels[place] for place in places if place >= 0]
+    if sorted(found) != sorted(labels):
+        raise DataError(
+            f"--classes must name each class once, and it has {listed(given)} for the classes "
+            f"{listed(sorted_values(labels))}."
+        )
+    if absent := [name for name, place in zip(given, places, strict=True) if place < 0]:
+        notes.add(f"No row has the class {listed(absent)} of --classes, so it is left out.")
+    return found
+
+
+def checked_values(table: Table, name: str, notes: Notes) -> Numbers:
     """A regression's target."""
-    return as_numbers(table, name, ways_out="or use a classifier's spec if the target is a class")
+    return as_numbers(
+        table, name, ways_out="or use a classifier's spec if the target is a class", notes=notes
+    )
 
 
-def checked_labels(table: Table, name: str, typed: bool, notes: Notes) -> Text:
-    labels = as_typed(table, name) if typed else as_categories(table, name, notes)
+def checked_labels(
+    table: Table, name: str, typed: bool, listed_by_user: bool, notes: Notes
+) -> Text:
+    """The rows without a label have been left out."""
+    labels = table.text(name) if typed else respelled(table, name, table.text(name), notes)
+    if "NA" in labels.values and not listed_by_user:
+        notes.add(f"In {quoted(name)}, `NA` is a class; `--missing NA` leaves its rows out.")
     if len(labels.values) == 1:
         raise DataError(
             f"{table.source} has only one class: {quoted(name)} is always "
             f"{quoted(labels.values[0])}. Add rows of another, or choose the target with --target."
+            + "".join(f" {note}" for note in notes)
         )
-    if typed:
+    if typed or listed_by_user:
         return labels
     numbers = {label: any_number(label) for label in labels.values}
     fractions = any(number is not None and number % 1 > 0 for number in numbers.values())

@@ -77,6 +77,28 @@ def test_lightgbm_gives_the_trees_of_its_built_in_objective(case, weight):
     same_scores(restored.booster_.predict(X, raw_score=True), scores(built_in))
 
 
+def test_row_weights_do_what_scale_pos_weight_cannot():
+    y, logistic = LABELS["binary"], prspec.load("logistic")
+
+    def of_xgboost(own, weight=None, **more):
+        data = xgboost.DMatrix(X, y, weight=weight, base_margin=np.zeros(len(y)))
+        more["tree_method"] = "exact"  # the bins of the others depend on the weights
+        more |= {} if own else {"objective": "binary:logistic"}
+        booster = xgboost.train(
+            XGB | more, data, 5, obj=logistic.objective("xgboost") if own else None
+        )
+        return booster.predict(data, output_margin=True)
+
+    def of_lightgbm(own, weight=None, **more):
+        more["objective"] = logistic.objective("lightgbm") if own else "binary"
+        booster = lightgbm.train(LGB | more, lightgbm.Dataset(X, y, weight=weight), 5)
+        return booster.predict(X, raw_score=True)
+
+    for scores in (of_xgboost, of_lightgbm):
+        same_scores(scores(True, scale_pos_weight=3), scores(True))
+        same_scores(scores(True, np.where(y, 3, 1)), scores(False, scale_pos_weight=3))
+
+
 def test_the_mean_loss_serves_as_a_metric_in_all_four_interfaces():
     model, y, rows = prspec.load("logistic"), LABELS["binary"], (X, LABELS["binary"])
 

@@ -3,7 +3,9 @@
 import pickle
 import sys
 
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from sklearn.base import clone
@@ -62,6 +64,20 @@ def test_frames_keep_their_feature_names(frame):
     np.testing.assert_array_equal(clf.coef_, prspec.Classifier().fit(FRAME.to_numpy(), Y).coef_)
     with pytest.raises(prspec.DataError, match="same order"):
         clf.predict(frame[list(FRAME)[::-1]])
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "dask"])
+def test_an_ordered_categorical_gives_the_order_of_the_classes(library):
+    order, words = ["low", "mid", "high"], np.array(["low", "mid", "high"])[Y]
+    rows, y = X, pd.Series(pd.Categorical(words, [*order, "unused"], ordered=True))
+    if library == "polars":
+        y = pl.Series(words, dtype=pl.Enum(order))
+    elif library == "dask":
+        rows, y = dd.from_pandas(pd.DataFrame(X), 2), dd.from_pandas(y, 2)
+    clf, by_number = prspec.Classifier().fit(rows, y), prspec.Classifier().fit(X, Y)
+    assert list(clf.classes_) == order
+    np.testing.assert_allclose(clf.predict_proba(X), by_number.predict_proba(X), atol=2e-3)
+    assert (clf.predict(X) == np.array(order)[by_number.predict(X)]).all()
 
 
 def test_meta_estimators_see_what_they_see_in_logistic_regression():

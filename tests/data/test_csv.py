@@ -1,4 +1,7 @@
+import bz2
 import csv
+import gzip
+import lzma
 import re
 
 import numpy as np
@@ -50,6 +53,13 @@ SAVED = {
     "padding": CLEAN.replace(",", "  ,  "),
     "quotes": QUOTED,
     "padded quotes": QUOTED.replace(",", "  ,  "),
+    "single quotes": QUOTED.replace('"', "'"),
+    "single quotes and spaces": QUOTED.replace(",,", ",NA,").replace('"', "'").replace(",", " "),
+    "currency": CLEAN.replace("1200.25", '"$1,200.25"').replace("61", "$ 61"),
+    "euros": EUROPEAN.replace("1200,25", "1.200,25 €").replace("1300", "1.300 €"),
+    "brackets": CLEAN.replace("-2.25", "(2.25)"),
+    "trailing minus": CLEAN.replace("-2.25", "2.25-"),
+    **{f"missing as {m}": CLEAN.replace(",,", f",{m},") for m in (".", "-", "Null", "None", r"\N")},
     "one padded quote": CLEAN.replace("1300,blue", '1300,   "blue"'),
     "empty rows": CLEAN.replace("\n", "\n\n"),
     "line of spaces": CLEAN.replace("7.75", "   \n7.75"),
@@ -87,7 +97,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(form, file, either_read
 
 REFUSED = {
     "row 9, column `weight`: `heavy` is not a number": CLEAN.replace("1300", "heavy"),
-    "row 17, column `weight`: `-` is not": CLEAN.replace("1300", "-").replace("\n", "\n\n"),
+    "row 17, column `weight`: `l3` is not": CLEAN.replace("1300", "l3").replace("\n", "\n\n"),
     "row 1, column `column1`: `abc` is not": BODY.replace("1.5", "abc"),
     "row 9, column `weight`: the value is infinite": CLEAN.replace("1300", "-inf"),
     "row 8, column `size`: the value is infinite": CLEAN.replace("7.75", "1e999"),
@@ -99,7 +109,15 @@ REFUSED = {
     "`1,200` may have a decimal mark or a thousands": "x,y\n" + '"1,200",a\n5,b\n' * 4,
     "`1.200` may have a decimal mark or a thousands": "x;y\n" + "1.200;a\n5;b\n" * 4,
     "`1.5 kg` is not a plain number": "x,y\n" + "1.5 kg,a\n2 kg,b\n" * 4,
-    "`$15` is not a plain number": "x,y\n" + "$15,a\n$20,b\n" * 4,
+    "`€20` has another unit than `$15`": "x,y\n" + "$15,a\n$16,b\n" * 4 + "€20,b\n",
+    "row 9, column `weight`: `13%` has another unit": CLEAN.replace("1300", "13%"),
+    "row 9, column `weight`: `13:00` has another unit": CLEAN.replace("1300", "13:00"),
+    "`(13` is not a number": CLEAN.replace("1300", "(13"),
+    "`-13-` is not a number": CLEAN.replace("1300", "-13-"),
+    "`2023_01` is not a number": CLEAN.replace("1300", "2023_01"),
+    "`+-1` is not a number": CLEAN.replace("1300", "+-1"),
+    "`#DIV/0!` is not a number": "x,y\n" + "1,a\n2,b\n3,a\n#DIV/0!,b\n" * 4,
+    "has columns of fixed width": "age    school  y\n" + " 31  16 years  a\n 45      none  b\n" * 4,
     "`m` and `M` differ only in case": "x,y\n" + "M,a\nF,b\n" * 4 + "m,a\n",
     "row 10, column `y`: `oops` is a word among": "x,y\n" + "1,0\n2,1\n" * 4 + "3,oops\n",
     "`#REF!` is no label": CLEAN + "1,2,red,#REF!\n",
@@ -166,10 +184,57 @@ def test_names_and_paths_are_never_sql_or_patterns(file, either_reader):
     assert matrix(data).tolist() == X
 
 
-def test_other_encodings_are_named(tmp_path):
-    (tmp_path / "data.csv").write_text(CLEAN, "utf-16")
-    with pytest.raises(DataError, match="not UTF-8"):
-        read_table(tmp_path / "data.csv")
+COLUMNS = {
+    "17.5%|0|-3 %|(8%)": [0.175, 0, -0.03, -0.08],
+    "$1,200|($35)|$ -|-$4|$(5)": [1200, -35, 0, -4, -5],
+    "1:07|59:59.5|1:00:00|1 day, 0:00:01": [67, 3599.5, 3600, 86401],
+    "1||1|": [1, 0, 1, 0],
+    "x||x|": [1, 0, 1, 0],
+    "1|2|-nan|6|NULL": [1, 2, 2, 6, 2],
+}
+
+
+@pytest.mark.parametrize("cells", COLUMNS)
+def test_a_column_as_a_spreadsheet_shows_it(cells, file, either_reader):
+    rows = [f'"{cell}",{k % 2}\n' for k, cell in enumerate(cells.split("|") * 3)]
+    assert matrix(read_dataset(file("a,y\n" + "".join(rows))))[:, 0].tolist() == COLUMNS[cells] * 3
+
+
+def test_a_first_row_of_amounts_is_data_but_amounts_can_name_plain_numbers(file):
+    assert len(read_table(file("$5,7%,a\n$6,8%,b\n$7,9%,a\n"))) == 3
+    assert read_table(file("10%,8:00,y\n1,2,a\n3,4,b\n")).names == ["10%", "8:00", "y"]
+
+
+def test_apostrophes_are_not_always_quotes(file, either_reader):
+    table = read_table(file("song,x\n" + "'Hey',1\n'Tis so,2\n" * 4))
+    assert table.text("song").values == ("'Hey'", "'Tis so")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, lzma.compress, bz2.compress])
+def test_other_encodings_and_compressed_files(encoding, pack, tmp_path, either_reader):
+    path = tmp_path / "data.csv.gz"
+    path.write_bytes(pack(CLEAN.replace("size", "€ España").encode(encoding)))
+    data = read_dataset(path)
+    assert (data.features.names[0], matrix(data).tolist()) == ("€ España", X)
+    assert any(encoding in note for note in data.notes) == (encoding != "utf-8")
+    path.write_bytes(pack(CLEAN.replace("1300", "oops").encode(encoding)))
+    with pytest.raises(DataError, match=r"data\.csv\.gz, row 9"):
+        read_dataset(path)
+
+
+def test_an_encoding_can_be_named(tmp_path):
+    (path := tmp_path / "data.csv").write_text(CLEAN.replace("size", "Łódź"), "cp1250")
+    assert read_table(path, encoding="cp1250").names[0] == "Łódź"
+    for name, complaint in ("utf-8", "is not utf-8 text"), ("hex", "--encoding takes"):
+        with pytest.raises(DataError, match=complaint):
+            read_table(path, encoding=name)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_the_only_accent_may_come_late_and_at_the_end_of_a_block(encoding, tmp_path):
+    (path := tmp_path / "data.csv").write_text("x,y\n" + "1,a\n" * 32_766 + "2,aé\n", encoding)
+    assert read_dataset(path).classes == ["a", "aé"]
 
 
 @pytest.mark.parametrize("separator, mark", [(",", "."), (";", ",")])

@@ -27,7 +27,45 @@ def test_spellings_of_one_label_are_one_class_unless_kept_apart(file):
 
 def test_rows_with_no_label_are_left_out_and_counted(file, either_reader):
     data = read_dataset(file(labelled(["a", "b"] * 4 + ["", "NA", "?"])))
-    assert (len(data), data.notes) == (8, ["Left out 3 rows with no `y`."])
+    assert len(data) == 8
+    assert data.notes[0].startswith("Left out 3 rows with no `y`, counting `?`, `NA` as missing")
+
+
+def test_the_user_decides_whether_na_is_a_class(file):
+    codes, words = file(labelled(["NA", "EMEA", "APAC"] * 3)), file(labelled(["NA", "a", "b"]), "b")
+    assert read_dataset(codes).classes == ["APAC", "EMEA", "NA"]
+    assert "--missing NA" in read_dataset(codes).notes[0]
+    assert read_dataset(codes, missing=["NA"]).classes == ["APAC", "EMEA"]
+    assert read_dataset(words, classes=["b", "NA", "a"]).codes.tolist() == [1, 2, 0]
+    assert read_dataset(file(labelled(["TRUE", "FALSE", "NA"]))).classes == ["FALSE", "TRUE"]
+
+
+@pytest.mark.parametrize(
+    "header, target",
+    [("Label,a,b", "Label"), ("y,a,b", "y"), ("x,y,z", "z"), ("class,b,target", "target")],
+)
+def test_a_column_may_be_the_target_by_its_name(header, target, file):
+    data = read_dataset(file(f"{header}\n0,1,1\n1,0,0\n"))
+    assert (data.target_name, bool(data.notes)) == (target, target != "target")
+
+
+@pytest.mark.parametrize("header", ["class,a,b", "label,target,b"])
+def test_a_doubtful_target_is_asked_for(header, file):
+    with pytest.raises(DataError, match="Say which with --target"):
+        read_dataset(file(f"{header}\n0,1,1\n1,0,0\n"))
+
+
+def test_codes_among_numbers_are_categories_or_an_id(file, either_reader):
+    tickets = [f"{'PC ' if k > 7 and k % 3 else ''}{7001 + k * k}" for k in range(30)]
+    rows = [f"{tickets[k % 30]},{['0', '1', '2', '3+'][k // 10]},{k % 2}\n" for k in range(40)]
+    data = read_dataset(file("ticket,children,y\n" + "".join(rows)))
+    names = Encoder.fit(data.features).feature_names
+    assert names == ["children=0", "children=1", "children=2", "children=3+"]
+
+
+def test_a_file_of_free_text_gives_that_as_the_cause(file):
+    with pytest.raises(DataError, match=r"^Left out `text`, which has different text"):
+        read_dataset(file("text,y\n" + "".join(f"call {k} now,{k % 2}\n" for k in range(30))))
 
 
 def test_take_keeps_all_classes(file):

@@ -11,7 +11,7 @@ from prspec.data import Encoder, read_dataset, read_table
 from prspec.data.notes import Notes
 from prspec.errors import DataError
 
-TRAINING = "y,size,colour,sex\na,1,red,f\nb,2,green,m\na,9,blue,m\nb,,red,\n"
+TRAINING = "y,size,colour,sex\na,1,red,f\nb,2,green,m\na,9,blue,m\nb,,red,m\n"
 
 
 @pytest.fixture
@@ -27,11 +27,36 @@ def test_one_hot_and_imputation(encoder, file):
     assert "Filled 1 missing value of `size` with the training median, 2." in encoder.notes
 
 
+def test_missing_is_a_category_and_named_marks_hold_for_later_files(file, either_reader):
+    path = file("cabin,age,y\n" + "A1,1,a\n,-9,b\n?,3,a\nB2,5,b\ntbd,-9.0,a\n" * 2)
+    encoder = Encoder.fit(read_dataset(path, missing=["-9", "tbd"]).features)
+    assert encoder.feature_names == ["cabin=(missing)", "cabin=A1", "cabin=B2", "age"]
+    loaded = Encoder.from_json(encoder.to_json())
+    rows = [["tbd", -9], [float("nan"), 4], ["A1", 2]]
+    assert loaded.transform_any(rows).tolist() == [[1, 0, 0, 3], [1, 0, 0, 4], [0, 1, 0, 2]]
+
+
+def test_a_saved_encoder_that_fills_in_a_category_still_does(encoder, file):
+    saved = encoder.to_json()
+    saved["columns"][1]["fill"] = "red"
+    X = Encoder.from_json(saved).transform_any([[1, "NA", "m"], [1, "None", "m"]])
+    assert X.tolist() == [[1, 0, 0, 1, 1], [1, 0, 0, 0, 1]]
+
+
+def test_many_categories_stay_sparse(file):
+    rows = np.arange(6000)
+    lines = [f"s{k % 1000:03},{k % 7},{'uv'[k % 3 > 0]},{k % 2}\n" for k in rows.tolist()]
+    features = read_dataset(file("shop,x,kind,y\n" + "".join(lines))).features
+    X = Encoder.fit(features).transform(features)
+    expected = np.column_stack([np.eye(1000)[rows % 1000], rows % 7, rows % 3 > 0])
+    assert X.nnz == np.count_nonzero(expected) and (X.toarray() == expected).all()
+
+
 def test_columns_match_by_name_and_unseen_categories_count_as_none(encoder, file):
     notes = Notes()
     table = encoder.read(file("Sex,junk,COLOUR,size\nx,inf,pink,3\nF,1,Red,4\n,oops,,\n"))
     X = encoder.transform(table, notes)
-    assert X.tolist() == [[3, 0, 0, 0, 0.5], [4, 0, 0, 1, 0], [2, 0, 0, 1, 1]]
+    assert X.tolist() == [[3, 0, 0, 0, 0.5], [4, 0, 0, 1, 0], [2, 0, 0, 0, 0.5]]
     assert sum("never saw" in note for note in notes) == 2
 
 
@@ -87,8 +112,8 @@ def test_a_fold_learns_from_its_own_rows_as_scikit_learn_does(tmp_path):
 def test_a_fold_knows_only_its_own_categories(file):
     data = read_dataset(file(TRAINING), target="y")
     encoder = Encoder.fit(data.take([3]).features, standardize=True)
-    assert encoder.feature_names == ["size", "colour=red"]
-    assert encoder.transform(data.features).tolist() == [[1, 1], [2, 0], [9, 0], [0, 1]]
+    assert encoder.feature_names == ["size", "colour=red", "sex=m"]
+    assert encoder.transform(data.features).tolist() == [[1, 1, 0], [2, 0, 1], [9, 0, 1], [0, 1, 1]]
 
 
 @pytest.mark.parametrize("size", ["1e300", "1e-300"])

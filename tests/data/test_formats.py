@@ -3,8 +3,10 @@ import re
 import subprocess
 import sys
 
+import dask.dataframe as dd
 import duckdb
 import numpy as np
+import pandas as pd
 import pytest
 import xlsxwriter
 from sklearn import datasets
@@ -45,7 +47,7 @@ def test_reading_imports_no_heavy_library(file):
         ("tables/banknote_authentication.csv", None, (1372, 4), 2),
         ("tables/ionosphere.csv", None, (351, 34), 2),
         ("tables/iris.data", None, (150, 4), 3),
-        ("tables/penguins.csv", "species", (344, 9), 3),
+        ("tables/penguins.csv", "species", (344, 11), 3),
         ("tables/sonar.csv", None, (208, 60), 2),
         ("tables/vowel.csv", "y", (990, 11), 11),
         ("tables/winequality-red.csv", None, (1599, 11), 6),
@@ -99,7 +101,7 @@ def test_a_bad_libsvm_line_is_named(pairs, message, file):
 def test_parquet_of_mixed_types(tmp_path):
     path = tmp_path / "data[1].parquet"
     duckdb.execute(
-        """COPY (FROM (VALUES (1, 1.5, true, 'red', DATE '2024-01-02', 9007199254740993),
+        """COPY (FROM (VALUES (2, 1.5, true, 'red', DATE '2024-01-02', 9007199254740993),
                               (NULL, 2.25, false, NULL, DATE '2024-01-03', 9007199254740992),
                               (4, 3, true, 'blue', NULL, NULL))
                  t("a""b", price, sold, colour, day, label)) TO ?""",
@@ -107,8 +109,58 @@ def test_parquet_of_mixed_types(tmp_path):
     )
     data = read_dataset(path)
     assert data.features.names == ['a"b', "price", "sold", "colour"]
-    assert matrix(data).tolist() == [[1, 1.5, 1, 1], [1, 2.25, 0, 1]]
+    assert matrix(data).tolist() == [[2, 1.5, 1, 1], [2, 2.25, 0, 0]]
     assert data.y.tolist() == ["9007199254740993", "9007199254740992"]
+
+
+@pytest.mark.parametrize("name", [None, "customer"])
+def test_a_stored_index_is_neither_feature_nor_target(name, tmp_path):
+    frame = pd.DataFrame(
+        {"a": [1.0, 2.0, 4.0], "b": [5.0, 3.0, 4.0]}, pd.Index([9, 2, 7], name=name)
+    )
+    frame.to_parquet(tmp_path / "pandas.pq")
+    dd.from_pandas(frame, sort=False, npartitions=1).to_parquet(tmp_path)
+    for path in ("pandas.pq", "part.0.parquet"):
+        data = read_dataset(tmp_path / path, regression=True)
+        assert (data.features.names, data.target_name) == (["a"], "b")
+    if name:
+        assert read_dataset(tmp_path / path, keep=[name]).features.names == ["a", name]
+
+
+ARFF = """% A comment
+@RELATION shop
+@attribute 'unit price' real
+@attribute floor {1, 2, 3}
+@attribute sold {no,'it\\'s, so'}
+@data
+1.5, 1, no
+% Another
+?,3,'it\\'s, so'
+2.5,2,"no"
+"""
+
+
+def test_arff(file):
+    data = read_dataset(file(ARFF, "shop.arff"))
+    assert (data.features.names, data.classes) == (["unit price", "floor"], ["it's, so", "no"])
+    assert matrix(data).tolist() == [[1.5, 1, 0, 0], [2, 0, 0, 1], [2.5, 0, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    "text, name, cause",
+    [
+        ("r\2\1\0", "a.dta", "does not read Stata files"),
+        ("r\2\0\1", "a.bin", "is a binary file"),
+        ("BZh9 cut short", "a.csv.bz2", "cannot be read|cut short"),
+        ("1,3 1:0.5\n2 2:1\n", "a.svm", "row 1 has several labels"),
+        ("2 2:1\n1,3 1:0.5\n2,3 4:1\n", "a.txt", "row 2 has several labels"),
+        (ARFF + "{0 1, 2 no}\n", "a.arff", "sparse ARFF"),
+        (ARFF + "1,2\n", "a.arff", "row 11 .* has 2 cells"),
+    ],
+)
+def test_what_is_not_read_is_named(text, name, cause, file):
+    with pytest.raises(DataError, match=cause):
+        read_table(file(text, name))
 
 
 def workbook(path, rows):

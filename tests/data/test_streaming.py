@@ -1,5 +1,6 @@
 """A streamed file means what the same file means when it is read whole."""
 
+import gzip
 import os
 import tracemalloc
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 from prspec.data import Encoder, read_dataset, survey
-from prspec.data.dataset import Choice
+from prspec.data.choice import Choice
 from prspec.data.encoded import streamed_for_training
 from prspec.data.streaming import sizes
 from prspec.errors import DataError
@@ -64,12 +65,17 @@ SAVED = {
     "numbers then words": with_column("code", lambda k: "01" if k < 400 else "ab"[k % 2] * 3),
     "empty at first": with_column("late", lambda k: "" if k < 900 else ["yes", "no"][k % 2]),
     "grouped thousands": with_column("pay", lambda k: f'"{k * 1.5:,.1f}"'),
+    "single quotes": with_column("note", lambda k: f"'it''s {k % 3},\nthen'" if k > 99 else "'a'"),
+    "percentages": with_column("rate", lambda k: f"{k / 8}%" if k % 9 else "-"),
+    "ticks": with_column("tick", lambda k: "" if k % 3 else "1"),
+    "late codes": with_column("kids", lambda k: "3+" if k > 1100 else str(k % 3)),
     "free text": with_column("remark", lambda k: f"word{k}x y"),
     "repeating key": with_column("shop_id", lambda k: str(k * 7 % 500)),
     "counter": with_column("t", lambda k: str(k)).replace(",\n", ",worse\n"),
 }
 FAULTY = {
     "word among numbers": changed(1000, 3, "oops"),
+    "underscore": changed(1000, 3, "1_000"),
     "infinity": changed(900, 3, "inf"),
     "extra cell": changed(1100, 5, "better,more"),
     "open quote": changed(700, 2, '"Ayr'),
@@ -105,9 +111,9 @@ def test_the_same_rows_classes_and_notes(tmp_path, name):
     assert_as_whole(path)
 
 
-@pytest.mark.parametrize("name", [*FAULTY, "not UTF-8"])
+@pytest.mark.parametrize("name", FAULTY)
 def test_the_same_error(tmp_path, name):
-    content = FAULTY.get(name, changed(1100, 2, "Málaga")).encode("latin-1")
+    content = FAULTY[name].encode()
     (path := tmp_path / "visits.csv").write_bytes(content)
     with pytest.raises(DataError) as whole:
         read_dataset(path)
@@ -120,6 +126,28 @@ def test_chosen_columns_and_regression(tmp_path):
     (path := tmp_path / "visits.csv").write_text(SAVED["clean"])
     assert_as_whole(path, target="age", regression=True, drop=["day"], keep=["id"])
     assert_as_whole(path, target="town", categorical=["age"])
+
+
+def test_a_compressed_file_in_another_encoding(tmp_path):
+    (path := tmp_path / "visits.csv.gz").write_bytes(
+        gzip.compress(changed(1100, 2, "Málaga").encode("cp1252"))
+    )
+    assert_as_whole(path, missing=["Ayr", "33"])
+
+
+def test_sparse_categories_and_weights_in_any_order_of_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr("prspec.data.encoder._MOST_DENSE_CELLS", 20_000)
+    (path := tmp_path / "visits.csv").write_text(with_column("shop", lambda k: f"s{k * 7 % 200}"))
+    choice = {"weights": "id", "classes": ["worse", "better"]}
+    whole = read_dataset(path, **choice)
+    X = Encoder.fit(whole.features).transform(whole.features)
+    with streamed_for_training(Choice(str(path), **choice), False) as rows:
+        for source in (rows.source, rows.source.mixed()):
+            batch = source.whole()
+            assert len(source) > 1 and sorted(batch.places) == [*range(len(whole))]
+            assert (X[batch.places] != batch.X).nnz == 0
+            assert (batch.weight == whole.weight[batch.places]).all()
+            assert (batch.target == whole.codes[batch.places]).all()
 
 
 def test_more_distinct_texts_than_are_counted(tmp_path, monkeypatch):
@@ -158,7 +186,7 @@ def test_parquet_and_folders(tmp_path):
     (folder / "part.10.csv").write_text(text(row[1:] for row in [header, *body[500:]]))
     with pytest.raises(DataError, match=r"part.10.csv lacks 1 column"):
         streamed(folder)
-    (folder / "part.11.csv.gz").touch()
+    (folder / "part.11.csv.zip").touch()
     with pytest.raises(DataError, match="would be missed"):
         streamed(folder)
 

@@ -14,7 +14,7 @@ from prspec.api.estimators import inputs, lazy
 from prspec.api.estimators.base import Estimator, learns_in_pieces
 from prspec.api.model import spec_of
 from prspec.arrays import Floats
-from prspec.data.labels import encode
+from prspec.data.labels import encode, ranking, ranks_of
 from prspec.errors import DataError, SpecError
 from prspec.language.dual import DualSpec
 
@@ -97,9 +97,8 @@ class Classifier(ClassifierMixin, Estimator):
             source, classes = lazy.source(self, spec, X, y, weight)
         else:
             X = inputs.features(self, X, reset=not resume)
-            classes, codes = encode(inputs.column(self, y), classes)
-            if resume:  # a file's labels may be text in numeric order
-                classes, codes = self.classes_, np.argsort(self.classes_)[codes]
+            ranks = ranks_of(self.classes_) if resume else ranking(y)
+            classes, codes = encode(inputs.column(self, y), classes, ranks)
             source = training.in_memory(X, codes, tuple(map(str, classes)), weight)
         if len(classes) < 2:
             remedy = " (name them all with `classes=`)" if "in_pieces" in more else ""

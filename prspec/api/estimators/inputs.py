@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d, validate_data
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from prspec.errors import DataError
+from prspec.wording import listed
 
 
 @contextmanager
@@ -43,8 +44,21 @@ def features(estimator: Any, X: Any, *, reset: bool) -> Any:
             return X
     with _as_data_error():
         # Kernels find a NaN during their first pass; a pass of its own would cost an epoch.
-        checks = {"accept_sparse": "csr", "ensure_all_finite": False, "order": "C"}
-        return validate_data(estimator, X, reset=reset, dtype=[np.float64, np.float32], **checks)
+        checks: dict[str, Any] = {"accept_sparse": "csr", "ensure_all_finite": False, "order": "C"}
+        checks["dtype"] = [np.float64, np.float32]
+        names = getattr(X, "columns", None)
+        if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+            return validate_data(estimator, X, reset=reset, **checks)
+        X = check_array(X, estimator=estimator, input_name="X", **checks)
+    # scikit-learn before 1.9 does not see the column names of Polars 2.
+    if reset:
+        estimator.feature_names_in_, estimator.n_features_in_ = np.array(names, object), len(names)
+    elif names != (known := list(getattr(estimator, "feature_names_in_", names))):
+        raise DataError(
+            "The feature names should match those that were passed during fit, in the same order: "
+            f"X has {listed(names)}, and the model takes {listed(known)}."
+        )
+    return X
 
 
 def column(estimator: Any, y: Any) -> Any:

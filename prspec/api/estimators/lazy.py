@@ -12,7 +12,7 @@ from prspec import training
 from prspec.api.estimators import inputs
 from prspec.arrays import Matrix, Vector
 from prspec.data.batch import Batch
-from prspec.data.labels import encode
+from prspec.data.labels import encode, ranking, ranks_of
 from prspec.data.source import Source
 from prspec.errors import DataError
 from prspec.kernels.samples import as_matrix
@@ -33,8 +33,8 @@ def source(
 ) -> tuple[Source, Any]:
     """The collections as a source, and their classes. The estimator notes the columns of X."""
     training.check_streams(spec)
-    y = y if is_dask(y) else inputs.column(estimator, y)
-    rows, classes = source_of(X, y, weight, classify=spec.task != "regression")
+    ranks, y = ranking(y), y if is_dask(y) else inputs.column(estimator, y)
+    rows, classes = source_of(X, y, weight, classify=spec.task != "regression", ranks=ranks)
     estimator.__dict__.pop("encoder_", None)
     validate_data(estimator, X._meta, skip_check_array=True)  # for the columns' names
     estimator.n_features_in_ = rows.width
@@ -42,7 +42,12 @@ def source(
 
 
 def source_of(
-    X: "Collection", y: "Collection", weight: "Collection", *, classify: bool
+    X: "Collection",
+    y: "Collection",
+    weight: "Collection",
+    *,
+    classify: bool,
+    ranks: dict[Any, int] | None = None,
 ) -> tuple[Source, Vector | None]:
     """`y` and `weight` may be partitioned otherwise than X, or be in memory."""
     from prspec.data.distributed.partitions import each, partitions, recut, width_of
@@ -59,7 +64,9 @@ def source_of(
         if sum(own) != total:
             raise DataError(f"X has {total} rows, but {name} has {sum(own)}")
         tasks[name] = recut(tasks[name], own, wanted)
-    classes = encode(np.concatenate([c for c in found if len(c)]))[0] if classify else None
+    classes = (
+        encode(np.concatenate([c for c in found if len(c)]), None, ranks)[0] if classify else None
+    )
     starts, weights = np.cumsum([0, *wanted]), tasks.get("sample_weight", [weight] * len(wanted))
     batches = [
         task(partial(_batch, classes, int(starts[k])), tasks["X"][k], tasks["y"][k], weights[k])
@@ -108,7 +115,7 @@ def _classes(labels: Vector) -> Vector:
 def _batch(
     classes: Vector | None, start: int, X: Matrix, y: Vector, weight: Vector | None
 ) -> Batch:
-    target = y if classes is None else encode(y, classes)[1]
+    target = y if classes is None else encode(y, classes, ranks_of(classes))[1]
     return checked_batch(X, target, weight, regression=classes is None, start=start)
 
 

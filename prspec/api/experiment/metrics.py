@@ -19,10 +19,10 @@ from prspec.training import Fitted
 _SCORES_AT_ONCE = 1 << 22
 
 
-def rows_at_once(fitted: Fitted) -> int:
-    """So many can be predicted in little memory."""
+def rows_at_once(fitted: Fitted, stored: int = 0) -> int:
+    """So many can be predicted in little memory, with so many values in a row of X."""
     scores = fitted.n_classes ** (1 if fitted.strategy in (None, "one-vs-rest") else 2)
-    return max(1, _SCORES_AT_ONCE // int(scores + fitted.n_features))
+    return max(1, _SCORES_AT_ONCE // int(scores + stored))
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Metric:
     def over(self, fitted: Fitted, source: Source) -> float:
         length = len(source.batch) if isinstance(source, InMemory) else rows_at_once(fitted)
         totals, counts = source.fold(partial(self._sums, fitted, source.n_jobs, length))
+        if not counts.any():
+            raise DataError("every row to score on has a weight of 0")
         return self.finish(np.mean(totals[counts > 0] / counts[counts > 0]))
 
     def of(self, fitted: Fitted, X: Matrix, target: Vector) -> float:
@@ -50,10 +52,12 @@ class Metric:
         """The sum of the rows' values and their count, for each class or for all."""
         of_rows = partial(self.of_rows, fitted, n_jobs)
         values = np.concatenate([some.given_to(of_rows) for some in batch.slices(length)])
+        if (weight := batch.weight) is not None:
+            values = np.where(weight > 0, values, 0) * weight
         if not self.by_class:
-            return np.array([[values.sum()], [len(values)]], np.float64)
+            return np.array([[values.sum()], batch.totals(0)], np.float64)
         count = partial(np.bincount, batch.target + 1, minlength=fitted.n_classes + 1)
-        return np.array([count(values), count()], np.float64)
+        return np.array([count(values), count(weight)], np.float64)
 
     def show(self, value: float) -> str:
         return f"{value:.2%}" if self.is_share else f"{value:#.5g}"

@@ -1,5 +1,6 @@
 """From a saved model and a table to columns of predictions."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TextIO
@@ -13,6 +14,7 @@ from prspec.arrays import Matrix, Vector
 from prspec.data import Encoder, Table, write_predictions
 from prspec.data.batch import Batch
 from prspec.data.cells import match_values
+from prspec.data.choice import TARGET_NAMES
 from prspec.data.columns import as_numbers
 from prspec.data.matching import Schema, find_column
 from prspec.data.notes import Notes
@@ -21,8 +23,6 @@ from prspec.data.streaming.tables import tables
 from prspec.data.table import Origin, column_names
 from prspec.errors import DataError
 from prspec.wording import counted, quoted
-
-_TARGET_NAMES = ("target", "label", "class", "y")
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,22 @@ class Predictor:
             names += [f"g({label})" for label in self._labels] if len(self._labels) > 2 else ["g"]
         return names
 
-    def write(self, stream: TextIO, source: str, drop: Sequence[str], streamed: bool) -> Notes:
+    @property
+    def _rows_at_once(self) -> int:
+        fitted, encoder = self.model.fitted, self.model.encoder
+        if encoder and encoder.is_sparse(sys.maxsize):
+            return rows_at_once(fitted, 2 * len(encoder.rules.columns))
+        return rows_at_once(fitted, fitted.n_features)
+
+    def write(
+        self,
+        stream: TextIO,
+        source: str,
+        drop: Sequence[str],
+        streamed: bool,
+        encoding: str | None,
+        missing: Sequence[str],
+    ) -> Notes:
         """Write CSV. If `streamed`, each piece is predicted while the next is parsed."""
 
         def dropped(origin: Origin) -> set[str]:
@@ -62,10 +77,10 @@ class Predictor:
             return self.model.encoder.schema.keep_text(rest) if self.model.encoder else []
 
         notes, done = Notes(), 0
-        for table, _ in tables(source, keep_text, streamed):
+        for table, _ in tables(source, keep_text, streamed, encoding):
             notes.add(*table.notes)
-            length = rows_at_once(self.model.fitted) if streamed else len(table)
-            for _, some in table.without(dropped(table.origin)).slices(length):
+            length = self._rows_at_once if streamed else len(table)
+            for _, some in table.without(dropped(table.origin)).blanked(missing).slices(length):
                 batch = Batch.of(self._features(some, notes), done)
                 columns = batch.given_to(self._columns)
                 write_predictions(stream, None if done else self.header, columns)
@@ -107,7 +122,7 @@ class Predictor:
         return np.column_stack(columns)
 
     def _by_position(self, table: Table, notes: Notes) -> Table:
-        width, names = self.model.fitted.n_features, table.names
+        width, names = self.model.fitted.n_features, table.without(table.origin.index).names
         if len(names) == width + 1 and self._is_target(table, names[-1]):
             notes.add(f"Took the last column, {quoted(names[-1])}, for the target.")
             names = names[:-1]
@@ -120,6 +135,6 @@ class Predictor:
 
     def _is_target(self, table: Table, name: str) -> bool:
         """One column too many could as well be a row id in front, so this needs evidence."""
-        if name.lower() in _TARGET_NAMES:
+        if name.lower() in TARGET_NAMES:
             return True
         return bool(self._labels) and min(match_values(table.text(name).values, self._labels)) >= 0

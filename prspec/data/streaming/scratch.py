@@ -32,20 +32,20 @@ def ahead(function: Callable[[T], R], items: Iterable[T], threads: int = 1) -> I
             yield waiting.popleft().result()
 
 
-def _folder() -> Path:
+def scratch_folder() -> Path:
     """The system's own temporary folder is often held in memory."""
     return Path(tempfile.gettempdir()) if os.environ.get("TMPDIR") else cache_folder("spills")
 
 
 def _no_room(why: str) -> DataError:
     return DataError(
-        f"Streaming keeps a binary copy of the data in {_folder()} while it runs, but {why}. "
-        "Set TMPDIR to a folder with more room."
+        f"Streaming keeps a binary copy of the data in {scratch_folder()} while it runs, but "
+        f"{why}. Set TMPDIR to a folder with more room."
     )
 
 
 def check_room(size: int) -> None:
-    if size > (free := shutil.disk_usage(_folder()).free):
+    if size > (free := shutil.disk_usage(scratch_folder()).free):
         raise _no_room(f"that takes {size / 1e9:,.1f} GB and {free / 1e9:,.1f} GB are free")
 
 
@@ -53,7 +53,7 @@ class Scratch:
     """A file without a name, which the system removes however the process ends."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile(dir=_folder(), buffering=0)  # noqa: SIM115
+        self._file = tempfile.TemporaryFile(dir=scratch_folder(), buffering=0)  # noqa: SIM115
         self._lock = threading.Lock()
         self.size = 0
 

@@ -5,11 +5,12 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import partial, reduce
+from itertools import accumulate, pairwise
 from typing import TypeVar
 
 import numpy as np
 
-from prspec.arrays import Integers, Vector, digest
+from prspec.arrays import Integers, Matrix, Vector, digest
 from prspec.data.batch import Batch
 from prspec.data.source import Combine, Source
 from prspec.data.streaming.scratch import Scratch, ahead
@@ -20,10 +21,6 @@ R = TypeVar("R")
 BATCH_VALUES, _ROW_VALUES = 1 << 22, 4
 #: A shuffled or sampled batch is made of this many runs of rows, from all over the file.
 _RUNS = 256
-
-
-def batch_rows(width: int) -> int:
-    return max(1, BATCH_VALUES // (width + _ROW_VALUES))
 
 
 class _Stored:
@@ -45,12 +42,42 @@ class _Stored:
         return rows
 
 
-class Spill(Source):
-    """Dense rows. X and each column are in a file of their own."""
+class _StoredSparse:
+    """A CSR matrix on disk."""
 
-    def __init__(self, width: int, labels: Sequence[str]) -> None:
+    def __init__(self) -> None:
+        self._values, self._columns = _Stored(np.dtype(np.float64)), _Stored(np.dtype(np.int32))
+        #: Where each row's entries start and end.
+        self._extents, self._entries = _Stored(np.dtype(np.int64)), 0
+        self.parts = [self._values, self._columns, self._extents]
+
+    def append(self, rows: Matrix) -> None:
+        from scipy.sparse import csr_matrix
+
+        edges = (rows := csr_matrix(rows)).indptr.astype(np.int64) + self._entries
+        self._values.append(rows.data)
+        self._columns.append(rows.indices)
+        self._extents.append(np.column_stack([edges[:-1], edges[1:]]))
+        self._entries += rows.nnz
+
+    def read(self, runs: Sequence[range], width: int) -> Matrix:
+        from scipy.sparse import csr_matrix
+
+        starts, ends = self._extents.read(runs, 2).T
+        edges = pairwise([0, *accumulate(map(len, runs))])
+        entries = [range(starts[first], ends[after - 1]) for first, after in edges if first < after]
+        arrays = self._values.read(entries), self._columns.read(entries)
+        return csr_matrix((*arrays, np.append(0, np.cumsum(ends - starts))), (len(ends), width))
+
+
+class Spill(Source):
+    """X and each column are in files of their own. With `stored` entries a row, X is sparse."""
+
+    def __init__(self, width: int, labels: Sequence[str], stored: int = 0) -> None:
         self.width, self.labels, self.rows = width, tuple(labels), 0
-        self._X, self._length = _Stored(np.dtype(np.float64)), batch_rows(width)
+        self._X = _StoredSparse() if stored else _Stored(np.dtype(np.float64))
+        self.row_values = 2 * stored or width
+        self.batch_rows = max(1, BATCH_VALUES // (self.row_values + _ROW_VALUES))
         self._columns: dict[str, _Stored] = {}
         #: The runs of rows in each batch, if they are not consecutive stretches of the file.
         self._plan: list[Integers] | None = None
@@ -63,20 +90,25 @@ class Spill(Source):
             stored.append(batch.columns[name])
         self.rows += len(batch)
 
+    @property
+    def _files(self) -> list[_Stored]:
+        of_X = self._X.parts if isinstance(self._X, _StoredSparse) else [self._X]
+        return [*of_X, *self._columns.values()]
+
     def close(self) -> None:
-        for stored in (self._X, *self._columns.values()):
+        for stored in self._files:
             stored.file.close()
 
     def fingerprint(self) -> str:
-        checksums = [stored.checksum for stored in (self._X, *self._columns.values())]
-        return digest(self.labels, self.rows, self.width, self._length, checksums)
+        checksums = [stored.checksum for stored in self._files]
+        return digest(self.labels, self.rows, self.width, self.batch_rows, checksums)
 
     def __len__(self) -> int:
-        return -(-self.rows // self._length) if self._plan is None else len(self._plan)
+        return -(-self.rows // self.batch_rows) if self._plan is None else len(self._plan)
 
     def batch(self, number: int) -> Batch:
         if self._plan is None:
-            runs = [range(self.rows)[number * self._length :][: self._length]]
+            runs = [range(self.rows)[number * self.batch_rows :][: self.batch_rows]]
         else:
             runs = [range(*run) for run in self._plan[number].tolist()]
         places = runs[0] if len(runs) == 1 else np.r_[*(slice(r.start, r.stop) for r in runs)]
@@ -104,13 +136,13 @@ class Spill(Source):
 
     def _dealt(self, rng: np.random.Generator) -> "Spill":
         """Each stretch of the file gives every batch one run of its rows, drawn at random."""
-        batches = -(-self.rows // self._length)
+        batches = -(-self.rows // self.batch_rows)
         stretches = min(_RUNS, self.rows // batches) if batches > 1 else 1
         numbers = rng.permuted(np.arange(stretches * batches).reshape(stretches, batches), axis=1)
         return self._of_runs(list(numbers.T), numbers.size)
 
     def sampled(self, stride: int) -> "Spill | None":
-        count = min(-(-self.rows // self._length) * _RUNS, self.rows) // stride * stride
+        count = min(-(-self.rows // self.batch_rows) * _RUNS, self.rows) // stride * stride
         if count < 64 * stride:
             return None
         starts = np.arange(0, count, stride)
