@@ -193,6 +193,23 @@ def of_root(root: Floats, sizes: Floats, resolution: float = RESOLUTION) -> Fact
     return Factor(np.triu(R[: np.sum(np.abs(R.diagonal()) > resolution)]), order - 1, units)
 
 
+def square_root(matrix: Floats) -> Floats:
+    """X with X·Xᵀ equal to a semi-definite matrix up to rounding, and as few columns as can be."""
+    factor = _pivoted(matrix, np.ones(len(matrix)), 8 * EPSILON * float(matrix.diagonal().max()))
+    return np.ascontiguousarray(factor.root.T) if factor.rank else np.zeros((len(matrix), 1))
+
+
+def solve_definite(matrix: Floats, right: Floats) -> Floats:
+    """Where rank is of no interest: the diagonal is raised, in place, until Cholesky succeeds."""
+    diagonal = matrix.diagonal().copy()
+    for rise in 10.0 ** np.arange(-15, 2, 2):
+        np.fill_diagonal(matrix, diagonal * (1 + rise))
+        _, solution, failed = lapack.dposv(matrix.T, right)
+        if not failed:
+            return np.ascontiguousarray(solution)
+    return np.zeros_like(right)
+
+
 def made_positive(matrix: Floats) -> tuple[Floats, Floats | None]:
     """The matrix with any plainly negative curvature turned round, and a direction that has it."""
     units = units_of(matrix.diagonal())

@@ -1,6 +1,6 @@
 """A piecewise linear loss with a ridge penalty, by the solvers for linear duals.
 
-Such a loss is a sum of hinges, so its dual is the programme of a linear support vector machine with
+Such a loss is a sum of hinges, so its dual is the program of a linear support vector machine with
 a variable for each hinge. It stops on the duality gap between the weights and those variables.
 """
 
@@ -12,7 +12,7 @@ from prspec.arrays import Floats
 from prspec.solvers import optimality
 from prspec.solvers.dual import linear
 from prspec.solvers.dual.features import Features
-from prspec.solvers.dual.programme import Programme
+from prspec.solvers.dual.program import QuadraticProgram
 from prspec.solvers.hessians import MOST_WITH_DESIGN
 from prspec.solvers.objective import Objective
 from prspec.solvers.optimality import Check
@@ -50,7 +50,7 @@ def solve(objective: Objective, progress: Progress) -> Check | None:
         np.abs(kinks[0, :: len(kinks[0]) // 2000 + 1])
     ):
         return None
-    programme = Programme(
+    program = QuadraticProgram(
         kinks.ravel(), np.zeros(len(lower)), lower, upper, None if of_bias else 0.0
     )
     rows, intercept = (
@@ -80,7 +80,7 @@ def solve(objective: Objective, progress: Progress) -> Check | None:
     ):  # Newton's system is then over the hinges, if they are few
         methods = [linear.CoordinateAscent, *methods[: len(features) <= _MOST_HINGES]]
     for kind in methods:
-        method, best, extra = kind(programme, features, progress.tol), None, 0
+        method, best, extra = kind(program, features, progress.tol), None, 0
         gaps: list[float] = []
 
         def one_epoch(method: linear.Method = method) -> tuple[float, dict[str, object]]:
@@ -92,7 +92,7 @@ def solve(objective: Objective, progress: Progress) -> Check | None:
             method.restore(state)
             gaps.append(gap)
             check = checked(method.weights, method.point.beta)
-            if method.point.shortfall <= progress.tol:
+            if method.point.relative_gap <= progress.tol:
                 dual = method.point.polished(features)
                 other = checked(linear.weights_of(dual, features), dual.beta)
                 check = min(check, other, key=lambda check: check.distance)

@@ -18,7 +18,7 @@ from prspec.solvers.dual import isolation, linear, working_sets
 from prspec.solvers.dual.features import Features
 from prspec.solvers.dual.gram import Gram, HeldGram
 from prspec.solvers.dual.iterate import Iterate
-from prspec.solvers.dual.programme import Unbounded
+from prspec.solvers.dual.program import Unbounded
 from prspec.solvers.dual.progress import GapProgress
 from prspec.solvers.dual.stated import StatedDual
 from prspec.solvers.outcome import Outcome, Status
@@ -109,7 +109,7 @@ class MachineTrainer:
         except Unbounded:
             raise TrainingError(self._why_unbounded()) from None
         beta, squared_norm = point.beta, float(point.beta @ point.f)
-        half_width = float(np.ptp(dual.programme.target)) / 2
+        half_width = float(np.ptp(dual.program.target)) / 2
         support = np.flatnonzero(beta)
         residual = dual.kkt_residual(beta, point.f, point.kkt.bias)
         return Machine(
@@ -133,15 +133,15 @@ class MachineTrainer:
     def _solve(
         self, dual: StatedDual, rows: Rows, progress: GapProgress
     ) -> tuple[Iterate, dict[str, Any]]:
-        programme = dual.programme
+        program = dual.program
         if not self._line:
             size = _CACHE_SIZE if self._options.cache_size is None else self._options.cache_size
             kind = HeldGram if len(rows) <= working_sets.WHOLE else Gram
             gram = kind(self._pairs, rows, self.threads, progress.pulse)
-            point = working_sets.solve(programme, gram, progress, int(size * 1e6))
+            point = working_sets.solve(program, gram, progress, int(size * 1e6))
             return point, {"bias": point.kkt.bias}
-        features = Features(self._X, rows, self.threads, *self._line, centred=programme.total == 0)
-        point = linear.solve(programme, features, progress)
+        features = Features(self._X, rows, self.threads, *self._line, centred=program.total == 0)
+        point = linear.solve(program, features, progress)
         w, w0 = linear.weights_of(point, features)
         return point, {"bias": point.kkt.bias - float(w @ features.centre), "w": w, "w0": w0}
 
@@ -180,7 +180,7 @@ class MachineTrainer:
             yield "Allow more epochs."
         if advice.feature_sizes(self._samples):
             yield f"{_STANDARDISE}."
-        if dual.programme.largest(1.0) < math.inf:
+        if dual.program.largest(1.0) < math.inf:
             yield "With no upper bound on alpha, the classes must be separable."
         elif not needs_epochs:
             yield "Lowering the upper bound on alpha makes the problem easier."

@@ -94,15 +94,15 @@ def _common(degrees: set[float | None]) -> float | None:
 
 
 def _dual_depends(spec: DualSpec, constants: Mapping[str, float]) -> bool:
-    """Compares the quadratic programmes of one sample from each class, at two total weights."""
+    """Compares the quadratic programs of one sample from each class, at two total weights."""
 
-    def programme(total: float) -> list[float]:
+    def program(total: float) -> list[float]:
         values = constant_vector(spec, constants, total, 1)
         z, weight = np.array([-1.0, 1.0]), np.full(2, total / 2)
-        stated = StatedDual(kernels_of(spec), values, z, weight).programme
+        stated = StatedDual(kernels_of(spec), values, z, weight).program
         return [*stated.target, *stated.ridge, *stated.lower, *stated.upper, stated.total or 0]
 
     try:
-        return not np.allclose(programme(1), programme(1024), atol=0)
+        return not np.allclose(program(1), program(1024), atol=0)
     except DataError:  # the constraints can be met at one total and not at the other
         return True

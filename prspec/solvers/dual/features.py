@@ -4,25 +4,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from prspec.arrays import Floats, Integers, Matrix, Rows, is_sparse
 from prspec.kernels import threads
 from prspec.kernels.design.features import FeatureMatrix, every_row, gram_work
-from prspec.kernels.linalg import EPSILON
+from prspec.kernels.linalg import square_root
 from prspec.solvers.dual import loops
 
 #: The values in a block of gathered rows.
 _BLOCK_VALUES = 1 << 18
-
-
-def square_root(K: Floats) -> Floats:
-    """X with X·Xᵀ = K, and as few columns as can be, if K is positive semi-definite."""
-    negligible = 8 * EPSILON * float(K.diagonal().max())
-    factor, order, rank, _ = lapack.dpstrf(K.T, tol=negligible, lower=True)
-    X = np.zeros((len(K), max(rank, 1)))
-    X[order - 1, :rank] = np.tril(factor[:, :rank])
-    return X
 
 
 class Features:

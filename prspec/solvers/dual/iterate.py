@@ -1,4 +1,4 @@
-"""A verified point of the programme, and the last step of every solver."""
+"""A verified point of the program, and the last step of every solver."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from prspec.arrays import Floats, Integers
-from prspec.solvers.dual.programme import Programme
+from prspec.solvers.dual.program import QuadraticProgram
 from prspec.solvers.dual.subproblem import exact_on_face
 
 #: With more free variables than this, solving for them exactly is not worth its time.
@@ -22,38 +22,38 @@ class KernelMatrix(Protocol):
 class Iterate:
     """A feasible β, with f = Kβ computed from the kernel itself, not carried along by steps."""
 
-    programme: Programme
+    program: QuadraticProgram
     beta: Floats
     f: Floats
 
     def __post_init__(self) -> None:
-        self.G = self.programme.gradient(self.beta, self.f)
-        self.value = self.programme.value(self.beta, self.G)
-        self.kkt = self.programme.kkt_state(self.beta, self.G)
-        self.shortfall = self.programme.relative_gap(self.kkt, self.value)
+        self.G = self.program.gradient(self.beta, self.f)
+        self.value = self.program.value(self.beta, self.G)
+        self.kkt = self.program.kkt_state(self.beta, self.G)
+        self.relative_gap = self.program.relative_gap(self.kkt, self.value)
 
     @classmethod
-    def at(cls, programme: Programme, matrix: KernelMatrix, beta: Floats) -> "Iterate":
+    def at(cls, program: QuadraticProgram, matrix: KernelMatrix, beta: Floats) -> "Iterate":
         support = np.flatnonzero(beta)
-        return cls(programme, beta, matrix.times(support, beta[support]))
+        return cls(program, beta, matrix.times(support, beta[support]))
 
     @classmethod
-    def start(cls, programme: Programme, matrix: KernelMatrix) -> "Iterate":
-        return cls.at(programme, matrix, programme.feasible(np.zeros(len(programme))))
+    def start(cls, program: QuadraticProgram, matrix: KernelMatrix) -> "Iterate":
+        return cls.at(program, matrix, program.feasible(np.zeros(len(program))))
 
     def moved_to(self, beta: Floats, matrix: KernelMatrix) -> "Iterate":
         changed = np.flatnonzero(beta != self.beta)
         if 2 * len(changed) > np.count_nonzero(beta):
-            return Iterate.at(self.programme, matrix, beta)
+            return Iterate.at(self.program, matrix, beta)
         f = self.f + matrix.times(changed, (beta - self.beta)[changed])
-        return Iterate(self.programme, beta, f)
+        return Iterate(self.program, beta, f)
 
     def polished(self, matrix: KernelMatrix) -> "Iterate":
         """Once it is known which variables are free, one linear system gives all their digits."""
-        free = np.flatnonzero(self.programme.free(self.beta))
+        free = np.flatnonzero(self.program.free(self.beta))
         if not 0 < len(free) <= _LARGEST_FACE:
             return self
-        beta, part = self.beta.copy(), self.programme.only(free)
+        beta, part = self.beta.copy(), self.program.only(free)
         beta[free] = exact_on_face(part, matrix.block(free), beta[free], self.G[free])
         other = self.moved_to(beta, matrix)
-        return other if other.shortfall < self.shortfall else self
+        return other if other.relative_gap < self.relative_gap else self

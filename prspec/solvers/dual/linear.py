@@ -14,7 +14,7 @@ import numpy as np
 from prspec.arrays import Floats
 from prspec.solvers.dual.features import Features
 from prspec.solvers.dual.iterate import Iterate
-from prspec.solvers.dual.programme import Programme, Unbounded, rounding
+from prspec.solvers.dual.program import QuadraticProgram, Unbounded, rounding
 from prspec.solvers.dual.progress import GapProgress
 from prspec.solvers.dual.proximal import Proximal
 
@@ -28,13 +28,13 @@ _SWEEPS = 10
 _STIFFNESS = 0.02
 
 
-def solve(programme: Programme, features: Features, progress: GapProgress) -> Iterate:
+def solve(program: QuadraticProgram, features: Features, progress: GapProgress) -> Iterate:
     if len(features) <= _LARGEST_SYSTEM and features.width > 2 * len(features):
-        beta = solve(programme, features.fewer(), progress).beta
-        return Iterate.at(programme, features, beta)
+        beta = solve(program, features.fewer(), progress).beta
+        return Iterate.at(program, features, beta)
     small = min(len(features), features.width) <= _LARGEST_SYSTEM
-    method = (NewtonRounds if small else CoordinateAscent)(programme, features, progress.tol)
-    while not (progress.exhausted or method.point.shortfall <= progress.tol or method.is_spent):
+    method = (NewtonRounds if small else CoordinateAscent)(program, features, progress.tol)
+    while not (progress.exhausted or method.point.relative_gap <= progress.tol or method.is_spent):
         value, gap = method.epoch(progress.pulse, last=len(progress.history) == progress.epochs - 1)
         progress.epoch_done(value, gap, method.updates)
     return method.point.polished(features)
@@ -51,13 +51,13 @@ def weights_of(point: Iterate, features: Features) -> tuple[Floats, float]:
 class Method(ABC):
     """A way to the maximum, an epoch at a time. `point` is the last one that was verified."""
 
-    def __init__(self, programme: Programme, features: Features, tol: float) -> None:
-        self._programme, self._features, self._tol = programme, features, tol
-        self.point, self.updates, self._epochs = Iterate.start(programme, features), 0, 0
+    def __init__(self, program: QuadraticProgram, features: Features, tol: float) -> None:
+        self._program, self._features, self._tol = program, features, tol
+        self.point, self.updates, self._epochs = Iterate.start(program, features), 0, 0
 
     @abstractmethod
     def epoch(self, pulse: Callable[[], None], *, last: bool = False) -> tuple[float, float]:
-        """Returns the programme's value and relative gap, or estimates unless it is the `last`."""
+        """Returns the program's value and relative gap, or estimates unless it is the `last`."""
 
     @property
     @abstractmethod
@@ -73,7 +73,7 @@ class Method(ABC):
         return _numbers_of(self) | {"point": (self.point.beta, self.point.f)}
 
     def restore(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, point=Iterate(self._programme, *state["point"]))
+        vars(self).update(state, point=Iterate(self._program, *state["point"]))
 
 
 def _numbers_of(owner: object) -> dict[str, Any]:
@@ -83,44 +83,44 @@ def _numbers_of(owner: object) -> dict[str, Any]:
 class CoordinateAscent(Method):
     """One variable at a time, with the equality held by an augmented Lagrangian."""
 
-    def __init__(self, programme: Programme, features: Features, tol: float) -> None:
-        super().__init__(programme, features, tol)
-        self._beta, biased = self.point.beta, programme.total is not None
+    def __init__(self, program: QuadraticProgram, features: Features, tol: float) -> None:
+        super().__init__(program, features, tol)
+        self._beta, biased = self.point.beta, program.total is not None
         self._constant = _STIFFNESS * features.size if biased else features.intercept
         self._w = self.weights[0]
         self._b = np.array([0.0 if biased else self._constant * self._beta.sum()])
 
     @property
     def is_spent(self) -> bool:
-        noise = rounding(self._beta, self._features.size, self._programme.unit)
+        noise = rounding(self._beta, self._features.size, self._program.unit)
         return self.point.kkt.violation <= noise
 
     def epoch(self, pulse: Callable[[], None], *, last: bool = False) -> tuple[float, float]:
-        point, programme, features = self.point, self._programme, self._features
+        point, program, features = self.point, self._program, self._features
         beta, w, b = (array.copy() for array in (self._beta, self._w, self._b))
         self._beta, self._w, self._b = beta, w, b
-        arrays = (getattr(programme, name) for name in programme.ARRAYS)
+        arrays = (getattr(program, name) for name in program.ARRAYS)
         terms, rng = (*arrays, features.slope, self._constant), np.random.default_rng(self._epochs)
-        active = np.flatnonzero(programme.unsettled(point.beta, point.G, point.kkt))
+        active = np.flatnonzero(program.unsettled(point.beta, point.G, point.kkt))
         for _ in range(max(_SWEEPS, min(len(beta) // max(len(active), 1), 100))):
             self.updates += features.sweep(rng.permutation(active), terms, (beta, w, b))
-            if programme.total is not None:
-                b += self._constant * (beta.sum() - programme.total)
+            if program.total is not None:
+                b += self._constant * (beta.sum() - program.total)
             pulse()
-        if not np.abs(beta).max() < programme.largest(features.size):
+        if not np.abs(beta).max() < program.largest(features.size):
             raise Unbounded
-        self.point = Iterate.at(programme, features, programme.feasible(beta))
+        self.point = Iterate.at(program, features, program.feasible(beta))
         self._epochs += 1
-        return self.point.value, self.point.shortfall
+        return self.point.value, self.point.relative_gap
 
 
 class NewtonRounds(Method):
     """Rounds of `Proximal`, which are solved exactly only near the end."""
 
-    def __init__(self, programme: Programme, features: Features, tol: float) -> None:
-        super().__init__(programme, features, tol)
-        largest = programme.largest(features.size)
-        self._solver = Proximal(programme, features, self.point.beta, largest)
+    def __init__(self, program: QuadraticProgram, features: Features, tol: float) -> None:
+        super().__init__(program, features, tol)
+        largest = program.largest(features.size)
+        self._solver = Proximal(program, features, self.point.beta, largest)
         self._exact, self._idle = False, 0
 
     @property
@@ -132,20 +132,20 @@ class NewtonRounds(Method):
         return self._solver.weights
 
     def epoch(self, pulse: Callable[[], None], *, last: bool = False) -> tuple[float, float]:
-        programme, solver, best = self._programme, self._solver, self.point
+        program, solver, best = self._program, self._solver, self.point
         exact = self._exact or last
         solver.advance(exact=exact, pulse=pulse)
         if exact:
-            point = Iterate.at(programme, self._features, programme.feasible(solver.beta))
-            if point.shortfall > self._tol:
+            point = Iterate.at(program, self._features, program.feasible(solver.beta))
+            if point.relative_gap > self._tol:
                 point = point.polished(self._features)
-            self._idle = 0 if point.shortfall < best.shortfall / 2 else self._idle + 1
+            self._idle = 0 if point.relative_gap < best.relative_gap / 2 else self._idle + 1
             self.point = point if point.value > best.value or not self._idle else best
-            value, gap = self.point.value, self.point.shortfall
+            value, gap = self.point.value, self.point.relative_gap
         else:
             G = solver.estimated_gradient()
-            value = programme.value(solver.beta, G)
-            gap = programme.relative_gap(programme.kkt_state(solver.beta, G), value)
+            value = program.value(solver.beta, G)
+            gap = program.relative_gap(program.kkt_state(solver.beta, G), value)
         self._exact = bool(exact or gap <= max(30 * self._tol, 1e-7) or self._epochs > 40)
         self.updates, self._epochs = solver.steps, self._epochs + 1
         return value, gap

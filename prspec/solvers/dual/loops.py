@@ -1,6 +1,6 @@
 """The inner loops of the solvers for duals.
 
-The names are those of `programme.Programme`; G is the gradient.
+The names are those of `program.QuadraticProgram`; G is the gradient.
 """
 
 import math

@@ -18,7 +18,7 @@ class GapProgress:
     tol: float
     #: Takes the share of the work that is done. It may raise.
     tick: Callable[[float], None]
-    #: For each epoch: the programme's value as `criterion`, the relative `gap`, and `updates`.
+    #: For each epoch: the program's value as `criterion`, the relative `gap`, and `updates`.
     history: list[Record] = field(default_factory=list)
     _share: float = 0.0
     _updates: int = 0
@@ -43,7 +43,7 @@ class GapProgress:
 
     def outcome(self, point: Iterate) -> Outcome:
         status, reason = Status.STALLED, "rounding errors hide any further gain"
-        if point.shortfall <= (tol := max(self.tol, _FINEST)):
+        if point.relative_gap <= (tol := max(self.tol, _FINEST)):
             status, reason = Status.CONVERGED, f"the duality gap is within {tol:g} of the dual"
         elif self.exhausted:
             status = Status.EPOCH_LIMIT

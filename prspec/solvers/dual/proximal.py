@@ -1,6 +1,6 @@
-"""A programme whose kernel has known features, by proximal steps with Newton's method inside.
+"""A program whose kernel has known features, by proximal steps with Newton's method inside.
 
-Each round maximises the programme less ‖β − centre‖²/(2σ), and then moves the centre and raises σ.
+Each round maximises the program less ‖β − centre‖²/(2σ), and then moves the centre and raises σ.
 In terms of the weights w and the bias b, a round minimises a convex, piecewise quadratic function
 whose Hessian involves only the free samples. So a step costs one pass over the features, and
 neither their units nor a large C slow it down, as they do steps on pairs of variables.
@@ -13,13 +13,12 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy import linalg
 
 from prspec.arrays import Floats, Integers
-from prspec.kernels.linalg import EPSILON
+from prspec.kernels.linalg import EPSILON, solve_definite
 from prspec.solvers.dual import loops
 from prspec.solvers.dual.features import Features
-from prspec.solvers.dual.programme import Programme, Unbounded
+from prspec.solvers.dual.program import QuadraticProgram, Unbounded
 
 #: The factor by which σ rises after an easy round, and the most Newton steps in one.
 _GROWTH, _MOST_STEPS = 5.0, 60
@@ -27,21 +26,21 @@ _GROWTH, _MOST_STEPS = 5.0, 60
 
 class Proximal:
     def __init__(
-        self, programme: Programme, features: Features, start: Floats, largest: float
+        self, program: QuadraticProgram, features: Features, start: Floats, largest: float
     ) -> None:
         """`largest` is the |β| at which a variable has run away."""
-        self._programme, self._features = programme, features
+        self._program, self._features = program, features
         self.beta = start
         self.steps = 0
         self._w, self._b = np.zeros(features.width), 0.0
         #: target − w·x − b
-        self._residual = programme.target.copy()
+        self._residual = program.target.copy()
         self._largest = largest
-        biased = programme.total is not None
+        biased = program.total is not None
         #: The curvature of b: without an equality, it is the weight of the constant feature.
         self._bias_curvature = 0.0 if biased else 1 / (features.intercept or 1e-200)
-        widths = programme.upper - programme.lower
-        self._sigma = min(float(widths.max()) / programme.unit, 100 / self._features.size)
+        widths = program.upper - program.lower
+        self._sigma = min(float(widths.max()) / program.unit, 100 / self._features.size)
 
     @property
     def weights(self) -> tuple[Floats, float]:
@@ -50,26 +49,26 @@ class Proximal:
 
     def estimated_gradient(self) -> Floats:
         """G, if w is that of β, which it is only after an exact round."""
-        biased = self._programme.total is not None
-        return self._residual + self._b * biased - self._programme.ridge * self.beta
+        biased = self._program.total is not None
+        return self._residual + self._b * biased - self._program.ridge * self.beta
 
     def advance(self, *, exact: bool, pulse: Callable[[], None] = lambda: None) -> None:
         """One round. Unless it is `exact`, β may miss the equality."""
-        programme, features, centre = self._programme, self._features, self.beta
-        stiffness = 1 / (programme.ridge + 1 / self._sigma)
+        program, features, centre = self._program, self._features, self.beta
+        stiffness = 1 / (program.ridge + 1 / self._sigma)
         # Updated in place: from the residual, its rounding errors would be multiplied by σ.
         wish = stiffness * (centre / self._sigma + self._residual)
         beta, combined = np.zeros(len(wish)), np.zeros(features.width)
         last, settled = math.inf, 0
         for step in range(_MOST_STEPS + 1):
-            earlier, beta = beta, np.clip(wish, programme.lower, programme.upper)
+            earlier, beta = beta, np.clip(wish, program.lower, program.upper)
             changed = np.flatnonzero(beta != earlier)
             combined += features.combine(changed, (beta - earlier)[changed])
             if step == _MOST_STEPS or settled > exact:
                 break
             slope_w = self._w / features.slope - combined
-            slope_b = self._bias_curvature * self._b + (programme.total or 0.0) - beta.sum()
-            free = np.flatnonzero(programme.free(wish))
+            slope_b = self._bias_curvature * self._b + (program.total or 0.0) - beta.sum()
+            free = np.flatnonzero(program.free(wish))
             move_w, move_b = self._direction(free, stiffness, slope_w, slope_b)
             descent = -float(slope_w @ move_w + slope_b * move_b)
             enough = (1e-20 if exact else 0.02) * np.square(beta - centre).sum() / self._sigma
@@ -82,7 +81,7 @@ class Proximal:
             self._residual = self._residual - t * change
             wish -= t * stiffness * change
             # A whole step that frees and binds nobody has reached the minimum, up to rounding.
-            same = abs(t - 1) < 1e-3 and np.array_equal(free, np.flatnonzero(programme.free(wish)))
+            same = abs(t - 1) < 1e-3 and np.array_equal(free, np.flatnonzero(program.free(wish)))
             last, settled, self.steps = descent, (settled + 1) * same, self.steps + 1
             pulse()
         self.beta = beta
@@ -96,7 +95,7 @@ class Proximal:
     ) -> float:
         """Where the slope along the line, which is piecewise linear and rises, is 0."""
         low, high, t = 0.0, math.inf, 1.0
-        bounds = self._programme.lower, self._programme.upper
+        bounds = self._program.lower, self._program.upper
         for _ in range(60):
             slope, curvature = loops.along_line(t, wish, stiffness, change, *bounds)
             slope, curvature = slope + t * own - descent, curvature + own
@@ -126,14 +125,3 @@ class Proximal:
         hessian = features.moments(free, own) + np.diag(plain)
         move = solve_definite(hessian, -np.append(slope_w, slope_b))
         return move[:-1], float(move[-1])
-
-
-def solve_definite(matrix: Floats, right: Floats) -> Floats:
-    """Cholesky's method, with the least rise of the diagonal that lets it succeed."""
-    diagonal = matrix.diagonal().copy()
-    for rise in 10.0 ** np.arange(-15, 2, 2):
-        np.fill_diagonal(matrix, diagonal * (1 + rise))
-        _, solution, failed = linalg.lapack.dposv(matrix.T, right)
-        if not failed:
-            return np.ascontiguousarray(solution)
-    return np.zeros_like(right)

@@ -10,7 +10,7 @@ from prspec.arrays import Floats
 from prspec.errors import DataError
 from prspec.kernels import interface
 from prspec.kernels.module import Kernels
-from prspec.solvers.dual.programme import Programme
+from prspec.solvers.dual.program import QuadraticProgram
 from prspec.wording import assignments
 
 
@@ -30,7 +30,7 @@ class StatedDual:
 
     @cached_property
     def coupling(self) -> float:
-        """The factor between the dual and the programme."""
+        """The factor between the dual and the program."""
         return float(self._by_class(interface.DUAL_CURVATURE)[0, 0])
 
     def evaluate(self, alpha: Floats, f: Floats) -> tuple[float, Floats]:
@@ -45,7 +45,7 @@ class StatedDual:
         return self.evaluate(np.zeros(len(self.z)), np.zeros(len(self.z)))
 
     @cached_property
-    def programme(self) -> Programme:
+    def program(self) -> QuadraticProgram:
         ridge = self._by_class(interface.DUAL_CURVATURE)[1]
         lower, upper, (total, _) = self._by_class(interface.CONSTRAINTS)
         slopes, side = self.at_origin[1], (self.z > 0).astype(np.intp)
@@ -58,7 +58,7 @@ class StatedDual:
         ends = np.array([[-upper[0], lower[1]], [-lower[0], upper[1]]])[:, side] * self.weight
         if not (math.isnan(total) or ends[0].sum() <= total <= ends[1].sum()):
             raise self._refusal("no alpha within the bounds meets the equality for these classes")
-        return Programme(
+        return QuadraticProgram(
             self.z * slopes / self.coupling,
             ridge[side] / self.coupling / self.weight,
             np.ascontiguousarray(ends[0]),
@@ -74,7 +74,7 @@ class StatedDual:
 
     def kkt_residual(self, beta: Floats, f: Floats, bias: float) -> float:
         """The most by which a sample's z·g misses its condition."""
-        programme = self.programme
+        program = self.program
         excess = self.z * self.evaluate(self.z * beta, f)[1] / self.coupling - bias
-        can_move = np.where(excess > 0, beta < programme.upper, beta > programme.lower)
+        can_move = np.where(excess > 0, beta < program.upper, beta > program.lower)
         return float(np.abs(excess[can_move]).max(initial=0))

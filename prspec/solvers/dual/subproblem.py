@@ -10,10 +10,11 @@ import numpy as np
 
 from prspec.arrays import Floats
 from prspec.kernels.design.features import every_row
+from prspec.kernels.linalg import solve_definite, square_root
 from prspec.solvers.dual import loops
-from prspec.solvers.dual.features import Features, square_root
-from prspec.solvers.dual.programme import Programme, Unbounded, rounding
-from prspec.solvers.dual.proximal import Proximal, solve_definite
+from prspec.solvers.dual.features import Features
+from prspec.solvers.dual.program import QuadraticProgram, Unbounded, rounding
+from prspec.solvers.dual.proximal import Proximal
 
 #: Steps on pairs for each variable, beyond which Newton's method is the cheaper.
 _PATIENCE = 100
@@ -21,7 +22,7 @@ _MOST_ROUNDS = 40
 
 
 def improve(
-    part: Programme, K: Floats, beta: Floats, G: Floats, goal: float, largest: float
+    part: QuadraticProgram, K: Floats, beta: Floats, G: Floats, goal: float, largest: float
 ) -> tuple[Floats, int]:
     """A β whose violation is within `goal`, or at least a better one, and the steps taken."""
     size, most = len(beta), _PATIENCE * max(len(beta), 100)
@@ -41,14 +42,14 @@ def improve(
 
 
 def _by_newton(
-    part: Programme, K: Floats, beta: Floats, G: Floats, goal: float, largest: float
+    part: QuadraticProgram, K: Floats, beta: Floats, G: Floats, goal: float, largest: float
 ) -> Floats:
     """Factorise K into features, and solve for the change in β."""
     size, X = float(K.diagonal().max()), square_root(K)
     if np.abs(K - X @ X.T).max() > 1e-9 * size:
         return beta  # K is indefinite
     total = None if part.total is None else 0.0
-    shifted = Programme(G, part.ridge, part.lower - beta, part.upper - beta, total)
+    shifted = QuadraticProgram(G, part.ridge, part.lower - beta, part.upper - beta, total)
     features = Features(X, every_row(X), centred=total is not None)
     solver, best, most = Proximal(shifted, features, np.zeros(len(X)), largest), beta, 0.0
     for _ in range(_MOST_ROUNDS):
@@ -64,7 +65,7 @@ def _by_newton(
     return np.clip(best, part.lower, part.upper)
 
 
-def exact_on_face(part: Programme, K: Floats, beta: Floats, G: Floats) -> Floats:
+def exact_on_face(part: QuadraticProgram, K: Floats, beta: Floats, G: Floats) -> Floats:
     """The maximum over free variables, from one linear system. Any that reach a bound stay."""
     hessian, new = K + np.diag(part.ridge), beta.copy()
     free = np.arange(len(beta))

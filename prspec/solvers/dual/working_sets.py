@@ -10,7 +10,7 @@ from prspec.arrays import Floats, Integers
 from prspec.solvers.dual import loops, subproblem
 from prspec.solvers.dual.gram import Gram, RowCache
 from prspec.solvers.dual.iterate import Iterate
-from prspec.solvers.dual.programme import KKTState, Programme, rounding
+from prspec.solvers.dual.program import KKTState, QuadraticProgram, rounding
 from prspec.solvers.dual.progress import GapProgress
 
 #: Up to this many samples are one working set.
@@ -26,47 +26,49 @@ _WORTH_SHRINKING = 0.8
 _SLOW_EPOCHS = 8
 
 
-def solve(programme: Programme, gram: Gram, progress: GapProgress, cache_bytes: int) -> Iterate:
-    point = Iterate.start(programme, gram)
-    solver = _Solver(programme, gram, progress, cache_bytes)
+def solve(
+    program: QuadraticProgram, gram: Gram, progress: GapProgress, cache_bytes: int
+) -> Iterate:
+    point = Iterate.start(program, gram)
+    solver = _Solver(program, gram, progress, cache_bytes)
     while True:
         steps = solver.steps
         point = point.moved_to(solver.work(point), gram)
-        finished = progress.exhausted or solver.steps == steps or point.shortfall <= progress.tol
+        finished = progress.exhausted or solver.steps == steps or point.relative_gap <= progress.tol
         if finished or solver.within_rounding(point.kkt, point.beta):
             break
     point = point.polished(gram)
     if progress.exhausted:  # the polished point takes the place of the last epoch's
         progress.history.pop()
-    progress.epoch_done(point.value, point.shortfall, solver.steps)
+    progress.epoch_done(point.value, point.relative_gap, solver.steps)
     return point
 
 
 class _Solver:
     def __init__(
-        self, programme: Programme, gram: Gram, progress: GapProgress, cache_bytes: int
+        self, program: QuadraticProgram, gram: Gram, progress: GapProgress, cache_bytes: int
     ) -> None:
-        self._programme, self._gram, self._progress = programme, gram, progress
-        self._cache = RowCache(gram, cache_bytes, len(programme))
-        self._size = WHOLE if len(programme) <= WHOLE else _FIRST_SIZE
-        self._largest = programme.largest(1.0)
+        self._program, self._gram, self._progress = program, gram, progress
+        self._cache = RowCache(gram, cache_bytes, len(program))
+        self._size = WHOLE if len(program) <= WHOLE else _FIRST_SIZE
+        self._largest = program.largest(1.0)
         self._kernel_size = 0.0
         self._block: tuple[Integers, Floats] = np.empty(0, np.int64), np.empty((0, 0))
         self._visited, self._resized = 0, 0
         self.steps = 0
 
     def within_rounding(self, kkt: KKTState, beta: Floats) -> bool:
-        return kkt.violation <= rounding(beta, self._kernel_size, self._programme.unit)
+        return kkt.violation <= rounding(beta, self._kernel_size, self._program.unit)
 
     def work(self, point: Iterate) -> Floats:
         """Go on until the samples that have not been set aside are within the tolerance."""
         progress, whole, value = self._progress, point.beta.copy(), point.value
-        active, part, G = np.arange(len(whole)), self._programme, point.G.copy()
+        active, part, G = np.arange(len(whole)), self._program, point.G.copy()
         beta, aside, chosen = whole.copy(), 0.0, active[:0]
         self._cache.start(active)
         while not progress.exhausted:
             kkt = part.kkt_state(beta, G, aside + float(np.abs(beta).sum()))
-            gap = self._programme.relative_gap(kkt, value)
+            gap = self._program.relative_gap(kkt, value)
             # A little is left for what the samples set aside may add.
             if gap <= 0.8 * progress.tol or self.within_rounding(kkt, beta):
                 break
@@ -102,7 +104,7 @@ class _Solver:
 
     def _step(
         self,
-        part: Programme,
+        part: QuadraticProgram,
         active: Integers,
         chosen: Integers,
         beta: Floats,
@@ -115,7 +117,7 @@ class _Solver:
             own_size = float(np.abs(self._block[1][:: len(chosen) // 16 + 1]).max())
             self._kernel_size = max(self._kernel_size, own_size, self._block[1].diagonal().max())
         K, few, before = self._block[1], part.only(chosen), G[chosen]
-        goal = kkt.violation * _REDUCTION ** (3 if len(self._programme) <= WHOLE else 1)
+        goal = kkt.violation * _REDUCTION ** (3 if len(self._program) <= WHOLE else 1)
         largest = self._largest / (self._kernel_size or 1)
         new, steps = subproblem.improve(few, K, beta[chosen], before, goal, largest)
         change = new - beta[chosen]
@@ -132,7 +134,9 @@ class _Solver:
         return float(change @ (before + G[chosen])) / 2
 
 
-def _working_set(part: Programme, beta: Floats, G: Floats, last: Integers, size: int) -> Integers:
+def _working_set(
+    part: QuadraticProgram, beta: Floats, G: Floats, last: Integers, size: int
+) -> Integers:
     """The last set's newest free variables, up to half, and then the worst violators."""
     if len(beta) <= size:
         return np.arange(len(beta))

@@ -1,4 +1,4 @@
-"""The quadratic programme that a dual comes to, in the signed multipliers β = z·alpha.
+"""The quadratic program that a dual comes to, in the signed multipliers β = z·alpha.
 
     maximise  target·β − ½ Σ ridge·β² − ½ βᵀKβ   subject to  lower ≤ β ≤ upper  and  Σβ = total
 
@@ -32,7 +32,7 @@ class KKTState(NamedTuple):
     #: The highest G of a β that can rise, and the lowest of one that can fall.
     highest: float
     lowest: float
-    #: The duality gap: if the programme is concave, no point is better by more than this.
+    #: The duality gap: if the program is concave, no point is better by more than this.
     gap: float
 
     @property
@@ -41,7 +41,7 @@ class KKTState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Programme:
+class QuadraticProgram:
     ARRAYS: ClassVar = ("target", "ridge", "lower", "upper")
 
     target: Floats
@@ -59,7 +59,7 @@ class Programme:
         """The size of the scores on the margins."""
         return float(np.abs(self.target).max()) or 1.0
 
-    def only(self, places: Any) -> "Programme":
+    def only(self, places: Any) -> "QuadraticProgram":
         """The same terms for some of the variables. Their own total is not known."""
         return replace(self, **{name: getattr(self, name)[places] for name in self.ARRAYS})
 
