@@ -144,6 +144,10 @@ class Stepper:
     def _team(self) -> Team:
         return Team(self.pieces, self._problem.size, self._problem.threads)
 
+    @cached_property
+    def _batch_steps(self) -> interface.BatchSteps:
+        return self._problem.kernel(interface.BATCH_STEPS).call
+
     def _run_kernel(self, state: RuleState, rows: Rows, tally: Tally, in_order: bool) -> None:
         problem, samples = self._problem, self._problem.samples
         kernel = problem.kernel(interface.STEPS)
@@ -159,7 +163,7 @@ class Stepper:
             done, on.k, updates, cost, reach = (
                 kernel.call(*arguments)
                 if self._rule.per_sample
-                else self._team.run(problem.kernel(interface.BATCH_STEPS).call, *arguments)
+                else self._team.run(self._batch_steps, *arguments)
             )
             on.seen += -(-done // self._batch)
             return done, updates, cost, reach

@@ -33,12 +33,14 @@ class Team:
 
         # Members meet through atomic instructions, which Numba has no public call for.
         self._members = min(pieces, most_threads) if HAS_PRIVATE_API else 1
-        self._gradients = aligned(pieces * -(-weights // 8) * 8).reshape(pieces, -1)
+        gradients = aligned(pieces * -(-weights // 8) * 8).reshape(pieces, -1)
+        results = aligned(8 * pieces).reshape(pieces, 8)
+        self._shared = aligned(8 * pieces + 8).view(np.int64), gradients, results
 
     def run(self, kernel: Callable[[*A, Shared, int], R], *arguments: *A) -> R:
-        pieces = len(self._gradients)
-        board = aligned(8 * pieces + 8).view(np.int64)
-        team = board, self._gradients, aligned(8 * pieces).reshape(pieces, 8)
+        team = board, _, results = self._shared
+        board.fill(0)
+        results.fill(0)
         helpers = []
 
         def take_part(member: int) -> R:

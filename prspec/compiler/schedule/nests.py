@@ -45,7 +45,7 @@ def over_block(program: Program, per_sample: set[str] | None = None) -> list[Sta
 def with_sample(expression: sp.Basic, varying: set[str]) -> sp.Basic:
     def extended(read: Read) -> Read:
         subscripts = [with_sample(subscript, varying) for subscript in read.subscripts]
-        return Read(read.array, *subscripts, *[SAMPLE] * (read.array in varying))
+        return Read(read.array, *subscripts, *([SAMPLE] if read.array in varying else []))
 
     return expression.xreplace({read: extended(read) for read in expression.atoms(Read)})
 

@@ -22,7 +22,7 @@ _HESSIAN, _SAMPLE = Variable("hessian", rank=2), Variable("sample", rank=1)
 
 def stored_vectors(rule: RuleProgram, settings: Rule) -> list[Read]:
     """The rows of a compiled rule's `state`."""
-    return [*rule.state, *[LAG] * (settings.keep == "average")]
+    return [*rule.state, LAG] if settings.keep == "average" else [*rule.state]
 
 
 def rule_comments(settings: Rule) -> list[str]:

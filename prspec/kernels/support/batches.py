@@ -12,7 +12,14 @@ from typing import Any
 import numpy as np
 
 from prspec.kernels.support.jit import inline, kernel, primitives
-from prspec.kernels.support.machine import borrowed, call_at, entry_point, from_bits, magnitude
+from prspec.kernels.support.machine import (
+    borrowed,
+    call_at,
+    entry_point,
+    from_bits,
+    magnitude,
+    types_of,
+)
 
 observe, advance, give_way = primitives.observe, primitives.advance, primitives.give_way
 
@@ -97,16 +104,19 @@ def mini_batch_steps(
     `mean`: J is a mean of losses. `pairs`: each row is a sample for each rival class, as in
     Kesler's construction. `whole`: the rule sums over the weights, so one piece has them all.
     """
+    entries: dict[tuple[Any, ...], tuple[Any, Any, Any]] = {}
 
     def steps(data: Any, weights: Any, state: Any, *rest: Any) -> Any:
-        constants, sizes, _, (_, gradients, _), _ = rest
-        fixed, gradient = (constants, sizes), gradients[0]
-        entries = (
-            entry_point(loss_gradient, (0.0, 0.0), *data, weights, *fixed, 0.0, True, gradient),
-            entry_point(penalty_gradient, 0.0, weights, *fixed, 0.0, gradient),
-            entry_point(rule, True, weights, state, gradient, *fixed, 0.0, 0.0, 0, 0),
-        )
-        return run_batches(*entries, (mean, pairs, whole), data, weights, state, *rest)
+        X, fixed = data[0], rest[:2]
+        key = types_of(*(X if isinstance(X, tuple) else [X]), *data[1:], weights, state, *fixed)
+        if key not in entries:
+            gradient = np.empty(1)
+            entries[key] = (
+                entry_point(loss_gradient, (0.0, 0.0), *data, weights, *fixed, 0.0, True, gradient),
+                entry_point(penalty_gradient, 0.0, weights, *fixed, 0.0, gradient),
+                entry_point(rule, True, weights, state, gradient, *fixed, 0.0, 0.0, 0, 0),
+            )
+        return run_batches(*entries[key], (mean, pairs, whole), data, weights, state, *rest)
 
     return steps
 

@@ -10,6 +10,11 @@ borrowed, call_at, entry_point = primitives.borrowed, primitives.call_at, primit
 prefetch, prefetch_to_l2 = primitives.prefetch, primitives.prefetch_to_l2
 
 
+def types_of(*arrays: Any) -> tuple[Any, ...]:
+    """Arrays that agree in this can share an `entry_point`. Numba's `typeof` is far slower."""
+    return tuple([(array.dtype, array.ndim, array.flags.c_contiguous) for array in arrays])
+
+
 @inline
 def to_bits(u: float) -> Any:
     return np.float64(u).view(np.int64)

@@ -65,31 +65,16 @@ def guard_cache(function: Any, lock: Callable[[], AbstractContextManager[Any]]) 
     function.compile = compile_signature
 
 
-_entry_points: dict[tuple[Any, ...], int] = {}
-
-
 def entry_point(function: Any, result: Any, *arguments: Any) -> int:
     """What `call_at` needs to call a kernel with such arguments, and for such a result.
 
     A direct call would compile the kernel once more, as a part of its caller.
     """
-
-    def kind(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(kind, value))
-        return (
-            (value.dtype, value.ndim, value.flags.num) if hasattr(value, "flags") else type(value)
-        )
-
-    if (key := (function, kind(arguments))) not in _entry_points:
-        function.compile(signature := tuple(map(typeof, arguments)))
-        compiled = function.overloads[signature]
-        if types.unliteral(compiled.signature.return_type) != typeof(result):
-            raise TypeError(f"`{function.__name__}` must return {typeof(result)}")
-        _entry_points[key] = compiled.library.get_pointer_to_function(
-            compiled.fndesc.llvm_func_name
-        )
-    return _entry_points[key]
+    function.compile(signature := tuple(map(typeof, arguments)))
+    compiled = function.overloads[signature]
+    if types.unliteral(compiled.signature.return_type) != typeof(result):
+        raise TypeError(f"`{function.__name__}` must return {typeof(result)}")
+    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
 
 
 @intrinsic

@@ -8,7 +8,14 @@ import numpy as np
 
 from prspec.kernels.support.elementary import exp
 from prspec.kernels.support.jit import inline, kernel
-from prspec.kernels.support.machine import borrowed, call_at, entry_point, from_bits, to_bits
+from prspec.kernels.support.machine import (
+    borrowed,
+    call_at,
+    entry_point,
+    from_bits,
+    to_bits,
+    types_of,
+)
 from prspec.kernels.support.products import matrix_product
 
 #: The rows and columns of a block of windows that stays in the second-level cache.
@@ -63,11 +70,13 @@ def add_exponentials(logs: Any, log_weights: Any, tops: Any, totals: Any) -> Non
 
 def radial_window_sums(log_windows: Any) -> Callable[..., None]:
     """The kernel `add_radial_windows`, from the one that maps ‖x − u‖² to the window's log."""
+    entries: dict[tuple[Any, ...], Any] = {}
 
     def add(queries: Any, samples: Any, log_weights: Any, constants: Any, *sums: Any) -> None:
-        block = np.empty((1, 1))
-        entry = entry_point(log_windows, None, block, block, queries[2], samples[2], constants)
-        add_in_blocks(entry, queries, samples, log_weights, constants, *sums)
+        vectors = queries[2], samples[2], constants
+        if (key := types_of(*vectors)) not in entries:
+            entries[key] = entry_point(log_windows, None, *np.empty((2, 1, 1)), *vectors)
+        add_in_blocks(entries[key], queries, samples, log_weights, constants, *sums)
 
     return add
 
