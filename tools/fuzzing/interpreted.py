@@ -74,7 +74,7 @@ _NUMPY = SimpleNamespace(**vars(np) | {"empty": _poisoned})
 @cache
 def _helpers() -> SimpleNamespace:
     """`support` in plain Python, but for the functions of one number, which stay compiled."""
-    namespace: dict[str, Any] = {"Any": Any}
+    namespace: dict[str, Any] = {"Any": Any, "__builtins__": builtins}
     for module in (machine, products, batches, features, moments, windows, plain):
         for name, value in vars(module).items():
             function = getattr(value, "py_func", value)
