@@ -4,6 +4,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from copy import copy
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, Self
@@ -136,10 +137,16 @@ class Estimator(BaseEstimator, ABC):
             check_is_fitted(self)  # raises scikit-learn's own error
         return self.fitted_
 
+    def _for_a_task(self) -> Self:
+        self._result()
+        own = copy(self)
+        own.n_jobs = 1  # Dask has threads of its own
+        return own
+
     def _apply(self, function: Callable[..., Any], X: Any) -> Any:
         fitted = self._result()
         if lazy.is_dask(X):
-            return lazy.applied(self, function, X)
+            return lazy.applied(self._for_a_task()._apply, function, X, fitted.n_classes)
         return function(fitted, inputs.features(self, X, reset=False), self.n_jobs)
 
     @property

@@ -129,7 +129,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
         if lazy.is_dask(X):
-            return lazy.score(self, accuracy_score, X, y, sample_weight)
+            return lazy.score(self._for_a_task().predict, accuracy_score, X, y, sample_weight)
         return super().score(X, y, sample_weight)
 
     def decision_function(self, X: Any) -> Any:

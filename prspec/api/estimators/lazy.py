@@ -1,11 +1,11 @@
 """Estimators on Dask collections. Dask itself is imported only when one is given."""
 
 from collections.abc import Callable
-from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 from prspec import training
@@ -20,7 +20,6 @@ from prspec.language import Spec
 from prspec.training.inputs import checked_batch
 
 if TYPE_CHECKING:
-    from prspec.api.estimators.base import Estimator
     from prspec.data.distributed.partitions import Collection
 
 
@@ -29,7 +28,7 @@ def is_dask(X: object) -> bool:
 
 
 def source(
-    estimator: "Estimator", spec: Spec, X: "Collection", y: "Collection", weight: "Collection"
+    estimator: BaseEstimator, spec: Spec, X: "Collection", y: "Collection", weight: "Collection"
 ) -> tuple[Source, Any]:
     """The collections as a source, and their classes. The estimator notes the columns of X."""
     training.check_streams(spec)
@@ -119,27 +118,20 @@ def _batch(
     return checked_batch(X, target, weight, regression=classes is None, start=start)
 
 
-def _for_a_task(estimator: "Estimator") -> Any:
-    own = copy(estimator)
-    own.n_jobs = 1  # Dask has threads of its own
-    return own
-
-
 def applied(
-    estimator: "Estimator", function: Callable[..., Vector], X: "Collection"
+    apply: Callable[..., Vector], function: Callable[..., Vector], X: "Collection", classes: int
 ) -> "Collection":
-    """One of `training`'s functions of a fitted model, as a lazy array."""
+    """`apply(function, X)` as a lazy array, for one of `training`'s functions of a fitted model."""
     from prspec.data.distributed.partitions import mapped
 
-    classes = estimator.fitted_.n_classes
     wide = function is training.log_probabilities or (function is training.scores and classes > 2)
     kind = np.int64 if function is training.decide and classes else np.float64
-    on_part = partial(_placed, partial(_for_a_task(estimator)._apply, function))
+    on_part = partial(_placed, partial(apply, function))
     return mapped(on_part, X, np.empty((0, classes) if wide else 0, kind))
 
 
 def score(
-    estimator: "Estimator",
+    predict: Callable[..., Vector],
     metric: Callable[..., float],
     X: "Collection",
     y: "Collection",
@@ -148,7 +140,6 @@ def score(
     """The predictions are computed together with the columns that they are compared to."""
     from prspec.data.distributed.partitions import gathered, partitions
 
-    estimator._result()
-    predicted = partial(_converted, _for_a_task(estimator).predict)
+    predicted = partial(_converted, predict)
     found = gathered(partitions(_by_name(X, y, weight), predicted, large=True))
     return metric(found["y"], found["X"], sample_weight=found.get("sample_weight", weight))

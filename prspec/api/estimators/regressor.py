@@ -62,7 +62,7 @@ class Regressor(RegressorMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
         if lazy.is_dask(X):
-            return lazy.score(self, r2_score, X, y, sample_weight)
+            return lazy.score(self._for_a_task().predict, r2_score, X, y, sample_weight)
         return super().score(X, y, sample_weight)
 
     @property

@@ -94,7 +94,7 @@ def test_length_grows_linearly_with_depth(build, network, residual):
 
 def test_update_is_the_same_in_every_process():
     code = (
-        "from prspec.render.weighted import *; from prspec.spec import load_spec;"
+        "from prspec.compiler.stages import update_lines; from prspec.language import load_spec;"
         "print(ascii([update_lines(load_spec(name)) for name in ('focal', 'mlp', 'relaxation')]))"
     )
     here = ascii([update_lines(load_spec(name)) for name in ("focal", "mlp", "relaxation")])
