@@ -62,7 +62,7 @@ def steps(data, weights, state, constants, sizes, controls):
     overlaps = np.empty((span, span))
     waiting = np.empty((span, size_j))
     count, decay = 0, 1.0
-    done, updates, cost, reach = len(rows), 0, 0.0, 0
+    done, updates, cost, largest = len(rows), 0, 0.0, 0
     for position in range(len(rows)):
         if ahead and position + 2 * ahead < len(rows):
             # Waiting for memory costs more than the arithmetic does.
@@ -113,10 +113,10 @@ def steps(data, weights, state, constants, sizes, controls):
         loss = 0.5 * loss_sum
 
         for j in range(size_j):
-            reach = max(reach, magnitude(net[j]))
+            largest = max(largest, magnitude(net[j]))
         for c in range(n_classes):
-            reach = max(reach, magnitude(net_out[c]))
-        if reach > magnitude(limit):
+            largest = max(largest, magnitude(net_out[c]))
+        if largest > magnitude(limit):
             done = position
             break
         cost += weight * loss
@@ -168,7 +168,7 @@ def steps(data, weights, state, constants, sizes, controls):
             changed |= waiting[slot, j] * overlaps[slot, slot] != 0.0
         updates += changed
     catch_up(w, decay, waiting, x_span, count)
-    return done, k, updates, cost, from_bits(reach)
+    return done, k, updates, cost, from_bits(largest)
 
 
 @kernel
@@ -185,7 +185,7 @@ def scores(X, target, rows, weights, constants, sizes, out):
     g = np.empty((n_classes, block))
     x_block = np.empty((block, d))
 
-    reach = 0
+    largest = 0
     for first in range(0, len(rows), block):
         count = min(block, len(rows) - first)
         for s in range(count):
@@ -215,17 +215,17 @@ def scores(X, target, rows, weights, constants, sizes, out):
 
         for j in range(size_j):
             for s in range(count):
-                reach = max(reach, magnitude(net[j, s]))
+                largest = max(largest, magnitude(net[j, s]))
         for c in range(n_classes):
             for s in range(count):
-                reach = max(reach, magnitude(net_out[c, s]))
+                largest = max(largest, magnitude(net_out[c, s]))
         for c in range(n_classes):
             for s in range(count):
-                reach = max(reach, magnitude(g[c, s]))
+                largest = max(largest, magnitude(g[c, s]))
         for c in range(n_classes):
             for s in range(count):
                 out[c, s + first] = g[c, s]
-    return from_bits(reach)
+    return from_bits(largest)
 
 
 @kernel

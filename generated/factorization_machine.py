@@ -131,7 +131,7 @@ def loss_gradient(
     factor3 = np.empty((block, d))
     product1 = np.empty((size_f, d))
 
-    cost, reach = 0.0, 0
+    cost, largest = 0.0, 0
     for first in range(0, len(rows), block):
         count = min(block, len(rows) - first)
         for s_ in range(count):
@@ -182,7 +182,7 @@ def loss_gradient(
         for s_ in range(count):
             cost += term[s_]
         for s_ in range(count):
-            reach = max(reach, magnitude(g[s_]))
+            largest = max(largest, magnitude(g[s_]))
         if not with_gradient:
             continue
 
@@ -215,10 +215,10 @@ def loss_gradient(
         for f in range(size_f):
             for i in range(d):
                 grad_v[f, i] += 2.0 * product1[f, i] * v[f, i]
-    return cost, from_bits(reach)
+    return cost, from_bits(largest)
 
 
-# For each mini-batch: the gradient of J, then `rule`. J is a mean of losses.
+# For each mini-batch: J's gradient, then `rule`. The flags are mean, pairs and whole.
 steps = mini_batch_steps(loss_gradient, penalty_gradient, rule, True, False, False)
 
 
@@ -239,7 +239,7 @@ def predictions(X, target, rows, weights, constants, sizes, out):
     factor1 = np.empty((size_f, d))
     factor2 = np.empty((block, d))
 
-    reach = 0
+    largest = 0
     for first in range(0, len(rows), block):
         count = min(block, len(rows) - first)
         for s_ in range(count):
@@ -284,12 +284,12 @@ def predictions(X, target, rows, weights, constants, sizes, out):
             probability_log[s_] = -softplus(-g[s_])
 
         for s_ in range(count):
-            reach = max(reach, magnitude(g[s_]))
+            largest = max(largest, magnitude(g[s_]))
         for s_ in range(count):
             out[0, s_ + first] = probability_log_not[s_]
         for s_ in range(count):
             out[1, s_ + first] = probability_log[s_]
-    return from_bits(reach)
+    return from_bits(largest)
 
 
 @kernel

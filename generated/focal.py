@@ -97,7 +97,7 @@ def predictions(X, target, rows, weights, constants, sizes, out):
     probability_log_not = np.empty(block)
     probability_log = np.empty(block)
 
-    reach = 0
+    largest = 0
     for first in range(0, len(rows), block):
         count = min(block, len(rows) - first)
 
@@ -119,12 +119,12 @@ def predictions(X, target, rows, weights, constants, sizes, out):
             probability_log[s] = -softplus(-g[s])
 
         for s in range(count):
-            reach = max(reach, magnitude(g[s]))
+            largest = max(largest, magnitude(g[s]))
         for s in range(count):
             out[0, s + first] = probability_log_not[s]
         for s in range(count):
             out[1, s + first] = probability_log[s]
-    return from_bits(reach)
+    return from_bits(largest)
 
 
 @kernel

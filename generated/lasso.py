@@ -65,7 +65,7 @@ def scores(X, target, rows, weights, constants, sizes, out):
     g_sum = np.empty(block)
     g = np.empty(block)
 
-    reach = 0
+    largest = 0
     for first in range(0, len(rows), block):
         count = min(block, len(rows) - first)
 
@@ -83,10 +83,10 @@ def scores(X, target, rows, weights, constants, sizes, out):
             g[s] = g_sum[s] + w0[0]
 
         for s in range(count):
-            reach = max(reach, magnitude(g[s]))
+            largest = max(largest, magnitude(g[s]))
         for s in range(count):
             out[0, s + first] = g[s]
-    return from_bits(reach)
+    return from_bits(largest)
 
 
 @kernel

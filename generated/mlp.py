@@ -153,7 +153,7 @@ def loss_gradient(
     dh = np.empty((size_j, block))
     dnet = np.empty((size_j, block))
 
-    cost, reach = 0.0, 0
+    cost, largest = 0.0, 0
     for first in range(0, len(rows), block):
         count = min(block, len(rows) - first)
         for s in range(count):
@@ -217,10 +217,10 @@ def loss_gradient(
             cost += term[s]
         for j in range(size_j):
             for s in range(count):
-                reach = max(reach, magnitude(net[j, s]))
+                largest = max(largest, magnitude(net[j, s]))
         for c in range(n_classes):
             for s in range(count):
-                reach = max(reach, magnitude(g[c, s]))
+                largest = max(largest, magnitude(g[c, s]))
         if not with_gradient:
             continue
 
@@ -275,10 +275,10 @@ def loss_gradient(
             for s in range(count):
                 total += dg[c, s]
             grad_v0[c] += total
-    return cost, from_bits(reach)
+    return cost, from_bits(largest)
 
 
-# For each mini-batch: the gradient of J, then `rule`. J is a mean of losses.
+# For each mini-batch: J's gradient, then `rule`. The flags are mean, pairs and whole.
 steps = mini_batch_steps(loss_gradient, penalty_gradient, rule, True, False, False)
 
 
@@ -300,7 +300,7 @@ def predictions(X, target, rows, weights, constants, sizes, out):
     probability_log = np.empty((n_classes, block))
     x_block = np.empty((block, d))
 
-    reach = 0
+    largest = 0
     for first in range(0, len(rows), block):
         count = min(block, len(rows) - first)
         for s in range(count):
@@ -357,14 +357,14 @@ def predictions(X, target, rows, weights, constants, sizes, out):
 
         for j in range(size_j):
             for s in range(count):
-                reach = max(reach, magnitude(net[j, s]))
+                largest = max(largest, magnitude(net[j, s]))
         for c in range(n_classes):
             for s in range(count):
-                reach = max(reach, magnitude(g[c, s]))
+                largest = max(largest, magnitude(g[c, s]))
         for c in range(n_classes):
             for s in range(count):
                 out[c, s + first] = probability_log[c, s]
-    return from_bits(reach)
+    return from_bits(largest)
 
 
 @kernel

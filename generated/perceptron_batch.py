@@ -46,7 +46,7 @@ def loss_gradient(
     term = np.empty(block)
     dg = np.empty(block)
 
-    cost, reach = 0.0, 0
+    cost, largest = 0.0, 0
     for first in range(0, len(rows), block):
         count = min(block, len(rows) - first)
         for s in range(count):
@@ -76,7 +76,7 @@ def loss_gradient(
         for s in range(count):
             cost += term[s]
         for s in range(count):
-            reach = max(reach, magnitude(g[s]))
+            largest = max(largest, magnitude(g[s]))
         if not with_gradient:
             continue
 
@@ -91,7 +91,7 @@ def loss_gradient(
             x = X[rows[first + s]]
             for i in range(d):
                 grad_a[i + 1] += dg[s] * x[i]
-    return cost, from_bits(reach)
+    return cost, from_bits(largest)
 
 
 @kernel
@@ -102,7 +102,7 @@ def scores(X, target, rows, weights, constants, sizes, out):
     a = weights
     g = np.empty(block)
 
-    reach = 0
+    largest = 0
     for first in range(0, len(rows), block):
         count = min(block, len(rows) - first)
 
@@ -118,7 +118,7 @@ def scores(X, target, rows, weights, constants, sizes, out):
             g[s] += total
 
         for s in range(count):
-            reach = max(reach, magnitude(g[s]))
+            largest = max(largest, magnitude(g[s]))
         for s in range(count):
             out[0, s + first] = g[s]
-    return from_bits(reach)
+    return from_bits(largest)

@@ -68,7 +68,7 @@ def predictions(X, target, rows, weights, constants, sizes, out):
     g = np.empty(block)
     value_out = np.empty(block)
 
-    reach = 0
+    largest = 0
     for first in range(0, len(rows), block):
         count = min(block, len(rows) - first)
 
@@ -88,10 +88,10 @@ def predictions(X, target, rows, weights, constants, sizes, out):
             value_out[s] = exp(g[s])
 
         for s in range(count):
-            reach = max(reach, magnitude(g[s]))
+            largest = max(largest, magnitude(g[s]))
         for s in range(count):
             out[0, s + first] = value_out[s]
-    return from_bits(reach)
+    return from_bits(largest)
 
 
 @kernel

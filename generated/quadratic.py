@@ -118,7 +118,7 @@ def loss_gradient(
     dg = np.empty(block)
     y_block = np.empty((block, n_terms))
 
-    cost, reach = 0.0, 0
+    cost, largest = 0.0, 0
     for first in range(0, len(rows), block):
         count = min(block, len(rows) - first)
         for s in range(count):
@@ -146,7 +146,7 @@ def loss_gradient(
         for s in range(count):
             cost += term[s]
         for s in range(count):
-            reach = max(reach, magnitude(g[s]))
+            largest = max(largest, magnitude(g[s]))
         if not with_gradient:
             continue
 
@@ -155,7 +155,7 @@ def loss_gradient(
             y = y_block[s]
             for i in range(n_terms):
                 grad_a[i] += dg[s] * y[i]
-    return cost, from_bits(reach)
+    return cost, from_bits(largest)
 
 
 @kernel
@@ -225,7 +225,7 @@ def predictions(X, target, rows, weights, constants, sizes, out):
     probability_log = np.empty(block)
     y_block = np.empty((block, n_terms))
 
-    reach = 0
+    largest = 0
     for first in range(0, len(rows), block):
         count = min(block, len(rows) - first)
         for s in range(count):
@@ -247,12 +247,12 @@ def predictions(X, target, rows, weights, constants, sizes, out):
             probability_log[s] = -softplus(-g[s])
 
         for s in range(count):
-            reach = max(reach, magnitude(g[s]))
+            largest = max(largest, magnitude(g[s]))
         for s in range(count):
             out[0, s + first] = probability_log_not[s]
         for s in range(count):
             out[1, s + first] = probability_log[s]
-    return from_bits(reach)
+    return from_bits(largest)
 
 
 @kernel

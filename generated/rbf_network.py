@@ -100,7 +100,7 @@ def loss_gradient(
     dh = np.empty((size_j, block))
     dr = np.empty((size_j, block))
 
-    cost, reach = 0.0, 0
+    cost, largest = 0.0, 0
     for first in range(0, len(rows), block):
         count = min(block, len(rows) - first)
         for s_ in range(count):
@@ -167,10 +167,10 @@ def loss_gradient(
             cost += term[s_]
         for j in range(size_j):
             for s_ in range(count):
-                reach = max(reach, magnitude(r[j, s_]))
+                largest = max(largest, magnitude(r[j, s_]))
         for c in range(n_classes):
             for s_ in range(count):
-                reach = max(reach, magnitude(g[c, s_]))
+                largest = max(largest, magnitude(g[c, s_]))
         if not with_gradient:
             continue
 
@@ -232,10 +232,10 @@ def loss_gradient(
             for s_ in range(count):
                 total += dg[c, s_]
             grad_v0[c] += total
-    return cost, from_bits(reach)
+    return cost, from_bits(largest)
 
 
-# For each mini-batch: the gradient of J, then `rule`. J is a mean of losses.
+# For each mini-batch: J's gradient, then `rule`. The flags are mean, pairs and whole.
 steps = mini_batch_steps(loss_gradient, no_penalty, rule, True, False, False)
 
 
@@ -255,7 +255,7 @@ def predictions(X, target, rows, weights, constants, sizes, out):
     p_others = np.empty(block)
     probability_log = np.empty((n_classes, block))
 
-    reach = 0
+    largest = 0
     for first in range(0, len(rows), block):
         count = min(block, len(rows) - first)
 
@@ -313,14 +313,14 @@ def predictions(X, target, rows, weights, constants, sizes, out):
 
         for j in range(size_j):
             for s_ in range(count):
-                reach = max(reach, magnitude(r[j, s_]))
+                largest = max(largest, magnitude(r[j, s_]))
         for c in range(n_classes):
             for s_ in range(count):
-                reach = max(reach, magnitude(g[c, s_]))
+                largest = max(largest, magnitude(g[c, s_]))
         for c in range(n_classes):
             for s_ in range(count):
                 out[c, s_ + first] = probability_log[c, s_]
-    return from_bits(reach)
+    return from_bits(largest)
 
 
 @kernel

@@ -37,7 +37,7 @@ def steps(data, weights, state, constants, sizes, controls):
     a = weights
     weighted = len(sample_weight) > 0
 
-    done, updates, cost, reach = len(rows), 0, 0.0, 0
+    done, updates, cost, largest = len(rows), 0, 0.0, 0
     for position in range(len(rows)):
         if ahead and position + 2 * ahead < len(rows):
             # Waiting for memory costs more than the arithmetic does.
@@ -57,8 +57,8 @@ def steps(data, weights, state, constants, sizes, controls):
         # loss = ½·|z − sgn(g)|
         loss = 0.5 * abs(z - sign(g))
 
-        reach = max(reach, magnitude(g))
-        if reach > magnitude(limit):
+        largest = max(largest, magnitude(g))
+        if largest > magnitude(limit):
             done = position
             break
         cost += weight * loss
@@ -76,7 +76,7 @@ def steps(data, weights, state, constants, sizes, controls):
             changed |= new != a[i + 1]
             a[i + 1] = new
         updates += changed
-    return done, k, updates, cost, from_bits(reach)
+    return done, k, updates, cost, from_bits(largest)
 
 
 @kernel
@@ -87,7 +87,7 @@ def scores(X, target, rows, weights, constants, sizes, out):
     a = weights
     g = np.empty(block)
 
-    reach = 0
+    largest = 0
     for first in range(0, len(rows), block):
         count = min(block, len(rows) - first)
 
@@ -103,7 +103,7 @@ def scores(X, target, rows, weights, constants, sizes, out):
             g[s] += total
 
         for s in range(count):
-            reach = max(reach, magnitude(g[s]))
+            largest = max(largest, magnitude(g[s]))
         for s in range(count):
             out[0, s + first] = g[s]
-    return from_bits(reach)
+    return from_bits(largest)

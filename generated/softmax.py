@@ -206,7 +206,7 @@ def predictions(X, target, rows, weights, constants, sizes, out):
     probability_log = np.empty((n_classes, block))
     x_block = np.empty((block, d))
 
-    reach = 0
+    largest = 0
     for first in range(0, len(rows), block):
         count = min(block, len(rows) - first)
         for s in range(count):
@@ -253,11 +253,11 @@ def predictions(X, target, rows, weights, constants, sizes, out):
 
         for c in range(n_classes):
             for s in range(count):
-                reach = max(reach, magnitude(g[c, s]))
+                largest = max(largest, magnitude(g[c, s]))
         for c in range(n_classes):
             for s in range(count):
                 out[c, s + first] = probability_log[c, s]
-    return from_bits(reach)
+    return from_bits(largest)
 
 
 @kernel

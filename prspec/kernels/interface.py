@@ -29,8 +29,8 @@ Sizes = Integers
 #: An array that the kernel fills, and one that it adds to.
 Out = Floats
 Total = Floats
-#: The largest size that a score or an activation's input took, or NaN if one was.
-Reach = float
+#: The size of the largest pre-activation, scores included, or NaN if one was.
+Largest = float
 
 
 class Kernel(str, Generic[T]):
@@ -55,7 +55,7 @@ def constant_vector(spec: Spec, constants: Mapping[str, float], n: float, d: flo
 
 
 #: Fills a column for each of the rows.
-Outputs = Callable[[Features, Target, Rows, Weights, Constants, Sizes, Out], Reach]
+Outputs = Callable[[Features, Target, Rows, Weights, Constants, Sizes, Out], Largest]
 SCORES, PREDICTIONS = Kernel[Outputs]("scores"), Kernel[Outputs]("predictions")
 #: What a rule that is not compiled reads of a sample, and how many values that is.
 SAMPLE_VALUES, SAMPLE_VALUE_COUNT = Kernel[Outputs]("sample_values"), Table[int]("SAMPLE_VALUES")
@@ -64,7 +64,9 @@ Design = Callable[[Features, Target, Rows, Weights, Constants, Sizes, Out], None
 DESIGN = Kernel[Design]("design")
 
 #: The float multiplies every loss. Returns their weighted sum; if asked, adds its gradient.
-LossGradient = Callable[[*Data, Weights, Constants, Sizes, float, bool, Total], tuple[float, Reach]]
+LossGradient = Callable[
+    [*Data, Weights, Constants, Sizes, float, bool, Total], tuple[float, Largest]
+]
 LOSS_GRADIENT = Kernel[LossGradient]("loss_gradient")
 HessianProduct = Callable[[*Data, Weights, Constants, Sizes, float, Direction, Total], None]
 HESSIAN_PRODUCT = Kernel[HessianProduct]("hessian_product")
@@ -91,7 +93,7 @@ class Controls(NamedTuple):
     #: So far: the steps on which the rule ran, and all the steps.
     k: float
     seen: float
-    #: The run stops before a step whose reach is beyond this.
+    #: The run stops before a step whose `Largest` is beyond this.
     limit: float
     #: For single samples, how many rows ahead to prefetch; for mini-batches, their size.
     rows: int
@@ -100,7 +102,7 @@ class Controls(NamedTuple):
 #: A row for each of the rule's own vectors. Rules change it in place, as they do the weights.
 State = Floats
 #: The rows taken, k, the steps that changed the weights, and the sum of the losses met.
-Progress = tuple[int, float, int, float, Reach]
+Progress = tuple[int, float, int, float, Largest]
 STEPS = Kernel[Callable[[Data, Weights, State, Constants, Sizes, Controls], Progress]]("steps")
 #: What a team shares. For p pieces, zeros: 8p + 8 counters, p gradients, p rows of 8 results.
 Shared = tuple[Integers, Floats, Floats]

@@ -32,7 +32,7 @@ class Verdict:
     subject: str
     probes: int
     worst_error: float
-    #: The reach up to which the kernel is accurate.
+    #: The size of a pre-activation up to which the kernel is accurate.
     limit: float = math.inf
     #: What else the check found out, for the user to read.
     note: str = ""
@@ -44,7 +44,7 @@ class Listing:
 
     imports: str
     text: str
-    #: The formulas whose largest size it returns as its reach.
+    #: The formulas whose largest size it returns.
     watched: list[str]
     #: The libraries and shared helpers that it uses, and the generated functions that it calls.
     imported: list[str]
@@ -107,7 +107,7 @@ class Kernels:
         return [listing, *(part for callee in listing.callees for part in self._listings(callee))]
 
     def watched(self, name: str) -> list[str]:
-        """The formulas whose largest size is a kernel's reach."""
+        """The formulas whose largest size a kernel returns."""
         return [formula for listing in self._listings(name)[:1] for formula in listing.watched]
 
     def multiplies(self, name: str) -> bool:

@@ -195,7 +195,7 @@ class Function:
     #: Whether sums may be reordered. Under `vectors`, whole arrays are operands, and nothing
     #: is compiled.
     arithmetic: Literal["reordered", "ordered", "vectors"] = "reordered"
-    #: The formulas whose largest size it returns as its reach.
+    #: The formulas whose largest size it returns.
     watched: tuple[str, ...] = ()
 
 

@@ -227,12 +227,14 @@ class Kernel(Loops):
         return super().element(read)
 
     def watch(self, program: Program) -> None:
-        """Raise `reach` to the largest size among the watched values of the program."""
+        """Raise `largest` to the size of each of the watched values."""
         for statement in watched(self.derivation, program):
             self._watched.append(statement.name)
             read = self.per_sample(statement.target)
             with self.nest(read.subscripts, read):
-                self.code.assign(v.reach, call("max", v.reach, call("magnitude", self.lower(read))))
+                self.code.assign(
+                    v.largest, call("max", v.largest, call("magnitude", self.lower(read)))
+                )
 
     def output(self, array: Variable, statement: Statement, offset: sp.Expr | int = 0) -> None:
         """Copy a sample's scalar, or its value for each class, to a column of `array`."""

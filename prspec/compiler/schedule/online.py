@@ -117,7 +117,7 @@ class _Steps:
         if averaged:
             code.assign(v.seen, 1.0, "-")
 
-        code.assign(group(_DONE, v.updates, v.cost, v.reach), group(tree.size(v.rows), 0, 0.0, 0))
+        code.assign(group(_DONE, v.updates, v.cost, v.largest), group(tree.size(v.rows), 0, 0.0, 0))
         with kernel.samples(prefetch=True):
             if deferred:
                 deferred.multiply(kernel)
@@ -126,7 +126,7 @@ class _Steps:
             )
             code.paragraph()
             kernel.watch(before)
-            with code.when(operation(v.reach, ">", call("magnitude", _LIMIT))):
+            with code.when(operation(v.largest, ">", call("magnitude", _LIMIT))):
                 code.assign(_DONE, v.position)
                 code.add(tree.Jump("break"))
             code.assign(v.cost, kernel.lower(WEIGHT * Read("loss")), "+")
@@ -138,7 +138,7 @@ class _Steps:
         for piece in scaled:
             writer.unscale(piece)
         k = kernel.variable(K.array)
-        code.add(tree.Return(group(_DONE, k, v.updates, v.cost, call("from_bits", v.reach))))
+        code.add(tree.Return(group(_DONE, k, v.updates, v.cost, call("from_bits", v.largest))))
         data = tree.Group((kernel.X, v.target, v.sample_weight, v.rows), "data")
         controls = tree.Group((v.scale, k, v.seen, _LIMIT, v.ahead), "controls")
         parameters = data, v.weights, v.state, v.constants, v.sizes, controls

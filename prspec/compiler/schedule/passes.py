@@ -15,7 +15,7 @@ from prspec.language.predictions import prediction_outputs
 
 _DATA = (v.target, v.sample_weight, v.rows, v.weights, v.constants, v.sizes, v.scale)
 _DIRECTION, _PRODUCT = Variable("direction", rank=1), Variable("product", rank=1)
-_REACH = call("from_bits", v.reach)
+_LARGEST = call("from_bits", v.largest)
 
 
 def _start(derivation: Derivation, sparse: bool) -> Kernel:
@@ -53,7 +53,7 @@ def _outputs(
     kernel = _start(derivation, sparse)
     program = needed_for(program, names)
     varying = _split_invariant(kernel, program)
-    kernel.code.assign(v.reach, 0)
+    kernel.code.assign(v.largest, 0)
     with kernel.samples():
         kernel.compute(varying)
         kernel.code.paragraph()
@@ -61,7 +61,7 @@ def _outputs(
         by_name = {statement.name: statement for statement in program}
         for offset, name in enumerate(names):
             kernel.output(v.out, by_name[name], offset)
-    kernel.code.add(Return(_REACH))
+    kernel.code.add(Return(_LARGEST))
     parameters = kernel.X, v.target, v.rows, v.weights, v.constants, v.sizes, v.out
     doc = f"Write {heading[1]} for each of `rows` to a column of `out`."
     return kernel.finish(heading[0], parameters, doc)
@@ -99,7 +99,7 @@ def loss_gradient(derivation: Derivation, sparse: bool) -> Function:
         if varying[split].indices != kernel.sample_axis:
             break
         split += 1
-    kernel.code.assign(group(v.cost, v.reach), group(0.0, 0))
+    kernel.code.assign(group(v.cost, v.largest), group(0.0, 0))
     with kernel.samples():
         kernel.compute(varying[:split])
         kernel.code.paragraph()
@@ -108,7 +108,7 @@ def loss_gradient(derivation: Derivation, sparse: bool) -> Function:
         kernel.code.skip_if(negation(with_gradient))
         kernel.compute(varying[split:])
         _add_results(kernel, results)
-    kernel.code.add(Return(group(v.cost, _REACH)))
+    kernel.code.add(Return(group(v.cost, _LARGEST)))
     return kernel.finish(
         "loss_gradient",
         (kernel.X, *_DATA, with_gradient, v.gradient),

@@ -69,7 +69,7 @@ def mini_batch_steps(derivation: Derivation, gradient: Function) -> tree.Definit
     options = spec.reduce == "mean", Kernel(derivation).pairs, needs_all_weights
     return tree.Definition(
         gradient.name.replace("loss_gradient", "steps"),
-        f"For each mini-batch: the gradient of J, then `rule`. J is a {spec.reduce} of losses.",
+        "For each mini-batch: J's gradient, then `rule`. The flags are mean, pairs and whole.",
         call("mini_batch_steps", *functions, *options),
         gradient.watched,
     )

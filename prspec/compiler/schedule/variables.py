@@ -25,5 +25,5 @@ best, candidate = Variable("best"), Variable("candidate")
 
 cost, new = Variable("cost"), Variable("new")
 #: The bits of a size, which are ordered as it is. A maximum of floats would not be vectorised.
-reach = Variable("reach", "integer")
+largest = Variable("largest", "integer")
 changed, updates = Variable("changed", "boolean"), Variable("updates", "integer")

@@ -150,7 +150,7 @@ def run_batches(
     scale, k, seen = float(controls[0]), float(controls[1]), float(controls[2])
     limit, batch_size = controls[3], controls[4]
     pieces, mine, rivals = len(gradients), nothing_claimed(), sizes[2] - 1 if pairs else 1
-    updates, cost, reach = 0, 0.0, 0.0
+    updates, cost, largest = 0, 0.0, 0.0
     for first in range(0, len(rows), batch_size):
         batch = rows[first : first + batch_size]
 
@@ -173,7 +173,7 @@ def run_batches(
         far = largest_size(results[:, 1])
         if not far <= limit:
             return first, k, updates, cost, far
-        reach = max(reach, far)
+        largest = max(largest, far)
         for piece in range(pieces):
             cost += results[piece, 0] * (len(batch) if mean else 1)
 
@@ -189,4 +189,4 @@ def run_batches(
             results[piece, 2] = call_at(rule, True, arguments)
         updates += largest_size(results[:, 2]) > 0.0
         seen += 1.0
-    return len(rows), k, updates, cost, reach
+    return len(rows), k, updates, cost, largest
