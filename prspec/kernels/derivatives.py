@@ -10,6 +10,7 @@ import numpy as np
 
 from prspec.arrays import Floats, Integers
 from prspec.kernels import interface
+from prspec.kernels.design import loops
 from prspec.kernels.problem import LossTerms, Problem
 
 #: The gradients of so many groups of samples show how it varies among them.
@@ -49,10 +50,13 @@ class Derivatives:
         self.problem = problem
         self.centre: Floats | None = None
 
-    def shares(self, part: slice) -> Floats | float:
+    def shares(self, part: slice) -> Floats:
         """What each sample's loss is multiplied by in J."""
         samples, scale = self.problem.samples, self.problem.scale
-        return scale * samples.weights_of(samples.rows[part]) if len(samples.weight) else scale
+        rows = samples.rows[part]
+        return (
+            scale * samples.weights_of(rows) if len(samples.weight) else np.full(len(rows), scale)
+        )
 
     def moments(self, weights: Floats) -> Floats:
         """The fields of `Moments`, or zeros unless the loss is a function of the scores alone."""
@@ -60,7 +64,7 @@ class Derivatives:
         if problem.spec.loss_reads_weights:
             return np.zeros(3)
         scores = problem.outputs(interface.SCORES, weights, problem.score_count)[0]
-        return self._terms_and_moments(slice(0, scores.shape[1]), scores)[1]
+        return self._slopes_and_sums(slice(0, scores.shape[1]), scores)[1][1:]
 
     def terms(self, part: slice, predictors: Floats, direction: Floats | None = None) -> LossTerms:
         return self.problem.loss_terms(self.problem.samples.rows[part], predictors, direction)
@@ -68,7 +72,8 @@ class Derivatives:
     def _along(self, part: slice, predictors: Floats, vector: Floats) -> LossTerms:
         return self.terms(part, predictors, np.repeat(vector[:, None], predictors.shape[1], axis=1))
 
-    def _terms_and_moments(self, part: slice, predictors: Floats) -> tuple[LossTerms, Floats]:
+    def _slopes_and_sums(self, part: slice, predictors: Floats) -> tuple[Floats, Floats]:
+        """J's slope in each predictor of each sample; and the loss, followed by `Moments`."""
         if (count := len(predictors)) == 1:
             terms = self.terms(part, predictors)
             slope, bend = terms.slope[0], terms.curvature[0]
@@ -77,7 +82,8 @@ class Derivatives:
             terms = self._along(part, predictors, mix)
             slope, bend = mix @ terms.slope, mix @ terms.curvature
         shares = self.shares(part)
-        return terms, np.array([weighted_sum(shares, u) for u in (abs(slope), slope**2, abs(bend))])
+        sums = loops.weighted_sums(shares, terms.loss, slope, bend)
+        return np.multiply(terms.slope, shares, out=terms.slope), sums
 
     def loss(self, weights: Floats) -> LossSums:
         return LossSums(*self.problem.loss(weights))
@@ -105,7 +111,3 @@ class Derivatives:
         gradients = np.array([part.loss(weights).gradient for part in parts])
         mean_weight = problem.scale * problem.total_weight / len(rows)
         return np.asarray(np.var(gradients, axis=0) * len(gradients) / mean_weight)
-
-
-def weighted_sum(shares: Floats | float, values: Floats) -> float:
-    return float(shares @ values if isinstance(shares, np.ndarray) else shares * values.sum())

@@ -65,15 +65,16 @@ class BlockJacobi(Jacobi):
         measured = columns[columns < c.width - 1]
         whole = len(measured) == c.width - 1
         given = weights, None if whole else measured, damping
-        blocks = objective.total("blocks", Design.diagonal_blocks, *given)
+        blocks = np.zeros((c.linear, 1, 1))
+        if len(columns) > 1:
+            blocks = objective.total("blocks", Design.diagonal_blocks, *given)
         self._places, factors = c.owners[:, columns], c.factors[:, columns]
         blocks = blocks[:, : len(columns), : len(columns)] * factors[:, None] * factors[:, :, None]
         np.einsum("kii->ki", blocks)[...] = diagonal[self._places]
         units = np.sqrt(1 / self._inverse[self._places])
-        values, vectors = np.linalg.eigh(blocks / units[:, None] / units[:, :, None])
-        self._doubt = _SINGULAR if values.min() < 100 * _LEAST_EIGENVALUE else _COUPLED
-        kept = np.where(np.abs(values) < _LEAST_EIGENVALUE, _LEAST_EIGENVALUE, np.abs(values))
-        self._root = vectors / units[:, :, None] / np.sqrt(kept)[:, None]
+        roots = np.array([*map(_inverse_root, blocks / units[:, None] / units[:, :, None])])
+        singular = np.square(roots).sum(axis=(1, 2)).max() > 0.01 / _LEAST_EIGENVALUE
+        self._root, self._doubt = roots / units[:, :, None], _SINGULAR if singular else _COUPLED
 
     def _without_shift(self, vector: Floats) -> Floats:
         """A common shift of the classes has only the penalty's curvature, and needs no step."""
@@ -99,13 +100,24 @@ class BlockJacobi(Jacobi):
         return float(gains.sum() + self._doubt * np.square(inner).sum()) / 2
 
 
+def _inverse_root(block: Floats) -> Floats:
+    """R with RRᵀ = |block|⁻¹, for a block with a unit diagonal."""
+    factor, failed = linalg.lapack.dpotrf(block)
+    if not failed:
+        root: Floats = linalg.lapack.dtrtri(factor, overwrite_c=True)[0]
+        if np.square(root).sum() < 1 / _LEAST_EIGENVALUE:
+            return root
+    values, vectors = np.linalg.eigh(block)
+    return np.asarray(vectors / np.sqrt(np.maximum(np.abs(values), _LEAST_EIGENVALUE)))
+
+
 def _stiffest(columns: Integers, diagonal: Floats, ridge: Floats) -> Integers:
     most = math.floor((_BLOCK_WORK / len(diagonal)) ** (1 / 3))
     if len(columns) <= min(_FEW_COLUMNS, most):
         return columns
     stiffness = (diagonal / np.maximum(ridge, 1e-100)).max(axis=0)
-    order = np.argsort(-stiffness, kind="stable")[:most]
-    return np.sort(columns[order[stiffness[order] > _STIFF]])
+    stiff = np.flatnonzero(stiffness > _STIFF)
+    return np.sort(columns[stiff[np.argsort(-stiffness[stiff], kind="stable")[:most]]])
 
 
 class LowRank:

@@ -107,7 +107,7 @@ class _InSpan:
     def __init__(self, objective: Objective, design: Design, gram: SampleGram) -> None:
         self.problem, self.count, self._gram = objective.problem, objective.count, gram
         self.convex, self.limit, self._design = objective.convex, objective.limit, design
-        self._shares = design.shares(slice(0, self.count)) * np.ones(self.count)
+        self._shares = design.shares(slice(0, self.count))
         self._offsets = design.all_predictors(np.zeros(objective.size))[0]
 
     def parts(self, vector: Floats) -> list[Floats]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from prspec.arrays import Floats, Integers, Rows
 from prspec.kernels import interface, threads
-from prspec.kernels.derivatives import Derivatives, LossSums, weighted_sum
+from prspec.kernels.derivatives import Derivatives, LossSums
 from prspec.kernels.design.coefficients import Coefficients
 from prspec.kernels.design.features import FeatureMatrix, every_row, gram_work
 from prspec.kernels.design.hinges import Hinges
@@ -133,16 +133,12 @@ class Design(Derivatives):
 
     def _loss(self, piece: slice, weights: Floats) -> LossSums:
         (W, bare), parts = self.coefficients(weights), self._parts(piece)
-        by_row, by_bare, moments = np.zeros_like(W), np.zeros_like(bare), np.zeros(3)
-        found, value, reach = self.predictors(parts[0], weights), 0.0, 0.0
+        by_row, by_bare, sums = np.zeros_like(W), np.zeros_like(bare), np.zeros(4)
+        found, reaches = self.predictors(parts[0], weights), []
         for part, ahead in zip(parts, [*parts[1:], None], strict=True):
-            ((loss, slope, _), more), shares = (
-                self._terms_and_moments(part, found),
-                self.shares(part),
-            )
-            value, moments = value + weighted_sum(shares, loss), moments + more
-            reach = np.maximum(reach, np.abs(found).max())
-            slope *= shares
+            slope, more = self._slopes_and_sums(part, found)
+            sums += more
+            reaches.append(np.abs(found).max())
             if len(bare):
                 by_bare += slope[len(W) :].sum(axis=1)
             Y, rows = self.matrix(part, weights)
@@ -153,7 +149,8 @@ class Design(Derivatives):
                 total = Y.combine(rows, slope[: len(W)])
                 found = self.predictors(ahead, weights) if ahead else found
             by_row += total
-        return LossSums(value, self.coefficients.pull_back(by_row, by_bare), float(reach), moments)
+        gradient = self.coefficients.pull_back(by_row, by_bare)
+        return LossSums(float(sums[0]), gradient, float(np.max(reaches)), sums[1:])
 
     def precise_gradient(self, weights: Floats) -> Floats:
         """In extended precision, free of the cancellation that nearly dependent columns cause."""
@@ -169,7 +166,7 @@ class Design(Derivatives):
         return self.coefficients.pull_back(by_row.astype(np.float64), by_bare)
 
     def moments(self, weights: Floats) -> Floats:
-        return self._terms_and_moments(slice(0, len(self._rows)), self._at(weights)[0])[1]
+        return self._slopes_and_sums(slice(0, len(self._rows)), self._at(weights)[0])[1][1:]
 
     def combination(self, factors: Floats, weights: Floats) -> Floats:
         """For one score: the sum of its gradients, each times its sample's factor."""
@@ -230,9 +227,9 @@ class Design(Derivatives):
 
     def _curvatures(self, part: slice, weights: Floats, metric: bool) -> Floats:
         """D: each sample's weighted Hessian in its predictors, with the samples last."""
-        units, count = np.eye(self._count), part.stop - part.start
+        units = np.eye(self._count)
         if metric:
-            return units[:, :, None] * (self.shares(part) * np.ones(count))
+            return units[:, :, None] * self.shares(part)
         found = self._curved_at(part, weights)
         return np.multiply(
             [self._along(part, found, u).curvature for u in units], self.shares(part)
@@ -292,7 +289,7 @@ class Design(Derivatives):
             for part in self._parts(piece):
                 Y, rows = self.matrix(part, weights)
                 if metric:
-                    D = np.ones((self._count, len(rows))) * self.shares(part)
+                    D = np.tile(self.shares(part), (self._count, 1))
                 else:
                     D = self.own_curvatures(part, weights)
                 squares = Y.combine(rows, D[: c.linear], squared=True)

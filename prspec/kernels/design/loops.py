@@ -7,31 +7,49 @@ from typing import Any
 
 import numpy as np
 
-from prspec.kernels.support import exact_kernel, kernel, unreordered_kernel
+from prspec.kernels.support import (
+    borrowed,
+    exact_kernel,
+    inline,
+    kernel,
+    prefetch_row,
+    unreordered_kernel,
+)
+
+#: A row is asked for this many places before it is read.
+AHEAD = 8
 
 
-@unreordered_kernel
+@inline
 def less(value: float, centre: float) -> float:
     """A function of its own, so that no reordering can part the two large numbers."""
     return value - centre
 
 
+@inline
+def row_at(X: Any, rows: Any, place: int) -> Any:
+    prefetch_row(X, rows[min(place + AHEAD, len(rows) - 1)])
+    return X[rows[place]]
+
+
 @kernel
 def dots(X: Any, rows: Any, centre: Any, w: Any, out: Any) -> None:
+    X, rows = borrowed(X), borrowed(rows)
     for place in range(len(rows)):
-        row, total = rows[place], 0.0
-        for i in range(X.shape[1]):
-            total += less(X[row, i], centre[i]) * w[i]
+        x, total = row_at(X, rows, place), 0.0
+        for i in range(len(x)):
+            total += less(x[i], centre[i]) * w[i]
         out[place] = total + w[-1]
 
 
 @kernel
 def add_rows(X: Any, rows: Any, centre: Any, factors: Any, squared: bool, total: Any) -> None:
+    X, rows = borrowed(X), borrowed(rows)
     for place in range(len(rows)):
-        row, factor = rows[place], factors[place]
+        x, factor = row_at(X, rows, place), factors[place]
         if factor != 0.0:
-            for i in range(X.shape[1]):
-                value = less(X[row, i], centre[i])
+            for i in range(len(x)):
+                value = less(x[i], centre[i])
                 total[i] += factor * (value * value if squared else value)
             total[-1] += factor
 
@@ -41,39 +59,55 @@ def add_rows_and_dots(
     X: Any, rows: Any, centre: Any, factors: Any, total: Any, ahead: Any, w: Any, out: Any
 ) -> None:
     """`add_rows` on `rows`, which are in the cache, while `dots` waits for as many rows `ahead`."""
+    X, ahead, constant = borrowed(X), borrowed(ahead), 0.0
     for place in range(0, len(rows) - 1, 2):
-        a, b, u, v = rows[place], rows[place + 1], ahead[place], ahead[place + 1]
+        a, b = X[rows[place]], X[rows[place + 1]]
+        u, v = row_at(X, ahead, place), row_at(X, ahead, place + 1)
         of_a, of_b, at_u, at_v = factors[place], factors[place + 1], 0.0, 0.0
-        for i in range(X.shape[1]):
+        for i in range(len(a)):
             c = centre[i]
-            total[i] += of_a * less(X[a, i], c) + of_b * less(X[b, i], c)
-            at_u += less(X[u, i], c) * w[i]
-            at_v += less(X[v, i], c) * w[i]
-        total[-1] += of_a + of_b
+            total[i] += of_a * less(a[i], c) + of_b * less(b[i], c)
+            at_u += less(u[i], c) * w[i]
+            at_v += less(v[i], c) * w[i]
+        constant += of_a + of_b
         out[place], out[place + 1] = at_u + w[-1], at_v + w[-1]
+    total[-1] += constant
 
 
-@unreordered_kernel
+@kernel
 def gather(X: Any, rows: Any, centre: Any, factors: Any, out: Any) -> None:
     """Each row times its factor."""
+    X, rows, out = borrowed(X), borrowed(rows), borrowed(out)
     for place in range(len(rows)):
-        row, factor = rows[place], factors[place]
-        for i in range(X.shape[1]):
-            out[place, i] = factor * (X[row, i] - centre[i])
-        out[place, X.shape[1]] = factor
+        x, y, factor = row_at(X, rows, place), out[place], factors[place]
+        for i in range(len(x)):
+            y[i] = factor * less(x[i], centre[i])
+        y[len(x)] = factor
+
+
+@kernel
+def weighted_sums(shares: Any, loss: Any, slope: Any, curvature: Any) -> Any:
+    """Of the loss, and of the slope's size, its square and the curvature's size."""
+    value = size = square = bend = 0.0
+    for s in range(len(loss)):
+        value += shares[s] * loss[s]
+        size += shares[s] * abs(slope[s])
+        square += shares[s] * slope[s] * slope[s]
+        bend += shares[s] * abs(curvature[s])
+    return np.array([value, size, square, bend])
 
 
 @unreordered_kernel
 def sparse_dots(X: Any, rows: Any, W: Any, out: Any) -> None:
     """W and `out` have a column for each product, so that a stored value is read once."""
     values, columns, offsets = X
-    count, last = W.shape[1], len(W) - 1
+    count, last, flat = W.shape[1], len(W) - 1, W.reshape(-1)
     for place in range(len(rows)):
         start, stop = offsets[rows[place]], offsets[rows[place] + 1]
         if count == 1:
             sums = W[last, 0], 0.0, 0.0, 0.0  # they take turns, so that no addition waits
             for stored in range(start, stop):
-                sums = sums[1], sums[2], sums[3], sums[0] + values[stored] * W[columns[stored], 0]
+                sums = sums[1], sums[2], sums[3], sums[0] + values[stored] * flat[columns[stored]]
             out[place, 0] = (sums[0] + sums[1]) + (sums[2] + sums[3])
             continue
         for k in range(count):
@@ -88,15 +122,16 @@ def sparse_dots(X: Any, rows: Any, W: Any, out: Any) -> None:
 def add_sparse_rows(X: Any, rows: Any, factors: Any, squared: bool, total: Any) -> None:
     """`factors` and `total` have a column for each sum."""
     values, columns, offsets = X
-    count, last = total.shape[1], len(total) - 1
+    count, last, flat = total.shape[1], len(total) - 1, total.reshape(-1)
     for place in range(len(rows)):
         start, stop = offsets[rows[place]], offsets[rows[place] + 1]
         for k in range(count):
             total[last, k] += factors[place, k]
-        if count == 1 and not squared:
+        if count == 1:
             factor = factors[place, 0]
             for stored in range(start, stop if factor != 0.0 else start):
-                total[columns[stored], 0] += factor * values[stored]
+                value = np.float64(values[stored])
+                flat[columns[stored]] += factor * (value * value if squared else value)
             continue
         for stored in range(start, stop):
             value, column = np.float64(values[stored]), columns[stored]
