@@ -14,10 +14,11 @@ def main() -> int:
     parser.add_argument("--only", type=int, nargs="+", help="replay these seeds")
     parser.add_argument("--most-rows", type=int, default=1_000_000)
     parser.add_argument("--slow", type=float, default=10, help="list fits of over so many seconds")
+    parser.add_argument("--limit", type=float, default=60, help="processor seconds for a fit")
     arguments = parser.parse_args()
     tally: Counter[str] = Counter()
     for seed in arguments.only or range(arguments.seed, arguments.seed + arguments.count):
-        verdict = judge(trial := draw(seed, arguments.most_rows))
+        verdict = judge(trial := draw(seed, arguments.most_rows), arguments.limit)
         tally[verdict.kind] += 1
         tally["solved, where CVXPY fell short"] += (
             verdict.kind == "solved" and not verdict.confirmed

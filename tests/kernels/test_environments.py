@@ -78,14 +78,15 @@ def test_threads_that_overlap_leave_blas_as_it_was():
 
     threads._blas()
     with threadpool_limits(2):
-        other = threading.Thread(target=outlast)
+        before, other = limits(), threading.Thread(target=outlast)
+        assert 2 in before  # a library that was built without threads stays at 1
         with threads.one_blas_thread():
             other.start()
             entered.wait()
             assert limits() == {1}
         leave.set()
         other.join()
-        assert limits() == {2}
+        assert limits() == before
 
 
 @pytest.mark.parametrize(

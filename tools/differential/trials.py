@@ -1,9 +1,11 @@
 """One problem from a seed: prspec's answer, the reference's, and the verdict."""
 
+import signal
 import time
 import traceback
 import warnings
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -178,12 +180,29 @@ class Verdict(NamedTuple):
     detail: str = ""
 
 
-def judge(trial: Trial) -> Verdict:
+@contextmanager
+def _time_limit(seconds: float) -> Iterator[None]:
+    def expire(*_: object) -> None:
+        raise TimeoutError
+
+    signal.signal(signal.SIGPROF, expire)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def judge(trial: Trial, limit: float = 0) -> Verdict:
+    """A fit that takes more than `limit` seconds of processor time, if given, is unsolved."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         started = time.process_time()
         try:
-            fitted = _fit(trial)
+            with _time_limit(limit):
+                fitted = _fit(trial)
+        except TimeoutError:
+            return Verdict("unsolved", seconds=limit, detail="out of time")
         except Exception:
             return Verdict("traceback", detail=traceback.format_exc())
         seconds, reference = time.process_time() - started, _Reference(trial)
