@@ -224,7 +224,7 @@ def scores(X, target, rows, weights, constants, sizes, out):
                 largest = max(largest, magnitude(g[c, s]))
         for c in range(n_classes):
             for s in range(count):
-                out[c, s + first] = g[c, s]
+                out[c, np.uint64(s + first)] = g[c, s]
     return from_bits(largest)
 
 

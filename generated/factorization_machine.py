@@ -286,9 +286,9 @@ def predictions(X, target, rows, weights, constants, sizes, out):
         for s_ in range(count):
             largest = max(largest, magnitude(g[s_]))
         for s_ in range(count):
-            out[0, s_ + first] = probability_log_not[s_]
+            out[0, np.uint64(s_ + first)] = probability_log_not[s_]
         for s_ in range(count):
-            out[1, s_ + first] = probability_log[s_]
+            out[1, np.uint64(s_ + first)] = probability_log[s_]
     return from_bits(largest)
 
 

@@ -85,7 +85,7 @@ def scores(X, target, rows, weights, constants, sizes, out):
         for s in range(count):
             largest = max(largest, magnitude(g[s]))
         for s in range(count):
-            out[0, s + first] = g[s]
+            out[0, np.uint64(s + first)] = g[s]
     return from_bits(largest)
 
 

@@ -363,7 +363,7 @@ def predictions(X, target, rows, weights, constants, sizes, out):
                 largest = max(largest, magnitude(g[c, s]))
         for c in range(n_classes):
             for s in range(count):
-                out[c, s + first] = probability_log[c, s]
+                out[c, np.uint64(s + first)] = probability_log[c, s]
     return from_bits(largest)
 
 

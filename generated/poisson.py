@@ -90,7 +90,7 @@ def predictions(X, target, rows, weights, constants, sizes, out):
         for s in range(count):
             largest = max(largest, magnitude(g[s]))
         for s in range(count):
-            out[0, s + first] = value_out[s]
+            out[0, np.uint64(s + first)] = value_out[s]
     return from_bits(largest)
 
 

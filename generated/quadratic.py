@@ -249,9 +249,9 @@ def predictions(X, target, rows, weights, constants, sizes, out):
         for s in range(count):
             largest = max(largest, magnitude(g[s]))
         for s in range(count):
-            out[0, s + first] = probability_log_not[s]
+            out[0, np.uint64(s + first)] = probability_log_not[s]
         for s in range(count):
-            out[1, s + first] = probability_log[s]
+            out[1, np.uint64(s + first)] = probability_log[s]
     return from_bits(largest)
 
 

@@ -319,7 +319,7 @@ def predictions(X, target, rows, weights, constants, sizes, out):
                 largest = max(largest, magnitude(g[c, s_]))
         for c in range(n_classes):
             for s_ in range(count):
-                out[c, s_ + first] = probability_log[c, s_]
+                out[c, np.uint64(s_ + first)] = probability_log[c, s_]
     return from_bits(largest)
 
 

@@ -76,10 +76,10 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
 
         for c in range(n_classes):
             for s in range(count):
-                g[c, s] = predictors[c, s + first]
+                g[c, s] = predictors[c, np.uint64(s + first)]
         for c in range(n_classes):
             for s in range(count):
-                delta_g[c, s] = direction[c, s + first]
+                delta_g[c, s] = direction[c, np.uint64(s + first)]
 
         # p_top = argmax_j g[j]
         for s in range(count):
@@ -182,13 +182,13 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
                 )
 
         for s in range(count):
-            losses[0, s + first] = loss[s]
+            losses[0, np.uint64(s + first)] = loss[s]
         for c in range(n_classes):
             for s in range(count):
-                slope[c, s + first] = grad_g[c, s]
+                slope[c, np.uint64(s + first)] = grad_g[c, s]
         for c in range(n_classes):
             for s in range(count):
-                curvature[c, s + first] = delta_grad_g[c, s]
+                curvature[c, np.uint64(s + first)] = delta_grad_g[c, s]
 
 
 @kernel
@@ -256,7 +256,7 @@ def predictions(X, target, rows, weights, constants, sizes, out):
                 largest = max(largest, magnitude(g[c, s]))
         for c in range(n_classes):
             for s in range(count):
-                out[c, s + first] = probability_log[c, s]
+                out[c, np.uint64(s + first)] = probability_log[c, s]
     return from_bits(largest)
 
 

@@ -21,7 +21,8 @@ _HELPERS = {
     for name, value in vars(support).items()
     if getattr(value, "__module__", "").startswith(support.__name__)
 }
-_BUILT_IN = {"real": "np.float64", "integer": "int", "abs": "abs", "min": "min", "max": "max"}
+_BUILT_IN = {"integer": "int", "abs": "abs", "min": "min", "max": "max"}
+_CASTS = {"real": "float64", "unsigned": "uint64"}
 _METHODS = {"reshape", "copy", "times", "solve"}
 _IN_NUMPY = {"abs", "sign", "exp", "log", "log1p", "expm1", "tanh", "sin", "cos", "sinh", "cosh"}
 _IN_NUMPY |= {"sqrt", "sum"}
@@ -270,8 +271,10 @@ class _Printer:
     def _callable(self, name: str) -> str:
         if self._vectors and name in _IN_NUMPY:
             return self._from("np", name)
+        if name in _CASTS:
+            return self._from("np", _CASTS[name])
         if name in _BUILT_IN:
-            return self._from("np", "float64") if name == "real" else _BUILT_IN[name]
+            return _BUILT_IN[name]
         if name not in _HELPERS and hasattr(math, name):
             name = self._from("math", name)
         else:

@@ -76,8 +76,8 @@ class Choice(Expression):
 class Call(Expression):
     """Of a mathematical function, a shared helper, or another function of the module.
 
-    Back ends also know `real`, `integer`, `min`, `max`, `size`, `reshape`, `copy` and `sum`, and
-    a Hessian's `times` and `solve`.
+    Back ends also know `real`, `integer`, `unsigned`, `min`, `max`, `size`, `reshape`, `copy` and
+    `sum`, and a Hessian's `times` and `solve`.
     """
 
     function: str

@@ -66,6 +66,11 @@ class Lowering:
             return total
         return total + int(constant) if constant > 0 else total - int(-constant)
 
+    def subscript(self, node: sp.Expr) -> Expression:
+        """Unless it is told, a compiler allows for a negative sum of offsets, which is slow."""
+        is_sum = sum(term.is_Symbol for term in sp.Add.make_args(node)) > 1
+        return call("unsigned", self.integer(node)) if is_sum else self.integer(node)
+
     def real(self, node: sp.Expr) -> Expression:
         """A value that is not left an integer."""
         is_integer = self._is_whole(node) and not node.is_Number

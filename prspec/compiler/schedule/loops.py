@@ -97,7 +97,7 @@ class Loops:
 
     def element(self, read: Read) -> Expression:
         """What a read or an assignment's target stands for in memory."""
-        subscripts = tuple(map(self.lower.integer, read.subscripts))
+        subscripts = tuple(map(self.lower.subscript, read.subscripts))
         if _is_feature(read):
             position = subscripts[0]
             if self.sparse:
