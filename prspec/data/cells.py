@@ -135,8 +135,14 @@ def number_text(value: float) -> str:
     return repr(float(value)).removesuffix(".0")
 
 
+def unquoted(text: str) -> str:
+    """Single quotes are part of the cells of some files, and of what models learned from them."""
+    return text[1:-1] if len(text) > 2 and text[0] == text[-1] == "'" else text
+
+
 def spelling_key(text: str) -> str:
-    """What spellings of one value share: `Yes`, `yes` and `yes.`, or `1`, `+1` and `1.0`."""
+    """What spellings of one value share: `Yes`, `yes.` and `'yes'`, or `1`, `+1` and `1.0`."""
+    text = unquoted(text)
     if whole := _WHOLE_NUMBER.fullmatch(text):
         return whole[1]
     folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split())

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from prspec.data.cells import unquoted
 from prspec.data.table import Origin, Table
 from prspec.errors import DataError, did_you_mean
 from prspec.wording import counted, listed, quoted
@@ -97,4 +98,4 @@ class Schema:
 
 
 def _fold(name: str) -> str:
-    return re.sub(r"[\s_]+", " ", name.strip().casefold())
+    return re.sub(r"[\s_]+", " ", unquoted(name.strip()).casefold())

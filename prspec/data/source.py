@@ -55,7 +55,7 @@ class Source(ABC):
     """No batch is empty. Functions that are given to a source may run on other machines."""
 
     width: int
-    #: The classes' names in sorted order; empty for regression.
+    #: The classes' names, in order; empty for regression.
     labels: tuple[str, ...]
     #: The threads that the work on one batch may use, if the source limits them.
     n_jobs: int | None = None

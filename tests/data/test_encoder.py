@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -41,6 +42,16 @@ def test_a_saved_encoder_that_fills_in_a_category_still_does(encoder, file):
     saved["columns"][1]["fill"] = "red"
     X = Encoder.from_json(saved).transform_any([[1, "NA", "m"], [1, "None", "m"]])
     assert X.tolist() == [[1, 0, 0, 1, 1], [1, 0, 0, 0, 1]]
+
+
+def test_a_saved_encoder_that_learned_single_quotes_still_matches(encoder, file):
+    saved = json.loads(
+        re.sub('"(colour|red|blue|green)"', "\"'\\1'\"", json.dumps(encoder.to_json()))
+    )
+    loaded = Encoder.from_json(saved)
+    assert loaded.feature_names[1] == "'colour'='blue'"
+    X = loaded.transform_any(file("size,'colour',sex\n1,'red',m\n"))
+    assert X.tolist() == [[1, 0, 0, 1, 1]]
 
 
 def test_many_categories_stay_sparse(file):
