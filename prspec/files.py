@@ -80,6 +80,11 @@ def cache_folder(*parts: str) -> Path:
     return path
 
 
+def scratch_folder() -> Path:
+    """For large temporary files. The system's own temporary folder is often held in memory."""
+    return Path(tempfile.gettempdir()) if os.environ.get("TMPDIR") else cache_folder("spills")
+
+
 @cache
 def _temporary_root() -> Path:
     path = tempfile.mkdtemp(prefix="prspec-")

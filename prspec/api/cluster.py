@@ -30,12 +30,14 @@ def _distributed() -> ModuleType:
 @contextmanager
 def local_cluster(workers: int | None = None) -> Iterator["LocalCluster"]:
     """A process for each core. It listens on loopback only, and serves no pages."""
+    # First, or leaving `config.set` would also remove the defaults that this import adds.
+    distributed = _distributed()
     import dask
 
     with (
         tempfile.TemporaryDirectory(prefix="prspec-", ignore_cleanup_errors=True) as folder,
         dask.config.set({**_NO_PAGES, "temporary-directory": folder}),
-        _distributed().LocalCluster(
+        distributed.LocalCluster(
             n_workers=thread_count(workers),
             threads_per_worker=1,
             host=_LOOPBACK,

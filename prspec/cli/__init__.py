@@ -59,3 +59,6 @@ def main() -> None:
         where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
         print(f"error: {where}{error.strerror or error}", file=sys.stderr)
         sys.exit(2)
+    except MemoryError:
+        print("error: there is not enough memory for this spec and these data.", file=sys.stderr)
+        sys.exit(1)

@@ -10,19 +10,16 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import duckdb
 import numpy as np
 
 from prspec.data.cells import NO_NUMBER, DecimalMark
-from prspec.data.layout import Layout, Row
+from prspec.data.layout import Dialect, Layout, Row
 from prspec.data.table import Column, KeepText, Origin, Table, Text, column_names
 from prspec.errors import DataError
 from prspec.files import writing
-
-if TYPE_CHECKING:
-    from prspec.data.delimited import Dialect
 
 _NUMBER_TYPES = ("INT", "FLOAT", "DOUBLE")
 # The format is given in full: DuckDB's own guesses take titles and decimal commas for text.
@@ -101,7 +98,7 @@ def _index_among(names: Sequence[str], metadata: list[tuple[bytes]]) -> tuple[st
 def read_csv_columns(
     path: Path,
     *,
-    dialect: "Dialect",
+    dialect: Dialect,
     layout: Layout,
     decimal_mark: DecimalMark,
     numbers: set[int],
@@ -127,14 +124,14 @@ def read_csv_columns(
             writer = csv.writer(stream, delimiter=";", lineterminator="\n")
             writer.writerows(map(str.strip, row.cells) for row in rows())
         try:
-            return _read_csv(tidy, (";", '"'), 0, layout.width, decimal_mark, numbers)
+            return _read_csv(tidy, Dialect(";", '"'), 0, layout.width, decimal_mark, numbers)
         except duckdb.Error as error:
             raise DataError(f"{path} cannot be read: {_first_line(error)}") from error
 
 
 def _read_csv(
     path: Path,
-    dialect: tuple[str, str],
+    dialect: Dialect,
     skip: int,
     width: int,
     mark: DecimalMark,
@@ -142,8 +139,8 @@ def _read_csv(
 ) -> list[Column]:
     parameters = {
         "path": _literal_path(path),
-        "separator": dialect[0],
-        "quote": dialect[1],
+        "separator": dialect.separator,
+        "quote": dialect.quote,
         "skip": skip,
         "columns": {f"c{j}": "VARCHAR" for j in range(width)},
     }

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from prspec.data.cells import (
     PLAIN_NUMBER,
@@ -17,7 +16,15 @@ from prspec.data.cells import (
     evident_decimal_mark,
     marks_no_number,
 )
-from prspec.data.layout import Layout, Row, data_rows, filled_rows, find_layout, usual_width
+from prspec.data.layout import (
+    Dialect,
+    Layout,
+    Row,
+    data_rows,
+    filled_rows,
+    find_layout,
+    usual_width,
+)
 from prspec.data.table import Column, KeepText, Origin, Table, Text
 from prspec.data.text import TextFile
 from prspec.errors import DataError
@@ -30,11 +37,6 @@ HEAD_CELLS = 50_000
 _SEPARATORS = "\t;|,"
 
 _Rows = Callable[[], Iterator[Row]]
-
-
-class Dialect(NamedTuple):
-    separator: str
-    quote: str
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,11 @@ from prspec.wording import counted, quoted
 _ROWS_JUDGED = 200
 
 
+class Dialect(NamedTuple):
+    separator: str
+    quote: str
+
+
 class Row(NamedTuple):
     number: int
     cells: list[str]

@@ -14,9 +14,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from prspec.data.streaming.scratch import scratch_folder
 from prspec.errors import DataError
-from prspec.files import writing
+from prspec.files import scratch_folder, writing
 
 PACKED = (".gz", ".xz", ".bz2")
 _UNPACKERS: dict[bytes, Callable[..., Any]] = {

@@ -37,7 +37,8 @@ def test_reading_imports_no_heavy_library(file):
         "print(sorted({'sklearn', 'pandas', 'sympy', 'scipy', 'duckdb'} & set(sys.modules)))"
     )
     output = subprocess.check_output([sys.executable, "-c", script, path], text=True)
-    assert output.strip() == "['duckdb']"
+    by_duckdb = ["pandas"] if duckdb.__version__ < "2" else []  # to bind a query's parameters
+    assert output.strip() in ("['duckdb']", str(["duckdb", *by_duckdb]))
 
 
 @pytest.mark.parametrize(

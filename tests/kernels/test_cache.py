@@ -1,5 +1,6 @@
 """No mishap to the cache may make a stale or wrong kernel run."""
 
+import errno
 import os
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import time
 import numba
 import pytest
 
+from prspec import files
 from prspec.kernels import cache
 from prspec.kernels.module import Verdict
 from prspec.language import load_spec
@@ -89,6 +91,16 @@ def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
     assert answer(start(tmp_path)) == GRADIENT
 
 
+def test_a_cache_on_a_drive_without_locks_is_done_without(tmp_path, monkeypatch):
+    def refuse(file, how):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setenv("PRSPEC_CACHE_DIR", str(tmp_path))
+    assert files.cache_folder("a").is_relative_to(tmp_path)
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
+    assert not files.cache_folder("a").is_relative_to(tmp_path)
+
+
 def test_an_upgrade_voids_sources_and_verdicts(tmp_path, monkeypatch):
     monkeypatch.setenv("PRSPEC_CACHE_DIR", str(tmp_path / "cache"))
     spec, checks = load_spec("perceptron"), []
@@ -108,15 +120,19 @@ def test_an_upgrade_voids_sources_and_verdicts(tmp_path, monkeypatch):
     assert counts() == counts() == (1, 1)
     monkeypatch.setattr(numba, "__version__", "99")
     assert counts() == (2, 1)
+    monkeypatch.setattr(sys, "version", "3.99")
+    assert counts() == (3, 1)
+    monkeypatch.setattr(numba.config, "CPU_FEATURES", "+sse2")
+    assert counts() == (4, 1)
 
     upgraded = tmp_path / "prspec"
     shutil.copytree(cache._PACKAGE, upgraded, ignore=shutil.ignore_patterns("*.pyc"))
     monkeypatch.setattr(cache, "_PACKAGE", upgraded)
     monkeypatch.setattr(cache, "fingerprint", cache.fingerprint.__wrapped__)
     (upgraded / "compiler" / "schedule" / "loops.py").write_text("# another generator")
-    assert counts() == (2, 2)
+    assert counts() == (4, 2)
     (upgraded / "verify" / "probes.py").write_text("# other probes")
-    assert counts() == (3, 2)
+    assert counts() == (5, 2)
 
 
 def test_an_edit_voids_only_the_kernels_whose_formulas_changed(tmp_path, monkeypatch):

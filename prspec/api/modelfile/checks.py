@@ -1,23 +1,21 @@
 """Whether the parts of a file fit together. Kernels check no bounds, so this comes first."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from prspec.api.modelfile.saved import SavedModel
 from prspec.errors import DataError
 from prspec.kernels.shapes import Shapes
 from prspec.language import WeightedSpec
 from prspec.training import Fitted, has_probabilities
 from prspec.training.prototypes import check_stored
 
-if TYPE_CHECKING:
-    from prspec.api.modelfile.contents import SavedModel
-
 Shape = tuple[int, ...]
 
 
-def check(model: "SavedModel") -> None:
+def check(model: SavedModel) -> None:
     fitted, spec, count = model.fitted, model.fitted.spec, model.fitted.n_classes
     _require(list(fitted.constants) == list(spec.constants), "its constants are not its spec's")
     _require(count == 0 if spec.task == "regression" else count > 1, "it has the wrong classes")

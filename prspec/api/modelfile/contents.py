@@ -1,7 +1,6 @@
-"""What a model file holds, and the way from a fitted model to a file and back."""
+"""The way from a fitted model to a file and back."""
 
 import json
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,6 +9,7 @@ import pydantic
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
 from prspec.api.modelfile import checks
+from prspec.api.modelfile.saved import SavedModel
 from prspec.data import Encoder, archive
 from prspec.errors import DataError, PrspecError
 from prspec.files import write_result
@@ -21,19 +21,6 @@ FORMAT = "prspec-model"
 VERSION = 2
 
 _Weight = Annotated[FiniteFloat, Field(ge=0)]
-
-
-@dataclass(frozen=True)
-class SavedModel:
-    fitted: Fitted
-    #: The labels, in the order of the scores; empty for regression.
-    classes: Any
-    #: From a table's columns to the features, if the model was trained on a file.
-    encoder: Encoder | None = None
-    #: If it was trained on a data frame.
-    feature_names: list[str] | None = None
-    #: The estimator's parameters but `spec`, as JSON values.
-    parameters: dict[str, Any] = field(default_factory=dict)
 
 
 class _Manifest(BaseModel):

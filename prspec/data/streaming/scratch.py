@@ -1,20 +1,18 @@
 """Temporary storage, and reading ahead."""
 
-import os
 import shutil
 import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
 from prspec.arrays import Vector
 from prspec.errors import DataError
-from prspec.files import cache_folder
+from prspec.files import scratch_folder
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -30,11 +28,6 @@ def ahead(function: Callable[[T], R], items: Iterable[T], threads: int = 1) -> I
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
-
-
-def scratch_folder() -> Path:
-    """The system's own temporary folder is often held in memory."""
-    return Path(tempfile.gettempdir()) if os.environ.get("TMPDIR") else cache_folder("spills")
 
 
 def _no_room(why: str) -> DataError:

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from prspec.data.delimited import CsvFormat, Dialect, detect_format, read_piece, rows_in
-from prspec.data.layout import Row
+from prspec.data.delimited import CsvFormat, detect_format, read_piece, rows_in
+from prspec.data.layout import Dialect, Row
 from prspec.data.readers import kind_of, kind_of_text, read_table
 from prspec.data.streaming.scratch import ahead
 from prspec.data.streaming.sizes import files_of, typical_line
