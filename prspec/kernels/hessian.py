@@ -7,7 +7,7 @@ import numpy as np
 from prspec.arrays import Floats
 from prspec.errors import TrainingError
 from prspec.kernels import linalg, threads
-from prspec.kernels.derivatives import Derivatives
+from prspec.kernels.design.derivatives import Derivatives
 from prspec.kernels.design.design import Design, has_design
 from prspec.kernels.penalty import Penalty
 from prspec.kernels.problem import Problem

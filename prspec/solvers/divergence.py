@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from prspec.arrays import Floats
-from prspec.kernels.derivatives import Derivatives
+from prspec.kernels.design.derivatives import Derivatives
 from prspec.solvers import gauss_newton
 from prspec.solvers.epochs import mistakes
 from prspec.solvers.objective import Objective, Point

@@ -16,7 +16,7 @@ import numpy as np
 from prspec.arrays import Floats, Integers
 from prspec.errors import TrainingError
 from prspec.kernels import linalg
-from prspec.kernels.derivatives import LossSums
+from prspec.kernels.design.derivatives import LossSums
 from prspec.kernels.design.features import FeatureMatrix
 from prspec.kernels.problem import Problem
 from prspec.kernels.samples import Samples

@@ -16,7 +16,7 @@ import numpy as np
 from prspec.arrays import Floats
 from prspec.errors import TrainingError
 from prspec.kernels import threads
-from prspec.kernels.derivatives import Derivatives
+from prspec.kernels.design.derivatives import Derivatives
 from prspec.kernels.design.design import Design
 from prspec.solvers import optimality
 from prspec.solvers.centring import Centring
@@ -38,6 +38,8 @@ _MOST_POLISHING = 8
 #: A matrix that costs no more multiply-adds than this is formed anew for each step.
 _CHEAP_MATRIX = 2e6
 _PILOT_STRIDE, _PILOT_SAMPLES_EACH, _PILOT_STEPS = 32, 25, 12
+#: In Newton steps. Each one takes a factor of e from the curvature in an exponential tail.
+_LEAPS, _SCOUT_STEPS = (300, 10), 30
 #: A J below this is falling without limit.
 _BOTTOMLESS = -1e100
 
@@ -265,6 +267,10 @@ def solve(
         return optimality.tolerance(objective, point, progress.tol, polish)
 
     check = Newton(objective, point, tolerance, hessians, progress.tick).minimise(after_step)
+    while check.passed and optimality.curvature_fades(hessians.sample, check):
+        if (lower := _beyond(objective, check, progress)) is None:
+            break
+        check = Newton(objective, lower, tolerance, hessians, progress.tick).minimise(after_step)
     if check.passed and check.diagonal is not None and objective.quadratic and hessians.dense:
         hessian = hessians.at(check.point.weights)
         assert isinstance(hessian, DenseHessian)
@@ -272,6 +278,21 @@ def solve(
             again = optimality.by_newton_decrement(hessian, objective, point, tolerance(point))
             return again if again.passed else check
     return check
+
+
+def _beyond(objective: Objective, check: Check, progress: Progress) -> Point | None:
+    """A lower point, from a run that starts so far along the step that what fades is gone."""
+    assert check.step is not None
+    starts = (objective.at(check.point.weights + length * check.step.vector) for length in _LEAPS)
+    if start := next((start for start in starts if start.value < math.inf), None):
+        tolerance = partial(optimality.tolerance, objective, tol=progress.tol)
+        hessians = Hessians(objective, progress.tick, sampled=True)
+        with suppress(TrainingError):  # the leap may have led out of the validated range
+            scout = Newton(objective, start, tolerance, hessians, progress.tick)
+            found = scout.minimise(lambda _: None, _SCOUT_STEPS).point
+            if found.value < check.point.value - check.allowed - ROUNDING * abs(found.value):
+                return found
+    return None
 
 
 def _refined_precisely(hessian: DenseHessian, point: Point) -> Point:

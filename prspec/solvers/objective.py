@@ -11,7 +11,7 @@ import numpy as np
 
 from prspec.arrays import Floats, Integers
 from prspec.errors import TrainingError
-from prspec.kernels.derivatives import Derivatives, LossSums, Moments
+from prspec.kernels.design.derivatives import Derivatives, LossSums, Moments
 from prspec.kernels.design.design import Design, has_design
 from prspec.kernels.linalg import EPSILON, RESOLUTION
 from prspec.kernels.penalty import Penalty

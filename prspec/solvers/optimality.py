@@ -98,6 +98,24 @@ def by_newton_decrement(
     return Check(point, distance, allowed, "the Newton decrement", step, diagonal)
 
 
+def curvature_fades(sample: Objective, check: Check) -> bool:
+    """Whether the decrement may rest on curvature that is gone just past its step.
+
+    A far outlier among the features, or a row that is about to leave a hinge, can hold a weight
+    so stiffly that the step is tiny, and then let go. `sample` is what gave the Hessian.
+    """
+    if check.step is None or sample.quadratic or not (sample.linear and sample.has_metric):
+        return False
+    weights, step = check.point.weights, check.step.vector
+    here, past = sample.loss_diagonal(weights), weights + 4 * step
+    # The more weights there are, the smaller the share of the diagonal that one row can rule.
+    least = min(0.5, 5 / sample.size) * (here + np.abs(sample.penalty.diagonal(weights)))
+    if np.any(here - sample.loss_diagonal(past) > least):
+        return True
+    bent = sample.loss_product(past, step[None]) + sample.penalty.times(past, step[None])
+    return bool(check.step.decrease > max(bent[0] @ step, _LEAST_SHARE * abs(check.point.value)))
+
+
 def by_ridge_bound(objective: Objective, point: Point, tol: float) -> Check:
     """For a convex loss under a ridge penalty, J is within Σ gradient²/2λ of its minimum."""
     ridge, curvature = objective.penalty.ridge, objective.moments(point).curvature

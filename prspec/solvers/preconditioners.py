@@ -144,7 +144,9 @@ class LowRank:
     ) -> None:
         design, ridge, count = objective.design, objective.penalty.ridge, objective.count
         assert design is not None
-        units = np.sqrt(np.where(ridge > 0, ridge, np.where(diagonal > 0, _SLIGHT * diagonal, 1.0)))
+        # A column far from zero can stand in for a bias, at no more than that column's penalty.
+        slight = min(_SLIGHT, 0.01 * np.min(ridge / diagonal, where=ridge > 0, initial=np.inf))
+        units = np.sqrt(np.where(ridge > 0, ridge, np.where(diagonal > 0, slight * diagonal, 1.0)))
         roots = np.sqrt(design.own_curvatures(slice(0, count), weights, damping)[0])
 
         def scaled(places: slice | Integers) -> Floats:

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("error::prspec.TrainingWarning")
 PLAIN = {"lambda": 0, "mu": 0}
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 5, 6, 7, 8, 10, 11, 344, 407, 439, 451, 621])
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 5, 6, 7, 8, 10, 11, 407, 439, 451, 621, 815])
 def test_a_drawn_problem_agrees_with_cvxpy(seed):
     verdict = trials.judge(trials.draw(seed, most_rows=20_000))
     assert (verdict.kind, verdict.confirmed) == ("solved", True), verdict.detail
@@ -201,3 +201,17 @@ def test_a_plateau_is_no_minimum(reference_data):
         warnings.simplefilter("ignore")
         model = prspec.Regressor(spec).fit(X, t, initial_weights=[100, 40])
     assert model.converged_ == np.allclose([*model.weights_.values()], values[:, 2], rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["logistic", "probit", "softmax"])
+@pytest.mark.parametrize("code", [999_999_999, 1e13])
+def test_a_wild_feature_on_its_own_side_counts_as_any_other_far_one(name, code):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 3))
+    y = 2 * X[:, 0] + X[:, 1] + rng.logistic(size=500) > 0
+    X[y.argmax(), 0] = 100
+    expected = prspec.Classifier(name).fit(X, y)
+    X[y.argmax(), 0] = code
+    model = prspec.Classifier(name).fit(X, y)
+    assert model.converged_
+    np.testing.assert_allclose(model.coef_, expected.coef_, atol=1e-5)

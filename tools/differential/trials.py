@@ -42,6 +42,8 @@ class Trial:
     rows: np.ndarray
     constants: dict[str, float]
     storage: str
+    #: A row and a column of X, and what was added there, as a code for a missing value is.
+    wild: tuple[int, int, float] | None = None
 
     @property
     def loss(self) -> Loss:
@@ -79,7 +81,12 @@ def draw(seed: int, most_rows: int = 1_000_000) -> Trial:
     constants = {"lambda": float(ridge), "mu": float(l1), "shift": float(shift)}
     storage = rng.choice(["dense", "sparse", "streamed"], p=[0.6, 0.25, 0.15])
     storage = "sparse" if wide > 1000 and rng.random() < 0.8 else str(storage)
-    return Trial(seed, name, table, target, given, weight, rows, constants, storage)
+    wild, column = None, int(rng.integers(table.X.shape[1]))
+    if loss.task != "regression" and rng.random() < 0.15 and not table.null[:, column].any():
+        wild = int(rng.integers(count)), column, float(rng.choice([99_999, 999_999_999, -1e12]))
+        table.X[wild[:2]] += wild[2]
+        table.traits.append("a wild value")
+    return Trial(seed, name, table, target, given, weight, rows, constants, storage, wild)
 
 
 def _targets(rng: np.random.Generator, name: str, table: tables.Table) -> tuple[Any, Any]:
@@ -158,7 +165,9 @@ class _Reference:
         trial, table = self._trial, self._trial.table
         plain, basis = sparse.csr_array(table.plain), sparse.csr_array(table.basis[:-1])
         u = cp.Variable((plain.shape[1], *self._target.shape[1:]))
-        J = self._shares @ trial.loss.in_cvxpy(plain @ u, self._target)
+        shares, (row, column, added) = self._shares.copy(), trial.wild or (0, 0, 0.0)
+        shares[row] *= not added  # if that row then falls on its own side, this is the minimum
+        J = shares @ trial.loss.in_cvxpy(plain @ u, self._target)
         if trial.constants["lambda"]:
             J += trial.constants["lambda"] / 2 * cp.sum_squares(basis @ u)
         if trial.constants["mu"]:
@@ -168,7 +177,11 @@ class _Reference:
             cp.Problem(cp.Minimize(J)).solve(cp.CLARABEL, time_limit=20, **tight)
         except cp.SolverError:
             return np.inf
-        return np.inf if u.value is None else self.value(plain @ u.value, basis @ u.value)
+        if u.value is None:
+            return np.inf
+        scores, w = plain @ u.value, basis @ u.value
+        scores[row] += added * w[column]
+        return self.value(scores, w)
 
 
 class Verdict(NamedTuple):

@@ -14,8 +14,8 @@ import numpy as np
 
 from prspec.arrays import Floats, Integers, Rows
 from prspec.kernels import interface, threads
-from prspec.kernels.derivatives import Derivatives, LossSums
 from prspec.kernels.design.coefficients import Coefficients
+from prspec.kernels.design.derivatives import Derivatives, LossSums
 from prspec.kernels.design.features import FeatureMatrix, every_row, gram_work
 from prspec.kernels.design.hinges import Hinges
 from prspec.kernels.problem import LossTerms, Problem
