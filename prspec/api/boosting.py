@@ -158,7 +158,7 @@ class Objective:
         problem = problem_for(self.spec, self.constants, samples, max(2, len(scores)))
         problem = replace(problem, constants={**problem.constants, "n": float(weight.sum())})
         limit = problem.kernel(interface.LOSS_TERMS).limit
-        problem.check_reach(float(np.abs(scores).max()), limit, "while boosting")
+        problem.check_range(float(np.abs(scores).max()), limit, "while boosting")
         return problem, scores, weight
 
 

@@ -94,8 +94,8 @@ class Criterion:
     def _evaluate(self, flat: Floats, *, order: int) -> Evaluation:
         problem = self._problem
         result = problem.evaluate(flat, with_gradient=order == 1)
-        problem.check_reach(
-            result.reach, problem.limit(with_hessian=order == 2), "at these weights"
+        problem.check_range(
+            result.max_score, problem.limit(with_hessian=order == 2), "at these weights"
         )
         if np.isnan(result.value) or np.isnan(result.gradient).any():
             raise TrainingError("the criterion, or its gradient, has no value at these weights")

@@ -72,7 +72,8 @@ def build(
         print(f"{spec.name}: wrote {compiler.write_module(spec, out, everything=everything)}\n")
         print("".join(f"  {line}\n" for line in update_lines(spec)))
         _print_verdicts(verdicts)
-        print("\n" * (len(loaded) > 1), end="")
+        if len(loaded) > 1:
+            print()
 
 
 def derive(
@@ -121,7 +122,7 @@ def validate(
 def _print_verdicts(verdicts: "list[Verdict]") -> None:
     rows = [["Checked against the formulas in high precision", "probes", "worst error", ""]]
     for verdict in verdicts:
-        limited = f"accurate only within ±{verdict.limit:g}" * (verdict.limit < math.inf)
+        limited = f"accurate only within ±{verdict.limit:g}" if verdict.limit < math.inf else ""
         rows.append([verdict.subject, str(verdict.probes), f"{verdict.worst_error:.1e}", limited])
     print_table(rows, indent="  ")
     worst = max(verdict.worst_error for verdict in verdicts)

@@ -47,7 +47,7 @@ def overflow(problem: Problem, step: float, last_finite: Floats) -> str:
     size = float(np.abs(last_finite).max())
     before = problem.evaluate(last_finite)
     largest = f" (the largest weight was {size:.3g})" if math.isfinite(size) else ""
-    undefined = math.isfinite(before.reach) and (
+    undefined = math.isfinite(before.max_score) and (
         math.isnan(before.value) or np.isnan(before.gradient).any()
     )
     if size < 1e6 and undefined:
@@ -57,7 +57,7 @@ def overflow(problem: Problem, step: float, last_finite: Floats) -> str:
             "number, or 0/0). Check the targets, or start from other weights."
         )
     cause = "The learning rate is probably too large for these features: lower it."
-    if size < 1e6 and math.isfinite(before.value) and before.reach < 100:
+    if size < 1e6 and math.isfinite(before.value) and before.max_score < 100:
         cause = "The rule divides by zero, or its learning rate is far too large."
     units = scaling(problem, steps_too_long=True)
     return f"training overflowed at step {step:,.0f}{largest}. {cause} {units}".rstrip()

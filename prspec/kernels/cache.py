@@ -12,9 +12,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from prspec.files import cache_folder, cache_root, write_atomically
+from prspec.files import cache_folder, write_atomically
 
-root, folder = cache_root, cache_folder
 _PACKAGE = Path(__file__).resolve().parent.parent
 _COPY = "__cached_copy__"
 
@@ -67,7 +66,8 @@ def _stored_copy(code: str, name: str, namespace: Mapping[str, Any]) -> Path:
     callees = (value.py_func for value in namespace.values() if hasattr(value, "py_func"))
     files = sorted({Path(callee.__code__.co_filename).parent.name for callee in callees})
     path = (
-        folder("kernels", digest(code, name, fingerprint("kernels/support"), *files)) / "kernels.py"
+        cache_folder("kernels", digest(code, name, fingerprint("kernels/support"), *files))
+        / "kernels.py"
     )
     if not path.is_file() or path.read_bytes() != code.encode():
         with lock(path.parent):

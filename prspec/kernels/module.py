@@ -12,6 +12,7 @@ from typing import Any, Protocol, Self, TypeVar, cast
 import numpy as np
 
 from prspec.arrays import Floats
+from prspec.files import cache_folder
 from prspec.kernels import cache
 from prspec.kernels.interface import Kernel, Table
 from prspec.language import Spec, WeightedSpec
@@ -149,7 +150,7 @@ class Kernels:
             code = [self._file, *(listing.text for listing in self._listings(name))]
             formulas = _formulas_behind(self.spec, name)
             key = cache.digest(name, layout, *code, formulas, *environment())
-            place = cache.folder("verdicts", key)
+            place = cache_folder("verdicts", key)
             stored = cache.remembered(place, key, lambda: asdict(self.check_afresh(name, layout)))
             self._verdicts[name, layout] = Verdict(**stored)
         return self._verdicts[name, layout]

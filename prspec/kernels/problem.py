@@ -31,7 +31,7 @@ class Evaluation(NamedTuple):
     #: All zeros if it was not asked for.
     gradient: Floats
     #: The largest size of a score or of an activation's input. NaN if one was.
-    reach: float
+    max_score: float
 
 
 class LossTerms(NamedTuple):
@@ -195,7 +195,7 @@ class Problem:
 
     def loss(self, weights: Floats, *, with_gradient: bool = True) -> Evaluation:
         """J without the penalty."""
-        value, gradient, reach = 0.0, np.zeros(self.size), 0.0
+        value, gradient, max_score = 0.0, np.zeros(self.size), 0.0
         kernel = self.kernel(interface.LOSS_GRADIENT)
         fixed = weights, self.constant_array, self.shapes.array, self.scale, with_gradient
         with np.errstate(all="ignore"):
@@ -205,8 +205,8 @@ class Problem:
                 if with_gradient:
                     gradient += part
                 for cost, far in results:
-                    value, reach = value + cost, float(np.maximum(reach, far))
-        return Evaluation(value, gradient, reach)
+                    value, max_score = value + cost, float(np.maximum(max_score, far))
+        return Evaluation(value, gradient, max_score)
 
     def penalty(self, weights: Floats) -> Evaluation:
         gradient = np.zeros(self.size)
@@ -221,30 +221,32 @@ class Problem:
         loss, penalty = self.loss(weights, with_gradient=with_gradient), self.penalty(weights)
         with np.errstate(all="ignore"):
             gradient = loss.gradient + penalty.gradient if with_gradient else loss.gradient
-        return Evaluation(loss.value + penalty.value, gradient, loss.reach)
+        return Evaluation(loss.value + penalty.value, gradient, loss.max_score)
 
     def is_sound(self, result: Evaluation) -> bool:
         """Whether a result is finite, and within the range where the kernel was validated."""
-        finite = math.isfinite(result.value + result.reach) and np.isfinite(result.gradient).all()
-        return bool(finite) and result.reach <= self.limit()
+        finite = (
+            math.isfinite(result.value + result.max_score) and np.isfinite(result.gradient).all()
+        )
+        return bool(finite) and result.max_score <= self.limit()
 
     def limit(self, *, with_hessian: bool = False) -> float:
-        """The reach up to which J and its derivatives were found to be accurate."""
+        """The size of score up to which J and its derivatives were found to be accurate."""
         limit = self.kernel(interface.LOSS_GRADIENT).limit
         if with_hessian and self.kernels.has(interface.HESSIAN_PRODUCT):
             return min(limit, self.kernel(interface.HESSIAN_PRODUCT).limit)
         return limit
 
-    def check_reach(self, reach: float, limit: float, when: str) -> None:
-        """Explain a reach beyond `limit` with an error, if it is finite or X is at fault."""
-        if not math.isfinite(reach):
+    def check_range(self, max_score: float, limit: float, when: str) -> None:
+        """Explain a score beyond `limit` with an error, if it is finite or X is at fault."""
+        if not math.isfinite(max_score):
             check_finite(self.samples.X)
-        elif reach > limit:
+        elif max_score > limit:
             raise TrainingError(
-                f"{when}, a score or an activation's input reached {reach:.4g}, but the formulas "
-                f"of `{self.spec.name}` are accurate in float64 only up to ±{limit:g}. Standardise "
-                "the features, add a penalty, or restate the formula with `softplus`, `log1p` or "
-                "`expm1`."
+                f"{when}, a score or an activation's input reached {max_score:.4g}, but the "
+                f"formulas of `{self.spec.name}` are accurate in float64 only up to ±{limit:g}. "
+                "Standardise the features, add a penalty, or restate the formula with `softplus`, "
+                "`log1p` or `expm1`."
             )
 
     def loss_product(self, weights: Floats, direction: Floats) -> Floats:
@@ -279,22 +281,22 @@ class Problem:
         return self._outputs(interface.PREDICTIONS, weights, height)
 
     def _outputs(self, name: Kernel[Outputs], weights: Floats, height: int) -> Floats:
-        out, reach = self.outputs(name, weights, height)
-        self.check_reach(reach, self.kernel(name).limit, "while predicting")
+        out, max_score = self.outputs(name, weights, height)
+        self.check_range(max_score, self.kernel(name).limit, "while predicting")
         return out
 
     def outputs(self, name: Kernel[Outputs], weights: Floats, height: int) -> tuple[Floats, float]:
-        """What a kernel with a result for each sample gives, unchecked, and its reach."""
+        """What a kernel with a result for each sample gives, unchecked, and the largest score."""
         kernel, out = self.kernel(name), np.empty((height, len(self.samples)))
         fixed = weights, self.constant_array, self.shapes.array
 
         def piece(part: slice) -> float:
-            reaches, rows = [], self.samples.rows[part]
+            max_scores, rows = [], self.samples.rows[part]
             for place, (X, target, _, some) in self.samples.arguments(rows, dense=kernel.dense):
                 values = self.kernels.blank((height, len(some)))
-                reaches.append(kernel.call(X, target, some, *fixed, values))
+                max_scores.append(kernel.call(X, target, some, *fixed, values))
                 out[:, part][:, place] = values
-            return float(np.max(reaches))
+            return float(np.max(max_scores))
 
         return out, float(np.max([0.0, *self.over_pieces(piece)]))
 
@@ -328,10 +330,8 @@ class Problem:
         reads = (structure.split or self.spec).needed_for("loss", given) & {"x", "y"}
         samples = self.samples if reads else replace(self.samples, X=np.empty((1, 1)))
         layout = samples.X.dtype.type.__name__
-        call, limit = (
-            self.kernels.get(interface.LOSS_TERMS, layout),
-            self.kernels.limit(interface.LOSS_TERMS, layout),
-        )
+        call = self.kernels.get(interface.LOSS_TERMS, layout)
+        limit = self.kernels.limit(interface.LOSS_TERMS, layout)
         return samples, Bound(call, True, limit)
 
     def design(self, rows: Rows, weights: Floats) -> Floats:

@@ -66,6 +66,7 @@ class Tally:
     updates: int = 0
     #: The losses met on the way, each weighted as in J.
     loss: float = 0.0
+    #: The largest score or pre-activation met, under the name that checkpoints store.
     reach: float = 0.0
 
 
@@ -79,7 +80,7 @@ class Stepper:
         self._known: tuple[Floats, Evaluation] | None = None
         #: Added to H's diagonal under `solve`; see `RuleHessian`.
         self.shift = 0.0
-        #: A bound on the reach besides the kernels' own. Validation tries that it is obeyed.
+        #: A bound on the scores besides the kernels' own. Validation tries that it is obeyed.
         self.limit = math.inf
         batch = min(self._batch, len(samples))
         # The kernel takes a batch's rows all at once, which sparse ones made dense may not allow.
@@ -160,23 +161,23 @@ class Stepper:
         def call(data: interface.Data, on: RuleState) -> tuple[int, int, float, float]:
             controls = Controls(scale, on.k, on.seen, min(limit, sys.float_info.max), stride)
             arguments = data, on.weights, on.vectors, constants, sizes, controls
-            done, on.k, updates, cost, reach = (
+            done, on.k, updates, cost, max_score = (
                 kernel.call(*arguments)
                 if self._rule.per_sample
                 else self._team.run(self._batch_steps, *arguments)
             )
             on.seen += -(-done // self._batch)
-            return done, updates, cost, reach
+            return done, updates, cost, max_score
 
         for _, data in samples.arguments(rows, dense=kernel.dense, multiple=self._batch):
             before = state.copy()
-            done, updates, cost, reach = call(data, state)
-            tally.updates, tally.reach = tally.updates + updates, max(tally.reach, reach)
+            done, updates, cost, max_score = call(data, state)
+            tally.updates, tally.reach = tally.updates + updates, max(tally.reach, max_score)
             tally.loss += cost / len(samples) if self._mean else cost
             finite = bool(np.isfinite(state.weights).all())
             if done == len(data[3]) and finite:
                 continue
-            problem.check_reach(reach, limit, f"at step {state.seen + 1:,.0f}")
+            problem.check_range(max_score, limit, f"at step {state.seen + 1:,.0f}")
             # The kernel notices a step or more late, so find the guilty one by halving.
             good, bad = 0, -(-done // self._batch) + finite
             while bad - good > 1 and not finite:
@@ -190,11 +191,11 @@ class Stepper:
     def _step_in_threads(self, state: RuleState, rows: Rows, tally: Tally) -> None:
         problem = self._problem
         step = problem.step(rows)
-        loss, gradient, reach = step.loss(state.weights)
+        loss, gradient, max_score = step.loss(state.weights)
         with np.errstate(all="ignore"):
             gradient += step.penalty(state.weights).gradient
-        problem.check_reach(reach, problem.limit(), f"at step {state.seen + 1:,.0f}")
-        if not math.isfinite(reach):  # the step before overflowed
+        problem.check_range(max_score, problem.limit(), f"at step {state.seen + 1:,.0f}")
+        if not math.isfinite(max_score):  # the step before overflowed
             raise TrainingError(advice.overflow(problem, max(state.seen, 1), state.weights))
         tally.loss += loss * len(rows) / len(problem.samples) if self._mean else loss
         fixed = problem.constant_array, problem.shapes.array, state.k + 1, state.seen
@@ -209,7 +210,7 @@ class Stepper:
         step = problem if whole else problem.step(rows)
         result = self.whole_criterion(start) if whole else step.evaluate(start)
         when = f"at step {state.seen + 1:,.0f}"
-        problem.check_reach(result.reach, problem.limit(with_hessian="H" in rule.reads), when)
+        problem.check_range(result.max_score, problem.limit(with_hessian="H" in rule.reads), when)
         loss = result.value - step.penalty(start).value
         if abs(loss) < 1e-5 * abs(result.value):  # the penalty has taken the loss's digits
             loss = step.loss(start, with_gradient=False).value
@@ -223,7 +224,7 @@ class Stepper:
             if rule.keep == "average":
                 state.vectors[-1] += state.seen * (state.weights - start)
         state.seen += 1
-        if not (np.isfinite(state.weights).all() and math.isfinite(result.reach)):
+        if not (np.isfinite(state.weights).all() and math.isfinite(result.max_score)):
             raise TrainingError(advice.overflow(problem, state.seen, start))
         tally.updates += not np.array_equal(start, state.weights)
 

@@ -81,7 +81,7 @@ def _frame(runs: list[Trajectory]) -> Floats:
 def _contours(ax: Axes, problem: Problem, ticks: list[Floats], grid: Floats) -> ContourSet | None:
     results = (problem.evaluate(point, with_gradient=False) for point in grid)
     limit = problem.limit()
-    J = np.array([result.value if result.reach <= limit else np.nan for result in results])
+    J = np.array([result.value if result.max_score <= limit else np.nan for result in results])
     finite = J[np.isfinite(J)]
     if not len(finite) or finite.min() == finite.max():
         return None

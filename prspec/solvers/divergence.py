@@ -37,10 +37,8 @@ class Separation:
     def watch(self, objective: Objective, point: Point) -> None:
         if not self._applies:
             return
-        curvature, problem = (
-            objective.moments(point).curvature,
-            objective.original or objective.problem,
-        )
+        curvature = objective.moments(point).curvature
+        problem = objective.original or objective.problem
         self._most = max(self._most, curvature)
         vanished = 0 < curvature <= _VANISHED * self._most
         if vanished and not mistakes(problem, objective.outward(point.weights)):

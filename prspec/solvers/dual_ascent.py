@@ -53,10 +53,8 @@ def solve(objective: Objective, progress: Progress) -> Check | None:
     program = QuadraticProgram(
         kinks.ravel(), np.zeros(len(lower)), lower, upper, None if of_bias else 0.0
     )
-    rows, intercept = (
-        np.tile(problem.samples.rows, len(kinks)),
-        strength / of_bias if of_bias else 0.0,
-    )
+    rows = np.tile(problem.samples.rows, len(kinks))
+    intercept = strength / of_bias if of_bias else 0.0
     features = Features(problem.samples.X, rows, problem.threads, 1.0, intercept, design.centre)
     if not np.isfinite(features.size):
         return None

@@ -220,8 +220,8 @@ class RuleRun:
     ) -> Outcome:
         problem, rule = self._problem, self._rule
         final = problem.evaluate(weights, with_gradient=False)
-        problem.check_reach(final.reach, problem.limit(), "after training")
-        if not math.isfinite(final.value + final.reach):
+        problem.check_range(final.max_score, problem.limit(), "after training")
+        if not math.isfinite(final.value + final.max_score):
             raise TrainingError(advice.overflow(problem, self._state.seen, weights))
         notes = []
         if ending is None and rule.protocol == "online":
@@ -234,7 +234,7 @@ class RuleRun:
             ending = _Ending(Status.EPOCH_LIMIT, limit)
         # A run that is plainly going down is spared the pass over the data at its start.
         descending = (
-            final.value < history[0]["criterion"] and len(history) > 2 and final.reach < 1e3
+            final.value < history[0]["criterion"] and len(history) > 2 and final.max_score < 1e3
         )
         if ending.status is not Status.CONVERGED and not descending:
             first = self._at_start.value

@@ -175,10 +175,8 @@ class Pieces:
             piece, origin = _storable(replace(piece, centring=Centring.of(problem)))
             self._earlier = Expansion.empty(piece.inward(start), origin)
         self._piece, self.start = piece, self._earlier.centre
-        self._classes, self._class_rows = (
-            _ClassMoments.of(piece, memory or {}, class_rows),
-            class_rows,
-        )
+        self._classes = _ClassMoments.of(piece, memory or {}, class_rows)
+        self._class_rows = class_rows
         self.objective, samples = piece, problem.samples
         stand_ins = self._classes.points(samples.rivals) if self._classes else None
         if self._earlier.mass or stand_ins:

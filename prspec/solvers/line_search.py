@@ -31,7 +31,7 @@ class Found(NamedTuple):
     point: Point
     #: In units of the step. 0 if no point is better than the first.
     length: float
-    #: The reach of a trial point that lay beyond the validated range, or 0.
+    #: The largest score at a trial point that lay beyond the validated range, or 0.
     barred: float
 
 
@@ -64,8 +64,8 @@ def search(
         tick()
         trial = function.at(start.weights + length * step)
         here = slope(trial, -1) if trial.value < math.inf else math.nan
-        if trial.value == math.inf and function.limit < trial.reach < math.inf:
-            barred = trial.reach
+        if trial.value == math.inf and function.limit < trial.max_score < math.inf:
+            barred = trial.max_score
         rise = trial.value - best.value
         if -first * length > 100 * noise and not function.convex:
             lower = trial.value < min(best.value, start.value + 1e-4 * length * first)
@@ -81,8 +81,8 @@ def search(
                 high, high_value, high_slope = low, best.value, low_slope
             best, low, low_slope = trial, length, here
         if high == math.inf:
-            reach = first / (first - here) if here > first else math.inf
-            length = min(low * min(max(reach, 1.5), 10), longest)
+            growth = first / (first - here) if here > first else math.inf
+            length = min(low * min(max(growth, 1.5), 10), longest)
         elif abs(high - low) < 1e-3 * low:
             break
         else:

@@ -185,10 +185,10 @@ class Newton:
 
     def _check_range(self, found: Found) -> None:
         """Steps that keep running into the end of the validated range mean a minimum beyond."""
-        pinned = found.barred and self.point.reach > 0.9 * self.objective.limit
+        pinned = found.barred and self.point.max_score > 0.9 * self.objective.limit
         self._pinned = (self._pinned + (1 if found.length else _MOST_PINNED)) if pinned else 0
         if self._pinned >= _MOST_PINNED:
-            self.objective.check_reach(found.barred, "on the way to the minimum")
+            self.objective.check_range(found.barred, "on the way to the minimum")
 
     def leave_saddle(self, check: Check) -> bool:
         """Where the gradient vanishes, try a direction in which J curves down."""
@@ -225,10 +225,8 @@ class Newton:
             if (stuck or exhausted >= _MOST_EXHAUSTED) and self._hessians.escalate():
                 idle = exhausted = 0
             elif stuck or exhausted >= _MOST_EXHAUSTED or steps >= most:
-                hessian, tolerance = (
-                    self._hessians.at(self.point.weights),
-                    self._tolerance(self.point),
-                )
+                hessian = self._hessians.at(self.point.weights)
+                tolerance = self._tolerance(self.point)
                 return optimality.by_newton_decrement(
                     hessian, self.objective, self.point, tolerance
                 )

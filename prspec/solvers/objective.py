@@ -39,7 +39,7 @@ class Point(NamedTuple):
     value: float
     #: That of J's smooth part.
     gradient: Floats
-    reach: float
+    max_score: float
     #: As in `LossSums`.
     moments: Floats | None = None
 
@@ -209,9 +209,9 @@ class Objective:
     def at(self, weights: Floats) -> Point:
         loss, (penalty, pull) = self.loss(weights), self.penalty.at(weights)
         value, gradient = loss.value + penalty, loss.gradient + pull
-        sound = math.isfinite(value + loss.reach) and bool(np.isfinite(gradient).all())
-        sound = sound and loss.reach <= self.limit
-        return Point(weights, value if sound else math.inf, gradient, loss.reach, loss.moments)
+        sound = math.isfinite(value + loss.max_score) and bool(np.isfinite(gradient).all())
+        sound = sound and loss.max_score <= self.limit
+        return Point(weights, value if sound else math.inf, gradient, loss.max_score, loss.moments)
 
     def value(self, weights: Floats) -> float:
         """J alone, which may have no gradient there, as a norm has none at 0."""
@@ -221,7 +221,7 @@ class Objective:
         """The starting point, or an error that says why J has no value there."""
         point = self.at(weights)
         if point.value == math.inf:
-            self.check_reach(point.reach, "at the initial weights")
+            self.check_range(point.max_score, "at the initial weights")
             raise TrainingError(
                 "the criterion or its gradient has no finite value at the initial weights. A "
                 "formula overflows or is outside its domain (a log or a root of a negative "
@@ -231,13 +231,13 @@ class Objective:
 
     @cached_property
     def limit(self) -> float:
-        """The reach up to which the kernels were found to be accurate."""
+        """The size of score up to which the kernels were found to be accurate."""
         problem = self.original or self.problem
         self.problem.kernels.limit("structure")
         return problem.limit_of_terms() if structure_of(problem.spec).in_place else problem.limit()
 
-    def check_reach(self, reach: float, when: str) -> None:
-        (self.original or self.problem).check_reach(reach, self.limit, when)
+    def check_range(self, max_score: float, when: str) -> None:
+        (self.original or self.problem).check_range(max_score, self.limit, when)
 
     def moments(self, point: Point) -> Moments:
         return Moments(*(self._moments(point.weights) if point.moments is None else point.moments))

@@ -125,11 +125,11 @@ class _InSpan:
     def at(self, weights: Floats) -> Point:
         beta, f, b = self.parts(weights)
         terms = self.problem.loss_terms(self._gram.rows, scores := self._scores(f, b))
-        slopes, reach = self._shares * terms.slope[0], float(np.abs(scores).max())
+        slopes, max_score = self._shares * terms.slope[0], float(np.abs(scores).max())
         value = float(self._shares @ terms.loss + beta @ f / 2)
         gradient = np.concatenate([f / 2, slopes + beta / 2, slopes @ self._gram.free])
-        sound = math.isfinite(value + gradient.sum()) and reach <= self.limit
-        return Point(weights, value if sound else math.inf, gradient, reach)
+        sound = math.isfinite(value + gradient.sum()) and max_score <= self.limit
+        return Point(weights, value if sound else math.inf, gradient, max_score)
 
     def newton_step(self, vector: Floats) -> tuple[Floats, float] | None:
         """The step, and the most that the weights with a penalty can gain by the penalty's bound.

@@ -181,7 +181,7 @@ def solve_rounded(
             return passed
         if best is None or value <= best.point.value + ROUNDING * abs(value):
             best = check
-        if radius < _LEAST_SHARE * min(1.0, point.reach or 1.0):
+        if radius < _LEAST_SHARE * min(1.0, point.max_score or 1.0):
             break
         if not passed:
             progress.epoch(point.weights, value)

@@ -14,7 +14,7 @@ from typing import Any
 
 from prspec.compiler.stages import Generator, derived_formula
 from prspec.errors import PrspecError, SpecError, ValidationError
-from prspec.files import write_atomically
+from prspec.files import cache_folder, cache_root, write_atomically
 from prspec.kernels import cache
 from prspec.kernels.module import Check, Kernels, Listing, Verdict, environment
 from prspec.language import Spec, WeightedSpec
@@ -32,7 +32,7 @@ class _CachedGenerator:
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         compiler = cache.fingerprint("language", "compiler", "kernels")
-        self._folder = cache.folder(
+        self._folder = cache_folder(
             "sources", cache.digest(spec.digest, compiler, _sympy_version())
         )
         self._known: dict[str, Any] = {}
@@ -71,7 +71,7 @@ def _sympy_version() -> str:
 
 
 def _generator(spec: Spec) -> _CachedGenerator:
-    key = spec.digest, cache.root()
+    key = spec.digest, cache_root()
     if key not in _generators:
         _generators[key] = _CachedGenerator(spec)
     return _generators[key]
@@ -84,7 +84,7 @@ def source_of(spec: Spec, *, everything: bool = False) -> str:
 
 def kernels_of(spec: Spec) -> Kernels:
     """The spec's kernels. Each is generated, compiled and validated when it is first asked for."""
-    key = spec.digest, cache.root()
+    key = spec.digest, cache_root()
     if key not in _built:
         check_expectations(spec)
         _built[key] = gated(spec, _check)
@@ -102,7 +102,7 @@ def _check(kernels: Kernels, name: str, layout: str) -> Verdict:
 
     if kernels.multiplies(name):
         key = cache.digest(*environment())
-        cache.remembered(cache.folder("products"), key, lambda: check_products(matrix_product))
+        cache.remembered(cache_folder("products"), key, lambda: check_products(matrix_product))
     return checks_of(kernels.spec).check(kernels, name, layout)
 
 
@@ -121,7 +121,7 @@ def check_expectations(spec: Spec) -> list[Verdict]:
 
     key = cache.digest(spec.digest, cache.fingerprint("language", "verify"))
     stored = cache.remembered(
-        cache.folder("expectations"), key, lambda: [asdict(check(entry)) for entry in spec.expect]
+        cache_folder("expectations"), key, lambda: [asdict(check(entry)) for entry in spec.expect]
     )
     return [Verdict(**verdict) for verdict in stored]
 

@@ -24,7 +24,7 @@ import numpy as np
 
 from prspec.arrays import digest
 from prspec.errors import DataError
-from prspec.kernels import cache
+from prspec.files import cache_folder, cache_root
 from prspec.language import Spec
 
 R = TypeVar("R")
@@ -112,7 +112,7 @@ class Checkpoint:
             assert self.path is not None
             return [(self.path, about)] if (about := _about(self.path)) else []
         found = []
-        for path in Path(cache.root(), "checkpoints").glob(f"{pattern}.checkpoint"):
+        for path in Path(cache_root(), "checkpoints").glob(f"{pattern}.checkpoint"):
             with suppress(DataError):  # another run's damaged file is no concern of this one
                 found += [(path, about)] if (about := _about(path)) else []
         return found
@@ -172,7 +172,7 @@ class Checkpoint:
         about = {**self._identity, "format": _FORMAT, "epochs": epochs, "seconds": seconds}
         if self.path is None:
             name = f"{about['spec']}-{uuid.uuid4().hex[:8]}.checkpoint"
-            self.path = cache.folder("checkpoints") / name
+            self.path = cache_folder("checkpoints") / name
         self.path.touch(0o600)
         with closing(_connect(self.path)) as file:
             file.execute("BEGIN IMMEDIATE")

@@ -42,7 +42,7 @@ def why_stalled(problem: Problem, outcome: Outcome, has_twins: bool) -> str | No
     if problem.facts.linear:  # a bounded loss is meant to give up on a few outliers
         saturated = far_out > by_guessing / 2
     else:
-        saturated = problem.evaluate(outcome.weights, with_gradient=False).reach > _SATURATED
+        saturated = problem.evaluate(outcome.weights, with_gradient=False).max_score > _SATURATED
     if saturated and mistakes(problem, outcome.weights) > by_guessing / 2:
         return "stalled: the gradient has vanished in saturation, with many samples still wrong"
     return None
@@ -58,10 +58,8 @@ class _Outline(NamedTuple):
 
 def _outline(problem: Problem, weights: Floats) -> _Outline:
     samples, scores = problem.samples, problem.scores(weights)
-    target, weight = (
-        samples.target[samples.rows_of_X(samples.rows)],
-        samples.weights_of(samples.rows),
-    )
+    target = samples.target[samples.rows_of_X(samples.rows)]
+    weight = samples.weights_of(samples.rows)
     codes = np.maximum(target, 0).astype(np.intp) * (problem.spec.task != "regression")
     return _Outline(
         np.array([[row.min(), row.max()] for row in (*scores, target)]),

@@ -69,10 +69,8 @@ def _check_votes(kernels: Kernels, spec: NeighbourSpec) -> Verdict:
 
     def at(*distances: float) -> Iterator[Probe | None]:
         for constants in settings_of(spec):
-            found, inputs = (
-                kernels.blank(len(distances)),
-                {**constants, "n": TOTAL_WEIGHT, "d": _WIDTH},
-            )
+            found = kernels.blank(len(distances))
+            inputs = {**constants, "n": TOTAL_WEIGHT, "d": _WIDTH}
             vector = interface.constant_vector(spec, constants, TOTAL_WEIGHT, _WIDTH)
             kernels.get(interface.LOG_VOTES)(np.array(distances), vector, found)
             for distance, log in zip(distances, found.tolist(), strict=True):

@@ -17,6 +17,7 @@ from prspec import training
 from prspec.data.batch import Batch
 from prspec.data.streaming.spill import Spill
 from prspec.errors import DataError
+from prspec.files import cache_root
 from prspec.kernels.problem import Problem
 from prspec.language import load_spec
 from prspec.training import Options
@@ -168,7 +169,6 @@ main()
 
 
 def test_a_process_killed_at_random_moments_resumes(command, as_csv, blobs, monkeypatch):
-    from prspec.kernels import cache
 
     train = ["train", "mlp", as_csv(*blobs(classes=3)), "--stream", "--set", "hidden=5", "--json"]
     train += ["--epochs", "1000", "--tol", "0"]
@@ -177,7 +177,7 @@ def test_a_process_killed_at_random_moments_resumes(command, as_csv, blobs, monk
     pattern = f"checkpoints/{load_spec('mlp').digest}-*.checkpoint"
 
     def written():
-        return {path: path.stat().st_mtime_ns for path in Path(cache.root()).glob(pattern)}
+        return {path: path.stat().st_mtime_ns for path in Path(cache_root()).glob(pattern)}
 
     others, rng = written(), random.Random(0)
     for more, how in [

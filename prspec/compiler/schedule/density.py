@@ -147,11 +147,9 @@ def _estimate(spec: DensitySpec, estimator: Estimator) -> Function:
 
 
 def _log_likelihood(derivation: Derivation) -> Function:
-    kernel, likelihood, weight = (
-        _Kernel(derivation.spec),
-        Variable("likelihood"),
-        Variable("weight"),
-    )
+    kernel = _Kernel(derivation.spec)
+    likelihood = Variable("likelihood")
+    weight = Variable("weight")
     code, program = kernel.code, kernel.fixed_part(derivation.gradient)
     real = {p.name for p in derivation.spec.learned if p.domain == "real"}
     scores, information = {}, {}

@@ -101,10 +101,8 @@ class Passes:
             yield from threads.in_order(work, pieces, 1 if small else self._threads)
 
     def statistics(self, data: Labelled) -> Statistics:
-        kernel, pairs = (
-            self.kernels.get(interface.STATISTICS),
-            self.kernels.table(interface.MOMENTS),
-        )
+        kernel = self.kernels.get(interface.STATISTICS)
+        pairs = self.kernels.table(interface.MOMENTS)
         names = ["n", *(f"mean({name})" for name in self.kernels.table(interface.MEANS)), *pairs]
 
         def of_piece(c: int, X: Floats, rows: Any) -> Statistics:
@@ -143,10 +141,8 @@ class Passes:
 
     def log_densities(self, X: Matrix, arguments: list[interface.Arguments]) -> Floats:
         """A row for each class, and a column for each row of X."""
-        kernel, out = (
-            self.kernels.get(interface.LOG_DENSITIES),
-            self.kernels.blank((len(arguments), X.shape[0])),
-        )
+        kernel = self.kernels.get(interface.LOG_DENSITIES)
+        out = self.kernels.blank((len(arguments), X.shape[0]))
         length = self._length(X)
 
         def fill(start: int) -> None:
@@ -161,10 +157,8 @@ class Passes:
 
     def own_log_densities(self, data: Labelled, values: Values) -> Iterator[tuple[Any, Floats]]:
         """Piece by piece: rows of X, and their log densities in their own class."""
-        kernel, arguments = (
-            self.kernels.get(interface.LOG_DENSITIES),
-            self.arguments(values, len(data.rows)),
-        )
+        kernel = self.kernels.get(interface.LOG_DENSITIES)
+        arguments = self.arguments(values, len(data.rows))
 
         def of_piece(c: int, X: Floats, rows: Any) -> tuple[Any, Floats]:
             kernel(X, arguments[c], self.constants, out := self.kernels.blank(len(X)))

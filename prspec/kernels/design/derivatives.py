@@ -30,7 +30,7 @@ class LossSums(NamedTuple):
     value: float
     gradient: Floats
     #: The largest size of a score or of an activation's input. NaN if one was.
-    reach: float
+    max_score: float
     #: The fields of `Moments`, if they came with the rest.
     moments: Floats | None = None
 
@@ -38,7 +38,7 @@ class LossSums(NamedTuple):
         return LossSums(
             self.value + other.value,
             self.gradient + other.gradient,
-            float(np.maximum(self.reach, other.reach)),
+            float(np.maximum(self.max_score, other.max_score)),
             None if self.moments is None or other.moments is None else self.moments + other.moments,
         )
 

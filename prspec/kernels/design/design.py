@@ -129,16 +129,16 @@ class Design(Derivatives):
         if self.problem.facts.linear:
             return sums
         # Only that kernel sees inside the score, but it rounds the gradient out of Y's span.
-        return sums._replace(reach=self.problem.loss(weights, with_gradient=False).reach)
+        return sums._replace(max_score=self.problem.loss(weights, with_gradient=False).max_score)
 
     def _loss(self, piece: slice, weights: Floats) -> LossSums:
         (W, bare), parts = self.coefficients(weights), self._parts(piece)
         by_row, by_bare, sums = np.zeros_like(W), np.zeros_like(bare), np.zeros(4)
-        found, reaches = self.predictors(parts[0], weights), []
+        found, max_scores = self.predictors(parts[0], weights), []
         for part, ahead in zip(parts, [*parts[1:], None], strict=True):
             slope, more = self._slopes_and_sums(part, found)
             sums += more
-            reaches.append(np.abs(found).max())
+            max_scores.append(np.abs(found).max())
             if len(bare):
                 by_bare += slope[len(W) :].sum(axis=1)
             Y, rows = self.matrix(part, weights)
@@ -150,7 +150,7 @@ class Design(Derivatives):
                 found = self.predictors(ahead, weights) if ahead else found
             by_row += total
         gradient = self.coefficients.pull_back(by_row, by_bare)
-        return LossSums(float(sums[0]), gradient, float(np.max(reaches)), sums[1:])
+        return LossSums(float(sums[0]), gradient, float(np.max(max_scores)), sums[1:])
 
     def precise_gradient(self, weights: Floats) -> Floats:
         """In extended precision, free of the cancellation that nearly dependent columns cause."""

@@ -83,15 +83,15 @@ class Chart:
             self.bounds = low, high
             return
         place: Any = ...
-        reach: Any = _RANGE
+        extent: Any = _RANGE
         if self._domain == MATRIX:
             self._lower = np.linalg.cholesky(centre)
             place = ..., *np.diag_indices(centre.shape[-1])
             self.resolution = (4 * EPS / _least_correlation(centre))[..., None]
             # A matrix that starts out nearly singular has few digits left to lose.
-            reach = (np.log(_least_correlation(start) / 1e-11) / 2).clip(2, _RANGE / 2)
+            extent = (np.log(_least_correlation(start) / 1e-11) / 2).clip(2, _RANGE / 2)
         moved = _logs(parameter, centre) - _logs(parameter, start)
-        low[place], high[place] = -reach - moved, reach - moved
+        low[place], high[place] = -extent - moved, extent - moved
         self.limits = low / self._scale, high / self._scale
         self.bounds = low.clip(-STRIDE, 0) / self._scale, high.clip(0, STRIDE) / self._scale
 

@@ -122,12 +122,12 @@ class PartitionedProblem(Problem):
         kept, held = map(partial(self.over, self, self.source), sides, extents)
         return kept, held
 
-    def check_reach(self, reach: float, limit: float, when: str) -> None:
-        if not math.isfinite(reach):
+    def check_range(self, max_score: float, limit: float, when: str) -> None:
+        if not math.isfinite(max_score):
             self.source.fold(check_batch)
-        super().check_reach(reach, limit, when)
+        super().check_range(max_score, limit, when)
 
 
 def _added(left: Evaluation, right: Evaluation) -> Evaluation:
-    reach = float(np.maximum(left.reach, right.reach))
-    return Evaluation(left.value + right.value, left.gradient + right.gradient, reach)
+    max_score = float(np.maximum(left.max_score, right.max_score))
+    return Evaluation(left.value + right.value, left.gradient + right.gradient, max_score)

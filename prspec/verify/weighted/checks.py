@@ -23,7 +23,7 @@ from prspec.verify.weighted.cases import Case
 
 
 def _largest_in_loss(problem: Problem, case: Case) -> float:
-    return problem.loss(case.weights, with_gradient=False).reach
+    return problem.loss(case.weights, with_gradient=False).max_score
 
 
 @dataclass(frozen=True)
