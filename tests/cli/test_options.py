@@ -10,15 +10,16 @@ import prspec
 
 
 @pytest.mark.parametrize("how", ["--no-stream", "--stream"])
-def test_weights_count_as_repeats(how, command, as_csv, blobs):
+@pytest.mark.parametrize("spec, metric", [("logistic", "accuracy"), ("least-squares", "rmse")])
+def test_weights_count_as_repeats(spec, metric, how, command, as_csv, blobs):
     X, y = blobs(60, 2)
     counts = np.arange(60) % 4
     weighted = as_csv(np.column_stack([X, counts]), y)
     repeated = as_csv(X.repeat(counts, axis=0), y.repeat(counts), "repeated.csv")
-    train = "train", "logistic", "--json", "--tol", "1e-12", how
+    train = "train", spec, "--json", "--tol", "1e-12", how
     ours = command(*train, weighted, "--weights", "x2", "--test", weighted, "--out", "m").result
     theirs = command(*train, repeated, "--test", repeated).result
-    for key in ("features", "criterion", "train_accuracy", "test_accuracy"):
+    for key in ("features", "criterion", f"train_{metric}", f"test_{metric}"):
         assert ours[key] == pytest.approx(theirs[key], rel=1e-9)
     assert "counts once" in command(*train, weighted, "--weights", "x2", "--test", repeated).err
     assert len(command("predict", "m", repeated).out.split()) == 1 + counts.sum()

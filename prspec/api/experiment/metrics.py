@@ -19,7 +19,7 @@ from prspec.training import Fitted
 _SCORES_AT_ONCE = 1 << 22
 
 
-def rows_at_once(fitted: Fitted, stored: int = 0) -> int:
+def rows_at_once(fitted: Fitted, stored: int = 1) -> int:
     """So many can be predicted in little memory, with so many values in a row of X."""
     scores = fitted.n_classes ** (1 if fitted.strategy in (None, "one-vs-rest") else 2)
     return max(1, _SCORES_AT_ONCE // int(scores + stored))
