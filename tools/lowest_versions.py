@@ -13,7 +13,7 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-#: The tests import none of these, and CVXPY's solvers come late to a new Python.
+#: CVXPY's solvers come late to a new Python, so its tests are skipped.
 _NOT_FOR_TESTS = "cvxpy", "mypy", "ruff"
 
 

@@ -37,6 +37,8 @@ _MOST_IDLE, _MOST_EXHAUSTED, _MOST_PINNED = 8, 25, 4
 _MOST_POLISHING = 8
 #: A matrix that costs no more multiply-adds than this is formed anew for each step.
 _CHEAP_MATRIX = 2e6
+#: One that costs more passes than this is reused even if it was damped.
+_DEAR_MATRIX = 10
 _PILOT_STRIDE, _PILOT_SAMPLES_EACH, _PILOT_STEPS = 32, 25, 12
 #: In Newton steps. Each one takes a factor of e from the curvature in an exponential tail.
 _LEAPS, _SCOUT_STEPS = (300, 10), 30
@@ -151,7 +153,9 @@ class Newton:
         costly = self._steady and hessian.objective.matrix_work > _CHEAP_MATRIX
         costly = costly and isinstance(hessian, DenseHessian)
         exact = hessian.objective.quadratic and hessians.stride == 1
-        self._reusable = costly and not (exact or hessian.damping) and found.length >= _SHORT
+        dear = hessian.objective.matrix_work > _DEAR_MATRIX * self.objective.pass_work
+        stale = hessian.damping and not (dear and self.objective.l1 is None)
+        self._reusable = costly and not (exact or stale) and found.length >= _SHORT
         if self._reusable:
             self._secants.add(found.length * step.vector, found.point.gradient - before.gradient)
         if self.point.value < _BOTTOMLESS:

@@ -31,6 +31,8 @@ from prspec.training.records import Fitted, Options, Report
 R = TypeVar("R")
 
 _ROWS_FOR_GUESSING = 200
+#: A parameter of 4 GB. Fitting holds several copies, and the system would end it without a word.
+_MOST_VALUES = 1 << 29
 SUPPORT = "It holds a value that this density cannot give."
 _UNSEARCHABLE = (
     "Either it holds a value that this density cannot give, or the support depends on a "
@@ -149,6 +151,7 @@ def _totals(passes: Passes, rows: Labelled, values: Values, advice: str) -> Floa
 def fit(spec: DensitySpec, source: Source, options: Options, previous: Fitted | None) -> Fitted:
     refuse_options(spec, options)
     constants, width = spec.constants_with(options.constants), source.width
+    _check_size(spec, len(source.labels), width)
     sums = _Sums(spec, constants, options.n_jobs, np.arange(len(source.labels)), source)
     passes, closed = sums.passes, learns_in_pieces(spec)
     if options.in_pieces and not closed:
@@ -178,6 +181,16 @@ def fit(spec: DensitySpec, source: Source, options: Options, previous: Fitted | 
     return Fitted(
         spec, constants, width, None, weights, report, statistics.arrays() if closed else {}
     )
+
+
+def _check_size(spec: DensitySpec, classes: int, width: int) -> None:
+    for parameter in spec.learned:
+        if (count := math.prod(parameter.shape(classes, width))) > _MOST_VALUES:
+            raise DataError(
+                f"with {width:,} features, `{parameter.name}` of `{spec.name}` would take "
+                f"{8 * count / 1e9:,.0f} GB. Leave out columns with many categories, or use a "
+                "density with one value for each feature, such as a naive Bayes spec."
+            )
 
 
 def _check_statistics(spec: Spec, statistics: Statistics, source: Source) -> None:

@@ -211,8 +211,8 @@ def test_a_file_that_would_inflate_is_refused(path, saved):
 
 
 def test_a_newer_file_asks_for_an_upgrade(path, saved):
-    rewrite(path, {"model.json": json.dumps({"format": "prspec-model", "version": 3, "new": 1})})
-    with pytest.raises(prspec.DataError, match=r"newer prspec.*version 3"):
+    rewrite(path, {"model.json": json.dumps({"format": "prspec-model", "version": 4, "new": 1})})
+    with pytest.raises(prspec.DataError, match=r"newer prspec.*version 4"):
         prspec.load_model(path)
 
 

@@ -6,8 +6,6 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from differential import trials
-from differential.criteria import LOSSES
 from scipy import sparse, special
 from sklearn import datasets, linear_model
 
@@ -15,12 +13,26 @@ import prspec
 
 pytestmark = pytest.mark.filterwarnings("error::prspec.TrainingWarning")
 PLAIN = {"lambda": 0, "mu": 0}
+ROBUST = {
+    "pinball": "max(0.8*(t - g), 0.2*(g - t))",
+    "huber": "where(abs(t - g) <= 1, (t - g)^2/2, abs(t - g) - 1/2)",
+    "insensitive": "max(0, abs(t - g) - 1/4)",
+}
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 5, 6, 7, 8, 10, 11, 407, 439, 451, 621, 815])
-def test_a_drawn_problem_agrees_with_cvxpy(seed):
-    verdict = trials.judge(trials.draw(seed, most_rows=20_000))
-    assert (verdict.kind, verdict.confirmed) == ("solved", True), verdict.detail
+def elastic(task, loss):
+    w = "w[c,i]" if task == "multiclass" else "w[i]"
+    penalty = f"sum(i, lambda/2*{w}^2 + mu*abs({w}))"
+    return {
+        "task": task,
+        "constants": {"lambda": 0.01, "mu": 0.01, "shift": 0},
+        "discriminant": "linear-machine" if task == "multiclass" else "linear",
+        "criterion": {
+            "loss": f"{loss} + shift",
+            "penalty": f"sum(c, {penalty})" if task == "multiclass" else penalty,
+        },
+        "update": "auto",
+    }
 
 
 def test_dummies_are_dependent_at_any_number_of_rows(solved):
@@ -48,7 +60,7 @@ def test_a_penalty_of_zero_is_the_limit_of_small_ones(reference_data, solved):
         assert model.coef_[0, X.columns.str.startswith(name)].sum() == pytest.approx(0, abs=1e-9)
 
 
-@pytest.mark.parametrize("name", ["pinball", "huber", "insensitive"])
+@pytest.mark.parametrize("name", ROBUST)
 @pytest.mark.parametrize("constants", [PLAIN, {"mu": 0}, {"lambda": 0}], ids=str)
 def test_a_far_outlier_and_a_constant_change_no_weight(solved, name, constants):
     rng = np.random.default_rng(0)
@@ -57,7 +69,8 @@ def test_a_far_outlier_and_a_constant_change_no_weight(solved, name, constants):
 
     def weights(outlier, shift):
         t[7] = outlier
-        model = solved(LOSSES[name].spec(), X, t, constants | {"shift": shift}, regress=True)
+        spec = elastic("regression", ROBUST[name])
+        model = solved(spec, X, t, constants | {"shift": shift}, regress=True)
         return np.append(model.coef_, model.intercept_)
 
     near = weights(1e3, 0)
@@ -120,7 +133,8 @@ def test_one_very_heavy_row_is_not_separability(solved):
     X = rng.normal(size=(400, 6))
     y, weight = X[:, 0] + rng.normal(size=400) > 0, np.append(1e12, np.ones(399))
     for constants in ({"lambda": 0, "mu": 1e-3}, PLAIN):
-        assert solved(LOSSES["logistic"].spec(), X, y, constants, sample_weight=weight).coef_.size
+        spec = elastic("binary", "log(1 + exp(-z*g))")
+        assert solved(spec, X, y, constants, sample_weight=weight).coef_.size
 
 
 @pytest.mark.parametrize("count", [400, 400_000])
@@ -138,7 +152,8 @@ def test_a_level_with_no_finite_weight_is_named(spec, count):
 
 def test_a_rounded_copy_sets_no_limit_of_its_own(solved):
     X, y = datasets.load_iris(return_X_y=True)
-    model = solved(LOSSES["crammer-singer"].spec(), X, y, {"lambda": 1e-5, "mu": 0})
+    spec = elastic("multiclass", "max_over(c, g[c] + 1 - t[c]) - g[label]")
+    model = solved(spec, X, y, {"lambda": 1e-5, "mu": 0})
     assert np.abs(model.decision_function(X)).max() > 30
     assert model.score(X, y) > 0.97
 

@@ -18,7 +18,7 @@ from prspec.language.schema import Strategy
 from prspec.training import Fitted, Report
 
 FORMAT = "prspec-model"
-VERSION = 2
+VERSION = 3
 
 _Weight = Annotated[FiniteFloat, Field(ge=0)]
 
@@ -27,7 +27,7 @@ class _Manifest(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True, ser_json_inf_nan="strings")
 
     format: Literal["prspec-model"]
-    version: Literal[1, 2]
+    version: Literal[1, 2, 3]
     spec: dict[str, Any]
     constants: dict[str, FiniteFloat]
     n_features: Annotated[int, Field(ge=1, lt=2**31)]

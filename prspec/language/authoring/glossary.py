@@ -52,7 +52,7 @@ MEANINGS = {
 }
 
 TARGETS = {
-    "binary": "The target is z (+1 or -1) or t (1 or 0); the second class in sorted order is +1.",
+    "binary": "The target is z (+1 or -1) or t (1 or 0); the second class, as sorted, is +1.",
     "multiclass": "The target is `label`, as in g[label], or the one-hot t[c].",
     "regression": "The target is t.",
 }

@@ -179,3 +179,9 @@ def test_the_command_line_takes_priors_and_costs(iris, option, text, value):
 )
 def test_bad_options_name_the_cause(option, text, complaint):
     assert complaint in str(train(f"--{option}", text).exception)
+
+
+def test_a_covariance_too_large_for_memory_is_refused_at_once():
+    X = sparse.eye_array(4, 50_000, format="csr")
+    with pytest.raises(DataError, match=r"50,000 features, `Sigma`.*40 GB"):
+        Classifier("gaussian-ml").fit(X, [0, 0, 1, 1])

@@ -1,0 +1,17 @@
+"""A handful of the problems of tools/differential_solvers.py."""
+
+import pytest
+
+pytest.importorskip("cvxpy")
+
+from differential import trials
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 5, 6, 7, 8, 10, 11, 407, 439, 451, 621, 815])
+def test_a_drawn_problem_agrees_with_cvxpy(seed):
+    verdict = trials.judge(trials.draw(seed, most_rows=20_000))
+    assert (verdict.kind, verdict.confirmed) == ("solved", True), verdict.detail
+
+
+def test_a_bias_beside_far_sparse_columns_is_free():
+    assert trials.judge(trials.draw(56)).kind == "solved"
