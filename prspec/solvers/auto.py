@@ -30,6 +30,7 @@ from prspec.solvers.objective import Journal, Objective, Point
 from prspec.solvers.optimality import Check
 from prspec.solvers.outcome import Monitor, Outcome
 from prspec.solvers.progress import Progress, StoppedError
+from prspec.solvers.starts import best_start
 
 Memory = dict[str, Floats]
 
@@ -70,9 +71,8 @@ def minimise_with_piece(
 def _solve(
     objective: Objective, start: Floats, settings: Auto, monitor: Monitor, shared: dict[str, object]
 ) -> Outcome:
-    progress, zeros = Progress(settings, monitor, objective.outward), np.zeros_like(start)
-    if objective.convex and start.any() and objective.value(zeros) < objective.value(start):
-        start = zeros
+    progress = Progress(settings, monitor, objective.outward)
+    start = best_start(objective, start)
     try:
         check = _descend(objective, objective.without_shift(start), progress, shared)
     except StoppedError as stopped:

@@ -21,6 +21,10 @@ _LOST_DIGITS = (
     "stalled: J may be above its minimum. Column {} (counted from 0) lies so far from 0 for its "
     "spread that the features made from it lose their digits, so centre it"
 )
+_FLAT = (
+    "stalled: the loss is flat at every sample, so these weights may be far from any minimum. Give "
+    "initial weights nearer to the data, or widen the loss"
+)
 _RUNAWAY = "J keeps falling as some weights grow, so this is no minimum. Try other initial weights"
 _SEPARABLE = (
     "the classes are separable, so with no penalty J has no minimum and the weights would grow "
@@ -44,6 +48,8 @@ def conclude(objective: Objective, check: Check, progress: Progress) -> Outcome:
         return progress.outcome(weights, value, Status.STALLED, _LOST_DIGITS.format(column))
     if not check.passed:
         return progress.outcome(weights, value, Status.STALLED, _STALLED)
+    if objective.linear and not facts.convex and value and not any(objective.moments(check.point)):
+        return progress.outcome(weights, value, Status.STALLED, _FLAT)
     if runaway and not facts.linear:
         return progress.outcome(weights, value, Status.DIVERGING, _RUNAWAY)
     if null and null.may_move:

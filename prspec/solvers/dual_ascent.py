@@ -46,9 +46,11 @@ def solve(objective: Objective, progress: Progress) -> Check | None:
     lower, upper = (np.ravel(-shares * ends) for ends in (low + np.diff(slopes, axis=0), low))
     if of_bias == 0 and not lower.sum() < 0 < upper.sum():
         return None
-    if np.abs(kinks).max() > _FARTHEST_KINK * np.median(
-        np.abs(kinks[0, :: len(kinks[0]) // 2000 + 1])
-    ):
+    # A free bias takes up a target's distance from zero.
+    level = float(np.median(kinks)) if of_bias == 0 and problem.spec.task == "regression" else 0.0
+    kinks = kinks - level
+    typical = np.median(np.abs(kinks[0, :: objective.count // 2000 + 1]))
+    if np.abs(kinks).max() > _FARTHEST_KINK * typical:
         return None
     program = QuadraticProgram(
         kinks.ravel(), np.zeros(len(lower)), lower, upper, None if of_bias else 0.0
@@ -61,7 +63,7 @@ def solve(objective: Objective, progress: Progress) -> Check | None:
 
     def checked(weights: tuple[Floats, float], beta: Floats) -> Check:
         (w, bias), flat = weights, np.empty(objective.size)
-        flat[c.weight] = np.append(w, bias)[c.place]
+        flat[c.weight] = np.append(w, bias + level)[c.place]
         shares_of_jumps = np.divide(
             upper - beta, upper - lower, np.zeros(len(beta)), where=upper > lower
         )
@@ -73,9 +75,7 @@ def solve(objective: Objective, progress: Progress) -> Check | None:
         return optimality.by_duality_gap(objective, *given, progress.tol)
 
     methods: list[type[linear.Method]] = [linear.NewtonRounds]
-    if (
-        objective.size > MOST_WITH_DESIGN
-    ):  # Newton's system is then over the hinges, if they are few
+    if objective.size > MOST_WITH_DESIGN:  # Newton's system is then over the hinges, if few
         methods = [linear.CoordinateAscent, *methods[: len(features) <= _MOST_HINGES]]
     for kind in methods:
         method, best, extra = kind(program, features, progress.tol), None, 0

@@ -20,7 +20,7 @@ from prspec.kernels.design.derivatives import LossSums
 from prspec.kernels.design.features import FeatureMatrix
 from prspec.kernels.problem import Problem
 from prspec.kernels.samples import Samples
-from prspec.solvers.centring import Centring
+from prspec.solvers.centring import Centring, far_medians
 from prspec.solvers.hessians import most_for_a_matrix
 from prspec.solvers.objective import Objective, Point
 
@@ -28,6 +28,7 @@ from prspec.solvers.objective import Objective, Point
 _FREE_WORK, _FREE_WEIGHTS = 2e7, 128
 #: An expansion is a Gram matrix, with no rows left to measure narrower directions on.
 _RESOLUTION = 3e-7
+_FAR_COLUMN = 30
 #: Until two classes have this many rows, no boundary is near its place.
 _FEW_ROWS = 10
 #: A class is missing by more than chance if this many of its rows were due since its last.
@@ -144,6 +145,11 @@ def memory_after_fit(objective: Objective, weights: Floats) -> dict[str, Floats]
 
 def _storable(objective: Objective) -> tuple[Objective, Floats]:
     """With a centre for each weight, which needs a weight for each column."""
+    problem = objective.problem
+    # A Gram matrix has too few digits for far columns, and only dense ones can be centred.
+    if problem.samples.sparse and not np.isin(far_medians(problem, _FAR_COLUMN), (0, 1)).all():
+        dense = replace(problem, samples=_joined(problem.samples))
+        objective = Objective(dense, centring) if (centring := Centring.of(dense)) else objective
     origin, centring = np.zeros(objective.size), objective.centring
     if centring is None or (centring.coefficients.owners < 0).any():
         return (replace(objective, centring=None) if centring else objective), origin
@@ -173,7 +179,7 @@ class Pieces:
                 piece = Objective(problem, Centring.of(problem, centre))
         else:
             piece, origin = _storable(replace(piece, centring=Centring.of(problem)))
-            self._earlier = Expansion.empty(piece.inward(start), origin)
+            problem, self._earlier = piece.problem, Expansion.empty(piece.inward(start), origin)
         self._piece, self.start = piece, self._earlier.centre
         self._classes = _ClassMoments.of(piece, memory or {}, class_rows)
         self._class_rows = class_rows

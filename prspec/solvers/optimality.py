@@ -62,7 +62,9 @@ def tolerance(objective: Objective, point: Point, tol: float, polish: float = 1.
     scale = min(abs(point.value), dispersion)
     if objective.linear and dispersion < math.inf:
         share = min(1.0, _MANY_SAMPLES / objective.count)
-        scale = max(min(scale, share * dispersion), _LEAST_SHARE / tol * dispersion)
+        # Where all samples are in a tail, the dispersion is vast, and says nothing of rounding.
+        felt = min(dispersion, objective.moments(point).slope * max(point.max_score, 1.0))
+        scale = max(min(scale, share * dispersion), _LEAST_SHARE / tol * felt)
     return Tolerance(tol * scale, polish * tol * scale, scale)
 
 

@@ -72,11 +72,13 @@ def solve_hinges(objective: Objective, start: Point, progress: Progress) -> Chec
         if not point.gradient.any() and (objective.l1 is None or not point.weights.any()):
             return best._replace(point=point, distance=0.0)
         smooth = path.start(stage, stage.first(path.minima[-1]))
-        inner = path.follow(stage, smooth, gap or first_gap or 1.0, lambda _: None)
+        expected = gap or first_gap or 1.0
+        inner = path.follow(stage, smooth, expected, lambda _: None)
         sums = optimality.hinge_sums(stage, inner.point.weights)
         if inner.distance > 10 * _STAGE_ACCURACY * sums.complementarity and inner.passed:
             path.minima.pop()
-            inner = path.follow(stage, inner.point, sums.complementarity, lambda _: None)
+            expected = sums.complementarity
+            inner = path.follow(stage, inner.point, expected, lambda _: None)
             sums = optimality.hinge_sums(stage, inner.point.weights)
         point, gap = objective.first(inner.point.weights), sums.complementarity
         # Where J ends at 0, its own size is no scale.
@@ -86,9 +88,9 @@ def solve_hinges(objective: Objective, start: Point, progress: Progress) -> Chec
         )
         feasible = inner.passed or inner.distance <= 1e3 * _STAGE_ACCURACY * gap
         distance = gap + inner.distance if feasible else math.inf
-        check = Check(
-            point, distance, max(allowed, 10 * inner.allowed), best.measure, None, inner.diagonal
-        )
+        # What the stage allowed beyond what was asked of it is rounding.
+        rounding = 10 * (inner.allowed - _STAGE_ACCURACY * expected)
+        check = Check(point, distance, max(allowed, rounding), best.measure, None, inner.diagonal)
         if best.passed and not check.passed:
             break
         best = check

@@ -230,3 +230,54 @@ def test_a_wild_feature_on_its_own_side_counts_as_any_other_far_one(name, code):
     model = prspec.Classifier(name).fit(X, y)
     assert model.converged_
     np.testing.assert_allclose(model.coef_, expected.coef_, atol=1e-5)
+
+
+def line(count=200):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(count, 2))
+    return X, X @ [2, -1] + rng.normal(size=count)
+
+
+@pytest.mark.parametrize("name", ROBUST)
+@pytest.mark.parametrize("constants", [PLAIN, {"mu": 0}, {"lambda": 0}], ids=str)
+def test_a_target_far_from_zero_changes_only_the_bias(solved, name, constants):
+    X, t = line(201)
+    spec = elastic("regression", ROBUST[name])
+    near, far = (solved(spec, X, t + level, constants, regress=True) for level in (0, 1.7e9))
+    assert far.criterion_ == pytest.approx(near.criterion_, rel=2e-6)
+
+
+WELSCH = elastic("regression", "1 - exp(-(t - g)^2/8)")
+
+
+def test_a_redescending_loss_finds_data_far_from_zero(solved):
+    X, t = line()
+    near = solved(WELSCH, X[1:], t[1:], PLAIN, regress=True)
+    far = solved(WELSCH, X, np.append(1e9, t[1:] + 100), PLAIN, regress=True)
+    np.testing.assert_allclose(far.coef_, near.coef_, atol=1e-5)
+
+
+def test_a_loss_that_is_flat_at_every_sample_has_not_converged():
+    model = prspec.Regressor(WELSCH, constants=PLAIN)
+    with pytest.warns(prspec.TrainingWarning, match="flat at every sample"):
+        model.fit(*line(), initial_weights={"w": [0, 0], "w0": 1e3})
+    assert not model.converged_
+
+
+@pytest.mark.parametrize("size", [1e6, 1e9])
+def test_a_start_with_all_samples_in_the_tails_loosens_nothing(size):
+    X, t = line()
+    start = {"w": [-size, size], "w0": size}
+    model = prspec.Classifier("focal").fit(X, t > 0, initial_weights=start)
+    assert model.criterion_ == pytest.approx(prspec.Classifier("focal").fit(X, t > 0).criterion_)
+
+
+@pytest.mark.parametrize("name", ["least-squares", "lasso"])
+@pytest.mark.parametrize("length", [1, 20])
+def test_sparse_pieces_with_a_timestamp_give_the_whole_fit(name, length):
+    X, t = line(60)
+    X = sparse.csr_array(np.c_[X, 1.7e9 + np.arange(60)])
+    model = prspec.Regressor(name)
+    for start in range(0, 60, length):
+        model.partial_fit(X[start : start + length], t[start : start + length])
+    np.testing.assert_allclose(model.coef_, prspec.Regressor(name).fit(X, t).coef_, atol=1e-5)

@@ -44,6 +44,8 @@ class Trial:
     storage: str
     #: A row and a column of X, and what was added there, as a code for a missing value is.
     wild: tuple[int, int, float] | None = None
+    #: Added to the target that prspec gets, and taken off its bias.
+    level: float = 0.0
 
     @property
     def loss(self) -> Loss:
@@ -86,7 +88,12 @@ def draw(seed: int, most_rows: int = 1_000_000) -> Trial:
         wild = int(rng.integers(count)), column, float(rng.choice([99_999, 999_999_999, -1e12]))
         table.X[wild[:2]] += wild[2]
         table.traits.append("a wild value")
-    return Trial(seed, name, table, target, given, weight, rows, constants, storage, wild)
+    level = 0.0
+    if loss.task == "regression" and name != "poisson" and rng.random() < 0.15:
+        level = float(rng.choice([5e6, 1.7e9]))
+        target, given = target + level - level, given + level - level  # now the sums are exact
+        table.traits.append("a far target")
+    return Trial(seed, name, table, target, given, weight, rows, constants, storage, wild, level)
 
 
 def _targets(rng: np.random.Generator, name: str, table: tables.Table) -> tuple[Any, Any]:
@@ -129,6 +136,7 @@ def _spec(name: str) -> Any:
 
 def _fit(trial: Trial) -> Any:
     X, target = trial.table.X[trial.rows], trial.given_target[trial.rows]
+    target = target + trial.level if trial.level else target
     weight = None if trial.weight is None else trial.weight[trial.rows]
     labels = () if trial.loss.task == "regression" else tuple(map(str, range(target.max() + 1)))
     spec, options = _spec(trial.name), training.Options(trial.constants)
@@ -219,11 +227,11 @@ def judge(trial: Trial, limit: float = 0) -> Verdict:
         except Exception:
             return Verdict("traceback", detail=traceback.format_exc())
         seconds, reference = time.process_time() - started, _Reference(trial)
-        weights = np.concatenate([fitted.weights["w"].T, fitted.weights["w0"][None]])
+        weights = np.concatenate([fitted.weights["w"].T, fitted.weights["w0"][None] - trial.level])
         found, least, report = reference.at(weights), reference.least(), fitted.report
     scale = max(min(found, least) - _outlier_share(trial), _ZERO * reference.at(0 * weights))
     # At a kink, J rises with the first power of the rounding in the weights themselves.
-    terms = np.abs(trial.table.X) @ np.abs(weights[:-1]) + np.abs(weights[-1])
+    terms = np.abs(trial.table.X) @ np.abs(weights[:-1]) + np.abs(weights[-1] + trial.level)
     rounding = 0 if trial.loss.smooth else np.finfo(float).eps * terms.mean()
     excess = (found - least - min(rounding, max(found - least, 0))) / scale
     detail = f"{excess:+.1e} above CVXPY at epoch {len(report.history)}; {report.stop_reason}"
