@@ -69,6 +69,7 @@ def read_parquet(path: Path, keep_text: KeepText, rows: range | None = None) -> 
         names = column_names([name for name, _ in schema], len(schema))
         stored = run("SELECT value FROM parquet_kv_metadata($path) WHERE key = 'pandas'").fetchall()
         origin = Origin(names, has_header=True, index=_index_among(names, stored))
+        origin = replace(origin, units=_durations_among(names, stored))
         as_text = keep_text(origin)
         selected = [
             f"#{j}::DOUBLE AS c{j}"
@@ -93,6 +94,18 @@ def _index_among(names: Sequence[str], metadata: list[tuple[bytes]]) -> tuple[st
     with suppress(LookupError, ValueError, TypeError):
         index += json.loads(metadata[0][0])["index_columns"]
     return tuple(name for name in names if name in index)
+
+
+def _durations_among(
+    names: Sequence[str], metadata: list[tuple[bytes]]
+) -> tuple[tuple[str, str], ...]:
+    """Parquet holds a duration as a count of ticks, whose length only pandas' metadata give."""
+    kinds: dict[str, str] = {}
+    with suppress(LookupError, ValueError, TypeError):
+        kinds = {c["name"]: str(c["numpy_type"]) for c in json.loads(metadata[0][0])["columns"]}
+    return tuple(
+        (name, kinds[name]) for name in names if kinds.get(name, "").startswith("timedelta")
+    )
 
 
 def read_csv_columns(

@@ -104,6 +104,10 @@ def parse_amount(cell: str, mark: DecimalMark = ".") -> Amount | None:
     return Amount((-value if signs.strip("+") else value) / (100 if unit == PERCENT else 1), unit)
 
 
+def is_currency(unit: str) -> bool:
+    return unit != PERCENT and bool(re.fullmatch(_SYMBOL, unit))
+
+
 def any_amount(cell: str) -> float | None:
     """Like `any_number`, for the cells of a feature. Labels are never amounts."""
     amount = parse_amount(cell) or (None if cell.isalnum() else parse_amount(cell, ","))

@@ -125,7 +125,7 @@ def _parse(table: Table, name: str, column: Text, ways_out: str, notes: Notes | 
         return DataError(f"{table.locate(row, name)}: {quoted(cell)} {why}")
 
     marks = ",." if table.points_may_group or table.decimal_mark == "," else ","
-    marked = [cell for cell in column.values if any(mark in cell for mark in marks)]
+    marked = [cell for cell in column.values if any(m in cell for m in marks) or "€" in cell]
     point = read(".")
     comma = read(",") if marked else point
     if None in point and None in comma:

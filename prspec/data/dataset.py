@@ -103,6 +103,8 @@ class Reading:
         self.classes = self._settle_target(choice)
         wanted = [name for name in self.origin.names if name != target and name not in unwanted]
         self.columns = self._settle([ColumnSurvey(parsed, name, standardize) for name in wanted])
+        units = ((column.name, column.unit) for column in (*self.columns, self._target))
+        self.origin = replace(self.origin, units=tuple(pair for pair in units if pair[1]))
 
     def _labelled(self, names: Iterable[str], notes: Notes) -> Iterator[Table]:
         for piece in self._parsed.pieces({self.target_name, *names}):
@@ -184,10 +186,8 @@ class Reading:
         for piece in self._labelled(names, Notes()):
             columns = {column.name: column.read(piece) for column in self.columns}
             features = replace(piece, columns=columns, origin=self.origin)
-            target, weight = (
-                self._target.read(piece),
-                row_weights(piece, weights) if weights else None,
-            )
+            target = self._target.read(piece)
+            weight = row_weights(piece, weights) if weights else None
             yield Dataset(features, self.target_name, target, self.classes, [], weight, weights)
 
 
@@ -270,7 +270,7 @@ def pieces_to_score(
         if weights and not weighted:
             notes.add(f"There is no column {quoted(weights)}, so each row counts once.")
         wanted = [*schema.wanted, weights] if weights and weighted else schema.wanted
-        table = replace(schema, wanted=wanted).aligned(table)
+        table = replace(schema, wanted=wanted, texts=[*texts, weights or ""]).aligned(table)
         values = labels.values if isinstance(labels := table.columns[name], Text) else ()
         marks = missing_spellings([*values, *classes]) | (MISSING & {*values})
         if not len(table := labelled(table, name, marks - {*classes}, notes)):

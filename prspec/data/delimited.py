@@ -177,8 +177,10 @@ def _find_dialect(file: TextFile) -> Dialect:
             return 0
         regular = [row.cells for row in rows if len(row.cells) == width]
         cells = [cell.strip() for row in regular[-10:] for cell in row]
-        numbers = sum(any_amount(cell) is not None for cell in cells)
-        return len(regular) / len(lines) + numbers / len(cells)
+        # By digits, since a cut at a decimal comma leaves half of a number in a word.
+        numbers = [cell for cell in cells if any_amount(cell) is not None]
+        inside, digits = (sum(map(str.isdigit, "".join(some))) for some in (numbers, cells))
+        return len(regular) / len(lines) + inside / (digits or 1)
 
     scores = {separator: score(separator) for separator in _SEPARATORS}
     best = max(scores, key=scores.__getitem__)

@@ -78,6 +78,7 @@ class Encoder:
             columns=columns,
             sparse=sparse,
             missing=list(origin.missing),
+            units=None if origin.units is None else dict(origin.units),
         )
         return cls(rules, list(notes))
 
@@ -106,7 +107,11 @@ class Encoder:
         rules = self.rules
         return Schema(
             Origin(
-                tuple(rules.file_columns), rules.has_header, rules.target, (), tuple(rules.missing)
+                tuple(rules.file_columns),
+                rules.has_header,
+                rules.target,
+                missing=tuple(rules.missing),
+                units=None if rules.units is None else tuple(rules.units.items()),
             ),
             [rule.name for rule in rules.columns],
             [rule.name for rule in rules.columns if isinstance(rule, CategoryRule)],
@@ -166,9 +171,8 @@ class Encoder:
         return self.transform(table_of(matrix, sparse.first_index))
 
     def to_json(self) -> dict[str, Any]:
-        return self.rules.model_dump(
-            mode="json", exclude=None if self.rules.missing else {"missing"}
-        )
+        unused = {name for name in ("missing", "units") if getattr(self.rules, name) in ([], None)}
+        return self.rules.model_dump(mode="json", exclude=unused)
 
     @classmethod
     def from_json(cls, data: object) -> Encoder:

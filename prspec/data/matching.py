@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from prspec.data.cells import unquoted
 from prspec.data.table import Origin, Table
+from prspec.data.units import check_unit
 from prspec.errors import DataError, did_you_mean
 from prspec.wording import counted, listed, quoted
 
@@ -84,6 +85,10 @@ class Schema:
         if table.origin.target and table.origin.names == self.origin.names:
             found = replace(found, has_header=True)  # Rows of the training file itself.
         matches = _match_columns(table.source, found, self.origin, self.wanted)
+        if self.origin.units is not None:
+            units = dict(self.origin.units)
+            for name in (name for name in matches if name not in self.texts):
+                check_unit(table, matches[name], units.get(name, ""))
         columns = {name: table.columns[match] for name, match in matches.items()}
         return replace(table, columns=columns, origin=self.origin).blanked(self.origin.missing)
 

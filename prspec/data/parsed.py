@@ -74,7 +74,8 @@ class ParsedOnDisk(Parsed):
                 raise DataError(f"{table.source} is a LIBSVM file, which cannot be streamed.")
             self.notes.add(*table.notes)
             table = without_totals(table, self.notes) if ends_file else table
-            piece = first_file(table.origin).aligned(table)
+            # The units that cells show are compared when their column is surveyed.
+            piece = replace(first_file(table.origin), texts=table.texts).aligned(table)
             if len(table.columns) > len(piece.columns):
                 raise DataError(
                     f"{table.source} has columns that {self._outlines[0].source} lacks: "

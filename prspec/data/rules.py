@@ -73,6 +73,8 @@ class Rules(_Checked):
     sparse: SparseRule | None
     # The marks that --missing named.
     missing: list[str] = []
+    # Of the columns that have one. Formats 1 and 2 did not record them.
+    units: dict[str, str] | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -27,6 +27,8 @@ _SUMMARY = re.compile(rf"{_TOTAL.pattern}|(average|mean):?", re.IGNORECASE)
 # Fewer rows than this can be all different, or in order, by chance.
 ROWS_FOR_A_PATTERN = 20
 _VALUES_JUDGED = 2000
+#: A spreadsheet adds its numbers before it rounds them.
+_ROUNDED_SUM = 1e-3
 
 
 def _some(column: Text) -> list[str]:
@@ -78,10 +80,26 @@ def holds_only_words(column: Column) -> bool:
 
 
 def without_totals(table: Table, notes: Notes) -> Table:
-    if not _ends_with_totals(table):
+    if not (_ends_with_totals(table) or _ends_with_sums(table)):
         return table
     notes.add("Left out the last row, which holds totals.")
     return table.take(np.arange(len(table) - 1))
+
+
+def _ends_with_sums(table: Table) -> bool:
+    """Whether each number in the last row is its column's sum, whatever the row is called."""
+    found = False
+    for column in sorted(table.columns.values(), key=lambda column: isinstance(column, Text)):
+        if isinstance(column, Text):
+            if any_amount(column.values[column.codes[-1]]) is None:
+                continue
+            column = np.array([*map(any_amount, column.values)], np.float64)[column.codes]
+        if np.isnan(last := column[-1]):
+            continue
+        if not np.isclose(np.nansum(column[:-1]), last, rtol=_ROUNDED_SUM, atol=0):
+            return False
+        found |= bool(abs(last) > 3 * np.nanmax(np.abs(column[:-1]), initial=0) > 0)
+    return found
 
 
 def _ends_with_totals(table: Table) -> bool:

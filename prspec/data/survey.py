@@ -15,6 +15,7 @@ from prspec.data.parsed import Parsed
 from prspec.data.rules import CategoryRule, NumberRule
 from prspec.data.table import Column, Table, Text
 from prspec.data.tallies import IdTally, NumberTally, TextTally
+from prspec.data.units import unit_of
 from prspec.errors import DataError
 from prspec.wording import quoted
 
@@ -115,6 +116,13 @@ class ColumnSurvey:
             return _FREE_TEXT
         notes.add(*own)
         return None
+
+    @property
+    def unit(self) -> str:
+        if isinstance(self.judged, Text):
+            return ""
+        cells = self.texts.column() if self.texts else self.judged
+        return unit_of(cells, self._parsed.outline.origin, self.name)
 
     @property
     def is_complete(self) -> bool:

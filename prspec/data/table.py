@@ -78,6 +78,8 @@ class Origin:
     index: tuple[str, ...] = ()
     #: What the user named as marks for a missing value.
     missing: tuple[str, ...] = ()
+    #: Each column of numbers that has a unit, with that unit. None if the units are not known.
+    units: tuple[tuple[str, str], ...] | None = None
 
     @classmethod
     def of(cls, header: Sequence[str] | None, width: int) -> Origin:
