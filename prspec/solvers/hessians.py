@@ -243,11 +243,12 @@ class IterativeHessian:
         direction = inverse(residual) * mask
         size = first = float(residual @ direction)
         accuracy = min(0.2, max((first / (tolerance.scale or math.inf)) ** 0.25, 0.01))
-        rounding = 100 * float(
-            np.sum(noise() ** 2 / np.where(self.diagonal, self.diagonal, np.inf))
-        )
+        errors = 10 * noise()
+        rounding = float(np.sum(errors**2 / np.where(self.diagonal, self.diagonal, np.inf)))
         for _ in range(self._most):
-            slack = 0.0 if size <= rounding else inverse.most_gain(residual, size)
+            # Entry by entry too, since one with hardly any curvature would excuse all the others.
+            is_rounding = size <= rounding and (np.abs(residual) <= 10 * errors).all()
+            slack = 0.0 if is_rounding else inverse.most_gain(residual, size)
             decided = gain > tolerance.allowed or gain + slack <= tolerance.allowed
             if (
                 not slack

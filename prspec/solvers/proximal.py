@@ -147,6 +147,8 @@ def _by_active_sets(
         if _is_enough(last, gained, tolerance):
             return Solution(weights - model.centre, math.inf)
         same = np.array_equal(np.sign(weights), np.sign(before))
+        if not found and sweeps == _MOST_SWEEPS and last <= 0:
+            break  # rounding turns a sign to and fro
         if not found:  # the guess was poor, so the next one gets longer
             sweeps = min(4 * sweeps, _MOST_SWEEPS)
         elif rounds and (same or last <= 1e-3 * tolerance.goal):
