@@ -242,7 +242,7 @@ class IterativeHessian:
         solution, residual, gain = np.zeros(len(right)), right * mask, 0.0
         direction = inverse(residual) * mask
         size = first = float(residual @ direction)
-        accuracy = min(0.2, max((first / (tolerance.scale or math.inf)) ** 0.25, 0.01))
+        accuracy = min(0.2, max((abs(first) / (tolerance.scale or math.inf)) ** 0.25, 0.01))
         errors = 10 * noise()
         rounding = float(np.sum(errors**2 / np.where(self.diagonal, self.diagonal, np.inf)))
         for _ in range(self._most):

@@ -269,9 +269,7 @@ def solve(
         return optimality.tolerance(objective, point, progress.tol, polish)
 
     check = Newton(objective, point, tolerance, hessians, progress.tick).minimise(after_step)
-    while check.passed and optimality.curvature_fades(hessians.sample, check):
-        if (lower := _beyond(objective, check, progress)) is None:
-            break
+    while check.passed and (lower := _hidden_point(objective, hessians.sample, check, progress)):
         check = Newton(objective, lower, tolerance, hessians, progress.tick).minimise(after_step)
     if check.passed and check.diagonal is not None and objective.quadratic and hessians.dense:
         hessian = hessians.at(check.point.weights)
@@ -282,8 +280,22 @@ def solve(
     return check
 
 
-def _beyond(objective: Objective, check: Check, progress: Progress) -> Point | None:
-    """A lower point, from a run that starts so far along the step that what fades is gone."""
+def _hidden_point(
+    objective: Objective, sample: Objective, check: Check, progress: Progress
+) -> Point | None:
+    """A point that is lower than the decrement has shown."""
+    point = check.point
+    lower = point.value - check.allowed - ROUNDING * abs(point.value)
+    # Beside large columns, the L1 term's slope along that shift is below the gradient's rounding.
+    if (weights := objective.with_median_zero(point.weights)) is not point.weights:
+        point = objective.at(weights)
+    if not point.value < lower and optimality.curvature_fades(sample, check):
+        point = _beyond(objective, check, progress)
+    return point if point.value < lower else None
+
+
+def _beyond(objective: Objective, check: Check, progress: Progress) -> Point:
+    """The end of a run that starts so far along the step that what fades is gone."""
     assert check.step is not None
     starts = (objective.at(check.point.weights + length * check.step.vector) for length in _LEAPS)
     if start := next((start for start in starts if start.value < math.inf), None):
@@ -291,10 +303,8 @@ def _beyond(objective: Objective, check: Check, progress: Progress) -> Point | N
         hessians = Hessians(objective, progress.tick, sampled=True)
         with suppress(TrainingError):  # the leap may have led out of the validated range
             scout = Newton(objective, start, tolerance, hessians, progress.tick)
-            found = scout.minimise(lambda _: None, _SCOUT_STEPS).point
-            if found.value < check.point.value - check.allowed - ROUNDING * abs(found.value):
-                return found
-    return None
+            return scout.minimise(lambda _: None, _SCOUT_STEPS).point
+    return check.point
 
 
 def _refined_precisely(hessian: DenseHessian, point: Point) -> Point:

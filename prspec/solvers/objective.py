@@ -102,16 +102,31 @@ class Objective:
         """Whether more weights than a bias for each score have no penalty."""
         return bool(self.penalty.free.sum() > self.problem.score_count)
 
-    @cached_property
-    def shifts(self) -> Integers:
-        """Columns of weights, one for each class, whose mean is best at 0 whatever the data."""
+    def _shiftable(self, chosen: np.ndarray, *factors: Floats) -> Integers:
+        """Columns of `chosen` weights, one for each class, that have these `factors` alike."""
         design = self.design
         if not (design and ignores_common_shift((self.original or self.problem).spec)):
             return np.empty((1, 0), np.int64)
-        owners, factors = design.coefficients.owners, design.coefficients.factors
-        ridge = self.penalty.ridge[owners]
-        alike = self.penalty.quadratic[owners] & (factors == factors[0]) & (ridge == ridge[0])
-        return np.asarray(owners[:, (alike & (owners >= 0)).all(axis=0)])
+        owners = design.coefficients.owners
+        alike = chosen[owners] & (owners >= 0)
+        for values in (design.coefficients.factors, *(factor[owners] for factor in factors)):
+            alike &= values == values[0]
+        return np.asarray(owners[:, alike.all(axis=0)])
+
+    @cached_property
+    def shifts(self) -> Integers:
+        """Columns of weights, one for each class, whose mean is best at 0 whatever the data."""
+        return self._shiftable(self.penalty.quadratic, self.penalty.ridge)
+
+    def with_median_zero(self, weights: Floats) -> Floats:
+        """Under an L1 term alone, a common shift of the classes is best at their median."""
+        if self.l1 is None or self.penalty.general:
+            return weights
+        places = self._shiftable((self.l1 > 0) & (self.penalty.ridge == 0), self.l1)
+        ordered, moved = np.sort(weights[places], axis=0), self.outward(weights).copy()
+        shift = np.clip(0.0, ordered[(len(places) - 1) // 2], ordered[len(places) // 2])
+        moved[places] -= shift
+        return self.inward(moved) if shift.any() else weights
 
     def without_shift(self, weights: Floats) -> Floats:
         if not self.shifts.size:

@@ -176,7 +176,7 @@ class LowRank:
 
     def most_gain(self, residual: Floats, size: float) -> float:
         """The samples left out only add curvature."""
-        return _LOCAL * size / 2
+        return _LOCAL * abs(size) / 2
 
 
 Preconditioner = Jacobi | LowRank

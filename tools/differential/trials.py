@@ -230,9 +230,9 @@ def judge(trial: Trial, limit: float = 0) -> Verdict:
         weights = np.concatenate([fitted.weights["w"].T, fitted.weights["w0"][None] - trial.level])
         found, least, report = reference.at(weights), reference.least(), fitted.report
     scale = max(min(found, least) - _outlier_share(trial), _ZERO * reference.at(0 * weights))
-    # At a kink, J rises with the first power of the rounding in the weights themselves.
+    # At a kink, J rises with the first power of the rounding in the weights and in their products.
     terms = np.abs(trial.table.X) @ np.abs(weights[:-1]) + np.abs(weights[-1] + trial.level)
-    rounding = 0 if trial.loss.smooth else np.finfo(float).eps * terms.mean()
+    rounding = 0 if trial.loss.smooth else 2 * np.finfo(float).eps * terms.mean()
     excess = (found - least - min(rounding, max(found - least, 0))) / scale
     detail = f"{excess:+.1e} above CVXPY at epoch {len(report.history)}; {report.stop_reason}"
     if not report.converged:
