@@ -133,5 +133,5 @@ def test_a_bounded_loss_may_give_up_on_an_outlier_but_not_on_a_class():
     model = prspec.Classifier(spec).fit(np.vstack([X, 1000 * X[:1]]), [*noisy, Z[0]])
     assert model.converged_
     assert model.score(X, noisy) < 0.75
-    with pytest.warns(prspec.TrainingWarning, match="saturation"):
+    with pytest.warns(prspec.TrainingWarning, match="flat at every sample"):
         model.fit(X, Z, initial_weights={"w": np.zeros(3), "w0": 500})
