@@ -262,7 +262,10 @@ class IterativeHessian:
             if not curvature > least:
                 if curvature < -least and not self.objective.convex:
                     return Solution(solution - size / curvature * direction, slack)
-                return Solution(solution, math.inf, direction[None])
+                if falls_along(direction[None], right, noise()).any():
+                    return Solution(solution, math.inf, direction[None])
+                # Only rounding is left, and it may have been all that the steps followed.
+                return Solution(solution if gain > tolerance.allowed else 0 * solution, gain)
             solution += size / curvature * direction
             residual -= size / curvature * product
             gain += size**2 / curvature / 2

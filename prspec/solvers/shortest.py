@@ -15,6 +15,8 @@ from prspec.solvers.objective import Objective
 
 #: Conjugate gradients for the projection take at most so many products, to reach this residual.
 _MOST_PRODUCTS, _RESIDUAL = 1000, 1e-13
+#: Each bias costs a projection. It has no part in the null space if that leaves less than this.
+_MOST_BIASES, _NO_PART = 20, 1e-6
 #: A ridge below this share of the curvature leaves rounding a say along a null direction.
 _DROWNED = 1e-8
 
@@ -66,7 +68,7 @@ class NullSpace:
         """`weights` and the result are the spec's own."""
         objective, ridge = self._objective, self._objective.penalty.ridge
         if self._large:
-            return self._projected(weights)
+            return self._by_projection(weights)
         if self._factor is None or not self.dimension:
             return weights
         null = np.array(
@@ -75,6 +77,15 @@ class NullSpace:
         for scale in (np.sqrt(ridge), 1.0 * objective.penalty.named, np.ones(len(weights))):
             weights, null = _least(weights, null, scale)
         return weights
+
+    def _by_projection(self, weights: Floats) -> Floats:
+        """From the pseudoinverse's solution, the biases take over what they can."""
+        named, weights = self._objective.penalty.named, self._projected(weights)
+        if not 0 < np.sum(~named) <= _MOST_BIASES:
+            return weights
+        units = (1.0 * (np.arange(len(named)) == place) for place in np.flatnonzero(~named))
+        null = np.array([unit - self._projected(unit) for unit in units])
+        return _least(weights, null[np.linalg.norm(null, axis=1) > _NO_PART], 1.0 * named)[0]
 
     def _projected(self, weights: Floats) -> Floats:
         """Without a preconditioner, conjugate gradients never leave the span of the samples."""

@@ -13,6 +13,6 @@ def test_a_drawn_problem_agrees_with_cvxpy(seed):
     assert (verdict.kind, verdict.confirmed) == ("solved", True), verdict.detail
 
 
-@pytest.mark.parametrize("seed", [56, 804, 918, 1380, 1703])
-def test_far_sparse_columns_hide_no_direction(seed):
+@pytest.mark.parametrize("seed", [56, 804, 918, 1380, 1703, 2287])
+def test_rounding_is_told_from_a_narrow_direction(seed):
     assert trials.judge(trials.draw(seed), limit=60).kind == "solved"

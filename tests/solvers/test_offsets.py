@@ -28,7 +28,9 @@ def test_an_offset_changes_only_the_bias(table, solved, spec):
 @pytest.mark.parametrize("width", [30, 3000])
 def test_among_sparse_columns_and_with_a_value_missing(table, solved, width):
     X, y = table
-    others = sparse.random_array((len(y), width), density=0.01, rng=0)
+    others = sparse.random_array(
+        (len(y), width), density=0.01, random_state=np.random.default_rng(0)
+    )
     dated = X + OFFSETS
     dated[np.flatnonzero(y == 1)[0], 1] = 0
     plain, dated = (

@@ -19,7 +19,7 @@ def unaided(monkeypatch):
 @pytest.fixture(scope="module")
 def words():
     rng = np.random.default_rng(0)
-    X = sparse.random_array((300, 2000), density=0.01, rng=rng, format="csr")
+    X = sparse.random_array((300, 2000), density=0.01, random_state=rng, format="csr")
     return X, X @ rng.normal(size=2000) + rng.normal(size=300) + 3
 
 

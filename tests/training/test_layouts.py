@@ -14,7 +14,9 @@ from prspec.training.build import source_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::prspec.TrainingWarning")
 IRIS, SPECIES = load_iris(return_X_y=True)
-SPARSE = sparse.random_array((200, 30), density=0.2, format="csr", rng=0)
+SPARSE = sparse.random_array(
+    (200, 30), density=0.2, format="csr", random_state=np.random.default_rng(0)
+)
 LABELS = SPARSE @ np.linspace(-1, 1, 30) > 0
 CYCLIC = {"protocol": "single-sample", "order": "cyclic", "rule": "gradient-descent"}
 HINGE = {

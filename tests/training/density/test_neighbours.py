@@ -67,7 +67,7 @@ def test_the_search_is_exact(rng, case, layout):
 
 
 def test_wide_sparse_rows(rng):
-    M = sparse.random_array((500, 900), density=0.01, format="csr", rng=rng).ceil() / 10
+    M = sparse.random_array((500, 900), density=0.01, format="csr", random_state=rng).ceil() / 10
     X, y, queries = M[:480], rng.integers(4, size=480), M[480:]
     expected = brute_force(X.toarray(), y, queries.toarray(), 5)
     np.testing.assert_allclose(Classifier("knn").fit(X, y).predict_proba(queries), expected)
