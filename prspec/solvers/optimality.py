@@ -26,6 +26,8 @@ _MANY_SAMPLES = 10_000
 _SCORE_ROUNDING = 32 * EPSILON
 #: A gradient cannot show a smaller share of the dispersion.
 _LEAST_SHARE = 1e-20
+#: The scale is at most this many times what the slopes make of the scores themselves.
+_MOST_FELT = 1e3
 #: A bias is taken to be this ill-conditioned where no Hessian says how it is.
 _BIAS_CONDITION = 1e6
 
@@ -60,11 +62,12 @@ def tolerance(objective: Objective, point: Point, tol: float, polish: float = 1.
     """The goal is `polish` times what is allowed."""
     dispersion = objective.dispersion(point)
     scale = min(abs(point.value), dispersion)
-    if objective.linear and dispersion < math.inf:
+    if objective.linear and (slope := objective.moments(point).slope):
+        # Where all samples are in a tail, the dispersion is vast, and says nothing.
+        felt = slope * max(point.max_score, 1.0) + objective.penalty_scale(point.weights)
         share = min(1.0, _MANY_SAMPLES / objective.count)
-        # Where all samples are in a tail, the dispersion is vast, and says nothing of rounding.
-        felt = min(dispersion, objective.moments(point).slope * max(point.max_score, 1.0))
-        scale = max(min(scale, share * dispersion), _LEAST_SHARE / tol * felt)
+        scale = min(scale, share * dispersion, _MOST_FELT * felt)
+        scale = max(scale, _LEAST_SHARE / tol * min(dispersion, felt))
     return Tolerance(tol * scale, polish * tol * scale, scale)
 
 

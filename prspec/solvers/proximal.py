@@ -134,6 +134,11 @@ def _by_active_sets(
 ) -> Solution:
     l1, weights, slopes, sweeps = model.l1, start, model.slopes(start), _SWEEPS
     gained = model.gain(model.centre, model.gradient, start)
+    # Sweeps cannot move a weight that has no curvature.
+    pull = np.abs(steepest(slopes, weights, l1)) * (weights == 0) * (hessian.diagonal <= 0)
+    ray = 1.0 * (np.arange(len(l1)) == pull.argmax())[None]
+    if pull.any() and falls_along(ray, pull, model.noise()).any():
+        return Solution(weights - model.centre, math.inf, ray)
     for rounds in range(_MOST_ROUNDS):
         before, earlier = weights, slopes
         sweep(hessian.matrix, l1, weights := weights.copy(), slopes.copy(), sweeps)

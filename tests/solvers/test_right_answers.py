@@ -281,3 +281,13 @@ def test_sparse_pieces_with_a_timestamp_give_the_whole_fit(name, length):
     for start in range(0, 60, length):
         model.partial_fit(X[start : start + length], t[start : start + length])
     np.testing.assert_allclose(model.coef_, prspec.Regressor(name).fit(X, t).coef_, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "constants", [{"lambda": 0, "mu": 1e-6}, {"lambda": 1e-4, "mu": 0}], ids=str
+)
+def test_a_start_with_no_curvature_and_balanced_signs_is_left(solved, constants):
+    x = np.r_[-10:0, 1:11][:, None] * 1.0
+    t = np.append(50 * x[:-1, 0], 9.97e36)
+    model = solved(elastic("regression", ROBUST["huber"]), x, t, constants, regress=True)
+    assert model.coef_[0] == pytest.approx(50, abs=0.1)
