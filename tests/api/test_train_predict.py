@@ -235,7 +235,9 @@ def test_warm_commands_import_no_more_than_they_need(cli, trained):
         imported = imported_by(*command)
         assert "numba" in imported
         assert not imported & {"sympy", "sklearn", "pandas"}
-    assert not imported_by("train", "--help") & {"numpy", "numba", "yaml", "rich"}
+    probe = [sys.executable, "-c", "import sys, typer; print(*sys.modules)"]
+    by_typer = subprocess.check_output(probe, text=True).split()  # an older one imports Rich
+    assert not imported_by("train", "--help") & {"numpy", "numba", "yaml", "rich"} - {*by_typer}
 
 
 def test_every_public_table_trains_and_predicts_as_it_is(cli, reference_data, regression_spec):

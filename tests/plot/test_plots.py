@@ -103,6 +103,9 @@ def test_regions_show_what_predict_says(ax, blobs, model):
     X = blobs[0] * [1, 100] + 50
     plot.decision_regions(model.fit(X, blobs[1]), X, blobs[1], ax=ax)
     points = np.random.default_rng(1).uniform(X.min(axis=0), X.max(axis=0), (500, 2))
+    # Neighbours make stripes thinner than a pixel, which no picture can show.
+    pixel = [0, np.ptp(X[:, 1]) / 400]
+    points = points[model.predict(points - pixel) == model.predict(points + pixel)]
     assert np.mean(shaded_class(ax, points, 3) == model.predict(points)) > 0.98
 
 

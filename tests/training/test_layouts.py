@@ -32,7 +32,8 @@ def test_sparse_hinge_with_a_penalty_equals_scikit_learns():
     settings = {"learning_rate": "constant", "eta0": 0.5, "shuffle": False, "tol": None}
     theirs = SGDClassifier(alpha=0.1, fit_intercept=False, max_iter=5, **settings)
     ours = prspec.Classifier(HINGE, epochs=5).fit(SPARSE, LABELS)
-    np.testing.assert_allclose(ours.coef_, theirs.fit(SPARSE, LABELS).coef_, rtol=1e-9, atol=1e-13)
+    theirs.fit(sparse.csr_array(SPARSE.toarray()), LABELS)  # it takes only 32-bit indices
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, rtol=1e-9, atol=1e-13)
 
 
 def test_a_sparse_step_does_not_touch_every_weight():
