@@ -55,6 +55,8 @@ def connected(address: str) -> Iterator["Client"]:
     with ExitStack() as stack:
         target = stack.enter_context(local_cluster()) if address == "local" else address
         try:
+            # A client that fails to connect would stay the default, and hang later computations.
+            _distributed().Client(target, set_as_default=False).close()
             client = stack.enter_context(_distributed().Client(target))
         except (OSError, ValueError) as error:
             raise DataError(

@@ -258,3 +258,4 @@ def test_the_command_line_on_a_cluster(cluster, command, as_csv, blobs, small_bl
         assert result["train_accuracy"] == whole["train_accuracy"]
     with dask.config.set({"distributed.comm.timeouts.connect": "1s"}):
         assert "no Dask scheduler" in command(*train, "--scheduler", "nonsense://", status=2).err
+        assert not dask.config.get("scheduler", None)
