@@ -17,7 +17,7 @@ from prspec.kernels.samples import as_matrix
 from prspec.language import WeightedSpec
 from prspec.language.density import DensitySpec
 from prspec.language.dual import DualSpec
-from prspec.language.scope import CLASSES, FEATURES, TERMS
+from prspec.language.sizes import CLASSES, FEATURES, TERMS
 from prspec.language.syntax import unparse
 from prspec.training import Fitted, strategies
 from prspec.training.inputs import numbers

@@ -9,13 +9,16 @@ from prspec.api.boosting import Curvature, Library, Objective
 from prspec.arrays import Floats
 from prspec.data.labels import encode
 from prspec.errors import DataError, SpecError, TrainingError
+from prspec.kernels.columns import check_columns
 from prspec.kernels.hessian import hessian
 from prspec.kernels.problem import Evaluation, Problem
-from prspec.kernels.samples import Samples, check_finite
+from prspec.kernels.samples import check_finite
+from prspec.kernels.statistics import check_means, statistics_of
 from prspec.language import Spec, SpecLike, WeightedSpec, load_spec
 from prspec.training import build
-from prspec.training.inputs import check_weights, in_memory
-from prspec.training.weighted import problem_for
+from prspec.training.inputs import check_target, check_weights, in_memory
+from prspec.training.strategies import Subproblem
+from prspec.training.weighted import constants_for, problem_for, selection_for
 
 
 def spec_of(given: "SpecLike | CompiledSpec") -> Spec:
@@ -55,13 +58,15 @@ class CompiledSpec:
         constants: Mapping[str, float] | None = None,
         sample_weight: Any = None,
         classes: Any = None,
+        *,
+        columns: Mapping[str, Any] | None = None,
     ) -> "Criterion":
         """J on these data, as a function of the weights. Give `classes` if `y` lacks some."""
         spec = self.spec
         if not isinstance(spec, WeightedSpec):
             raise SpecError(f"`{spec.name}` has no weights for a criterion to be a function of")
         labels: tuple[str, ...] = ()
-        if spec.task != "regression":
+        if spec.has_classes:
             classes, y = encode(y, _evident_classes(spec, y) if classes is None else classes)
             labels = tuple(map(str, classes))
         if len(labels) == 1 or (spec.task == "binary" and len(labels) > 2):
@@ -69,12 +74,20 @@ class CompiledSpec:
                 f"the criterion of `{spec.name}` needs two classes, and y has {len(labels)}. "
                 "If some are absent from y, name them all with `classes=`."
             )
-        check_weights(source := in_memory(X, y, labels, sample_weight))
+        check_weights(source := in_memory(X, y, labels, sample_weight, columns))
         data = source.batch
         check_finite(data.X)
-        target = 2.0 * data.target - 1 if spec.task == "binary" else data.target
-        samples = Samples.of(data.X, target, data.weight)
-        return Criterion(problem_for(spec, spec.constants_with(constants), samples, len(labels)))
+        check_target(spec, data)
+        count = data.target.shape[1] if spec.several_targets else len(labels)
+        check_columns(spec.columns, count, data)
+        samples = selection_for(spec, Subproblem(1) if spec.task == "binary" else None).samples(
+            data
+        )
+        problem = problem_for(
+            spec, constants_for(spec, constants, source.width, count), samples, count
+        )
+        check_means(problem := problem.with_constants(statistics_of(problem)))
+        return Criterion(problem)
 
 
 def _evident_classes(spec: Spec, y: Any) -> list[int] | None:
@@ -90,6 +103,7 @@ class Criterion:
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
+        self._sign = -1.0 if problem.spec.maximizes else 1.0
 
     def _evaluate(self, flat: Floats, *, order: int) -> Evaluation:
         problem = self._problem
@@ -99,7 +113,7 @@ class Criterion:
         )
         if np.isnan(result.value) or np.isnan(result.gradient).any():
             raise TrainingError("the criterion, or its gradient, has no value at these weights")
-        return result
+        return Evaluation(self._sign * result.value, self._sign * result.gradient, result.max_score)
 
     def value(self, weights: Any) -> float:
         return self._evaluate(self._problem.shapes.join(weights), order=0).value
@@ -114,11 +128,11 @@ class Criterion:
 
     def hessian(self, weights: Any) -> Floats:
         """A matrix, with the weights flattened in declared order."""
-        return hessian(self._problem, self._curved_at(weights))
+        return self._sign * hessian(self._problem, self._curved_at(weights))
 
     def hessian_times(self, weights: Any, direction: Any) -> Any:
         """H @ direction, without forming H."""
-        flat = self._problem.shapes.join(direction)
+        flat = self._sign * self._problem.shapes.join(direction)
         return self._like(direction, self._problem.hessian_times(self._curved_at(weights), flat))
 
     def _curved_at(self, weights: Any) -> Floats:

@@ -14,6 +14,7 @@ from prspec.language.dual import DualSpec
 from prspec.language.model import Expectation
 from prspec.language.neighbours import NeighbourSpec, WindowSpec
 from prspec.language.provenance import MARK
+from prspec.language.syntax import unparse
 
 if TYPE_CHECKING:
     from prspec.compiler.explain import Document
@@ -68,11 +69,13 @@ class Generator:
         for name in names:  # it grows
             names += listing.callees if (listing := self.listing(name)) else []
         defaults = {name: f"{name} (default {value:g})" for name, value in spec.constants.items()}
+        constants = [defaults.get(name, name) for name in constant_names(spec)]
+        constants += [unparse(f.head) for f in spec.fixed] if isinstance(spec, WeightedSpec) else []
         with _algebra(spec):
             head = [
                 f"{spec.name}: {spec.description}" if spec.description else spec.name,
                 *("", f"{MARK} {spec.digest}.", "", *self._module.header()),
-                f"`constants` holds {', '.join(defaults.get(c, c) for c in constant_names(spec))}.",
+                f"`constants` holds {', '.join(constants)}.",
                 "prspec.kernels.interface describes the arguments and the results.",
             ]
         listings = (self.listing(name) for name in self.functions if name in names)

@@ -10,12 +10,15 @@ from prspec.arrays import Floats, Matrix, Vector, is_sparse
 from prspec.errors import DataError, RowError
 
 R = TypeVar("R")
+#: Keeps an author's names apart from `target` and `weight`.
+_NAMED = "column "
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
     X: Matrix
-    #: A value for each row. `target` is the index of its class, or its value for regression.
+    #: For each row: `target`, which is the index of its class, its value, or a row of several
+    #: values or 0/1 labels; any `weight`; and those that are `named` by a spec.
     columns: Mapping[str, Vector]
     #: Each row's place among all the rows of its source.
     places: range | Vector
@@ -50,6 +53,18 @@ class Batch:
     def weight(self) -> Floats | None:
         """None if every row counts once."""
         return self.columns.get("weight")
+
+    def named(self, name: str) -> Vector | None:
+        """One of a spec's columns."""
+        return self.columns.get(f"{_NAMED}{name}")
+
+    def with_named(self, columns: Mapping[str, Vector]) -> "Batch":
+        named = {f"{_NAMED}{name}": values for name, values in columns.items()}
+        return Batch(self.X, {**self.columns, **named}, self.places)
+
+    @property
+    def named_columns(self) -> list[Vector]:
+        return [self.columns[key] for key in sorted(self.columns) if key.startswith(_NAMED)]
 
     @property
     def place_array(self) -> Vector:

@@ -55,7 +55,7 @@ class Source(ABC):
     """No batch is empty. Functions that are given to a source may run on other machines."""
 
     width: int
-    #: The classes' names, in order; empty for regression.
+    #: The classes' names, in order; empty for regression and for several targets.
     labels: tuple[str, ...]
     #: The threads that the work on one batch may use, if the source limits them.
     n_jobs: int | None = None
@@ -103,7 +103,9 @@ class Source(ABC):
 
     def fingerprint(self) -> str:
         """What a checkpoint knows the rows by."""
-        return digest(self.labels, self.fold(lambda b: [digest(b.X, b.target, b.weight)]))
+        return digest(
+            self.labels, self.fold(lambda b: [digest(b.X, b.target, b.weight, *b.named_columns)])
+        )
 
 
 class InMemory(Source):
@@ -136,7 +138,8 @@ class InMemory(Source):
 
     def fingerprint(self) -> str:
         X, target, weight = self.batch.X, self.batch.target, self.batch.weight
-        return digest({"X": X, "target": target, "labels": self.labels, "weight": weight})
+        parts = {"X": X, "target": target, "labels": self.labels, "weight": weight}
+        return digest(parts, *self.batch.named_columns)
 
 
 class _ClassWeighted(Source):

@@ -25,7 +25,12 @@ def hessian(problem: Problem, weights: Floats) -> Floats:
             "Use `H @ v`, which never forms it, or `update: auto`."
         )
     with threads.one_blas_thread():
-        return Penalty(problem).added_to(problem.merged(_of_loss, weights), weights)
+        of_loss = (
+            _of_loss(problem, weights)
+            if problem.spec.coupled
+            else problem.merged(_of_loss, weights)
+        )
+        return Penalty(problem).added_to(of_loss, weights)
 
 
 def _of_loss(problem: Problem, weights: Floats) -> Floats:

@@ -7,13 +7,15 @@ import numpy as np
 
 from prspec.arrays import Floats, Integers, Rows, Vector
 from prspec.language import Spec
+from prspec.language.model import Value
 
 T = TypeVar("T", covariant=True)
 
 #: A sample in each row; for a `sparse` kernel, CSR's (data, indices, indptr).
 Features = Vector | tuple[Vector, Vector, Vector]
-#: For each row of X, as a float: z, which is +1 or -1; t; or the class's index.
-Target = Floats
+#: For each row of X, as a float: z, which is +1 or -1; t; or the class's index. Several targets
+#: are a matrix. If the spec has columns, they follow the target in a tuple.
+Target = Floats | tuple[Floats, ...]
 #: One for each row of X, or none at all.
 SampleWeight = Floats
 #: With the rows of X to visit, in order.
@@ -22,7 +24,7 @@ Data = tuple[Features, Target, SampleWeight, Rows]
 Weights = Floats
 Gradient = Floats
 Direction = Floats
-#: In the order of `constant_names`.
+#: In the order of `constant_names`, and then the elements of a spec's `fixed` values.
 Constants = Floats
 #: In the order of the spec's `size_names`; `block` is the rows taken at once.
 Sizes = Integers
@@ -50,7 +52,7 @@ def constant_names(spec: Spec) -> tuple[str, ...]:
     return (*spec.constants, "n", "d")
 
 
-def constant_vector(spec: Spec, constants: Mapping[str, float], n: float, d: float) -> Floats:
+def constant_vector(spec: Spec, constants: Mapping[str, Value], n: float, d: float) -> Floats:
     return np.array([*(constants[name] for name in spec.constants), n, d], np.float64)
 
 

@@ -173,7 +173,8 @@ def _formulas_behind(spec: Spec, kernel: str) -> str:
             read = (formula for formula in spec.formulas.values() if formula.name in names)
             formulas = [(f.head, f.shape, f.body) for f in (*spec.weights, *read)]
             constants = [entry for entry in spec.constants.items() if entry[0] in names]
-            return repr((formulas, constants, spec.task, spec.variant, spec.features))
+            layout = [(f.head, f.shape) for f in spec.fixed], spec.columns, spec.several_targets
+            return repr((formulas, constants, layout, spec.task, spec.variant, spec.features))
     stated = (entry for entry in spec.document.items() if entry[0] not in ("name", "description"))
     return json.dumps([sorted(stated), spec.variant])
 

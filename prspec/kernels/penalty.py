@@ -5,6 +5,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from prspec.arrays import Floats, Integers
+from prspec.kernels.constants import Constants
 from prspec.kernels.design.coefficients import entries_of
 from prspec.kernels.problem import Problem
 from prspec.kernels.shapes import Shapes
@@ -20,7 +21,7 @@ class Penalty:
 
     def __init__(self, problem: Problem) -> None:
         self._problem, self._parts = problem, structure_of(problem.spec).penalty
-        constants, facts = tuple(problem.constants.items()), problem.facts
+        constants, facts = Constants(problem.constants), problem.facts
         self.ridge = 2 * problem.share * _factors(self._parts.squares, problem.shapes, constants)
         l1 = problem.share * _factors(self._parts.absolutes, problem.shapes, constants)
         concave = bool((l1 < 0).any())
@@ -40,7 +41,7 @@ class Penalty:
     def quadratic(self) -> np.ndarray:
         """Whether each weight has no part in the penalty but its `ridge`."""
         spec, shapes = self._problem.spec, self._problem.shapes
-        mask = _factors(self._parts.absolutes, shapes, tuple(self._problem.constants.items())) == 0
+        mask = _factors(self._parts.absolutes, shapes, Constants(self._problem.constants)) == 0
         atoms = (atom for monomial in self._parts.rest for atom in monomial.atoms)
         for name in needed_for(spec.formulas.values(), *names_in(*atoms)) & shapes.places.keys():
             mask[shapes.places[name]] = False
@@ -49,7 +50,10 @@ class Penalty:
     @property
     def named(self) -> np.ndarray:
         """Whether each weight would be penalised if no constant were 0."""
-        constants = tuple((name, value or 1.0) for name, value in self._problem.constants.items())
+        given = self._problem.constants
+        constants = Constants(
+            {**given, **{name: given[name] or 1.0 for name in self._problem.spec.constants}}
+        )
         terms = self._parts.squares + self._parts.absolutes
         return np.asarray(_factors(terms, self._problem.shapes, constants) != 0)
 
@@ -92,10 +96,8 @@ class Penalty:
 
 
 @lru_cache(16)  # it costs as much as a small fit
-def _factors(
-    terms: tuple[Term, ...], shapes: Shapes, constants: tuple[tuple[str, float], ...]
-) -> Floats:
+def _factors(terms: tuple[Term, ...], shapes: Shapes, constants: Constants) -> Floats:
     total = np.zeros(shapes.count)
-    for entries in (entries_of(term, shapes, dict(constants)) for term in terms):
+    for entries in (entries_of(term, shapes, constants) for term in terms):
         total += np.bincount(entries.weight, entries.factor, shapes.count)
     return total

@@ -4,8 +4,8 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from functools import cached_property, lru_cache
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -13,12 +13,15 @@ from prspec.arrays import Floats, Rows
 from prspec.errors import TrainingError
 from prspec.kernels import interface, threads
 from prspec.kernels.interface import Data, Kernel, Outputs, constant_vector
+from prspec.kernels.means import Coupling
 from prspec.kernels.module import Kernels
 from prspec.kernels.samples import Samples, check_finite, layout_of
 from prspec.kernels.shapes import Shapes
 from prspec.language import WeightedSpec
 from prspec.language.evaluation import evaluate
 from prspec.language.facts import Facts
+from prspec.language.means import LOSS_FACTOR, lagrangian
+from prspec.language.model import Value
 from prspec.language.parser import parse
 from prspec.language.predictions import prediction_outputs
 from prspec.language.structure import structure_of
@@ -32,6 +35,10 @@ class Evaluation(NamedTuple):
     gradient: Floats
     #: The largest size of a score or of an activation's input. NaN if one was.
     max_score: float
+
+    def joined(self, other: "Evaluation") -> "Evaluation":
+        max_score = float(np.maximum(self.max_score, other.max_score))
+        return Evaluation(self.value + other.value, self.gradient + other.gradient, max_score)
 
 
 class LossTerms(NamedTuple):
@@ -52,14 +59,19 @@ class Bound(NamedTuple, Generic[R]):
     limit: float
 
 
+@lru_cache(16)
+def _shapes_of(spec: WeightedSpec, like: Shapes) -> Shapes:
+    return replace(like, spec=spec)
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """J(a) = `scale`·Σ weight·loss + `share`·penalty, over the flat vector of weights `a`."""
 
     kernels: Kernels
     shapes: Shapes
-    #: The spec's constants in order, then `n`.
-    constants: Mapping[str, float]
+    #: The spec's constants, its `fixed` values at their full shapes, and `n`.
+    constants: Mapping[str, Value]
     samples: Samples
     scale: float = 1.0
     share: float = 1.0
@@ -72,7 +84,7 @@ class Problem:
         cls,
         kernels: Kernels,
         shapes: Shapes,
-        constants: Mapping[str, float],
+        constants: Mapping[str, Value],
         samples: Samples,
         threads: int = 1,
     ) -> "Problem":
@@ -80,6 +92,14 @@ class Problem:
         total = samples.total_weight
         scale = 1 / total if shapes.spec.reduce == "mean" else 1.0
         return cls(kernels, shapes, {**constants, "n": total}, samples, scale, 1.0, threads)
+
+    def with_constants(self, values: Mapping[str, Value]) -> Self:
+        return replace(self, constants={**self.constants, **values})
+
+    def with_spec(self, spec: WeightedSpec) -> Self:
+        """The same samples, under a transformation of the spec."""
+        shapes = _shapes_of(spec, self.shapes)
+        return replace(self, kernels=self.kernels.build(spec), shapes=shapes)
 
     def estimate(self, rows: Rows) -> "Problem":
         """The same J, estimated from some of the samples."""
@@ -98,7 +118,7 @@ class Problem:
         """The criterion whose gradient a rule sees on a step over `rows`."""
         samples = self.samples.only(rows)
         if self.spec.reduce == "sum":
-            return replace(self, samples=samples, share=samples.total_weight / self.constants["n"])
+            return replace(self, samples=samples, share=samples.total_weight / self.n)
         return replace(self, samples=samples, scale=self.scale * len(self.samples) / len(rows))
 
     @property
@@ -109,6 +129,11 @@ class Problem:
     @property
     def total_weight(self) -> float:
         return self.samples.total_weight
+
+    @property
+    def n(self) -> float:
+        """The total weight of the training rows."""
+        return float(self.constants["n"])
 
     @property
     def spec(self) -> WeightedSpec:
@@ -124,16 +149,27 @@ class Problem:
 
     @cached_property
     def constant_array(self) -> Floats:
-        return constant_vector(
-            self.spec, self.constants, self.constants["n"], self.shapes.sizes["d"]
+        plain = constant_vector(self.spec, self.constants, self.n, self.shapes.sizes["d"])
+        given = {"epoch": 1.0, "epochs": 1.0, **self.constants}
+        return np.concatenate([plain, *(np.ravel(given[f.name]) for f in self.spec.fixed)])
+
+    @cached_property
+    def coupling(self) -> "Coupling[Problem]":
+        """For a spec with means of weights. Its `inner` problem is that of the Lagrangian."""
+        self.kernels.limit("means")
+        total = self.total_weight
+        inner = self.with_spec(lagrangian(self.spec)).with_constants(
+            {LOSS_FACTOR: self.scale * total}
         )
+        return Coupling(self.spec, replace(inner, scale=1 / total))
 
     @cached_property
     def facts(self) -> Facts:
         """What the derivation proved, less whatever these constants void."""
         facts = Facts(**self.kernels.table(interface.FACTS))
-        values = {**self.constants, "d": self.shapes.sizes["d"]}
-        if all(evaluate(parse(assumption), values) for assumption in facts.assumptions):
+        if all(
+            np.all(evaluate(parse(a), self.constants, self.shapes.sizes)) for a in facts.assumptions
+        ):
             return facts
         has_penalty = facts.penalty != "none"
         return Facts(linear=facts.linear, penalty="kinked" if has_penalty else "none")
@@ -194,7 +230,12 @@ class Problem:
         return self.over_pieces(piece)
 
     def loss(self, weights: Floats, *, with_gradient: bool = True) -> Evaluation:
-        """J without the penalty."""
+        """J without the penalty. Terms in means count here, wherever the author wrote them."""
+        if self.spec.coupled:
+            return Evaluation(*self.coupling.loss(weights, with_gradient=with_gradient))
+        return self.merged(Problem._own_loss, weights, with_gradient, combine=Evaluation.joined)
+
+    def _own_loss(self, weights: Floats, with_gradient: bool) -> Evaluation:
         value, gradient, max_score = 0.0, np.zeros(self.size), 0.0
         kernel = self.kernel(interface.LOSS_GRADIENT)
         fixed = weights, self.constant_array, self.shapes.array, self.scale, with_gradient
@@ -232,6 +273,8 @@ class Problem:
 
     def limit(self, *, with_hessian: bool = False) -> float:
         """The size of score up to which J and its derivatives were found to be accurate."""
+        if self.spec.coupled:
+            return self.coupling.inner.limit(with_hessian=with_hessian)
         limit = self.kernel(interface.LOSS_GRADIENT).limit
         if with_hessian and self.kernels.has(interface.HESSIAN_PRODUCT):
             return min(limit, self.kernel(interface.HESSIAN_PRODUCT).limit)
@@ -251,6 +294,11 @@ class Problem:
 
     def loss_product(self, weights: Floats, direction: Floats) -> Floats:
         """The Hessian of J without the penalty, times `direction`."""
+        if self.spec.coupled:
+            return self.coupling.product(weights, direction)
+        return self.merged(Problem._own_product, weights, direction)
+
+    def _own_product(self, weights: Floats, direction: Floats) -> Floats:
         product = np.zeros(self.size)
         if self.kernels.has(interface.HESSIAN_PRODUCT):
             kernel = self.kernel(interface.HESSIAN_PRODUCT)

@@ -1,6 +1,6 @@
 """Data in the forms that kernels take."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -116,7 +116,7 @@ class Samples:
     """The rows of a batch that one run uses, with their targets as kernels take them."""
 
     X: Matrix
-    #: For each row of X: z, t, or the class's index. Empty where only predictions are wanted.
+    #: For each row of X: z, t, the class's index, or several targets. Empty in prediction.
     target: Floats
     #: For each row of X; empty if all are 1.
     weight: Floats = field(default_factory=lambda: np.empty(0))
@@ -124,10 +124,17 @@ class Samples:
     rows: Rows = field(kw_only=True)
     #: How many samples each row stands for: 1, or in Kesler's construction, the other classes.
     rivals: int = 1
+    #: The spec's columns, in order. One that prediction does not read may be empty.
+    columns: tuple[Floats, ...] = ()
 
     @classmethod
     def of(
-        cls, X: Matrix, target: ArrayLike = (), weight: Floats | None = None, rivals: int = 1
+        cls,
+        X: Matrix,
+        target: ArrayLike = (),
+        weight: Floats | None = None,
+        rivals: int = 1,
+        columns: Iterable[ArrayLike] = (),
     ) -> "Samples":
         """All the rows whose weight is not 0."""
         if X.shape[0] * rivals >= 2**32:
@@ -136,8 +143,8 @@ class Samples:
         if weight is not None and not weight.all():
             rows = rows[np.repeat(weight > 0, rivals)]
         weight = np.empty(0) if weight is None else np.array(weight, np.float64)
-        target = np.require(target, np.float64, ["C", "W", "A"])
-        return cls(X, target, weight, rows=rows, rivals=rivals)
+        target, *arrays = (np.require(a, np.float64, ["C", "W", "A"]) for a in (target, *columns))
+        return cls(X, target, weight, rows=rows, rivals=rivals, columns=tuple(arrays))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -171,13 +178,16 @@ class Samples:
         For a `dense` kernel, sparse rows come a few at a time, in some `multiple` of rows.
         """
         if not (dense and self.sparse):
-            yield slice(0, len(rows)), (self._kernel_form, self.target, self.weight, rows)
+            target = (self.target, *self.columns) if self.columns else self.target
+            yield slice(0, len(rows)), (self._kernel_form, target, self.weight, rows)
             return
         length = max(1, _DENSE_PIECE // self.X.shape[1] // multiple) * multiple
         for start in range(0, len(rows), length):
             part = rows[start : start + length]
             taken = self.rows_of_X(part)
             X = kernel_form(self.X[taken].toarray())
-            target, weight = (a[taken] if len(a) else a for a in (self.target, self.weight))
+            arrays = self.weight, self.target, *self.columns
+            weight, *values = (array[taken] if len(array) else array for array in arrays)
+            target = tuple(values) if self.columns else values[0]
             renumbered = np.arange(len(part)) * self.rivals + part % self.rivals
             yield slice(start, start + len(part)), (X, target, weight, renumbered.astype(np.uint32))

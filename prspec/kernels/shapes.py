@@ -1,7 +1,7 @@
 """The sizes of a model for given data, and the layout of its weights in one vector."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -10,10 +10,23 @@ import numpy as np
 
 from prspec.arrays import Floats, Integers
 from prspec.errors import DataError, did_you_mean
+from prspec.kernels.constants import Constants, filled
+from prspec.kernels.ranges import check_ranges
 from prspec.language import Spec, WeightedSpec
-from prspec.language.evaluation import evaluate
-from prspec.language.scope import CLASSES, FEATURES, TERMS
-from prspec.language.syntax import Expr, Formula, Reduction, children, unparse
+from prspec.language.evaluation import evaluate, grids
+from prspec.language.model import Value
+from prspec.language.sizes import CLASSES, FEATURES, TERMS
+from prspec.language.syntax import (
+    Call,
+    Expr,
+    Formula,
+    Reduction,
+    Size,
+    children,
+    names_in,
+    unparse,
+    walk,
+)
 
 #: The most values in one array. Training holds several vectors as long as the weights.
 MAX_VALUES = 100_000_000
@@ -27,25 +40,24 @@ class Shapes:
 
     @classmethod
     def of(
-        cls, spec: WeightedSpec, constants: Mapping[str, float], features: int, classes: int
+        cls, spec: WeightedSpec, constants: Mapping[str, Value], features: int, classes: int
     ) -> "Shapes":
-        return cls._of(spec, tuple(constants.items()), features, classes)
+        """`classes` is the number of targets, if there are several."""
+        sizing = {
+            name: constants[name] for name in (*spec.constants, *spec.arrays) if name in constants
+        }
+        return cls._of(spec, Constants(sizing), features, classes)
 
     @classmethod
     @lru_cache(64)  # with its cached properties, it costs as much as a small prediction
-    def _of(
-        cls,
-        spec: WeightedSpec,
-        constants: tuple[tuple[str, float], ...],
-        features: int,
-        classes: int,
-    ) -> "Shapes":
-        values = {**dict(constants), "d": float(features)}
-        sizes = {FEATURES: features, CLASSES: classes, TERMS: _terms(spec, values)}
-        sizes |= {name: whole(size, values, least=1) for name, size in spec.sizes.items()}
+    def _of(cls, spec: WeightedSpec, constants: Constants, features: int, classes: int) -> "Shapes":
+        values = {**constants, "d": float(features)}
+        sizes = {FEATURES: features, CLASSES: classes, TERMS: _terms(spec, values, features)}
+        sizes = stated_sizes(spec, spec.sizes, values, sizes)
         check_least_sizes(spec, sizes)
+        check_ranges(spec, with_arrays(spec, constants, sizes, spec.sizing), sizes)
         shapes = cls(spec, sizes)
-        for formula in (*spec.weights, *spec.formulas.values()):
+        for formula in (*spec.weights, *spec.formulas.values(), *spec.fixed):
             if (count := math.prod(shapes.shape(formula))) > MAX_VALUES:
                 raise DataError(
                     f"`{unparse(formula.head)}` would hold {count:,} values "
@@ -69,8 +81,7 @@ class Shapes:
     @cached_property
     def of_one_class(self) -> "Shapes":
         """Where each class has a score, those of a model of one class alone."""
-        multiclass = self.spec.task == "multiclass"
-        return Shapes(self.spec, {**self.sizes, CLASSES: 1}) if multiclass else self
+        return Shapes(self.spec, {**self.sizes, CLASSES: 1}) if self.spec.per_class else self
 
     @cached_property
     def array(self) -> Integers:
@@ -118,25 +129,54 @@ class Shapes:
         ]
         return np.concatenate([part.reshape(*leading, -1) for part in parts], axis=-1)
 
-    def initial(self, constants: Mapping[str, float], rng: np.random.Generator) -> Floats:
+    def initial(self, constants: Mapping[str, Value], rng: np.random.Generator) -> Floats:
         flat = np.empty(self.count)
         for weight, part in zip(self.spec.weights, self.split(flat).values(), strict=True):
-            positions = np.indices(part.shape, np.float64, sparse=True)
-            values = {**constants, "d": self.sizes[FEATURES]}
-            values |= dict(zip(weight.indices, positions, strict=True))
-            draws = {
-                "uniform": lambda low, high, s=part.shape: low + (high - low) * rng.random(s),
-                "normal": lambda mean, sd, s=part.shape: mean + sd * rng.standard_normal(s),
-            }
-            part[...] = evaluate(weight.body, values, self.sizes, draws)
+            letters = grids(dict(zip(weight.indices, part.shape, strict=True)))
+            part[...] = evaluate(weight.body, constants, self.sizes, letters, rng)
             if not np.isfinite(part).all():
                 raise weight.body.at.error(f"the initial value of `{weight.name}` is not finite")
         return flat
 
 
-def whole(formula: Expr, values: Mapping[str, float], least: int) -> int:
+def with_arrays(
+    spec: WeightedSpec,
+    constants: Mapping[str, Value],
+    sizes: Mapping[str, int],
+    only: Collection[str] | None = None,
+) -> dict[str, Value]:
+    """The constants, with all arrays, or `only` some, at their full shapes."""
+    wanted = (a.formula for name, a in spec.arrays.items() if only is None or name in only)
+    return {**constants, **{formula.name: filled(formula, constants, sizes) for formula in wanted}}
+
+
+def stated_sizes(
+    spec: WeightedSpec,
+    formulas: Mapping[str, Expr],
+    constants: Mapping[str, Value],
+    known: Mapping[str, int],
+) -> dict[str, int]:
+    """The `known` sizes, and those that `formulas` give. Each sees the ones before it."""
+    sizes = dict(known)
+    for name, formula in formulas.items():
+        if isinstance(formula, Call) and formula.function == "length":
+            array = spec.arrays[unparse(formula.arguments[0])]
+            given = constants.get(array.formula.name, 0.0)
+            fits = np.ndim(given) == len(array.formula.axes)
+            sizes[name] = evaluate(formula, {array.formula.name: given if fits else array.listed})
+            continue
+        arrays = names_in(formula) & spec.arrays.keys()
+        read = {size for array in arrays for size in spec.arrays[array].formula.shape}
+        read |= {part.axis.size for part in walk(formula) if isinstance(part, Size | Reduction)}
+        if not read <= sizes.keys():
+            raise formula.at.error("a size can read only the sizes above it", "Move it down.")
+        sizes[name] = whole(formula, with_arrays(spec, constants, sizes, arrays), 1, sizes)
+    return sizes
+
+
+def whole(formula: Expr, values: Mapping[str, Value], least: int, sizes: Mapping[str, int]) -> int:
     """A count that the spec states as a formula of its constants."""
-    value = float(evaluate(formula, values, {FEATURES: int(values["d"])}))
+    value = float(evaluate(formula, values, sizes))
     if not (least <= value < math.inf and abs(value - round(value)) < 1e-9):
         raise DataError(
             f"`{unparse(formula)}` must be a whole number of at least {least}, not {value:g}"
@@ -153,11 +193,10 @@ def check_least_sizes(spec: Spec, sizes: Mapping[str, int]) -> None:
             )
 
 
-def _terms(spec: WeightedSpec, values: Mapping[str, float]) -> int:
-    d = int(values["d"])
+def _terms(spec: WeightedSpec, values: Mapping[str, Value], d: int) -> int:
     if spec.features.degree is None:
         return len(spec.features.formulas) or d + 1
-    degree = whole(spec.features.degree, values, least=0)
+    degree = whole(spec.features.degree, values, 0, {FEATURES: d})
     digits = (
         math.lgamma(d + degree + 1) - math.lgamma(d + 1) - math.lgamma(degree + 1)
     ) / math.log(10)

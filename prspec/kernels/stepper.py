@@ -43,10 +43,9 @@ class RuleState:
 
     @classmethod
     def start(cls, problem: Problem, rule: Rule, weights: Floats) -> "RuleState":
-        values = {**problem.constants, "d": problem.shapes.sizes["d"]}
         vectors = np.zeros((len(rule.state) + (rule.keep == "average"), len(weights)))
         for row, line in zip(vectors, rule.state, strict=False):
-            row[:] = evaluate(line.body, values, problem.shapes.sizes)
+            row[:] = evaluate(line.body, problem.constants, problem.shapes.sizes)
         return cls(_aligned(weights), vectors)
 
     def copy(self) -> "RuleState":
@@ -102,6 +101,10 @@ class Stepper:
                 f"sample and class weights act through `grad`, which the rule of "
                 f"`{problem.spec.name}` does not use; only weights of 0 can apply to it"
             )
+
+    def set_epoch(self, epoch: int) -> None:
+        if "epoch" in self._rule.clock:
+            self._problem = self._problem.with_constants({"epoch": float(epoch)})
 
     def whole_criterion(self, weights: Floats) -> Evaluation:
         """J and its gradient over all samples. A batch step reuses the last one."""

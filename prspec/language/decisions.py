@@ -10,9 +10,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from prspec.language.evaluation import evaluate
-from prspec.language.model import WeightedSpec
+from prspec.language.model import Value, WeightedSpec
 from prspec.language.schema import Strategy
-from prspec.language.syntax import Call, Expr, Name, Reduction, map_children, names_in, walk
+from prspec.language.syntax import (
+    Call,
+    Expr,
+    Name,
+    Reduction,
+    Size,
+    letters_in,
+    map_children,
+    names_in,
+    walk,
+)
 
 _POSITIVE = frozenset({"exp", "sigmoid", "softplus", "Phi"})
 #: Functions that fall in none of their arguments.
@@ -22,7 +32,7 @@ _SYMMETRIC = [Call(link, (Name("g"),)) for link in ("sigmoid", "Phi")]
 
 
 def scores_decide(
-    spec: WeightedSpec, constants: Mapping[str, float], strategy: Strategy | None = None
+    spec: WeightedSpec, constants: Mapping[str, Value], strategy: Strategy | None = None
 ) -> bool:
     if not spec.predict or spec.task == "regression":
         return True
@@ -30,9 +40,16 @@ def scores_decide(
         return False
     stated = spec.predict[-1]
     probability = _written_out(spec, stated.body)
+    if spec.task == "multilabel":
+        return any(
+            probability == Call(link.function, (Name("g", stated.indices),)) for link in _SYMMETRIC
+        )
     if probability in _SYMMETRIC:
         return True
-    trends = _Trends(constants, stated.indices[0] if stated.indices else None)
+    trends = _Trends(
+        {name: constants[name] for name in spec.constants},
+        stated.indices[0] if stated.indices else None,
+    )
     if strategy == "kesler" or trends.of(probability) != 1:
         return False
     if spec.task == "multiclass" or strategy == "one-vs-rest":
@@ -50,7 +67,7 @@ def _written_out(spec: WeightedSpec, node: Expr) -> Expr:
 
 @dataclass(frozen=True)
 class _Trends:
-    constants: Mapping[str, float]
+    constants: Mapping[str, Value]
     #: With a score for each class, the class's index. All that lacks it is common to the classes.
     index: str | None
 
@@ -79,14 +96,13 @@ class _Trends:
         return moves.pop() if len(moves) == 1 else None
 
     def _is_constant(self, node: Expr) -> bool:
-        plain = not any(isinstance(part, Reduction) for part in walk(node))
+        plain = not any(isinstance(part, Reduction | Size) for part in walk(node))
         return plain and names_in(node) <= {*self.constants, "pi"}
 
     def _is_fixed(self, node: Expr) -> bool:
         if self.index is None:
             return self._is_constant(node)
-        names = (part for part in walk(node) if isinstance(part, Name))
-        return not any(self.index in (name.name, *name.subscripts) for name in names)
+        return self.index not in letters_in(node)
 
     def _sign(self, node: Expr) -> int | None:
         if self._is_constant(node):

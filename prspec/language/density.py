@@ -12,7 +12,8 @@ from prspec.language.document import Document
 from prspec.language.model import Auto, Spec
 from prspec.language.parser import parse_head
 from prspec.language.schema import check_block, key_of
-from prspec.language.scope import FEATURES, Entry, Scope, Sizes, constant_scope
+from prspec.language.scope import Entry, Scope, constant_scope
+from prspec.language.sizes import FEATURES, Sizes
 from prspec.language.source import Place, Text
 from prspec.language.syntax import (
     FUNCTIONS,

@@ -1,12 +1,14 @@
-"""Evaluate, in NumPy, the formulas that need no kernel: sizes, initial values and assumptions."""
+"""Evaluate, in NumPy, the formulas that need no kernel: sizes, initial values and factors."""
 
+import importlib
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from prspec.language.syntax import Call, Expr, Name, Number, Reduction
+from prspec.arrays import Integers
+from prspec.language.syntax import Call, Expr, Name, Number, Reduction, Size, formula_of
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict(zip("+-*/^", (np.add, np.subtract, np.multiply, np.divide, np.power), strict=True)),
@@ -23,7 +25,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "not": np.logical_not,
     "max": np.maximum,
     "min": np.minimum,
-    "atan": np.arctan,
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tanh")},
+    "digamma": lambda u: importlib.import_module("scipy.special").digamma(u),
+    # Not of the language: the size of an index that only an array constant has.
+    "length": lambda array, axis: np.shape(array)[int(axis)],
     "erf": np.vectorize(math.erf),
     "lgamma": np.vectorize(lambda u: math.lgamma(u) if 0 < u < 1e300 else math.nan),
     "Phi": np.vectorize(lambda u: math.erfc(-u / math.sqrt(2)) / 2),
@@ -38,30 +43,54 @@ _REDUCERS: dict[str, tuple[Any, Any]] = {
 }
 
 
+def grids(axes: Mapping[str, int]) -> dict[str, Integers]:
+    """For each letter, its values along an axis of its own."""
+    return dict(zip(axes, np.indices([*axes.values()], sparse=True), strict=True))
+
+
 def evaluate(
     node: Expr,
     values: Mapping[str, Any],
     sizes: Mapping[str, int] | None = None,
-    functions: Mapping[str, Callable[..., Any]] | None = None,
+    letters: Mapping[str, Integers] | None = None,
+    rng: np.random.Generator | None = None,
 ) -> Any:
-    """The value of a formula without subscripts. Outside its domain it is NaN."""
+    """A formula of constants, for all the values of its free `letters` at once.
 
-    def value(node: Expr, bound: Mapping[str, Any]) -> Any:
-        if isinstance(node, Number):
-            return float(node.value)
-        if isinstance(node, Name):
-            return bound[node.name]
-        if isinstance(node, Reduction):
-            combine, total = _REDUCERS[node.reducer]
-            for position in range((sizes or {}).get(node.axis.size, 0)):
-                inner = {**bound, node.index: float(position)}
-                counts = value(node.condition, inner) if node.condition else True
-                total = np.where(counts, combine(total, value(node.body, inner)), total)
-            return total
+    Outside its domain it is NaN. A subscript outside its array, which a condition must rule out,
+    reads the nearest element.
+    """
+
+    def value(node: Expr, bound: Mapping[str, Integers]) -> Any:
+        match node:
+            case Number(number):
+                return float(number)
+            case Size():
+                return float(known[node.axis.size])
+            case Name(name, ()):
+                return 1.0 * bound[name] if name in bound else given[name]
+            case Name(name, subscripts):
+                array = np.asarray(given[name])
+                places = (np.asarray(value(formula_of(s), bound), np.intp) for s in subscripts)
+                return array.take(np.ravel_multi_index([*places], array.shape, mode="clip"))
+            case Reduction(reducer, index, condition, body):
+                depth = max((grid.ndim for grid in bound.values()), default=0)
+                inner = {**bound, index: np.arange(known[node.axis.size]).reshape(-1, *[1] * depth)}
+                combine, empty = _REDUCERS[reducer]
+                terms = value(body, inner)
+                terms = np.where(value(condition, inner), terms, empty) if condition else terms
+                return combine.reduce(np.broadcast_arrays(terms, inner[index])[0], initial=empty)
+            case Call("uniform" | "normal" as kind, parameters) if rng:
+                first, second = (value(parameter, bound) for parameter in parameters)
+                shape = np.broadcast_shapes(*(grid.shape for grid in bound.values()))
+                if kind == "normal":
+                    return first + second * rng.standard_normal(shape)
+                return first + (second - first) * rng.random(shape)
         assert isinstance(node, Call)
-        known = _FUNCTIONS | dict(functions or {})
-        function = known.get(node.function) or getattr(np, node.function)
+        function = _FUNCTIONS.get(node.function) or getattr(np, node.function)
         return function(*(value(argument, bound) for argument in node.arguments))
 
+    known = sizes or {}
+    given = {**{name: float(known[name]) for name in known.keys() & {"d"}}, **values, "pi": math.pi}
     with np.errstate(all="ignore"):
-        return value(node, {**values, "pi": math.pi})
+        return value(node, letters or {})

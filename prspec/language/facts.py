@@ -8,7 +8,7 @@ from typing import Literal
 class Facts:
     """Each default means "not established"."""
 
-    #: The scores are affine in the weights.
+    #: The scores are affine in the weights, or are formulas of a few predictors that are.
     linear: bool = False
     #: There is one such score, and the loss depends on the weights only through it.
     one_score: bool = False

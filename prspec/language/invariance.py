@@ -4,6 +4,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from prspec.language.model import WeightedSpec
+from prspec.language.structure import structure_of
 from prspec.language.syntax import COMPARISONS, Call, Expr, Name, Number, Reduction, children
 
 
@@ -21,7 +22,8 @@ def ignores_common_shift(spec: WeightedSpec) -> bool:
     known: dict[str, _Response | None] = {"g": _Response(rate=Fraction(1))}
     for formula in spec.criterion:
         known[formula.name] = _response(formula.body, known)
-    return spec.task == "multiclass" and not spec.loss_reads_weights and known["loss"] == _FIXED
+    of_scores = not spec.loss_reads_weights and structure_of(spec).link != "other"
+    return spec.task == "multiclass" and of_scores and known["loss"] == _FIXED
 
 
 def _response(node: Expr, known: dict[str, _Response | None]) -> _Response | None:

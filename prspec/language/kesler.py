@@ -7,7 +7,7 @@ block j. For a linear score that is g(block i) - g(block j), so those samples ar
 from dataclasses import replace
 
 from prspec.language.model import WeightedSpec
-from prspec.language.scope import CLASSES
+from prspec.language.sizes import CLASSES
 from prspec.language.syntax import (
     Axis,
     Call,
@@ -27,6 +27,12 @@ _SIDES = {"label": "own", "#rival": "rival"}
 def kesler(spec: WeightedSpec) -> WeightedSpec:
     """The spec on all classes' weights at once. Its score must be linear in the weights."""
     weights = {weight.name for weight in spec.weights}
+    if spec.columns or spec.statistics or spec.coupled:
+        raise spec.formulas["g"].at.error(
+            "Kesler's construction is not supported with columns or means, since its samples are "
+            "pairs of classes and not rows",
+            "Use `one-vs-rest`, or a `multiclass` spec with `g[c]`.",
+        )
     if spec.loss_reads_weights:
         raise spec.formulas["loss"].at.error(
             "Kesler's construction needs a loss that depends on the weights only through `g`"

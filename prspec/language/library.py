@@ -58,7 +58,7 @@ def resolve(document: Document, folder: Path | None, chain: tuple[Path, ...] = (
     """
     document = dict(document)
     inherited: Document = {}
-    defaults: Document = {}
+    brought: list[tuple[Document, Any]] = []
     if "extends" in document:
         owner = key_of(document, "extends")
         inherited = _follow(document.pop("extends"), owner, "", folder, chain)
@@ -67,19 +67,40 @@ def resolve(document: Document, folder: Path | None, chain: tuple[Path, ...] = (
         if _is_reference(name := document.get(key)):
             form = _follow(name, key_of(document, key), subfolder, folder, chain)
             document[key] = _block_of(form, key, name)
-            defaults |= _constants_used(form, document[key])
+            brought.append((form, document[key]))
     update = document.get("update")
     if isinstance(update, dict) and _is_reference(name := update.get("rule")):
         form = _follow(name, key_of(update, "rule"), "rules", folder, chain)
         document["update"] = _with_named_rule(update, _block_of(form, "update", name), name)
-        defaults |= _constants_used(form, document["update"])
+        brought.append((form, document["update"]))
 
-    layers = [defaults, inherited.get("constants") or {}, document.get("constants") or {}]
-    document = _overlay(inherited, document)
-    if all(isinstance(layer, dict) for layer in layers):
-        key = next((key for key in document if key == "constants"), Text("constants"))
-        document[key] = _overlay(*layers)
-    return document
+    merged = _overlay(inherited, document)
+    for kind in ("constants", "columns"):
+        layers = [_used(form.get(kind), block) for form, block in brought]
+        layers += [inherited.get(kind) or {}, document.get(kind) or {}]
+        if all(isinstance(layer, dict) for layer in layers) and (
+            kind == "constants" or any(layers)
+        ):
+            merged[next((key for key in merged if key == kind), Text(kind))] = _declared(layers)
+    return merged
+
+
+def bare_name(key: str) -> str:
+    return composed(key.partition("[")[0].strip())
+
+
+def _declared(layers: list[Document]) -> Document:
+    """Merge by name. A bare name sets the value of an array that an earlier layer has declared."""
+    entries: dict[str, tuple[Text, Any]] = {}
+    for layer in layers:
+        seen = set()
+        for key, value in layer.items():
+            if (name := bare_name(key)) in seen:
+                raise key.error(f"`{name}` is given twice", "Remove or rename one of them.")
+            seen.add(name)
+            earlier = entries.get(name, (key,))[0]
+            entries[name] = earlier if "[" in earlier and "[" not in key else key, value
+    return dict(entries.values())
 
 
 def _overlay(*layers: Document) -> Document:
@@ -130,10 +151,14 @@ def _with_named_rule(update: Document, named: Any, name: Text) -> Document:
     return _overlay(brought, own)
 
 
-def _constants_used(form: Document, block: Any) -> Document:
-    words = {word for text in scalars(block) for word in re.findall(NAME, composed(text))}
-    constants = form["constants"] if isinstance(form["constants"], dict) else {}
-    return {name: value for name, value in constants.items() if composed(name) in words}
+def _used(declared: Any, block: Any) -> Document:
+    words = words_in(block)
+    declared = declared if isinstance(declared, dict) else {}
+    return {key: value for key, value in declared.items() if bare_name(key) in words}
+
+
+def words_in(value: Any) -> set[str]:
+    return {word for text in scalars(value) for word in re.findall(NAME, composed(text))}
 
 
 def scalars(value: Any) -> Iterator[Text]:

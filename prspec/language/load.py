@@ -13,7 +13,9 @@ from prspec.language import library
 from prspec.language.density import read_density
 from prspec.language.document import Document, plain, read_mapping
 from prspec.language.dual import read_dual
+from prspec.language.inputs import array_keys
 from prspec.language.kesler import kesler
+from prspec.language.means import lagrangian, of_statistics
 from prspec.language.model import Spec, WeightedSpec
 from prspec.language.neighbours import read_neighbours, read_windows
 from prspec.language.rounding import rounded
@@ -32,6 +34,12 @@ _READERS: dict[str, Callable[[Document, dict[str, Any]], Spec]] = {
     "window": read_windows,
     "kernel": read_dual,
     "distance": read_neighbours,
+}
+
+_TRANSFORMATIONS: dict[str, Callable[[WeightedSpec], WeightedSpec]] = {
+    "kesler": kesler,
+    "lagrangian": lagrangian,
+    "statistics": of_statistics,
 }
 
 #: Checking takes longer than a small fit, so this many specs are kept.
@@ -69,11 +77,10 @@ def _as_text(spec: Spec) -> tuple[Callable[[str, str], Spec], tuple[str, str]]:
 def _from_text(document: str, variant: str) -> Spec:
     """Remembered, since a worker is sent the same spec with every task."""
     spec: Spec | None = load_stored(json.loads(document))
-    construction, _, kinked = variant.partition("rounded ")
-    if construction and isinstance(spec, WeightedSpec):
-        spec = kesler(spec)
-    if kinked and isinstance(spec, WeightedSpec):
-        spec = rounded(spec, kinked.split())
+    for step in filter(None, variant.split("; ")):
+        name, *parts = step.split()
+        assert isinstance(spec, WeightedSpec)
+        spec = rounded(spec, parts) if name == "rounded" else _TRANSFORMATIONS[name](spec)
     assert spec is not None and spec.variant == variant
     return spec
 
@@ -93,7 +100,11 @@ def _check(document: Document, default_name: str) -> Spec:
 
 
 def _read(document: Document, default_name: str) -> Spec:
-    top = check_block(TopLevel, document, next(iter(document), Text("")))
+    arrays = array_keys(document)
+    numbers = dict(document)
+    if arrays:
+        numbers["constants"] = {k: v for k, v in document["constants"].items() if k not in arrays}
+    top = check_block(TopLevel, numbers, next(iter(document), Text("")))
     name = composed(top.name)
     if name and (len(name) > 100 or not re.fullmatch(r"\w[\w. -]*", without_marks(name))):
         raise document["name"].error(
@@ -112,4 +123,14 @@ def _read(document: Document, default_name: str) -> Spec:
     }
     block = document["discriminant"]
     marker = next((key for key in _READERS if key in block), "weights")
+    if marker != "weights":
+        _refuse_weighted_features(document, arrays)
     return _READERS[marker](document, common)
+
+
+def _refuse_weighted_features(document: Document, arrays: list[Text]) -> None:
+    found = {"an array constant": arrays, "a column": [*document.get("columns", ())]}
+    found["`multilabel`"] = [document["task"]] if document["task"] == "multilabel" else []
+    for what, keys in found.items():
+        for key in keys:
+            raise key.error(f"{what} is not supported here", "Only a spec with `weights` has that.")

@@ -8,11 +8,32 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
+from prspec.arrays import Floats
 from prspec.errors import DataError, did_you_mean
-from prspec.language.schema import Keep, Order, Protocol, Strategy, Task
-from prspec.language.scope import CLASSES, FEATURES, TERMS
+from prspec.language.schema import Domain, Keep, Order, Protocol, Strategy, Task
+from prspec.language.sizes import CLASSES, FEATURES, TERMS, Access
 from prspec.language.source import composed
 from prspec.language.syntax import Expr, Formula, Name, names_in, needed_for
+
+#: The formula for the part of J that is made of means, with the sign that is minimised.
+COUPLED = "J#means"
+#: A constant, or an array of them.
+Value = float | Floats
+
+
+@dataclass(frozen=True)
+class ArrayConstant:
+    #: Its body is the default, unless that is `listed`.
+    formula: Formula
+    listed: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    domain: Domain
+    #: Whether it has a value for each class or target.
+    per_class: bool = False
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -25,10 +46,14 @@ class Spec:
     description: str
     task: Task
     constants: Mapping[str, float]
+    arrays: Mapping[str, ArrayConstant] = field(default_factory=dict)
+    columns: tuple[Column, ...] = ()
+    #: Whether the target is a matrix, with a column for each label or value.
+    several_targets: bool = False
     multiclass: Strategy | None
     #: The spec in built-in types, with `extends` and named forms resolved. It loads as it is.
     document: Mapping[str, Any]
-    #: Marks a spec that was made from the document's by a transformation.
+    #: The transformations, if any, by which the spec was made from the document's.
     variant: str = ""
     #: For each size that a fixed subscript bounds: its least value, and the read that needs it.
     least_sizes: Mapping[str, tuple[int, str]] = field(default_factory=dict)
@@ -39,6 +64,14 @@ class Spec:
         content = json.dumps([sorted(self.document.items()), self.variant])
         return hashlib.sha256(content.encode()).hexdigest()[:16]
 
+    def variant_after(self, step: str) -> str:
+        return f"{self.variant}; {step}" if self.variant else step
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether each row belongs to one class."""
+        return self.task in ("binary", "multiclass")
+
     @property
     def least_features(self) -> int:
         return self.least_sizes.get(FEATURES, (0, ""))[0]
@@ -48,12 +81,15 @@ class Spec:
         return self.name.replace("-", "_").replace(".", "_").replace(" ", "_")
 
     def constants_with(self, overrides: Mapping[str, Any] | None) -> dict[str, float]:
-        """All constants in declared order, with `overrides` in place of their defaults."""
+        """The plain constants in declared order, with `overrides` in place of their defaults."""
         values = dict(self.constants)
         for key, value in (overrides or {}).items():
             name = composed(str(key))
+            if name in self.arrays:
+                continue
             if name not in values:
-                advice = did_you_mean(name, values) or f"It has: {', '.join(values) or 'none'}."
+                known = [*values, *self.arrays]
+                advice = did_you_mean(name, known) or f"It has: {', '.join(known) or 'none'}."
                 raise DataError(f"the spec `{self.name}` has no constant `{name}`. {advice}")
             try:
                 values[name] = float(value)
@@ -96,6 +132,10 @@ class Rule:
     epochs: int
     tol: float
     keep: Keep
+    #: Which of `epoch` and `epochs` it reads.
+    clock: tuple[str, ...] = ()
+    #: Whether its criterion has means of weights, so that a step takes several passes.
+    coupled: bool = False
 
     @property
     def per_sample(self) -> bool:
@@ -104,7 +144,7 @@ class Rule:
     @property
     def compiled(self) -> bool:
         """Whether whole runs of steps are one kernel. Others cost a pass over the data each."""
-        return self.protocol != "batch" and "H" not in self.reads
+        return self.protocol != "batch" and "H" not in self.reads and not self.coupled
 
     @cached_property
     def reads(self) -> set[str]:
@@ -134,9 +174,16 @@ class WeightedSpec(Spec):
     features: Features
     #: In order; one is `g`.
     discriminant: tuple[Formula, ...]
-    #: In order; one is `loss`, and one may be `penalty`.
+    #: In order. J is `loss`, reduced, plus any `penalty`, which reads no mean, and any `COUPLED`.
     criterion: tuple[Formula, ...]
     reduce: str
+    #: The criterion's formulas as the author wrote them, if it is `coupled`.
+    stated_criterion: tuple[Formula, ...] = ()
+    #: Whether the author's J is the negative of the one that is minimised.
+    maximizes: bool = False
+    #: The means that read no weight, in order. Other formulas take them as constants.
+    statistics: tuple[Formula, ...] = ()
+    computed: tuple[Access, ...] = ()
     update: Rule | Auto
     #: In order; the last is `probability` or `value`. May be empty.
     predict: tuple[Formula, ...]
@@ -154,6 +201,39 @@ class WeightedSpec(Spec):
             if names_in(formula.body) & names:
                 names.add(formula.name)
         return frozenset(names)
+
+    @property
+    def per_class(self) -> bool:
+        """Whether each class or target has a score of its own."""
+        return bool(self.formulas["g"].axes)
+
+    @property
+    def coupled(self) -> bool:
+        """Whether J has means that read weights, and so is no sum over the rows."""
+        return COUPLED in self.formulas
+
+    @cached_property
+    def fixed(self) -> tuple[Formula, ...]:
+        """What kernels find in `constants` after the plain ones. Scalars come first."""
+        clock = (Formula(name, (), Name(name)) for name in (self.rule.clock if self.rule else ()))
+        given = *(array.formula for array in self.arrays.values()), *self.statistics, *clock
+        return tuple(sorted(given, key=lambda formula: bool(formula.axes)))
+
+    @cached_property
+    def row_inputs(self) -> frozenset[str]:
+        """The inputs that differ from one row to the next."""
+        return frozenset({"x", "y", "z", "t", "label", *(column.name for column in self.columns)})
+
+    @cached_property
+    def sizing(self) -> frozenset[str]:
+        """The names that sizes, and the ranges of subscripts, may depend on."""
+        reads = (part for access in self.computed for part in (access.position, *access.guards))
+        return frozenset(names_in(self.features.degree, *self.sizes.values(), *reads))
+
+    @cached_property
+    def prediction_columns(self) -> tuple[Column, ...]:
+        read = needed_for(self.formulas.values(), "g", *(formula.name for formula in self.predict))
+        return tuple(column for column in self.columns if column.name in read)
 
     def needed_for(self, name: str, given: Collection[str] = ()) -> set[str]:
         """The names that a formula reads, directly or not, without looking into `given`."""

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 
 from prspec.language.model import WeightedSpec
 from prspec.language.syntax import (
@@ -10,17 +11,19 @@ from prspec.language.syntax import (
     Expr,
     Name,
     Number,
+    Position,
     Reduction,
     Subscript,
     call,
+    formula_of,
     map_children,
     names_in,
     number,
+    summed,
 )
 
 #: A chain of formulas can double at every link, so the expansion stops at these sizes.
 _MOST_NODES, _MOST_MONOMIALS = 2000, 64
-_SAMPLE = frozenset({"x", "y", "z", "t", "label"})
 _ONE = number(1)
 
 
@@ -34,6 +37,10 @@ class Monomial:
     atoms: tuple[Expr, ...] = ()
     #: Each index with its size.
     summed: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def formula(self) -> Expr:
+        return summed(reduce(partial(call, "*"), self.atoms, self.factor), self.summed)
 
     def only_if(self, condition: Expr) -> "Monomial":
         return replace(self, factor=call("where", condition, self.factor, number(0)))
@@ -55,7 +62,7 @@ def expand(spec: WeightedSpec, node: Expr) -> list[Monomial]:
 class _Expansion:
     def __init__(self, spec: WeightedSpec) -> None:
         self._formulas = spec.formulas
-        self._weights = {weight.name for weight in spec.weights}
+        self._varying = {weight.name for weight in spec.weights} | spec.row_inputs
         self._nodes = itertools.count()
 
     def inlined(self, node: Expr, letters: Mapping[str, Subscript]) -> Expr:
@@ -68,15 +75,19 @@ class _Expansion:
         if not isinstance(node, Name):
             return map_children(node, lambda part: self.inlined(part, letters))
         if node.name in letters and not node.subscripts:
-            value = letters[node.name]
-            return Name(value) if isinstance(value, str) else number(value)
-        subscripts = tuple(letters.get(s, s) if isinstance(s, str) else s for s in node.subscripts)
+            return formula_of(letters[node.name])
+        subscripts = tuple(self._subscript(subscript, letters) for subscript in node.subscripts)
         if formula := self._formulas.get(node.name):
             return self.inlined(formula.body, dict(zip(formula.indices, subscripts, strict=True)))
         return replace(node, subscripts=subscripts)
 
+    def _subscript(self, subscript: Subscript, letters: Mapping[str, Subscript]) -> Subscript:
+        if isinstance(subscript, Position):
+            return Position(self.inlined(subscript.formula, letters), guarded=True)
+        return letters.get(subscript, subscript) if isinstance(subscript, str) else subscript
+
     def _is_constant(self, node: Expr | None) -> bool:
-        return not names_in(node) & (self._weights | _SAMPLE)
+        return not names_in(node) & self._varying
 
     def of(self, node: Expr) -> list[Monomial]:
         if self._is_constant(node):

@@ -16,7 +16,8 @@ from functools import cached_property
 
 from prspec.language.document import Document
 from prspec.language.schema import key_of
-from prspec.language.scope import FEATURES, RESERVED, Entry, Scope, constant_scope
+from prspec.language.scope import RESERVED, Entry, Scope, constant_scope
+from prspec.language.sizes import FEATURES
 from prspec.language.source import Text
 from prspec.language.syntax import Axis, Formula, needed_for
 

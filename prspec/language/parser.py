@@ -3,23 +3,27 @@
 import math
 import re
 import unicodedata
-from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
 from prspec.language.source import Place, Text, composed
 from prspec.language.syntax import (
+    AVERAGES,
     COMPARISONS,
     MATRIX_FUNCTIONS,
     PRECEDENCE,
     REDUCERS,
     Call,
     Expr,
+    Mean,
     Name,
     Number,
+    Position,
     Reduction,
+    Size,
     Subscript,
     children,
+    leading_index,
 )
 
 MAX_LENGTH = 10_000
@@ -51,7 +55,7 @@ _ADVICE = {
     "!": "Write `not`, or `lgamma(m + 1)` for the logarithm of a factorial.",
     "'": "A spec needs no derivatives: prspec works them out.",
     ".": "Functions have plain names, as in `exp(g)`.",
-    "if": "Write `where(condition, a, b)`.",
+    "if": "Write `where(condition, a, b)`. `if` belongs in `sum(i if …, …)` and `mean(… if …)`.",
     "{": "Only round brackets group terms.",
 }
 
@@ -184,7 +188,7 @@ class _Parser:
                 case Number(value) if value.denominator == 1 and value < 2**31:
                     subscripts.append(int(value))
                 case _:
-                    raise index.at.error("an index is one letter or a whole number, counted from 0")
+                    subscripts.append(Position(index))
         self.expect("]")
         if self._next.text == "[":
             raise self._next.at.error("indices share one pair of brackets, as in `w[j,i]`")
@@ -192,11 +196,25 @@ class _Parser:
 
     def _call(self, name: _Token) -> Expr:
         arguments = [self.expression()]
+        has_condition = name.text in (*REDUCERS, *AVERAGES) and self._accept("if")
+        condition = self.expression() if has_condition else None
         while self._accept(","):
             arguments.append(self.expression())
         self.expect(")")
         if name.text in REDUCERS:
-            return _reduction(name, arguments)
+            return _reduction(name, arguments, condition)
+        if name.text in AVERAGES:
+            if len(arguments) > 1:
+                raise name.at.error(
+                    f"`{name.text}` runs over the rows, and takes one formula",
+                    "Over an index, write `sum(i, body)`, or `sum(i, body)/size(i)`.",
+                )
+            return Mean(name.text, condition, arguments[0], at=name.at)
+        if name.text == "size":
+            match arguments:
+                case [Name(index, ())]:
+                    return Size(index, at=name.at)
+            raise name.at.error("`size` takes an index letter, as in `size(c)`")
         if name.text in MATRIX_FUNCTIONS:
             match arguments:
                 case [Name(matrix, ())]:
@@ -244,18 +262,15 @@ def _chain(first: Expr, links: list[tuple[_Token, Expr]]) -> Expr:
     return first
 
 
-def _reduction(name: _Token, arguments: list[Expr]) -> Reduction:
-    usage = f"Write `{name.text}(i, body)`, or `{name.text}(i != 0, body)` to leave terms out."
+def _reduction(name: _Token, arguments: list[Expr], condition: Expr | None) -> Reduction:
+    usage = f"Write `{name.text}(i, body)`, or `{name.text}(i if i != 0, body)` to leave terms out."
     if len(arguments) != 2:
         raise name.at.error(f"`{name.text}` takes an index and a formula", usage)
-    index = head = arguments[0]
-    while isinstance(index, Call) and index.function in (*COMPARISONS, "and", "or"):
-        left, right = index.arguments
-        index = right if isinstance(left, Number) else left
-    if not isinstance(index, Name) or index.subscripts:
+    head, body = arguments
+    if (index := leading_index(head)) is None or (condition and not isinstance(head, Name)):
         raise head.at.error(f"the first argument of `{name.text}` must be an index", usage)
-    reduction = Reduction(name.text, index.name, None, arguments[1], at=name.at)
-    return reduction if head is index else replace(reduction, condition=head)
+    condition = condition if isinstance(head, Name) else head
+    return Reduction(name.text, index, condition, body, at=name.at)
 
 
 def _check_depth(tree: Expr) -> None:

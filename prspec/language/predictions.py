@@ -13,12 +13,12 @@ def prediction_outputs(spec: WeightedSpec) -> tuple[Formula, ...]:
         return ()
     stated = spec.predict[-1]
     if spec.task == "regression":
-        return (Formula("value#out", (), stated.head),)
+        return (Formula("value#out", stated.indices, stated.head, stated.axes),)
     positive = Formula("probability#log", stated.indices, call("log", stated.head), stated.axes)
     if spec.task == "multiclass":
         return (positive,)
     complement = call("log", call("-", number(1), stated.head))
-    return Formula("probability#log_not", (), complement), positive
+    return Formula("probability#log_not", stated.indices, complement, stated.axes), positive
 
 
 def prediction_formulas(spec: WeightedSpec) -> tuple[Formula, ...]:

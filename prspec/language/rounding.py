@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from prspec.language.model import Auto, WeightedSpec
+from prspec.language.model import COUPLED, Auto, WeightedSpec
 from prspec.language.syntax import (
     Call,
     Expr,
@@ -25,6 +25,7 @@ _RADIUS, _ONE, _TWO = Name(RADIUS), number(1), number(2)
 def rounded(spec: WeightedSpec, parts: Collection[str]) -> WeightedSpec | None:
     """Round what the formulas named in `parts` depend on. None if that has no kinks."""
     concerned = {name for part in parts for name in spec.needed_for(part)}
+    concerned |= spec.needed_for(COUPLED) if "loss" in parts else set()
 
     def change(node: Expr) -> Expr:
         if not names_in(node) & spec.learned:
@@ -41,7 +42,7 @@ def rounded(spec: WeightedSpec, parts: Collection[str]) -> WeightedSpec | None:
         return None
     return replace(
         spec,
-        variant=f"{spec.variant} rounded {' '.join(sorted(parts))}".strip(),
+        variant=spec.variant_after(f"rounded {' '.join(sorted(parts))}"),
         constants={**spec.constants, RADIUS: 1.0},
         discriminant=discriminant,
         criterion=criterion,

@@ -9,7 +9,8 @@ from prspec.errors import SpecError, did_you_mean
 from prspec.language.document import Document, plain
 from prspec.language.source import Text
 
-Task = Literal["binary", "multiclass", "regression"]
+Task = Literal["binary", "multiclass", "multilabel", "regression"]
+Domain = Literal["real", "positive", "nonnegative", "unit", "flag"]
 Strategy = Literal["one-vs-rest", "one-vs-one", "kesler"]
 Protocol = Literal["batch", "mini-batch", "single-sample", "online"]
 Order = Literal["cyclic", "shuffled", "random"]
@@ -35,6 +36,7 @@ class TopLevel(Block):
     extends: str = Field("", description="A shipped spec's name, or a relative path.")
     task: Task
     constants: dict[str, FiniteFloat] = Field({}, description="Numbers with their defaults.")
+    columns: dict[str, Domain] = Field({}, description="Further values of a row, with domains.")
     discriminant: Any = Field(description="Weights and the formula `g`, or a form's name.")
     criterion: Any = Field(None, description="The `loss` and a `penalty`, or a criterion's name.")
     update: Any = Field(None, description="`auto`, a rule's name, or a protocol with a rule.")
@@ -50,8 +52,10 @@ class Discriminant(FormulaBlock):
 
 
 class Criterion(FormulaBlock):
-    loss: str = Field(description="One sample's cost.")
-    penalty: str = Field("", description="A cost on the weights alone.")
+    loss: str = Field("", description="One sample's cost.")
+    minimize: str = Field("", description="In place of `loss`: a formula of means.")
+    maximize: str = Field("", description="In place of `loss`: a formula of means.")
+    penalty: str = Field("", description="A cost on the weights, or on means.")
     reduce: Literal["mean", "sum"] = "mean"
 
 

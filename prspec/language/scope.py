@@ -1,41 +1,55 @@
-"""Resolve the names in formulas, and work out the size of every index."""
+"""Resolve the names in formulas."""
 
+import itertools
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from prspec.errors import SpecError, did_you_mean
 from prspec.language.document import Document
 from prspec.language.parser import parse, parse_head
+from prspec.language.sizes import CLASSES, Access, Sizes, check_affine
 from prspec.language.source import Place, Text, composed
 from prspec.language.syntax import (
     FUNCTIONS,
     PRECEDENCE,
     RANDOM_FUNCTIONS,
     REDUCERS,
+    SOFT_FUNCTIONS,
     VECTOR_FUNCTIONS,
     Axis,
     Call,
     Expr,
     Formula,
+    Mean,
     Name,
+    Position,
     Reduction,
+    Size,
+    Subscript,
     call,
+    formula_of,
     is_condition,
+    letters_in,
     names_in,
     number,
     unparse,
 )
 from prspec.wording import counted
 
-#: The sizes that come from the data: features, mapped features and classes.
-FEATURES, TERMS, CLASSES = "d", "n_terms", "n_classes"
-
-RESERVED = frozenset({*FUNCTIONS, *REDUCERS, "x", "d", "y", "z", "t", "label", "n", "pi"})
+RESERVED = frozenset({*FUNCTIONS, *REDUCERS, "x", "d", "y", "z", "t", "label", "n", "pi"}) - {
+    *SOFT_FUNCTIONS
+}
+#: What a formula may be computed from. `MEANS` are those that read weights.
+SAMPLE, TARGET, WEIGHTS, MEANS, RULE = (
+    frozenset([name]) for name in ("sample", "target", "weights", "means", "rule")
+)
+CONSTANT = "a constant"
 _OTHER_SPELLINGS = {
     "ln": "Write `log`: it is the natural logarithm.",
     "relu": "Write `max(0, ...)`.",
     "pow": "Write a power with `^`.",
     "sgn": "Did you mean `sign`?",
+    **dict.fromkeys(("epoch", "epochs"), "Only a rule under `update` knows it."),
     "e": "Write `exp(...)`.",
     "softmax": "Write `exp(g[c]) / sum(j, exp(g[j]))`.",
     **dict.fromkeys(VECTOR_FUNCTIONS, "It belongs in `update`; elsewhere, write `sum(i, ...)`."),
@@ -53,36 +67,22 @@ class Entry:
 
 
 @dataclass
-class Sizes:
-    """What all the scopes of a spec learn about sizes."""
+class Averages:
+    """What the scopes of a spec share about its `mean`s and `total`s. Each becomes a formula."""
 
-    #: The size of each letter that `sizes` fixes.
-    of_letter: dict[str, str] = field(default_factory=dict)
-    #: Axes that must turn out to have a size, each with the index that has it.
-    wanted: list[tuple[Axis, str, Place]] = field(default_factory=list)
-    #: Fixed subscripts, as in `x[3]`.
-    positions: list[tuple[Axis, int, Name]] = field(default_factory=list)
+    #: The words of the spec, which no new formula may be called.
+    taken: set[str]
+    #: A row's inputs, which a mean sees wherever it stands.
+    row: dict[str, Entry] = field(default_factory=dict)
+    #: Those that read no weight, and those of the others that their block has yet to take.
+    statistics: list[Formula] = field(default_factory=list)
+    waiting: list[Formula] = field(default_factory=list)
+    named: dict[tuple[Mean, tuple[str, ...]], tuple[Formula, Entry]] = field(default_factory=dict)
 
-    def new_axis(self, letter: str, at: Place) -> Axis:
-        axis = Axis(self.of_letter.get(letter))
-        self.wanted.append((axis, letter, at))
-        return axis
-
-    def finish(self) -> dict[str, tuple[int, str]]:
-        """Check that no size is open. Returns each size's least value, with the read needing it."""
-        for axis, letter, at in self.wanted:
-            if not axis.known:
-                raise at.error(
-                    f"nothing says how many values the index `{letter}` takes",
-                    f"Use it to index something of known size, or add `{letter}` under `sizes`.",
-                )
-        ordered = sorted(self.positions, key=lambda use: use[1])
-        return {axis.size: (position + 1, unparse(read)) for axis, position, read in ordered}
-
-    def describe(self, size: str) -> str:
-        fixed = {FEATURES: "the features x", TERMS: "the mapped features y", CLASSES: "the classes"}
-        letters = (letter for letter, name in self.of_letter.items() if name == size)
-        return fixed.get(size) or f"the values of `{next(letters, size)}`"
+    def new_name(self, stem: str) -> str:
+        name = next(n for k in itertools.count(1) if (n := f"{stem}_{k}") not in self.taken)
+        self.taken.add(name)
+        return name
 
 
 @dataclass
@@ -95,6 +95,11 @@ class Scope:
     absent: dict[str, str] = field(default_factory=dict)
     functions: Mapping[str, int] = field(default_factory=lambda: FUNCTIONS)
     reserved: frozenset[str] = RESERVED
+    #: None in a family that has no means, and whether one may read weights here.
+    averages: Averages | None = None
+    takes_means: bool = False
+    #: The conditions around the formula that is being checked.
+    guards: tuple[Expr, ...] = ()
 
     def copy(self) -> "Scope":
         return replace(self, entries=dict(self.entries), absent=dict(self.absent))
@@ -115,26 +120,41 @@ class Scope:
             raise at.error(f"`{name}` is already {self.entries[name].meaning}", "Rename one.")
         self.entries[name] = entry
 
-    def define(self, key: Text, text: Text) -> Formula:
-        """Check the formula `key: text`, and make its name known to later ones."""
-        formula = self.formula(key, text)
-        self.declare(formula.name, Entry(formula.axes, self.inputs_of(formula.body)), formula.at)
-        return formula
+    def define(self, key: Text, text: Text) -> tuple[Formula, ...]:
+        """Check the formula `key: text`, and make its name known to later ones.
+
+        It comes after the means of weights that stand in it. A statistic is left to `averages`.
+        """
+        if isinstance(body := parse(text), Mean):
+            head, bound = self._head(key)
+            self.declare(head.name, self._mean(body, head.name, bound)[1], head.at)
+            own: tuple[Formula, ...] = ()
+        else:
+            own = (formula := self.formula(key, text),)
+            self.declare(
+                formula.name, Entry(formula.axes, self.inputs_of(formula.body)), formula.at
+            )
+        means = self.averages.waiting if self.averages else []
+        own, means[:] = (*means, *own), []
+        return own
 
     def define_all(self, block: Document, settings: Collection[str] = ()) -> tuple[Formula, ...]:
         """Define, in order, the keys of `block` that are not among its `settings`."""
         keys = [key for key in block if key not in settings]
         for key in keys:
             self.absent[parse_head(key).name] = "A formula sees only those above it. Move it up."
-        return tuple(self.define(key, block[key]) for key in keys)
+        return tuple(formula for key in keys for formula in self.define(key, block[key]))
 
     def formula(self, key: Text, text: Text) -> Formula:
-        head = parse_head(key)
-        bound: dict[str, Axis] = {}
-        for letter in head.subscripts:
-            bound = self.bind(str(letter), bound, head.at)
+        head, bound = self._head(key)
         body = self.value(parse(text), bound)
         return Formula(head.name, tuple(bound), body, tuple(bound.values()), head.at)
+
+    def _head(self, key: Text) -> tuple[Name, dict[str, Axis]]:
+        head, bound = parse_head(key), dict[str, Axis]()
+        for letter in head.subscripts:
+            bound = self.bind(str(letter), bound, head.at)
+        return head, bound
 
     def inputs_of(self, node: Expr) -> frozenset[str]:
         used = (self.entries[name] for name in names_in(node) if name in self.entries)
@@ -152,26 +172,85 @@ class Scope:
         bound = bound or {}
         if is_condition(node):
             return call("where", self.condition(node, bound), number(1), number(0))
-        if isinstance(node, Name):
-            self._check_name(node, bound)
-        elif isinstance(node, Reduction):
-            inner = self.bind(node.index, bound, node.at)
-            condition = node.condition and self.condition(node.condition, inner)
-            body = self.value(node.body, inner)
-            return replace(node, condition=condition, body=body, axis=inner[node.index])
-        elif isinstance(node, Call):
-            self._check_function(node)
-            tests = node.arguments[: node.function == "where"]
-            arguments = [self.condition(test, bound) for test in tests]
-            arguments += [self.value(operand, bound) for operand in node.arguments[len(tests) :]]
-            return replace(node, arguments=tuple(arguments))
+        match node:
+            case Name():
+                return self._name(node, bound)
+            case Size(index):
+                return replace(node, axis=bound.get(index) or self.sizes.of_any(index, node.at))
+            case Mean(reducer, None, body) if reducer in self.functions:  # a density's own
+                return self.value(Call(reducer, (body,), at=node.at), bound)
+            case Mean():
+                return self._named_mean(node, bound)
+            case Reduction(_, index, condition, body):
+                inner = self.bind(index, bound, node.at)
+                condition = condition and self.condition(condition, inner)
+                body = self._given(condition).value(body, inner)
+                return replace(node, condition=condition, body=body, axis=inner[index])
+            case Call("where", (test, yes, no)):
+                test = self.condition(test, bound)
+                cases = (yes, test), (no, call("not", test))
+                branches = (self._given(holds).value(branch, bound) for branch, holds in cases)
+                return replace(node, arguments=(test, *branches))
+            case Call(_, operands):
+                self._check_function(node)
+                return replace(node, arguments=tuple(self.value(u, bound) for u in operands))
         return node
 
     def condition(self, node: Expr, bound: Mapping[str, Axis] | None = None) -> Expr:
         if not isinstance(node, Call) or not is_condition(node):
             raise node.at.error("a condition is needed here", "Compare two values, as in `g > 0`.")
-        check = self.condition if node.function in ("and", "or", "not") else self.value
+        if node.function in ("and", "or"):
+            left = self.condition(node.arguments[0], bound)
+            undecided = left if node.function == "and" else call("not", left)
+            right = self._given(undecided).condition(node.arguments[1], bound)
+            return replace(node, arguments=(left, right))
+        check = self.condition if node.function == "not" else self.value
         return replace(node, arguments=tuple(check(operand, bound) for operand in node.arguments))
+
+    def _given(self, condition: Expr | None) -> "Scope":
+        return replace(self, guards=(*self.guards, condition)) if condition else self
+
+    def _named_mean(self, node: Mean, bound: Mapping[str, Axis]) -> Name:
+        averages = self._averages(node)
+        free = {letter: axis for letter, axis in bound.items() if letter in letters_in(node)}
+        key = node, tuple(free)
+        if key not in averages.named:
+            averages.named[key] = self._mean(node, averages.new_name(node.reducer), free)
+        formula, entry = averages.named[key]
+        self._check_means_allowed(node, entry)
+        self.entries[formula.name] = entry
+        return self._name(formula.head, bound)
+
+    def _mean(self, node: Mean, name: str, free: Mapping[str, Axis]) -> tuple[Formula, Entry]:
+        averages = self._averages(node)
+        rows = replace(self, entries=averages.row | self.entries, guards=())
+        condition = node.condition and rows.condition(node.condition, free)
+        body = replace(node, condition=condition, body=rows.value(node.body, free))
+        formula = Formula(name, tuple(free), body, tuple(free.values()), node.at)
+        if (inputs := rows.inputs_of(body)) & RULE:
+            raise node.at.error(
+                f"`{node.reducer}` runs over the rows, and cannot hold a rule's own values"
+            )
+        learned = bool(inputs & WEIGHTS)
+        entry = Entry(formula.axes, WEIGHTS | MEANS if learned else frozenset(), "a mean")
+        self._check_means_allowed(node, entry)
+        (averages.waiting if learned else averages.statistics).append(formula)
+        return formula, entry
+
+    def _averages(self, node: Mean) -> Averages:
+        if self.averages is None:
+            raise node.at.error(
+                f"`{node.reducer}` is not supported here",
+                "It can stand in the formulas of a spec with `weights`, but not in a size.",
+            )
+        return self.averages
+
+    def _check_means_allowed(self, node: Mean, entry: Entry) -> None:
+        if entry.inputs and not self.takes_means:
+            raise node.at.error(
+                f"a `{node.reducer}` that reads weights is not supported here",
+                "It can stand in `penalty`, `minimize` or `maximize`.",
+            )
 
     def _check_function(self, node: Call) -> None:
         name = node.function
@@ -190,12 +269,12 @@ class Scope:
                 f"Over an index, write `{name}_over(i, ...)`." if name in ("max", "min") else "",
             )
 
-    def _check_name(self, node: Name, bound: Mapping[str, Axis]) -> None:
+    def _name(self, node: Name, bound: Mapping[str, Axis]) -> Name:
         name, entry = node.name, self.entries.get(node.name)
         if name in bound and not node.subscripts:
             if entry and not entry.axes:
                 raise node.at.error(f"`{name}` is both an index and {entry.meaning}", "Rename one.")
-            return
+            return node
         if entry is None:
             raise self._unknown(node, bound)
         if len(node.subscripts) != len(entry.axes):
@@ -206,23 +285,36 @@ class Scope:
             count = len(entry.axes)
             takes = {0: "no index", 1: "one index"}.get(count, f"{count} indices")
             raise node.at.error(f"`{name}` takes {takes}", advice)
-        for subscript, axis in zip(node.subscripts, entry.axes, strict=True):
-            if isinstance(subscript, int):
-                self.sizes.positions.append((axis, subscript, node))
-                continue
-            if subscript == "label" and subscript not in self.entries:
-                raise self._unknown(Name("label", at=node.at), bound)
-            own = Axis(CLASSES) if subscript == "label" else bound.get(subscript)
-            if own is None:
-                raise node.at.error(
-                    f"the index `{subscript}` is not defined here",
-                    f"Sum over it, `sum({subscript}, ...)`, or add it to the formula's name.",
-                )
-            if not own.join(axis):
-                raise node.at.error(
-                    f"`{subscript}` counts {self.sizes.describe(own.size)}, "
-                    f"but here `{name}` needs it to count {self.sizes.describe(axis.size)}"
-                )
+        pairs = zip(node.subscripts, entry.axes, strict=True)
+        subscripts = tuple(
+            self._subscript(node, subscript, axis, bound) for subscript, axis in pairs
+        )
+        return replace(node, subscripts=subscripts, axes=entry.axes)
+
+    def _subscript(
+        self, read: Name, subscript: Subscript, axis: Axis, bound: Mapping[str, Axis]
+    ) -> Subscript:
+        if isinstance(subscript, int):
+            self.sizes.positions.append((axis, subscript, read))
+            return subscript
+        formula, letters = formula_of(subscript), dict(bound)
+        if "label" in names_in(formula):
+            if "label" not in self.entries:
+                raise self._unknown(Name("label", at=read.at), bound)
+            letters["label"] = Axis(CLASSES)
+        if isinstance(subscript, str) and subscript in letters:
+            self.sizes.meet(subscript, Access(read, formula, axis, letters, self.guards))
+            return subscript
+        constants = {name for name, entry in self.entries.items() if entry.meaning == CONSTANT}
+        if isinstance(subscript, str) and subscript not in constants:
+            raise read.at.error(
+                f"the index `{subscript}` is not defined here",
+                f"Sum over it, `sum({subscript}, ...)`, or add it to the formula's name.",
+            )
+        formula = self.value(formula, bound)
+        check_affine(formula, letters, constants | {"d"})
+        self.sizes.computed.append(Access(read, formula, axis, letters, self.guards))
+        return Position(formula, bool(self.guards))
 
     def _unknown(self, node: Name, bound: Mapping[str, Axis]) -> SpecError:
         name = node.name
@@ -239,11 +331,11 @@ class Scope:
 
 
 def constant_scope(constants: Iterable[Text], reserved: frozenset[str] = RESERVED) -> Scope:
-    """The scope that every spec starts from: its constants, `pi`, `d` and `n`."""
+    """The scope that every spec starts from: its plain constants, `pi`, `d` and `n`."""
     scope = Scope({name: Entry() for name in ("pi", "d", "n")}, reserved=reserved)
     for key in constants:
-        head = parse_head(key)
-        if head.subscripts or head.name != composed(key):
-            raise key.error("a constant is one number with a plain name")
-        scope.declare(head.name, Entry(meaning="a constant"), head.at)
+        if not (head := parse_head(key)).subscripts:
+            if head.name != composed(key):
+                raise key.error("a constant has a plain name")
+            scope.declare(head.name, Entry(meaning=CONSTANT), head.at)
     return scope

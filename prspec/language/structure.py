@@ -1,16 +1,17 @@
 """The structure of a criterion: its predictors, the loss as a function of them, and the penalty.
 
-A predictor is a value through which the loss reads the weights. The score `g` is the first; a
-learned scale, cut points or a second linear form are others. Where all are sums of weights times
+A predictor is a value through which the loss reads the weights. The score `g` is mostly the first;
+a learned scale, cut points or a second linear form are others. Where all are sums of weights times
 features, the products with X are the same for every spec, and only the loss is its own.
 """
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Literal
 
 from prspec.language.model import WeightedSpec
 from prspec.language.monomials import Monomial, expand
-from prspec.language.scope import FEATURES, TERMS
+from prspec.language.sizes import FEATURES, TERMS
 from prspec.language.syntax import (
     Call,
     Expr,
@@ -18,10 +19,11 @@ from prspec.language.syntax import (
     Name,
     Reduction,
     calls_in,
+    letters_in,
     map_children,
     names_in,
     needed_for,
-    walk,
+    total,
 )
 
 
@@ -65,12 +67,15 @@ class PenaltyParts:
 
 @dataclass(frozen=True)
 class Structure:
-    #: `g`, then those that read features, then the rest. Only `g` if the loss is not `split`.
+    #: The score, then those that read features, then the rest. Only `g` if the loss is not `split`.
     predictors: tuple[Predictor, ...]
     #: The spec with a formula for each predictor, through which alone its loss reads the weights.
     #: None if there is no such form.
     split: WeightedSpec | None
     penalty: PenaltyParts
+    #: How g follows from the first predictor: as it is, plus an offset that each row has, or as
+    #: another formula of the predictors, as the classes' scores do in an ordinal model.
+    link: Literal["identity", "offset", "other"] = "identity"
 
     @property
     def score(self) -> Predictor:
@@ -88,7 +93,7 @@ class Structure:
     @property
     def shows_nan(self) -> bool:
         """Whether `g` multiplies every feature, so that no NaN in X can hide from it."""
-        return any(
+        return self.link != "other" and any(
             term.feature is not None
             and any(index in term.feature.subscripts for index, _ in term.summed)
             and "where" not in calls_in(term.factor)
@@ -99,12 +104,44 @@ class Structure:
 @lru_cache(256)
 def structure_of(spec: WeightedSpec) -> Structure:
     g, penalty = spec.formulas["g"], _penalty_parts(spec)
-    score, splitter = Predictor(g, _terms(spec, g.body)), _Splitter(spec)
-    split, others = splitter.split(), [*splitter.predictors.values()]
+    score = Predictor(g, _terms(spec, g.body))
+    if spec.coupled:
+        return Structure((score,), None, penalty)
+    if score.terms is None and (linked := _with_offset(spec, penalty) or _shared(spec, penalty)):
+        return linked
+    split, others = _Splitter(spec, "g").split()
     # Only a score that reads X in place can share its features with another predictor.
     if split is None or (score.terms is None and any(p.reads_features for p in others)):
         return Structure((score,), None, penalty)
-    return Structure((score, *sorted(others, key=lambda p: not p.reads_features)), split, penalty)
+    return Structure((score, *others), split, penalty)
+
+
+def _with_offset(spec: WeightedSpec, penalty: PenaltyParts) -> Structure | None:
+    """If g is linear but for terms made of a row's columns, those move into the loss."""
+    g, known = spec.formulas["g"], spec.learned | {"x", "y"}
+    monomials = expand(spec, g.body)
+    offsets = [m for m in monomials if m.atoms and not names_in(*m.atoms) & known]
+    linear = replace(
+        g, name="g#linear", body=total([m.formula for m in monomials if m not in offsets])
+    )
+    if not offsets or (terms := _terms(spec, linear.body)) is None:
+        return None
+    g = replace(g, body=total([linear.head, *(offset.formula for offset in offsets)]))
+    formulas = (linear, *(g if formula.name == "g" else formula for formula in spec.discriminant))
+    split, others = _Splitter(replace(spec, discriminant=formulas), linear.name).split()
+    predictors = Predictor(linear, terms), *others
+    return Structure(predictors, split, penalty, "offset") if split else None
+
+
+def _shared(spec: WeightedSpec, penalty: PenaltyParts) -> Structure | None:
+    """If the classes' scores are made of a few scalar linear forms, those are the predictors."""
+    split, found = _Splitter(spec).split() if spec.task == "multiclass" else (None, [])
+    linear = [predictor.formula for predictor in found if predictor.reads_features]
+    if not (split and linear) or any(formula.axes for formula in linear):
+        return None
+    if split.needed_for("loss", [predictor.formula.name for predictor in found]) & {"x", "y"}:
+        return None
+    return Structure(tuple(found), split, penalty, "other")
 
 
 def _is_weight(spec: WeightedSpec, atom: Expr) -> bool:
@@ -112,7 +149,7 @@ def _is_weight(spec: WeightedSpec, atom: Expr) -> bool:
     return (
         isinstance(atom, Name)
         and any(atom.name == weight.name for weight in spec.weights)
-        and not {"label", "#rival"} & set(atom.subscripts)
+        and not {"label", "#rival"} & letters_in(atom)
     )
 
 
@@ -144,42 +181,48 @@ def _penalty_parts(spec: WeightedSpec) -> PenaltyParts:
 
 
 class _Splitter:
-    """Names the largest linear parts through which the loss reads weights, besides `g`."""
+    """Names the largest linear parts through which the loss reads weights, besides the `given`."""
 
-    def __init__(self, spec: WeightedSpec) -> None:
+    def __init__(self, spec: WeightedSpec, *given: str) -> None:
+        self._given = given
         self._spec, self._weights = spec, {weight.name: weight for weight in spec.weights}
         self.predictors: dict[Expr, Predictor] = {}
 
-    def split(self) -> WeightedSpec | None:
+    def split(self) -> tuple[WeightedSpec | None, list[Predictor]]:
+        """The spec with the new predictors' formulas, and those. Any that read features lead."""
         spec = self._spec
-        if not spec.loss_reads_weights:
-            return spec
+        if not spec.needed_for("loss", self._given) & self._weights.keys():
+            return spec, []
         formulas, wanted = dict(spec.formulas), {"loss"}
         for formula in reversed(spec.formulas.values()):
-            if formula.name in wanted and formula.name != "g":
+            if formula.name in wanted and formula.name not in self._given:
                 body = self._named(formula.body, frozenset(formula.indices))
                 formulas[formula.name] = replace(formula, body=body)
                 wanted |= names_in(body)
         if wanted & self._weights.keys():
-            return None
-        added = [predictor.formula for predictor in self.predictors.values()]
-        return replace(
+            return None, []
+        found = [*self.predictors.values()]
+        split = replace(
             spec,
-            discriminant=(*added, *(formulas[f.name] for f in spec.discriminant)),
+            discriminant=(
+                *(p.formula for p in found),
+                *(formulas[f.name] for f in spec.discriminant),
+            ),
             criterion=tuple(formulas[f.name] for f in spec.criterion),
         )
+        return split, sorted(found, key=lambda predictor: not predictor.reads_features)
 
     def _named(self, node: Expr, bound: frozenset[str]) -> Expr:
         spec = self._spec
-        reads = needed_for(spec.formulas.values(), *names_in(node), given=["g"])
-        if "g" not in reads and reads & self._weights.keys():
+        reads = needed_for(spec.formulas.values(), *names_in(node), given=self._given)
+        if reads.isdisjoint(self._given) and reads & self._weights.keys():
             if isinstance(node, Name):
                 array = self._weights.get(node.name) or spec.formulas[node.name]
                 if name := self._predictor(replace(array, body=array.head)):
                     return replace(node, name=name)
             elif (
                 _is_sum(node)
-                and not _letters(node) & bound
+                and not letters_in(node) & bound
                 and (name := self._predictor(Formula("", (), node)))
             ):
                 return Name(name)
@@ -200,9 +243,3 @@ class _Splitter:
 def _is_sum(node: Expr) -> bool:
     """A factor stays in the loss, so that two multiples of one sum are one predictor."""
     return isinstance(node, Reduction) or (isinstance(node, Call) and node.function in "+-")
-
-
-def _letters(node: Expr) -> set[str | int]:
-    """All that may be an index in a formula."""
-    names = [part for part in walk(node) if isinstance(part, Name)]
-    return {letter for name in names for letter in (name.subscripts or (name.name,))}

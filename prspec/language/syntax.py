@@ -1,25 +1,27 @@
 """The syntax tree of a formula."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import partial, reduce
 
 from prspec.language.source import NOWHERE, Place
 
 _ONE_ARGUMENT = (
     "exp log log1p expm1 sqrt abs sign sin cos atan sinh cosh tanh erf lgamma Phi sigmoid softplus"
 )
+#: These names are not reserved: an author may have used them for formulas.
+SOFT_FUNCTIONS = ("tan", "asin", "acos", "atanh", "digamma")
 #: Each function's number of arguments. The parser folds a longer `max` or `min` into pairs.
-FUNCTIONS = dict.fromkeys(_ONE_ARGUMENT.split(), 1) | {"max": 2, "min": 2, "where": 3}
+FUNCTIONS = dict.fromkeys((*_ONE_ARGUMENT.split(), *SOFT_FUNCTIONS), 1)
+FUNCTIONS |= {"max": 2, "min": 2, "where": 3}
 VECTOR_FUNCTIONS = {"dot": 2, "norm": 1, "solve": 2}
 #: Of a whole matrix. The parser makes one name of the call, as in `inverse(Sigma)[i,j]`.
 MATRIX_FUNCTIONS = ("inverse", "logdet")
 RANDOM_FUNCTIONS = {"uniform": 2, "normal": 2}
 REDUCERS = ("sum", "max_over", "min_over", "logsumexp")
+AVERAGES = ("mean", "total")
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
-
-#: What stands between square brackets: an index letter, `label`, or a fixed position.
-Subscript = str | int
 
 
 class Axis:
@@ -69,11 +71,37 @@ class Number(Expr):
 
 
 @dataclass(frozen=True)
+class Position:
+    """A computed subscript, which is affine in the index letters."""
+
+    formula: Expr
+    #: Whether it stands under a condition, and so may lie outside the array where that fails.
+    guarded: bool = False
+
+    def __str__(self) -> str:
+        return unparse(self.formula)
+
+
+#: What stands between square brackets: an index letter or `label`, a fixed position, or a formula.
+Subscript = str | int | Position
+
+
+@dataclass(frozen=True)
 class Name(Expr):
     """A scalar, or an element of an array."""
 
     name: str
     subscripts: tuple[Subscript, ...] = ()
+    #: The array's own, once the formula is checked.
+    axes: tuple[Axis, ...] = field(default=(), compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Size(Expr):
+    """`size(index)`."""
+
+    index: str
+    axis: Axis = field(default_factory=Axis, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -94,6 +122,15 @@ class Reduction(Expr):
 
 
 @dataclass(frozen=True)
+class Mean(Expr):
+    """`mean` or `total` over the rows. In a checked spec, it is the whole body of a formula."""
+
+    reducer: str
+    condition: Expr | None
+    body: Expr
+
+
+@dataclass(frozen=True)
 class Formula:
     """`name[indices]: body`, with the range of each index."""
 
@@ -109,7 +146,7 @@ class Formula:
 
     @property
     def head(self) -> Name:
-        return Name(self.name, self.indices, at=self.at)
+        return Name(self.name, self.indices, self.axes, at=self.at)
 
 
 def call(function: str, *arguments: Expr) -> Call:
@@ -120,10 +157,27 @@ def number(value: int) -> Number:
     return Number(Fraction(value))
 
 
+def total(terms: Sequence[Expr]) -> Expr:
+    return reduce(partial(call, "+"), terms) if terms else number(0)
+
+
+def summed(body: Expr, indices: Iterable[tuple[str, str]]) -> Expr:
+    """The sum over each index, given with its size."""
+    for index, size in reversed([*indices]):
+        body = Reduction("sum", index, None, body, Axis(size), at=body.at)
+    return body
+
+
+def formula_of(subscript: Subscript) -> Expr:
+    if isinstance(subscript, Position):
+        return subscript.formula
+    return Name(subscript) if isinstance(subscript, str) else number(subscript)
+
+
 def children(node: Expr) -> tuple[Expr, ...]:
     if isinstance(node, Call):
         return node.arguments
-    if isinstance(node, Reduction):
+    if isinstance(node, Reduction | Mean):
         return (node.body,) if node.condition is None else (node.condition, node.body)
     return ()
 
@@ -136,7 +190,26 @@ def walk(node: Expr) -> Iterator[Expr]:
 
 
 def names_in(*nodes: Expr | None) -> set[str]:
-    return {part.name for node in nodes if node for part in walk(node) if isinstance(part, Name)}
+    """Also `label` and the constants within subscripts."""
+    names = set()
+    for part in (part for node in nodes if node for part in walk(node) if isinstance(part, Name)):
+        names.add(part.name)
+        for subscript in part.subscripts:
+            if subscript == "label" or isinstance(subscript, Position):
+                names |= names_in(formula_of(subscript))
+    return names
+
+
+def letters_in(*nodes: Expr | None) -> set[str]:
+    """All that may be an index in the formulas."""
+    names = (part for node in nodes if node for part in walk(node) if isinstance(part, Name))
+    return {
+        letter
+        for name in names
+        for letter in (
+            names_in(*map(formula_of, name.subscripts)) if name.subscripts else [name.name]
+        )
+    }
 
 
 def calls_in(*nodes: Expr) -> set[str]:
@@ -157,10 +230,24 @@ def needed_for(formulas: Iterable[Formula], *names: str, given: Collection[str] 
 def map_children(node: Expr, change: Callable[[Expr], Expr]) -> Expr:
     if isinstance(node, Call):
         return replace(node, arguments=tuple(change(argument) for argument in node.arguments))
-    if isinstance(node, Reduction):
+    if isinstance(node, Reduction | Mean):
         condition = node.condition and change(node.condition)
         return replace(node, condition=condition, body=change(node.body))
     return node
+
+
+def renamed(node: Expr, names: Mapping[str, str]) -> Expr:
+    if isinstance(node, Name):
+        return replace(node, name=names.get(node.name, node.name))
+    return map_children(node, lambda child: renamed(child, names))
+
+
+def leading_index(condition: Expr) -> str | None:
+    """The index that a reduction's first argument starts with, as `i` in `0 < i < 5`."""
+    while isinstance(condition, Call) and condition.function in (*COMPARISONS, "and", "or"):
+        left, right = condition.arguments
+        condition = right if isinstance(left, Number) else left
+    return condition.name if isinstance(condition, Name) and not condition.subscripts else None
 
 
 def is_condition(node: Expr) -> bool:
@@ -182,8 +269,15 @@ def unparse(node: Expr, context: int = 0) -> str:
             return str(value) if value.denominator == 1 and value < 1e16 else repr(float(value))
         case Name(name, subscripts):
             return f"{name}[{','.join(map(str, subscripts))}]" if subscripts else name
-        case Reduction(reducer, index, condition, body):
-            return f"{reducer}({unparse(condition) if condition else index}, {unparse(body)})"
+        case Size(index):
+            return f"size({index})"
+        case Reduction(reducer, index, None, body):
+            return f"{reducer}({index}, {unparse(body)})"
+        case Reduction(reducer, index, Expr() as condition, body):
+            start = "" if leading_index(condition) == index else f"{index} if "
+            return f"{reducer}({start}{unparse(condition)}, {unparse(body)})"
+        case Mean(reducer, condition, body):
+            return f"{reducer}({unparse(body)}{f' if {unparse(condition)}' if condition else ''})"
         case Call(function, arguments) if function not in PRECEDENCE:
             return f"{function}({', '.join(map(unparse, arguments))})"
     assert isinstance(node, Call)

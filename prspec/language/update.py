@@ -8,7 +8,8 @@ from prspec.language.document import Document
 from prspec.language.model import Auto, Rule
 from prspec.language.parser import parse, parse_head
 from prspec.language.schema import check_block, key_of
-from prspec.language.scope import RESERVED, TERMS, Entry, Scope
+from prspec.language.scope import RESERVED, RULE, Entry, Scope
+from prspec.language.sizes import TERMS
 from prspec.language.source import Text
 from prspec.language.syntax import (
     FUNCTIONS,
@@ -67,6 +68,10 @@ def read_update(block: Any, owner: Text, outer: Scope, weights: tuple[Formula, .
     initial = block.get("state", {})
     state = tuple(constants.formula(_check_key(key), text) for key, text in initial.items())
     over_y = len(weights) == 1 and [a.known and a.size for a in weights[0].axes] == [TERMS]
+    own = {*outer.entries, *outer.absent, *initial, *block["rule"]}
+    clock = [name for name in ("epoch", "epochs") if name not in own]
+    outer = outer.copy()
+    outer.entries |= dict.fromkeys(clock, Entry(inputs=RULE, meaning="a count of epochs"))
     step = _RuleScope(outer, weights, state, per_sample=per_sample, over_y=over_y)
     when = step.test(block["when"], hidden=("grad", "H")) if settings.when else None
     lines = tuple(step.assign(key, text) for key, text in block["rule"].items())
@@ -88,6 +93,7 @@ def read_update(block: Any, owner: Text, outer: Scope, weights: tuple[Formula, .
         epochs=1 if settings.protocol == "online" else settings.epochs,
         tol=settings.tol,
         keep=settings.keep,
+        clock=tuple(n for n in clock if n in names_in(when, stop, *(line.body for line in lines))),
     )
 
 
@@ -125,8 +131,11 @@ class _RuleScope:
             scope.absent[weight.name] = "Inside `update`, all the weights are one vector, `a`."
         self._state = {line.name for line in state}
         self.vectors = {"a", "grad", _WHOLE_Y, *self._state}
-        scope.entries |= {name: Entry(meaning="a vector") for name in self.vectors}
-        scope.entries |= {"k": Entry(meaning="the step count"), "H": Entry(meaning="the Hessian")}
+        scope.entries |= {name: Entry((), RULE, "a vector") for name in self.vectors}
+        scope.entries |= {
+            "k": Entry((), RULE, "the step count"),
+            "H": Entry((), RULE, "the Hessian"),
+        }
         self._scope = replace(scope, functions=FUNCTIONS | VECTOR_FUNCTIONS)
         self._y_problem = (
             reason
@@ -168,7 +177,7 @@ class _RuleScope:
                     f"`{name}` is {self._scope.entries[name].meaning}, which a rule cannot change",
                     "Give this line another name, or keep the value under `state`.",
                 )
-            self._scope.entries[name] = Entry()
+            self._scope.entries[name] = Entry(inputs=RULE)
             if is_vector:
                 self.vectors.add(name)
         return Formula(name, (), body, at=parse_head(key).at)

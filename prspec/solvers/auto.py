@@ -24,7 +24,7 @@ from prspec.solvers import (
     sample_space,
     smoothing,
 )
-from prspec.solvers.centring import Centring
+from prspec.solvers.coupled import objective_of
 from prspec.solvers.divergence import SeparableError, Separation
 from prspec.solvers.objective import Journal, Objective, Point
 from prspec.solvers.optimality import Check
@@ -45,7 +45,7 @@ def minimise(
 ) -> tuple[Outcome, Memory]:
     """Also what lets pieces follow. `shared` holds work for the fit's other binary subproblems."""
     with threads.one_blas_thread(), np.errstate(all="ignore"):
-        objective = Objective(problem, Centring.of(problem), journal=journal)
+        objective = objective_of(problem, journal)
         outcome = _solve(objective, objective.inward(start), settings, monitor, shared)
         return outcome, incremental.memory_after_fit(objective, outcome.weights)
 

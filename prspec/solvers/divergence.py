@@ -31,7 +31,10 @@ class Separation:
     """Watches a classifier with no penalty for weights that get every sample right."""
 
     def __init__(self, objective: Objective) -> None:
-        self._applies = objective.problem.spec.task != "regression" and objective.penalty.free.all()
+        spec = objective.problem.spec
+        self._applies = (
+            spec.task != "regression" and not spec.coupled and objective.penalty.free.all()
+        )
         self._most = 0.0
 
     def watch(self, objective: Objective, point: Point) -> None:

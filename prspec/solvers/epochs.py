@@ -45,12 +45,15 @@ def _misclassified(problem: Problem, weights: Floats) -> float:
         scores = problem.scores(weights)
     else:
         logs = problem.predictions(weights)
-        scores = logs if problem.spec.task == "multiclass" else logs[1:] - logs[:1]
+        half = problem.score_count
+        scores = logs if problem.spec.task == "multiclass" else logs[half:] - logs[:half]
     if problem.spec.task == "multiclass":
         wrong = scores.argmax(axis=0) != target
+    elif problem.spec.task == "multilabel":
+        wrong = ((scores.T > 0) != (target > 0)).sum(axis=1)
     else:
         wrong = (scores[0] > 0) != (target > 0 if samples.rivals == 1 else True)
-    return float(samples.weights_of(samples.rows).sum(where=wrong))
+    return float((samples.weights_of(samples.rows) * wrong).sum())
 
 
 def growth(history: list[Record]) -> float:
@@ -121,6 +124,7 @@ class RuleRun:
         while ending is None and (len(at.history) < rule.epochs or at.blocks_done):
             before = at.before = state.weights.copy() if at.before is None else at.before
             epoch = self._epochs_done + len(at.history)
+            self._stepper.set_epoch(epoch + 1)
             for _ in self._epoch(at, self._order, epoch, monitor):
                 mark()
             record = self._record(epoch + 1, at.tally)

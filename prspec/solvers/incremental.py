@@ -221,9 +221,13 @@ class _ClassMoments:
     def of(
         cls, piece: Objective, memory: Mapping[str, Floats], class_rows: Floats | None = None
     ) -> "_ClassMoments | None":
-        """None where expansions lose nothing, or there are no classes."""
+        """None where expansions lose nothing, or a row is more than its class and features."""
         problem, width = piece.problem, piece.problem.samples.X.shape[1]
-        if problem.spec.task == "regression" or problem.facts.loss == "quadratic":
+        if (
+            not problem.spec.has_classes
+            or problem.spec.columns
+            or problem.facts.loss == "quadratic"
+        ):
             return None
         count = max(problem.score_count, problem.samples.rivals + 1)
         targets = np.arange(count) if count > 2 or problem.score_count > 1 else np.array([-1, 1])

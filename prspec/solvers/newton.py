@@ -260,7 +260,7 @@ def solve(
     polish = 1.0
     if objective.quadratic:
         polish = 1e-20 if objective.is_cheap else 1e-12
-    elif objective.is_cheap and objective.linear:
+    elif objective.is_cheap and objective.problem.facts.linear:
         polish = 1e-9 if hessians.dense else 1e-4
     elif objective.has_free_slopes:
         polish = 1e-4  # then a weight that runs away is all that is left of the step

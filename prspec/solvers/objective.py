@@ -100,7 +100,11 @@ class Objective:
     @property
     def has_free_slopes(self) -> bool:
         """Whether more weights than a bias for each score have no penalty."""
-        return bool(self.penalty.free.sum() > self.problem.score_count)
+        return bool(self.penalty.free.sum() > self.bias_count)
+
+    @property
+    def bias_count(self) -> int:
+        return math.prod(self.problem.shapes.shape(structure_of(self.problem.spec).score.formula))
 
     def _shiftable(self, chosen: np.ndarray, *factors: Floats) -> Integers:
         """Columns of `chosen` weights, one for each class, that have these `factors` alike."""

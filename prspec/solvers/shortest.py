@@ -35,7 +35,7 @@ class NullSpace:
         usable = objective.linear and objective.has_metric
         #: Whether a projection must stand in for a basis.
         self._large = usable and count > MOST_IF_NEEDED and bool(penalty.free.all())
-        if usable and objective.problem.score_count < count <= MOST_IF_NEEDED:
+        if usable and objective.bias_count < count <= MOST_IF_NEEDED:
             only = None if self._movable.all() else np.flatnonzero(self._movable)
             metric = not (objective.quadratic and objective.problem.facts.one_score)
             self._factor = self._factorised(only, metric)

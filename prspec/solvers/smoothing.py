@@ -111,9 +111,7 @@ def rounded_copy(objective: Objective) -> Objective | None:
     parts = {"loss": problem.facts.loss == "kinked", "penalty": objective.penalty.kinked}
     if (spec := rounded(problem.spec, [name for name in parts if parts[name]])) is None:
         return None
-    shapes = replace(problem.shapes, spec=spec)
-    copy = replace(problem, kernels=problem.kernels.build(spec), shapes=shapes)
-    return replace(objective, problem=copy, original=problem)
+    return replace(objective, problem=problem.with_spec(spec), original=problem)
 
 
 def solve_rounded(
@@ -135,7 +133,7 @@ def solve_rounded(
             progress.epoch(point.weights, objective.value(point.weights))
 
     for _ in range(_MOST_STAGES):
-        problem = replace(copy.problem, constants={**copy.problem.constants, RADIUS: radius})
+        problem = copy.problem.with_constants({RADIUS: radius})
         journal = copy.journal and copy.journal.within("rounded", radius)
         stage = replace(copy, problem=problem, journal=journal)
         before = stage.first(path.minima[-1])

@@ -26,7 +26,8 @@ def _is_linear_regression(objective: Objective) -> bool:
     design = objective.design
     plain = design and design.in_place and design.coefficients.linear == 1
     small = objective.size <= MOST_WITH_DESIGN
-    return bool(plain and small and objective.problem.spec.task == "regression")
+    spec = objective.problem.spec
+    return bool(plain and small and spec.task == "regression" and not spec.several_targets)
 
 
 def _robust_fit(objective: Objective, weights: Floats) -> Floats:

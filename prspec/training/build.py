@@ -7,7 +7,7 @@ import ast
 import functools
 import importlib.metadata
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,10 @@ from typing import Any
 from prspec.compiler.stages import Generator, derived_formula
 from prspec.errors import PrspecError, SpecError, ValidationError
 from prspec.files import cache_folder, cache_root, write_atomically
-from prspec.kernels import cache
+from prspec.kernels import cache, interface
 from prspec.kernels.module import Check, Kernels, Listing, Verdict, environment
 from prspec.language import Spec, WeightedSpec
+from prspec.language.means import lagrangian, of_statistics
 from prspec.language.model import Expectation
 from prspec.language.provenance import is_generated
 from prspec.verify.families import checks_of
@@ -79,7 +80,12 @@ def _generator(spec: Spec) -> _CachedGenerator:
 
 def source_of(spec: Spec, *, everything: bool = False) -> str:
     """A file with the kernels that the spec's own update runs on dense rows, or with all."""
-    return _generator(spec).text(everything=everything)
+    return _generator(_shown(spec)).text(everything=everything)
+
+
+def _shown(spec: Spec) -> Spec:
+    """The mathematics of a criterion with means is in the kernels of its Lagrangian."""
+    return lagrangian(spec) if isinstance(spec, WeightedSpec) and spec.coupled else spec
 
 
 def kernels_of(spec: Spec) -> Kernels:
@@ -132,11 +138,18 @@ def validate(spec: Spec, *, everything: bool = False) -> list[Verdict]:
     for name in (*generator.functions, *generator.tables):
         kernels.has(name)  # so that no later run has to load the compiler
     wanted = checks_of(spec).kernels_to_check(kernels, everything=everything)
-    return [kernels.verdict(*kernel) for kernel in wanted] + check_expectations(spec)
+    verdicts = [kernels.verdict(*kernel) for kernel in wanted] + check_expectations(spec)
+    if _shown(spec) is not spec:
+        verdicts += validate(_shown(spec), everything=everything)
+    elif isinstance(spec, WeightedSpec) and spec.statistics:
+        verdict = kernels_of(of_statistics(spec)).verdict(interface.LOSS_GRADIENT)
+        verdicts.append(replace(verdict, subject="the statistics"))
+    return verdicts
 
 
 def validate_source(spec: Spec, source: str) -> list[Verdict]:
     """Validate afresh every kernel in a module's text, which is run as it is."""
+    spec = _shown(spec)
     own, generator = kernels_of(spec), _generator(spec)
     verdicts = []
     try:

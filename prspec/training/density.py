@@ -229,7 +229,8 @@ def _maximised(
     return values, Report.of(outcome, outcome.notes)
 
 
-def class_log_densities(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+def class_log_densities(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
+    X = rows.X
     passes = Passes(kernels_of(fitted.spec), fitted.constants, n_jobs)
     _check_features(passes.kernels, X)
     seen = np.flatnonzero(fitted.class_totals)
@@ -241,12 +242,12 @@ def class_log_densities(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats
     return defined(logs, "density", SUPPORT)
 
 
-def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
-    return log_joint(fitted, class_log_densities(fitted, X, n_jobs))
+def scores(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
+    return log_joint(fitted, class_log_densities(fitted, rows, n_jobs))
 
 
-def predictions(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
-    return normalised(scores(fitted, X, n_jobs))
+def predictions(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
+    return normalised(scores(fitted, rows, n_jobs))
 
 
 def stored_shapes(fitted: Fitted) -> tuple[dict[str, Any], dict[str, Any]]:

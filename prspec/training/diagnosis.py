@@ -36,9 +36,11 @@ def why_stalled(problem: Problem, outcome: Outcome, has_twins: bool) -> str | No
     scores, target = extremes[:-1], extremes[-1]
     if not problem.facts.linear and np.ptp(scores, axis=1).max() <= 1e-6 * np.abs(scores).max():
         return "stalled: the scores are the same for every sample" if np.ptp(target) else None
-    if problem.spec.task == "regression" or problem.samples.rivals > 1:
+    if not problem.spec.has_classes or problem.samples.rivals > 1:
         return None
     by_guessing = totals.sum() - totals.max()
+    if problem.spec.coupled and problem.facts.linear:
+        return None  # a ratio of means may well be best with saturated scores
     if problem.facts.linear:  # a bounded loss is meant to give up on a few outliers
         saturated = far_out > by_guessing / 2
     else:
@@ -60,7 +62,7 @@ def _outline(problem: Problem, weights: Floats) -> _Outline:
     samples, scores = problem.samples, problem.scores(weights)
     target = samples.target[samples.rows_of_X(samples.rows)]
     weight = samples.weights_of(samples.rows)
-    codes = np.maximum(target, 0).astype(np.intp) * (problem.spec.task != "regression")
+    codes = (np.maximum(target, 0) if problem.spec.has_classes else 0 * weight).astype(np.intp)
     return _Outline(
         np.array([[row.min(), row.max()] for row in (*scores, target)]),
         np.bincount(codes, weight, max(problem.score_count, 2)).astype(np.float64),

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from prspec.arrays import Floats, Matrix
+from prspec.data.batch import Batch
 from prspec.data.source import Source
 from prspec.errors import DataError, RowError, SpecError
 from prspec.kernels import threads
@@ -112,8 +113,9 @@ def summary(fitted: Fitted) -> dict[str, Any]:
     }
 
 
-def discriminants(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+def discriminants(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
     """g, with a row for each two-class model."""
+    X = rows.X
     check_finite(X)
     with threads.one_blas_thread(), np.errstate(all="ignore"):
         if form := linear_form(fitted):
@@ -126,12 +128,12 @@ def discriminants(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
     return g
 
 
-def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
-    g = discriminants(fitted, X, n_jobs)
+def scores(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
+    g = discriminants(fitted, rows, n_jobs)
     return strategies.combined_scores(fitted.strategy, fitted.n_classes, g)
 
 
-def predictions(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+def predictions(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
     raise SpecError(f"`{fitted.spec.name}` is a kernel machine, which gives no probabilities")
 
 

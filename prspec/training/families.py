@@ -6,7 +6,8 @@ A family is a module, imported when it is first needed. Its other stages are fou
 
 from typing import Protocol, TypeVar, cast, runtime_checkable
 
-from prspec.arrays import Floats, Matrix
+from prspec.arrays import Floats
+from prspec.data.batch import Batch
 from prspec.data.source import Source
 from prspec.language import Spec, WeightedSpec
 from prspec.language.density import DensitySpec
@@ -27,10 +28,10 @@ class Family(Protocol[S]):
 
     def learns_in_pieces(self, spec: S) -> bool: ...
 
-    def scores(self, fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+    def scores(self, fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
         """A column for each class, of which the largest decides; or one score, whose sign does."""
 
-    def predictions(self, fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+    def predictions(self, fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
         """Log probabilities with a column for each class, or regression's values."""
 
     def linear_form(self, fitted: Fitted) -> tuple[Floats, Floats] | None:
@@ -41,14 +42,14 @@ class Family(Protocol[S]):
 class Generative(Protocol):
     """A family that estimates p(x | class)."""
 
-    def class_log_densities(self, fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats: ...
+    def class_log_densities(self, fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats: ...
 
 
 @runtime_checkable
 class Discriminative(Protocol):
     """A family that learns a discriminant g."""
 
-    def discriminants(self, fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+    def discriminants(self, fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
         """g, with a row for each binary subproblem or class."""
 
 

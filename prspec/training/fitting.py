@@ -1,6 +1,7 @@
 """What training is for every family: class weights, priors, costs and the total weight."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from prspec.errors import DataError
 from prspec.language import Spec, WeightedSpec
 from prspec.language.density import DensitySpec
 from prspec.training.families import family_of
-from prspec.training.inputs import check_weights, check_width, class_factors, numbers
+from prspec.training.inputs import check_target, check_weights, check_width, class_factors, numbers
 from prspec.training.predicting import need_probabilities
 from prspec.training.records import Fitted, Options
 
@@ -43,6 +44,10 @@ def fit(spec: Spec, source: Source, options: Options, previous: Fitted | None = 
     if options.class_weight is not None:
         source = source.class_weighted(class_factors(spec, options.class_weight, source))
     check_weights(source)
+    if spec.task == "multilabel":
+        source.without_features().fold(partial(check_target, spec))
+    else:
+        check_target(spec, source.census.examples)
     labels, census = source.labels, source.census
     totals, total = census.totals if labels else np.empty(0), float(census.totals.sum())
     if previous is not None:
@@ -84,10 +89,16 @@ def _idle_options(spec: Spec, options: Options) -> list[str]:
     return idle
 
 
+def _need_classes(spec: Spec, option: str) -> None:
+    need_probabilities(spec, option)
+    if not spec.has_classes:
+        raise DataError(f"{option} is not supported for `multilabel`, whose labels are no classes")
+
+
 def _priors(spec: Spec, options: Options, classes: int) -> Floats | None:
     if options.priors is None:
         return None
-    need_probabilities(spec, "`priors`")
+    _need_classes(spec, "`priors`")
     priors = numbers(options.priors, (classes,), "priors", least=0)
     if abs(priors.sum() - 1) > 1e-6:
         raise DataError(f"priors must sum to 1, not {priors.sum():g}")
@@ -97,5 +108,5 @@ def _priors(spec: Spec, options: Options, classes: int) -> Floats | None:
 def _costs(spec: Spec, options: Options, classes: int) -> Floats | None:
     if options.costs is None:
         return None
-    need_probabilities(spec, "`costs`")
+    _need_classes(spec, "`costs`")
     return numbers(options.costs, (classes, classes), "costs")

@@ -16,7 +16,7 @@ def split(problem: Problem, share: float, seed: int) -> tuple[Problem, Problem]:
     """The problems to train on and to watch. In memory, every class keeps a row to train on."""
     if isinstance(problem, PartitionedProblem):
         return problem.split(share, seed)
-    samples, by_class = problem.samples, problem.spec.task != "regression"
+    samples, by_class = problem.samples, problem.spec.has_classes
     rows = np.random.default_rng([seed, 1]).permutation(np.unique(samples.rows_of_X(samples.rows)))
     classes = samples.target[rows] if by_class else np.zeros(len(rows))
     held = np.zeros(samples.X.shape[0], bool)

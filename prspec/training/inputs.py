@@ -1,6 +1,7 @@
 """Check what the caller gives to training."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 from prspec.arrays import Floats, Matrix
 from prspec.data.batch import Batch
 from prspec.data.source import InMemory, Source
-from prspec.errors import DataError
+from prspec.errors import DataError, RowError
 from prspec.kernels.samples import as_matrix
 from prspec.language import Spec
 from prspec.training.records import Fitted, Options
@@ -18,7 +19,7 @@ def class_factors(spec: Spec, class_weight: ArrayLike, source: Source) -> Floats
     """What multiplies the sample weights of each class."""
     totals = source.census.totals
     if not source.labels:
-        raise DataError(f"`class_weight` needs classes, and `{spec.name}` is a regression")
+        raise DataError(f"`class_weight` needs classes, and `{spec.name}` is a {spec.task} spec")
     if isinstance(class_weight, str):
         if class_weight != "balanced":
             raise DataError(f"class_weight must be 'balanced' or a dict, not {class_weight!r}")
@@ -33,17 +34,34 @@ def in_memory(
     target: ArrayLike,
     labels: Sequence[str] = (),
     weight: ArrayLike | None = None,
+    columns: Mapping[str, ArrayLike] | None = None,
 ) -> InMemory:
     """Arrays as a source. `target` holds indices into `labels`, or values if there are none."""
-    return InMemory(checked_batch(as_matrix(X), target, weight, regression=not labels), labels)
+    batch = checked_batch(as_matrix(X), target, weight, regression=not labels)
+    return InMemory(with_columns(batch, columns), labels)
+
+
+def with_columns(batch: Batch, columns: Mapping[str, ArrayLike] | None) -> Batch:
+    """Their domains are checked later, where the spec is known."""
+    arrays = {}
+    for name, values in (columns or {}).items():
+        try:
+            arrays[name] = np.asarray(values, np.float64)
+        except (TypeError, ValueError):
+            raise DataError(f"the column `{name}` must hold numbers") from None
+        if arrays[name].shape[:1] != (len(batch),):
+            raise DataError(
+                f"X has {len(batch)} rows, but the column `{name}` has {arrays[name].size} values"
+            )
+    return batch.with_named(arrays)
 
 
 def checked_batch(
     X: Matrix, target: ArrayLike, weight: ArrayLike | None, *, regression: bool, start: int = 0
 ) -> Batch:
-    shape = (X.shape[0],)
-    target = numbers(target, shape, "the target") if regression else np.asarray(target)
-    if target.shape != shape:
+    shape, several = (X.shape[0],), np.shape(target)[1:2] if regression else ()
+    target = numbers(target, (*shape, *several), "the target") if regression else np.asarray(target)
+    if target.shape != (*shape, *several):
         raise DataError(f"X has {X.shape[0]} rows, but the target has the shape {target.shape}")
     if weight is None:
         return Batch.of(X, start, target=target)
@@ -86,7 +104,27 @@ def check_width(fitted: Fitted, width: int) -> None:
         raise DataError(f"X has {width} features, but the model expects {fitted.n_features}")
 
 
-def features_for(fitted: Fitted, X: ArrayLike | Matrix) -> Matrix:
-    matrix = as_matrix(X)
-    check_width(fitted, matrix.shape[1])
-    return matrix
+def rows_for(fitted: Fitted, X: ArrayLike | Matrix | Batch) -> Batch:
+    """A batch brings the spec's columns with it."""
+    batch = replace(X, X=as_matrix(X.X)) if isinstance(X, Batch) else Batch.of(as_matrix(X))
+    check_width(fitted, batch.X.shape[1])
+    return batch
+
+
+def check_target(spec: Spec, batch: Batch) -> int:
+    """Returns the number of rows, for a fold."""
+    target = batch.target
+    if target.ndim != 1 + spec.several_targets:
+        raise DataError(
+            f"`{spec.name}` has a score for each of several targets, so it needs a matrix of them"
+            if spec.several_targets
+            else f"`{spec.name}` takes one target, and has been given {target.shape[1]}. For "
+            "several, use a `multilabel` spec, or a regression with `g[c]`."
+        )
+    if spec.task == "multilabel" and (wrong := (target != 0) & (target != 1)).any():
+        raise RowError(
+            f"the labels of a `multilabel` spec are 0 or 1, but row {{row}} (counted from 0) has "
+            f"{target.flat[wrong.argmax()]:g}",
+            int(wrong.any(axis=1).argmax()),
+        )
+    return len(batch)

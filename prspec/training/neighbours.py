@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from prspec.arrays import Floats, Matrix
+from prspec.arrays import Floats
+from prspec.data.batch import Batch
 from prspec.data.source import Source
 from prspec.errors import DataError, RowError
 from prspec.kernels import interface, threads
@@ -65,8 +66,9 @@ def fit(spec: NeighbourSpec, source: Source, options: Options, previous: Fitted 
     return fitted
 
 
-def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+def scores(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
     """Each class's share of the votes."""
+    X = rows.X
     check_finite(X)
     kernels, kept = kernels_of(fitted.spec), prototypes.kept_by(fitted)
     weight = kept.columns["weight"]
@@ -101,6 +103,6 @@ def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
     return shares
 
 
-def predictions(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+def predictions(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
     with np.errstate(divide="ignore"):
-        return np.log(scores(fitted, X, n_jobs))
+        return np.log(scores(fitted, rows, n_jobs))

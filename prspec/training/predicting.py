@@ -9,7 +9,7 @@ from prspec.errors import SpecError
 from prspec.language import Spec
 from prspec.training.bayes_rule import normalised
 from prspec.training.families import Discriminative, Generative, family_of
-from prspec.training.inputs import features_for
+from prspec.training.inputs import rows_for
 from prspec.training.records import Fitted
 
 
@@ -45,7 +45,7 @@ def scores(fitted: Fitted, X: Any, n_jobs: int | None = None) -> Floats:
     `priors`, or a link such as cloglog, they are the log posteriors or the log odds.
     """
     if fitted.priors is None:
-        g = family_of(fitted.spec).scores(fitted, features_for(fitted, X), n_jobs)
+        g = family_of(fitted.spec).scores(fitted, rows_for(fitted, X), n_jobs)
     else:
         g = log_probabilities(fitted, X, n_jobs)
     return g[:, 1] - g[:, 0] if g.ndim == 2 and fitted.n_classes == 2 else g
@@ -55,12 +55,12 @@ def discriminants(fitted: Fitted, X: Any, n_jobs: int | None = None) -> Floats:
     """The spec's own g, with a column for each binary subproblem or class."""
     family = family_of(fitted.spec)
     assert isinstance(family, Discriminative)
-    return family.discriminants(fitted, features_for(fitted, X), n_jobs).T
+    return family.discriminants(fitted, rows_for(fitted, X), n_jobs).T
 
 
 def log_probabilities(fitted: Fitted, X: Any, n_jobs: int | None = None) -> Floats:
     need_probabilities(fitted.spec, "this")
-    logs = family_of(fitted.spec).predictions(fitted, features_for(fitted, X), n_jobs)
+    logs = family_of(fitted.spec).predictions(fitted, rows_for(fitted, X), n_jobs)
     if fitted.priors is None:
         return logs
     # Bayes' rule: training took the classes' frequencies as their priors.
@@ -74,7 +74,7 @@ def class_log_densities(fitted: Fitted, X: Any, n_jobs: int | None = None) -> Fl
     """log p(x | class), with a column for each class."""
     family = family_of(fitted.spec)
     assert isinstance(family, Generative)
-    return family.class_log_densities(fitted, features_for(fitted, X), n_jobs)
+    return family.class_log_densities(fitted, rows_for(fitted, X), n_jobs)
 
 
 def log_density(fitted: Fitted, X: Any, n_jobs: int | None = None) -> Floats:
@@ -87,9 +87,11 @@ def log_density(fitted: Fitted, X: Any, n_jobs: int | None = None) -> Floats:
 
 
 def decide(fitted: Fitted, X: Any, n_jobs: int | None = None) -> Any:
-    """Each row's class as an index, or its value for regression."""
+    """Each row's class as an index, its value or values for regression, or its 0/1 labels."""
     if fitted.spec.task == "regression":
-        return family_of(fitted.spec).predictions(fitted, features_for(fitted, X), n_jobs)
+        return family_of(fitted.spec).predictions(fitted, rows_for(fitted, X), n_jobs)
+    if fitted.spec.task == "multilabel":
+        return (scores(fitted, X, n_jobs) > 0).astype(np.int64)
     if fitted.costs is not None:
         return (np.exp(log_probabilities(fitted, X, n_jobs)) @ fitted.costs).argmin(axis=1)
     g = scores(fitted, X, n_jobs)

@@ -25,7 +25,7 @@ R = TypeVar("R")
 class Options:
     """None means what the spec says."""
 
-    constants: Mapping[str, float] | None = None
+    constants: Mapping[str, object] | None = None
     epochs: int | None = None
     tol: float | None = None
     order: Order | None = None
@@ -122,6 +122,12 @@ class Fitted:
     priors: Floats | None = None
     #: `costs[i, j]` is that of deciding j when the truth is i.
     costs: Floats | None = None
+    #: The array constants, at their full shapes.
+    arrays: dict[str, Floats] = field(default_factory=dict)
+    #: The means that read no weight. Like the weights, each binary subproblem has its own.
+    statistics: dict[str, Floats] = field(default_factory=dict)
+    #: The columns of the target, if it is a matrix.
+    n_targets: int = 0
 
     @property
     def n_classes(self) -> int:

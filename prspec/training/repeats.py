@@ -12,7 +12,7 @@ from prspec.language import Rule, Spec, WeightedSpec
 from prspec.language.density import DensitySpec
 from prspec.language.dual import DualSpec
 from prspec.language.neighbours import WindowSpec
-from prspec.language.syntax import Call, Expr, Name, Number, Reduction, children, names_in
+from prspec.language.syntax import Call, Expr, Mean, Name, Number, Reduction, children, names_in
 from prspec.solvers.dual.stated import StatedDual
 from prspec.training.build import kernels_of
 
@@ -34,6 +34,10 @@ def depends_on_total_weight(spec: Spec, constants: Mapping[str, float]) -> bool:
 def _criterion_depends(spec: WeightedSpec, constants: Mapping[str, float]) -> bool:
     """A minimum stays where it is if J is only scaled. A rule's steps do not."""
     rule = spec.rule
+    if "total" in {
+        f.body.reducer for f in (*spec.statistics, *spec.criterion) if isinstance(f.body, Mean)
+    }:
+        return True
     if "n" in spec.needed_for("g") or (rule and "n" in rule.reads | names_in(rule.stop)):
         return True
     if rule and ("grad" not in rule.reads or _only_rescales(spec, rule, constants)):

@@ -8,7 +8,9 @@ import numpy as np
 from prspec.arrays import Floats, Integers, Vector, scrambled
 from prspec.data.batch import Batch
 from prspec.data.source import Census, Source
+from prspec.kernels.columns import columns_of
 from prspec.kernels.samples import Samples
+from prspec.language.model import Column
 from prspec.training.strategies import Subproblem
 
 #: With so many rows to a stride, a copy of the few costs less than targets and weights for all.
@@ -34,20 +36,27 @@ class Selection:
     lots: tuple[float, float] = (0.0, 1.0)
     seed: int = 0
     stride: int = 1
+    columns: tuple[Column, ...] = ()
+    #: Whether the target is a matrix of 0 and 1, which kernels take as z.
+    multilabel: bool = False
 
     def samples(self, batch: Batch) -> Samples:
         if self.stride > 1 and len(batch) > _ROWS_TO_COPY * self.stride and self.lots == (0, 1):
             few = batch.take(self._one_in_each_stride(len(batch), batch))
             return replace(self, stride=1).samples(few)
-        pair = self.subproblem
-        target, weight = pair.targets(batch) if pair else (batch.target, batch.weight)
-        samples = Samples.of(batch.X, target, weight, self.rivals)
+        target, weight = self._targets(batch)
+        samples = Samples.of(batch.X, target, weight, self.rivals, columns_of(self.columns, batch))
         if self.lots != (0, 1):
             lot = _lots(batch.place_array, self.seed)[samples.rows_of_X(samples.rows)]
             samples = samples.only(samples.rows[(self.lots[0] <= lot) & (lot < self.lots[1])])
         if self.stride > 1:
             samples = samples.only(samples.rows[self._one_in_each_stride(len(samples), batch)])
         return samples
+
+    def _targets(self, batch: Batch) -> tuple[Vector, Floats | None]:
+        if self.subproblem:
+            return self.subproblem.targets(batch)
+        return 2.0 * batch.target - 1 if self.multilabel else batch.target, batch.weight
 
     def _one_in_each_stride(self, count: int, batch: Batch) -> Integers:
         starts = np.arange(0, count, self.stride)
@@ -57,8 +66,8 @@ class Selection:
 
     def examples(self, census: Census) -> Samples:
         """All the source's examples, with the targets of this run."""
-        rows, pair = census.examples, self.subproblem
-        return Samples.of(rows.X, pair.targets(rows)[0] if pair else rows.target, None, self.rivals)
+        rows, columns = census.examples, columns_of(self.columns, census.examples)
+        return Samples.of(rows.X, self._targets(rows)[0], None, self.rivals, columns)
 
     def extent_in(self, source: Source, census: Census | None = None) -> Extent:
         """The classes' sizes in a `census` save a pass, unless the rows have weights."""

@@ -1,25 +1,31 @@
 """Fitting and predicting for specs with weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from prspec.arrays import Floats, Matrix
+from prspec.arrays import Floats
+from prspec.data.batch import Batch
 from prspec.data.source import Census, InMemory, Source
 from prspec.errors import DataError, SpecError
 from prspec.kernels import advice, interface
+from prspec.kernels.columns import check_columns, columns_of
+from prspec.kernels.constants import given_arrays
 from prspec.kernels.design.coefficients import Coefficients
 from prspec.kernels.problem import Problem
 from prspec.kernels.samples import Samples, check_batch, check_finite
-from prspec.kernels.shapes import Shapes
+from prspec.kernels.shapes import Shapes, with_arrays
+from prspec.kernels.statistics import check_means, statistics_of
 from prspec.kernels.stepper import RuleState
 from prspec.kernels.threads import thread_count
 from prspec.language import Auto, Rule, WeightedSpec
 from prspec.language.decisions import scores_decide
 from prspec.language.facts import Facts
 from prspec.language.kesler import kesler
+from prspec.language.model import Value
 from prspec.language.schema import Strategy
 from prspec.language.structure import structure_of
 from prspec.solvers.epochs import RuleRun
@@ -32,6 +38,7 @@ from prspec.training.partitioned.rules import AveragedRuleRun, PartitionedRuleRu
 from prspec.training.records import Fitted, Options, Report
 from prspec.training.resuming import follow_rule
 from prspec.training.selection import Selection
+from prspec.training.strategies import Subproblem
 
 #: Values of X below which several two-class runs are not worth a thread each.
 _THREADED_SIZE = 200_000
@@ -39,6 +46,8 @@ _THREADED_SIZE = 200_000
 _ROUNDING = 1e-9
 #: Part of the keys under which checkpoints store a binary subproblem.
 _SUBPROBLEM_KEY = "contest"
+#: Marks a statistic among the arrays that a run returns.
+_STATISTIC = "statistic "
 
 
 def has_probabilities(spec: WeightedSpec) -> bool:
@@ -46,9 +55,9 @@ def has_probabilities(spec: WeightedSpec) -> bool:
 
 
 def learns_in_pieces(spec: WeightedSpec) -> bool:
-    return (
-        spec.rule is not None or Facts(**kernels_of(spec).table(interface.FACTS)).smooth_and_linear
-    )
+    if spec.statistics or spec.rule:  # a statistic needs all the rows before the first step
+        return not spec.statistics
+    return not spec.coupled and Facts(**kernels_of(spec).table(interface.FACTS)).smooth_and_linear
 
 
 def strategy_for(spec: WeightedSpec, options: Options, classes: int) -> Strategy | None:
@@ -58,9 +67,23 @@ def strategy_for(spec: WeightedSpec, options: Options, classes: int) -> Strategy
     return (options.multiclass or spec.multiclass or "one-vs-rest") if needed else None
 
 
+def constants_for(
+    spec: WeightedSpec, overrides: Mapping[str, object] | None, features: int, classes: int
+) -> dict[str, Value]:
+    """The plain constants, and the arrays at the shapes that such data give them."""
+    given: dict[str, Value] = {**spec.constants_with(overrides), **given_arrays(spec, overrides)}
+    return with_arrays(spec, given, Shapes.of(spec, given, features, classes).sizes)
+
+
+def selection_for(
+    spec: WeightedSpec, subproblem: Subproblem | None = None, rivals: int = 1
+) -> Selection:
+    return Selection(subproblem, rivals, columns=spec.columns, multilabel=spec.task == "multilabel")
+
+
 def problem_for(
     spec: WeightedSpec,
-    constants: dict[str, float],
+    constants: Mapping[str, Value],
     samples: Samples,
     classes: int,
     n_jobs: int | None = None,
@@ -90,7 +113,15 @@ def fit(spec: WeightedSpec, source: Source, options: Options, previous: Fitted |
         )
     if rule and sequential and (options.average or (options.order or rule.order) != "cyclic"):
         source = source.mixed()
-    constants, classes = spec.constants_with(options.constants), len(source.labels)
+    targets = census.examples.target.shape[1] if spec.several_targets else 0
+    classes = targets or len(source.labels)
+    if previous and previous.n_targets != targets:
+        raise DataError(f"y has {targets} targets, but the model has {previous.n_targets}")
+    if spec.columns:
+        source.without_features().fold(partial(check_columns, spec.columns, classes))
+    constants = constants_for(spec, options.constants, source.width, classes)
+    if rule and "epochs" in rule.clock:
+        constants["epochs"] = float(options.epochs or rule.epochs)
     strategy = previous.strategy if previous else strategy_for(spec, options, classes)
     trained = kesler_of(spec) if strategy == "kesler" else spec
     shapes = Shapes.of(trained, constants, source.width, classes)
@@ -117,7 +148,7 @@ def fit(spec: WeightedSpec, source: Source, options: Options, previous: Fitted |
         memory = {name: rows[place] for name, rows in previous.memory.items()} if previous else None
 
         def whole_run() -> tuple[Floats, dict[str, Any], dict[str, Any]]:
-            selection = Selection(subproblems[place] if subproblems else None, rivals)
+            selection = selection_for(spec, subproblems[place] if subproblems else None, rivals)
             weights, report, kept = trainer.run(source, census, selection, start, memory)
             return weights, vars(report), kept
 
@@ -130,12 +161,21 @@ def fit(spec: WeightedSpec, source: Source, options: Options, previous: Fitted |
     results = strategies.run_all(train, names, options.progress, threads)
     flat = np.array([result.weights for result in results]).reshape(*leading, shapes.count)
     memory = {name: np.array([r.memory[name] for r in results]) for name in results[0].memory}
+    statistics = {
+        f.name: memory.pop(f"{_STATISTIC}{f.name}").reshape((*leading, *shapes.shape(f)))
+        for f in spec.statistics
+    }
     report = strategies.merged([result.report for result in results], names)
     if previous:
         report.history[:0] = previous.report.history
         report.updates += previous.report.updates
     weights = {name: array.copy() for name, array in shapes.split(flat).items()}
-    return Fitted(spec, constants, source.width, strategy, weights, report, memory)
+    plain, arrays = (
+        spec.constants_with(options.constants),
+        {name: np.asarray(constants[name]) for name in spec.arrays},
+    )
+    fitted = Fitted(spec, plain, source.width, strategy, weights, report, memory)
+    return replace(fitted, arrays=arrays, statistics=statistics, n_targets=targets)
 
 
 def _with_options(spec: WeightedSpec, options: Options) -> Rule | Auto:
@@ -158,7 +198,7 @@ class Trainer:
     """Trains one vector of weights on one set of samples."""
 
     spec: WeightedSpec
-    constants: dict[str, float]
+    constants: Mapping[str, Value]
     classes: int
     update: Rule | Auto
     options: Options
@@ -188,15 +228,20 @@ class Trainer:
             examples = self._problem(selection.examples(census))
             problem = PartitionedProblem.over(examples, source, selection, extent)
             return self._train(problem, start, memory)
-        return self._sit_out(census.examples.X, start, memory)
+        return self._sit_out(selection.examples(census), start, memory)
 
     def _train(
         self, problem: Problem, start: Floats | None, memory: dict[str, Any] | None
     ) -> _Result:
         options, stopping = self.options, None
         monitor = Monitor(tick=lambda epochs: self.tick(epochs / self.update.epochs))
+        held = None
         if options.holdout:
             problem, held = holdout.split(problem, options.holdout, options.seed)
+        problem = problem.with_constants(statistics := statistics_of(problem))
+        check_means(problem)
+        if held:
+            check_means(held := held.with_constants(statistics))
             stopping = holdout.EarlyStopping(held, options.patience)
             monitor.epoch_done = stopping.epoch_done
         start = self._initial(problem) if start is None else start
@@ -215,17 +260,23 @@ class Trainer:
             warnings.append(diagnosis.runaway(problem, outcome.runaway, options.feature_names))
         if not (outcome.converged or self._ended_as_asked() or (stopping and stopping.stopped)):
             warnings.append(diagnosis.not_converged(problem, outcome, self.update.tol, bool(twins)))
+        if self.spec.maximizes:
+            outcome.criterion = -outcome.criterion
+            outcome.history = [{**r, "criterion": -r["criterion"]} for r in outcome.history]
+        memory |= {f"{_STATISTIC}{name}": value for name, value in statistics.items()}
         return _Result(outcome.weights, Report.of(outcome, warnings), memory)
 
     def _initial(self, problem: Problem) -> Floats:
         rng = np.random.default_rng([self.options.seed, 0, self.place])
         return problem.shapes.initial(problem.constants, rng)
 
-    def _sit_out(self, X: Matrix, start: Floats | None, memory: dict[str, Any] | None) -> _Result:
+    def _sit_out(
+        self, examples: Samples, start: Floats | None, memory: dict[str, Any] | None
+    ) -> _Result:
         """For a pair of classes of which a piece has no row."""
         if not self.options.in_pieces:
             raise DataError("two of the classes have no sample between them; use `one-vs-rest`")
-        problem = self._problem(Samples.of(X))
+        problem = self._problem(examples)
         start = self._initial(problem) if start is None else start
         if memory is None and isinstance(self.update, Rule):
             memory = _rule_memory(RuleState.start(problem, self.update, start), 0)
@@ -275,64 +326,91 @@ def _rule_memory(state: RuleState, epochs: int) -> dict[str, Any]:
     return {"last": state.weights, "vectors": state.vectors, "counts": counts}
 
 
-def _prepared(fitted: Fitted, X: Matrix, n_jobs: int | None) -> tuple[Problem, Floats]:
-    """The problem for new rows, and the `_models`."""
-    spec = fitted.spec
+def _prepared(fitted: Fitted, rows: Batch, n_jobs: int | None) -> list[tuple[Problem, Floats]]:
+    """For each two-class model or Kesler class: the problem for new rows, and its weights."""
+    spec, classes = fitted.spec, fitted.n_targets or fitted.n_classes
     assert isinstance(spec, WeightedSpec)
     if not structure_of(spec).shows_nan:  # or else the first pass is the check
-        check_finite(X)
-    problem = problem_for(spec, fitted.constants, Samples.of(X), fitted.n_classes, n_jobs)
-    # `n` is that of training, so that a prediction does not depend on the rows beside it.
-    problem = replace(problem, constants={**problem.constants, "n": fitted.total_weight})
-    return problem, _models(fitted, problem.shapes)
+        check_finite(rows.X)
+    check_columns(spec.prediction_columns, classes, rows)
+    no_target = np.empty((0,) * (1 + spec.several_targets))
+    samples = Samples.of(rows.X, no_target, columns=columns_of(spec.columns, rows))
+    problem = problem_for(spec, {**fitted.constants, **fitted.arrays}, samples, classes, n_jobs)
+    return [
+        (problem.with_constants(own), weights) for own, weights in _models(fitted, problem.shapes)
+    ]
 
 
-def _models(fitted: Fitted, shapes: Shapes) -> Floats:
-    """A row of weights for each two-class model or Kesler class."""
+def _models(fitted: Fitted, shapes: Shapes) -> list[tuple[dict[str, Value], Floats]]:
+    """Each one's constants and weights."""
     count = len(strategies.subproblems(fitted.strategy, fitted.n_classes))
-    return shapes.join(fitted.weights, (count,) if fitted.strategy else ()).reshape(count, -1)
+    weights = shapes.join(fitted.weights, (count,) if fitted.strategy else ()).reshape(count, -1)
+    # `n` is that of training, so that a prediction does not depend on the rows beside it.
+    shared: dict[str, Value] = {**fitted.constants, **fitted.arrays, "n": fitted.total_weight}
+    return [
+        (
+            shared
+            | {name: a[k] if fitted.strategy else a for name, a in fitted.statistics.items()},
+            row,
+        )
+        for k, row in enumerate(weights)
+    ]
 
 
-def discriminants(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
-    """g, with a row for each binary subproblem or class."""
-    problem, models = _prepared(fitted, X, n_jobs)
-    return defined(np.vstack([problem.scores(weights) for weights in models]).T, "finite score").T
+def discriminants(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
+    """g, with a row for each binary subproblem, class or target."""
+    g = np.vstack([problem.scores(weights) for problem, weights in _prepared(fitted, rows, n_jobs)])
+    return defined(g.T, "finite score").T
 
 
-def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
-    assert isinstance(fitted.spec, WeightedSpec)
-    if not scores_decide(fitted.spec, fitted.constants, fitted.strategy):
-        return predictions(fitted, X, n_jobs)
-    g = discriminants(fitted, X, n_jobs)
-    if fitted.spec.task == "multiclass":
-        return g.T
-    return strategies.combined_scores(fitted.strategy, fitted.n_classes, g)
+def scores(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
+    spec = fitted.spec
+    assert isinstance(spec, WeightedSpec)
+    if not scores_decide(spec, fitted.constants, fitted.strategy):
+        if spec.task == "multilabel":
+            negative, positive = np.split(_logs(fitted, rows, n_jobs)[0], 2)
+            return np.asarray((positive - negative).T)
+        return predictions(fitted, rows, n_jobs)
+    g = discriminants(fitted, rows, n_jobs)
+    return (
+        g.T if spec.per_class else strategies.combined_scores(fitted.strategy, fitted.n_classes, g)
+    )
 
 
-def predictions(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
-    """Log probabilities with a column for each class, or regression's values."""
-    problem, models = _prepared(fitted, X, n_jobs)
-    if fitted.spec.task == "regression":
+def predictions(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
+    """Log probabilities with a column for each class or label, or regression's values."""
+    spec = fitted.spec
+    if spec.task == "regression":
+        ((problem, weights),) = _prepared(fitted, rows, n_jobs)
         predict = problem.predictions if problem.spec.predict else problem.scores
-        return defined(predict(models[0]).T, "finite value")[:, 0]
-    if fitted.strategy == "kesler":
-        pairs = strategies.subproblems("one-vs-one", fitted.n_classes)
-        models = np.array([models[pair.positive] - models[pair.negative] for pair in pairs])
-    logs = np.array([problem.predictions(weights) for weights in models])
-    defined(np.vstack([*np.where(logs > _ROUNDING, np.nan, logs)]).T, "probability between 0 and 1")
-    if fitted.spec.task == "multiclass":
+        values = defined(predict(weights).T, "finite value")
+        return values if spec.several_targets else values[:, 0]
+    logs = _logs(fitted, rows, n_jobs)
+    if spec.task == "multilabel":
+        return np.asarray(logs[0, fitted.n_targets :].T)
+    if spec.task == "multiclass":
         return normalised(logs[0].T)
     return strategies.combined_log_probabilities(fitted.strategy, fitted.n_classes, logs)
 
 
+def _logs(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
+    models = _prepared(fitted, rows, n_jobs)
+    if fitted.strategy == "kesler":
+        pairs = strategies.subproblems("one-vs-one", fitted.n_classes)
+        problem, blocks = models[0][0], np.array([weights for _, weights in models])
+        models = [(problem, blocks[pair.positive] - blocks[pair.negative]) for pair in pairs]
+    logs = np.array([problem.predictions(weights) for problem, weights in models])
+    defined(np.vstack([*np.where(logs > _ROUNDING, np.nan, logs)]).T, "probability between 0 and 1")
+    return logs
+
+
 def linear_form(fitted: Fitted) -> tuple[Floats, Floats] | None:
-    spec = fitted.spec
+    """Any offset in g is left out."""
+    spec, classes = fitted.spec, fitted.n_targets or fitted.n_classes
     assert isinstance(spec, WeightedSpec)
-    if structure_of(spec).score.terms is None:
+    if (structure := structure_of(spec)).score.terms is None or structure.link == "other":
         return None
-    constants = {**fitted.constants, "n": fitted.total_weight}
-    shapes = Shapes.of(spec, fitted.constants, fitted.n_features, fitted.n_classes)
-    scores = fitted.n_classes if spec.task == "multiclass" else 1
-    coefficients = Coefficients.of(shapes, constants)
-    rows = np.vstack([coefficients(model)[0][:scores] for model in _models(fitted, shapes)])
+    shapes = Shapes.of(spec, {**fitted.constants, **fitted.arrays}, fitted.n_features, classes)
+    count, models = classes if spec.per_class else 1, _models(fitted, shapes)
+    rows = np.vstack([Coefficients.of(shapes, own)(weights)[0][:count] for own, weights in models])
     return rows[:, :-1].copy(), rows[:, -1].copy()

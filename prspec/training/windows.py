@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from prspec.arrays import Floats, Matrix
+from prspec.arrays import Floats
+from prspec.data.batch import Batch
 from prspec.data.source import Source
 from prspec.kernels import threads, windows
 from prspec.kernels.pairwise import Pairwise
@@ -43,7 +44,8 @@ def fit(spec: WindowSpec, source: Source, options: Options, previous: Fitted | N
     return fitted
 
 
-def class_log_densities(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+def class_log_densities(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
+    X = rows.X
     check_finite(X)
     kernels, kept = kernels_of(fitted.spec), prototypes.kept_by(fitted)
     pairs = Pairwise(kernels, windows.FUNCTION, fitted.constants, fitted.total_weight, kept.X)
@@ -53,9 +55,9 @@ def class_log_densities(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats
     return defined(logs, "density", _ADVICE)
 
 
-def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
-    return log_joint(fitted, class_log_densities(fitted, X, n_jobs))
+def scores(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
+    return log_joint(fitted, class_log_densities(fitted, rows, n_jobs))
 
 
-def predictions(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
-    return normalised(scores(fitted, X, n_jobs))
+def predictions(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
+    return normalised(scores(fitted, rows, n_jobs))

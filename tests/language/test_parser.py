@@ -61,7 +61,6 @@ def test_any_word_is_a_name(name):
         ("np.exp(g)", "plain names"),
         ("g if z > 0 else 0", "where"),
         ("w[i][j]", r"w\[j,i\]"),
-        ("w[i + 1]", "one letter or a whole number"),
         ("sum(w[i])", "an index and a formula"),
         ("log(1 + g", r"ends where `\)` is needed"),
         ("g/0", "no real value"),

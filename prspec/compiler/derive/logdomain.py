@@ -150,6 +150,8 @@ class Rewriter:
     def _log(self, node: sp.Expr) -> sp.Expr:
         if isinstance(node, Where):
             return Where(node.args[0], *(self._log(b) if b else -sp.oo for b in node.args[1:]))
+        if (between := _between(node)) is not None:
+            return self._log(between)
         logs, others = [], []
         for factor in sp.Mul.make_args(node):
             costly = factor.has(sp.exp, f.Softplus)
@@ -272,6 +274,24 @@ def _one_minus_exp(u: sp.Expr) -> sp.Expr:
     if isinstance(-u, sp.exp):
         return sp.exp(f.LogGumbel((-u).args[0]))
     return -f.Expm1(u)
+
+
+def _between(node: sp.Expr) -> sp.Expr | None:
+    """F(a) - F(b) as a product, for a distribution function F: the chance of an interval."""
+    terms = sorted(sp.Add.make_args(node), key=lambda term: term.could_extract_minus_sign())
+    if len(terms) != 2 or not all(isinstance(term, sp.exp) for term in (terms[0], -terms[1])):
+        return None
+    upper, lower = terms[0].args[0], (-terms[1]).args[0]
+    if isinstance(-upper, f.Softplus) and isinstance(-lower, f.Softplus):
+        a, b = -(-upper).args[0], -(-lower).args[0]
+        return sp.exp(upper - f.Softplus(b)) * -f.Expm1(sp.expand_mul(b - a))
+    left = sp.exp(upper) * -f.Expm1(lower - upper)
+    if not (isinstance(upper, f.LogPhi | f.LogGumbel) and upper.func == lower.func):
+        return left
+    # In the right tail, it is the complements that keep their digits.
+    above, below = (_one_minus_exp(log).args[0] for log in (lower, upper))
+    right = sp.exp(above) * -f.Expm1(below - above)
+    return Where(upper.args[0] + lower.args[0] < 0, left, right)
 
 
 def _one_plus(sign: sp.Expr, function: sp.Expr, *, exact: bool) -> sp.Expr | None:

@@ -16,7 +16,7 @@ _MOST_OPERATIONS = 40
 def log_vote(spec: NeighbourSpec) -> Program:
     """In logarithms, a vote such as exp(−distance) still counts far from all samples."""
     formulas = spec.vote, Formula("log#vote", (), call("log", spec.vote.head))
-    program = stabilise(lower(formulas, ()), ["vote", "log"], two_valued=False)
+    program = stabilise(lower(formulas, ()), ["vote", "log"])
     return needed_for(program, ["log#vote"])
 
 

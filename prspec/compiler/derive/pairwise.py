@@ -30,7 +30,7 @@ class PairProgram:
 
 def derive_pair(pair: PairFormula) -> PairProgram:
     names, output = [formula.name for formula in pair.formulas], pair.output.name
-    program = stabilise(lower(pair.formulas, ()), names, two_valued=False)
+    program = stabilise(lower(pair.formulas, ()), names)
     program = [s.with_body(s.body.replace(sp.log, _log_of_product)) for s in program]
     program = needed_for(program, [output])
     by_products = _by_products(program)

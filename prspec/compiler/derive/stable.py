@@ -15,7 +15,6 @@ from prspec.compiler.ir.symbols import (
     Index,
     Read,
     Where,
-    Z,
     arrays,
     equal,
     indices,
@@ -24,6 +23,7 @@ from prspec.compiler.ir.symbols import (
     size_of,
     target_cases,
 )
+from prspec.language.schema import Task
 
 #: Functions that saturate or overflow, and so lose digits when something is done to their value.
 SATURATING = (sp.exp, sp.tanh, sp.cosh, sp.erf, f.Sigmoid, f.Phi, f.Expm1, f.Tanh)
@@ -36,15 +36,15 @@ def stabilise(
     program: Program,
     transparent: Collection[str],
     *,
-    two_valued: bool,
+    task: Task = "regression",
     positive: Positive = lambda node: False,
 ) -> Program:
     """An equivalent program, with the same names, that stays accurate at extreme inputs.
 
     The `transparent` formulas are seen through, and see through the activations that they read.
-    `two_valued` says that `t` is 0 or 1.
+    The `task` says what values `t` can have.
     """
-    rewrite = _Rewrite(program, transparent, two_valued, positive)
+    rewrite = _Rewrite(program, transparent, task, positive)
     for statement in program:
         rewrite.add(statement)
     return rewrite.builder.statements
@@ -62,12 +62,12 @@ class _Shift:
 
 class _Rewrite:
     def __init__(
-        self, program: Program, transparent: Collection[str], two_valued: bool, positive: Positive
+        self, program: Program, transparent: Collection[str], task: Task, positive: Positive
     ) -> None:
         self._rewriter = Rewriter(self._log_of, self._identities, positive)
         self.builder = Builder(statement.name for statement in program)
         self._transparent = transparent
-        self._two_valued = two_valued
+        self._task = task
         self._helpers: dict[str, Statement] = {}
         self._activations: dict[str, Statement] = {}
         self._sums: dict[str, Statement] = {}
@@ -78,7 +78,8 @@ class _Rewrite:
         transparent = statement.name.partition("#")[0] in self._transparent
         opened = inline(statement.body, self._helpers | self._activations)
         if transparent:
-            statement = _pick_label(statement.with_body(opened))
+            statement = statement.with_body(opened)
+            statement = _pick_label(statement) if self._task == "multiclass" else statement
             opened = statement.body
         if statement.reducer == "sum" and len(statement.reduced) == 1:
             self._sums[statement.name] = statement.with_body(opened)
@@ -108,8 +109,8 @@ class _Rewrite:
         return statement.with_body(sp.Mul(hoisted, *(u for u in factors if u not in partial)))
 
     def _stable(self, body: sp.Expr) -> sp.Expr:
-        if self._two_valued and body.has(*SATURATING, f.Softplus):
-            body = _split_targets(body)
+        if self._task != "regression" and body.has(*SATURATING, f.Softplus):
+            body = _split_targets(body, self._task)
         return self._rewriter.stable_form(split_cases(body))
 
     def _log_of(self, read: Read) -> sp.Expr | None:
@@ -149,7 +150,8 @@ class _Rewrite:
         outer = dict(zip(shift.leader.subscripts, atom.subscripts, strict=True))
         used = (s for read in reads(total) for s in read.subscripts if size_of(s) == index.size)
         for subscript in dict.fromkeys(used):
-            yield reindex(shift.u - shift.gap, outer | {index: subscript})
+            identity = reindex(shift.u - shift.gap, outer | {index: subscript})
+            yield identity.xreplace({Read("t", LABEL): sp.S.One})
 
 
 def _is_small(body: sp.Expr) -> bool:
@@ -176,14 +178,15 @@ def _pick_label(statement: Statement) -> Statement:
     return Statement(statement.name, statement.indices, body)
 
 
-def _split_targets(body: sp.Expr) -> sp.Expr:
+def _split_targets(body: sp.Expr, task: Task) -> sp.Expr:
     """Treat the two values of a target as cases, so that 1 - p is seen in t - p."""
-    cases = target_cases(body)
+    cases = target_cases(body, task)
     outside = body.replace(lambda part: isinstance(part, sp.Function), lambda part: sp.Dummy())
-    in_sums = any(total.has(Z) for total in outside.atoms(sp.Add))
-    multiplies = any(
-        Z in product.args and product.has(*SATURATING) for product in body.atoms(sp.Mul)
-    )
-    if Read("t") in cases or in_sums or multiplies:
-        cases[Z] = Where(Z > 0, 1, -1)
+    for z in (read for read in body.atoms(Read) if read.array == "z"):
+        in_sums = any(total.has(z) for total in outside.atoms(sp.Add))
+        multiplies = any(
+            z in product.args and product.has(*SATURATING) for product in body.atoms(sp.Mul)
+        )
+        if Read("t", *z.subscripts) in cases or in_sums or multiplies:
+            cases[z] = Where(z > 0, 1, -1)
     return body.xreplace(cases)

@@ -1,6 +1,6 @@
 """Everything that is derived from a spec with weights."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 import sympy as sp
@@ -22,12 +22,22 @@ from prspec.compiler.ir.symbols import SHARE, WEIGHT, Read, Where, arrays, reads
 from prspec.language import WeightedSpec
 from prspec.language.predictions import prediction_formulas
 from prspec.language.structure import structure_of
-from prspec.language.syntax import Formula, Name, walk
+from prspec.language.syntax import Formula, Name, Size, walk
 
 
 def stated_program(spec: WeightedSpec) -> Program:
     """The discriminant and the criterion in the author's own form."""
     return lower((*spec.discriminant, *spec.criterion), spec.learned)
+
+
+def stable_program(spec: WeightedSpec, program: Program, transparent: Iterable[Formula]) -> Program:
+    positive = {column.name for column in spec.columns if column.domain == "positive"}
+    return stabilise(
+        program,
+        [formula.name for formula in transparent],
+        task=spec.task,
+        positive=lambda node: isinstance(node, Read) and node.array in positive,
+    )
 
 
 class Derivation:
@@ -51,8 +61,9 @@ class Derivation:
         program = lower([*earlier, *later], spec.learned | set(given))
         if not self.stable:
             return program
-        names = [formula.name for formula in later]
-        return stabilise(program, names, two_valued=spec.task != "regression")
+        return stable_program(
+            spec, program, [*earlier, *later] if self.structure.link == "other" else later
+        )
 
     @cached_property
     def values(self) -> Program:
@@ -110,7 +121,13 @@ class Derivation:
     def class_blocks(self) -> bool:
         """Whether each class's score is the same formula of that class's own weights alone."""
         g, names = self.spec.formulas["g"], {weight.name for weight in self.spec.weights}
-        if not g.indices:
+        # One class is had by setting n_classes to 1, on which nothing else may then depend.
+        spec = self.spec
+        if not g.indices or spec.computed or any(formula.axes for formula in spec.fixed):
+            return False
+        if any(
+            isinstance(node, Size) for body in (g.body, *spec.sizes.values()) for node in walk(body)
+        ):
             return False
         (letter,) = g.indices
         uses = [node for node in walk(g.body) if isinstance(node, Name)]
@@ -133,9 +150,9 @@ class Derivation:
         """
         if self.structure.split is None or self.structure.in_place:
             return None
-        if not self.linear and self.spec.task != "regression":
+        if not self.linear and (self.spec.task != "regression" or self.spec.per_class):
             return None
-        if self.spec.task == "multiclass" and not self.class_blocks:
+        if self.spec.per_class and not self.class_blocks:
             return None
         return needed_for(self.gradient_of("g"), map(gradient_name, self.weights))
 
@@ -156,6 +173,8 @@ class Derivation:
     def check_trainable(self) -> None:
         """Refuse a spec whose update needs a derivative that its criterion does not have."""
         spec, loss = self.spec, self.spec.formulas["loss"]
+        if spec.coupled or spec.variant.endswith("lagrangian"):
+            return
         needs_gradient = self.rule is None or GRAD.array in self.rule.inputs
         if needs_gradient and self.is_zero(self.loss_gradient):
             raise loss.body.at.error(

@@ -12,7 +12,7 @@ from prspec.compiler.explain.document import Equation
 from prspec.compiler.explain.printer import GREEK
 from prspec.compiler.ir.program import Statement
 from prspec.compiler.ir.symbols import Index, Read, Where, indices, reindex
-from prspec.language.syntax import Call, Expr, Formula, Name, call, map_children, unparse
+from prspec.language.syntax import Call, Expr, Formula, Name, Subscript, call, map_children, unparse
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ class Notation:
         return Equation(shown, unparse(formula.head), unparse(formula.body))
 
 
-def _with_subscripts(shown: Expr, subscripts: tuple[str | int, ...]) -> Expr:
+def _with_subscripts(shown: Expr, subscripts: tuple[Subscript, ...]) -> Expr:
     match shown:
         case Name():
             return replace(shown, subscripts=subscripts)

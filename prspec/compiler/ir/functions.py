@@ -103,7 +103,7 @@ GumbelSlope = primitive("gumbel_slope", GumbelCurvature, is_positive=True)
 #: log(1 - exp(-exp(u))), the log of the minimum Gumbel distribution function.
 LogGumbel = primitive("log_gumbel", GumbelSlope, is_negative=True)
 
-Trigamma = primitive("trigamma", is_positive=True)
+Trigamma = primitive("trigamma", primitive("tetragamma"), is_positive=True)
 Digamma = primitive("digamma", Trigamma)
 LogGamma = primitive("lgamma", Digamma)
 LogGamma1p = primitive("lgamma1p", lambda u: Digamma(1 + u), zero_at_zero=True)
@@ -119,5 +119,6 @@ LogRising = primitive("log_rising", LogRisingSlope, lambda u, v: Digamma(sp.exp(
 BY_NAME: dict[str, Any] = {
     **{f.__name__: f for f in (sp.exp, sp.log, sp.sqrt, sp.sin, sp.cos, sp.atan)},
     **{f.__name__: f for f in (sp.sinh, sp.cosh, sp.tanh, sp.erf)},
-    **{f.code: f for f in (Abs, Sign, Log1p, Expm1, Sigmoid, Softplus, Phi, LogGamma)},
+    **{f.__name__: f for f in (sp.tan, sp.asin, sp.acos, sp.atanh)},
+    **{f.code: f for f in (Abs, Sign, Log1p, Expm1, Sigmoid, Softplus, Phi, LogGamma, Digamma)},
 }

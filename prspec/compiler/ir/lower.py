@@ -3,14 +3,30 @@
 import operator
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import sympy as sp
 
 from prspec.compiler.ir.functions import BY_NAME, Abs, Log1p
 from prspec.compiler.ir.program import Builder, Program, Statement
-from prspec.compiler.ir.symbols import Index, Read, Where, equal
-from prspec.language.syntax import Call, Expr, Formula, Name, Number, Reduction, names_in, walk
+from prspec.compiler.ir.symbols import Clip, Index, Read, Where, equal, size_of, size_read
+from prspec.language.syntax import (
+    Axis,
+    Call,
+    Expr,
+    Formula,
+    Mean,
+    Name,
+    Number,
+    Position,
+    Reduction,
+    Size,
+    Subscript,
+    formula_of,
+    names_in,
+    walk,
+)
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "+": operator.add,
@@ -58,6 +74,9 @@ class Lowering:
     def formula(self, formula: Formula) -> None:
         self.owner, free, body = formula.name, formula_indices(formula), formula.body
         bound = {index.letter: index for index in free}
+        if isinstance(body, Mean):
+            # No kernel holds this statement. To a proof, it is a sum with positive factors.
+            body = Reduction("sum", "#row", body.condition, body.body, Axis("n"))
         if isinstance(body, Reduction) and body.reducer == "sum":
             index, condition, term = self._term(body, bound)
             self.builder.add(Statement(formula.name, free, Where(condition, term, 0), (index,)))
@@ -69,6 +88,8 @@ class Lowering:
             return sp.Rational(node.value.numerator, node.value.denominator)
         if isinstance(node, Name):
             return self.name(node, bound)
+        if isinstance(node, Size):
+            return size_read(node.axis.size)
         if isinstance(node, Reduction):
             return self._reduction(node, bound)
         assert isinstance(node, Call)
@@ -79,8 +100,18 @@ class Lowering:
             return bound[node.name]
         if node.name == "pi":
             return sp.pi
-        subscripts = (s if isinstance(s, int) else bound.get(s, Read(s)) for s in node.subscripts)
-        return Read(node.name, *subscripts)
+        # Kesler's construction puts a class in front of the axes that the author's array has.
+        axes = [None] * (len(node.subscripts) - len(node.axes)) + [*node.axes]
+        return Read(node.name, *map(partial(self._subscript, bound), node.subscripts, axes))
+
+    def _subscript(self, bound: Bound, subscript: Subscript, axis: Axis | None) -> Any:
+        position = self.expression(formula_of(subscript), bound)
+        if axis is None or isinstance(subscript, int):
+            return position
+        guarded = (
+            subscript.guarded if isinstance(subscript, Position) else size_of(position) != axis.size
+        )
+        return Clip(position, size_read(axis.size)) if guarded else position
 
     def call(self, node: Call, bound: Bound) -> Any:
         if node.function == "where":
@@ -151,7 +182,9 @@ class Lowering:
 
 def _can_be_undefined(term: sp.Expr) -> bool:
     roots = (power for power in term.atoms(sp.Pow) if not (power.exp.is_Integer and power.exp > 0))
-    return bool(term.has(sp.log, Log1p)) or any(not power.base.is_positive for power in roots)
+    return bool(term.has(sp.log, Log1p, sp.asin, sp.acos, sp.atanh)) or any(
+        not power.base.is_positive for power in roots
+    )
 
 
 def largest(

@@ -5,7 +5,8 @@ from typing import Any
 
 import sympy as sp
 
-from prspec.language.scope import CLASSES
+from prspec.language.schema import Task
+from prspec.language.sizes import CLASSES, FEATURES
 
 
 class Index(sp.Symbol):
@@ -40,7 +41,7 @@ class Read(sp.Symbol):
         return read
 
     def _eval_power(self, exponent: sp.Expr) -> sp.Expr | None:
-        if self.name == "z" and exponent.is_Integer:
+        if self.array == "z" and exponent.is_Integer:
             return self if exponent.is_odd else sp.S.One
         return None
 
@@ -57,7 +58,25 @@ RIVAL = Read("#rival")
 WEIGHT, SHARE = Read("#weight"), Read("#share")
 
 
+class Clip(sp.Function):
+    """A subscript, held below a size. Rewrites may move a read out of the condition around it."""
+
+    is_integer = True
+
+
+def size_read(size: str) -> Read:
+    """A size as a number."""
+    return Read(size if size == FEATURES else f"|{size}|")
+
+
+def size_named(read: Read) -> str | None:
+    """The inverse of `size_read`."""
+    return read.array.strip("|") if read.array == FEATURES or read.array[0] == "|" else None
+
+
 def size_of(subscript: sp.Expr) -> str | None:
+    if isinstance(subscript, Clip):
+        return size_named(subscript.args[1])
     return CLASSES if subscript in (LABEL, RIVAL) else getattr(subscript, "size", None)
 
 
@@ -124,8 +143,15 @@ def equal(left: Any, right: Any) -> sp.Basic:
     return sp.Eq(left, right, evaluate=False)
 
 
-def target_cases(expression: sp.Basic) -> dict[Read, sp.Expr]:
+def target_cases(expression: sp.Basic, task: Task) -> dict[Read, sp.Expr]:
     """Each `t` or `t[c]` of a classification, as a choice between 1 and 0."""
-    targets = [read for read in expression.atoms(Read) if read.array == "t"]
-    tests = (equal(t.subscripts[0], LABEL) if t.subscripts else Z > 0 for t in targets)
-    return {t: Where(test, 1, 0) for t, test in zip(targets, tests, strict=True)}
+
+    def holds(t: Read) -> sp.Basic:
+        return (
+            equal(t.subscripts[0], LABEL) if task == "multiclass" else Read("z", *t.subscripts) > 0
+        )
+
+    targets = [
+        read for read in expression.atoms(Read) if read.array == "t" and task != "regression"
+    ]
+    return {t: Where(holds(t), 1, 0) for t in targets}

@@ -32,7 +32,7 @@ from prspec.compiler.schedule import variables as v
 from prspec.compiler.schedule.loops import Loops
 from prspec.compiler.schedule.nests import SAMPLE
 from prspec.language.density import POOLED, DensitySpec
-from prspec.language.scope import CLASSES
+from prspec.language.sizes import CLASSES
 from prspec.language.syntax import unparse
 
 #: The rows taken at once: enough to fill the vector lanes, and few enough to stay in the cache.

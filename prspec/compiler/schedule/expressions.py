@@ -6,7 +6,7 @@ from functools import reduce
 import sympy as sp
 
 from prspec.compiler.ir.functions import Primitive
-from prspec.compiler.ir.symbols import Index, Read, Where
+from prspec.compiler.ir.symbols import Clip, Index, Read, Where
 from prspec.compiler.ir.tree import (
     Choice,
     Constant,
@@ -54,17 +54,32 @@ class Lowering:
             return self._product(node)
         if isinstance(node, sp.Pow):
             return self._power(node)
+        if isinstance(node, Clip):
+            return self.integer(node)
         name = "abs" if isinstance(node, sp.Abs) else getattr(node, "code", node.func.__name__)
         return call(name, *map(self._widened, node.args))
 
     def integer(self, node: sp.Expr) -> Expression:
-        constant, rest = node.as_coeff_Add()
-        if rest == 0:
-            return Constant(int(constant))
-        total = _chain("+", map(self._leaf, sorted(sp.Add.make_args(rest), key=str)))
-        if constant == 0:
+        if isinstance(node, Clip):
+            position, size = map(self.integer, node.args)
+            return call("min", call("max", position, 0), size - 1)
+        if node.is_Integer:
+            return Constant(int(node))
+        if node.is_Add:
+            constant, rest = node.as_coeff_Add()
+            terms = [*sorted(sp.Add.make_args(rest), key=str), *filter(None, [constant])]
+            first, *terms = sorted(terms, key=lambda term: term.could_extract_minus_sign())
+            total = self.integer(first)
+            for term in terms:
+                minus = term.could_extract_minus_sign()
+                total = total - self.integer(-term) if minus else total + self.integer(term)
             return total
-        return total + int(constant) if constant > 0 else total - int(-constant)
+        if node.is_Mul or node.is_Pow:
+            return _chain(
+                "*", map(self.integer, node.args if node.is_Mul else [node.base] * node.exp)
+            )
+        leaf = self._leaf(node)
+        return leaf if scalar_of(leaf) == "integer" else call("integer", leaf)
 
     def subscript(self, node: sp.Expr) -> Expression:
         """Unless it is told, a compiler allows for a negative sum of offsets, which is slow."""

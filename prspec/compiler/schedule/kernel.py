@@ -11,14 +11,16 @@ from prspec.compiler.derive.weighted import Derivation
 from prspec.compiler.ir import tree
 from prspec.compiler.ir.functions import Abs, Primitive, Sign
 from prspec.compiler.ir.program import SAMPLE_INPUTS, Program, Statement, dependents
-from prspec.compiler.ir.symbols import LABEL, RIVAL, WEIGHT, Read, Z, arrays, target_cases
+from prspec.compiler.ir.symbols import LABEL, RIVAL, WEIGHT, Index, Read, Z, arrays, target_cases
 from prspec.compiler.ir.tree import Choice, Expression, NewArray, Variable, call, operation, size
 from prspec.compiler.schedule import nests
 from prspec.compiler.schedule import variables as v
 from prspec.compiler.schedule.loops import Loops
 from prspec.compiler.schedule.nests import SAMPLE
-from prspec.language.scope import CLASSES, TERMS
+from prspec.kernels.interface import constant_names
+from prspec.language.sizes import CLASSES, TERMS
 
+_CLASS = Index("c", CLASSES)
 _LATER, _PAIR = Variable("later", "integer"), Variable("pair", "integer")
 _COLUMN, _WEIGHTED = Variable("column", "integer"), Variable("weighted", "boolean")
 #: How many rows ahead are fetched: about as many as are done while one comes from memory.
@@ -32,7 +34,7 @@ def watched(derivation: Derivation, program: Program) -> list[Statement]:
     calls = (c for s in program for c in s.body.atoms(*SATURATING, Primitive))
     arguments = arrays(*(call for call in calls if not isinstance(call, Abs | Sign)))
     discriminant = {formula.name for formula in spec.discriminant} & spec.learned
-    varying = dependents(program, SAMPLE_INPUTS)
+    varying = dependents(program, SAMPLE_INPUTS | spec.row_inputs)
     return [
         s
         for s in program
@@ -51,24 +53,43 @@ class Kernel(Loops):
         """A `blocked` kernel takes each statement for a block of samples before the next."""
         self.derivation, self.spec, self.weights = derivation, derivation.spec, derivation.weights
         authors = [*self.weights, *self.spec.formulas, "z", "t", "label"]
+        authors += [f.name for f in self.spec.fixed] + [column.name for column in self.spec.columns]
         super().__init__(self.spec, authors, augmented=self.spec.features.augmented, sparse=sparse)
         self.ranges |= dict.fromkeys((LABEL.array, RIVAL.array), CLASSES)
         self.blocked = blocked
         #: Whether a sample is a row paired with a rival class, as in Kesler's construction.
         self.pairs = self.spec.variant.startswith("kesler")
         self.X = v.sparse_X if sparse else v.X
-        #: Where the current sample's target is read.
-        self.target = v.target[v.row]
+        #: The array of each of the spec's columns.
+        self.columns = {
+            column.name: Variable(
+                self.names(f"{column.name}#column"), rank=1 + column.per_class, stated=True
+            )
+            for column in self.spec.columns
+        }
+        #: For the target or a column: a copy that is read in its place, in the order of `rows`.
+        self.gathered: dict[Variable, Expression] = {}
         self.bindings[v.X] = call("borrowed", v.X)
-        self._varying = set(SAMPLE_INPUTS)
+        self._bind_fixed()
+        self._varying = {*SAMPLE_INPUTS, *self.columns}
         self._row_loops = 0
         self._watched: list[str] = []
 
+    def _bind_fixed(self) -> None:
+        """Array constants and statistics lie in `constants`, one after another."""
+        start = sp.Integer(len(constant_names(self.spec)))
+        for formula in self.spec.fixed:
+            stop = start + sp.Mul(*(self.read(self.size(size)) for size in formula.shape))
+            first, last = map(self.lower.integer, (start, stop))
+            value: Expression = v.constants[tree.Span(first, last) if formula.axes else first]
+            if formula.axes[1:]:
+                value = call("reshape", value, *map(self.size, formula.shape))
+            self.bindings[self.variable(formula.name, len(formula.axes))] = value
+            start = stop
+
     def known_targets(self, expression: sp.Basic) -> sp.Basic:
         """State `t` and `z` through the one number that is stored for a sample."""
-        if self.spec.task == "regression":
-            return expression
-        expression = expression.xreplace(target_cases(expression))
+        expression = expression.xreplace(target_cases(expression, self.spec.task))
         return expression.xreplace({Z: sp.S.One}) if self.pairs else expression
 
     def parts(self, flat: Expression, prefix: str = "") -> tuple[Expression, Expression]:
@@ -181,7 +202,8 @@ class Kernel(Loops):
         with code.when(operation(v.ahead, "and", operation(further, "<", size(v.rows)))):
             code.paragraph("Waiting for memory costs more than the arithmetic does.")
             code.assign(_LATER, self._row(v.position + v.ahead))
-            code.add(call("prefetch", v.target, _LATER))
+            if not self.spec.several_targets:
+                code.add(call("prefetch", v.target, _LATER))
             if not self.sparse:
                 code.add(call("prefetch_row", v.X, _LATER))
                 return
@@ -192,19 +214,32 @@ class Kernel(Loops):
                 )
 
     def _load_target(self, position: Expression) -> None:
-        code, target = self.code, self.target
-        names = "z", "t", LABEL.array, RIVAL.array, WEIGHT.array
-        z, t, label, rival, weight = (self.element(Read(n, *self.sample_axis)) for n in names)
+        code, names = self.code, (LABEL.array, RIVAL.array, WEIGHT.array)
+        label, rival, weight = (self.element(Read(n, *self.sample_axis)) for n in names)
         for name in names:
             self.allocate(name, self.sample_axis)
         self.bindings[_WEIGHTED] = operation(size(v.sample_weight), ">", 0)
         code.let(v.row, self._row(position))
-        code.let(z, target)
-        code.let(t, target)
-        code.let(label, call("integer", target))
+        if self.spec.task == "multiclass" or self.pairs:
+            code.let(label, call("integer", self._of_row(v.target)))
+        else:
+            for name in ("z", "t"):
+                self._load(name, v.target, self.spec.several_targets)
+        for column in self.spec.columns:
+            self._load(column.name, self.columns[column.name], column.per_class)
         code.let(_PAIR, operation(v.rows[position], "%", self.size(CLASSES) - 1))
         code.let(rival, Choice(operation(_PAIR, "<", label), _PAIR, _PAIR + 1))
         code.let(weight, Choice(_WEIGHTED, v.scale * v.sample_weight[v.row], v.scale))
+
+    def _of_row(self, array: Variable) -> Expression:
+        return self.gathered.get(array, array[v.row])
+
+    def _load(self, name: str, array: Variable, per_class: bool) -> None:
+        axes = (_CLASS,) if per_class else ()
+        self.allocate(name, (*axes, *self.sample_axis))
+        with self.nest(axes, sp.Tuple()):
+            value = array[v.row, self.index(_CLASS)] if per_class else self._of_row(array)
+            self.code.let(self.element(Read(name, *axes, *self.sample_axis)), value)
 
     def _load_block(self) -> None:
         code, s, (x, y) = self.code, self.index(SAMPLE), v.blocks.values()
@@ -242,7 +277,16 @@ class Kernel(Loops):
         read = self.per_sample(statement.target)
         self.store((*statement.indices, *self.sample_axis), [(target, read)])
 
+    def _with_columns(self, parameter: Expression) -> Expression:
+        """The spec's columns come in one tuple with the target."""
+        if isinstance(parameter, tree.Group):
+            return replace(parameter, items=tuple(map(self._with_columns, parameter.items)))
+        if parameter == v.target and self.columns:
+            return tree.Group((v.target, *self.columns.values()), "row_values")
+        return parameter
+
     def finish(self, name: str, parameters: Iterable[Expression], doc: str) -> tree.Function:
+        parameters = map(self._with_columns, parameters)
         function = self.function(name, parameters, doc, self.spec.size_names)
         function = replace(function, watched=tuple(self._watched))
         if self.sparse:

@@ -33,7 +33,7 @@ def features(derivation: Derivation) -> Function:
     if stated:
         formulas = [Formula(f"#y{place}", (), body) for place, body in enumerate(stated)]
         names = [formula.name for formula in formulas]
-        kernel.compute(kernel.prepare(stabilise(lower(formulas, ()), names, two_valued=False)))
+        kernel.compute(kernel.prepare(stabilise(lower(formulas, ()), names)))
         kernel.code.paragraph()
         kernel.write([(kernel.read(v.y, place), Read(name)) for place, name in enumerate(names)])
     else:

@@ -11,7 +11,7 @@ from prspec.compiler.explain.algebra import equation
 from prspec.compiler.ir import tree
 from prspec.compiler.ir.functions import Abs, Sign
 from prspec.compiler.ir.program import Program, Statement
-from prspec.compiler.ir.symbols import Index, Read, indices, reads
+from prspec.compiler.ir.symbols import Clip, Index, Read, indices, reads
 from prspec.compiler.ir.tree import Expression, Operator, Variable, call, group, operation
 from prspec.compiler.schedule import nests
 from prspec.compiler.schedule import variables as v
@@ -67,10 +67,12 @@ class Loops:
             return f"Δ({self.shown(name[1:])})" if name[1] in "∂∇" else f"Δ{self.shown(name[1:])}"
         if name[0] in "∂∇":
             return f"∂{self.objective}/∂{self.shown(name[1:])}"
-        return name if name.isidentifier() else self.names(name)
+        return name if name.isidentifier() else self.names(name.strip("|"))
 
     def variable(self, array: str, rank: int = 0) -> Variable:
         """The variable that holds one of the program's arrays. Its first mention gives its rank."""
+        if array[0] == "|":
+            return self.size(array.strip("|"))
         if array not in self._variables:
             scalar: tree.Scalar = "integer" if array in self.ranges else "real"
             rank = max(rank, int(array in self.boxed))
@@ -177,7 +179,7 @@ class Loops:
             for _, body in assignments
             for part in sp.preorder_traversal(body)
             if isinstance(part, sp.Function)
-            and not (part.is_number or isinstance(part, Abs | Sign))
+            and not (part.is_number or isinstance(part, Abs | Sign | Clip))
         )
         named: dict[sp.Expr, Read] = {}
         for target, body in assignments:

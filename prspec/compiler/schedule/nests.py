@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import sympy as sp
 
 from prspec.compiler.ir.program import SAMPLE_INPUTS, Program, Statement, dependents
-from prspec.compiler.ir.symbols import Index, Read, Where, indices, reads, reindex
-from prspec.language.scope import FEATURES, TERMS
+from prspec.compiler.ir.symbols import Clip, Index, Read, Where, indices, reads, reindex, size_of
+from prspec.language.sizes import FEATURES, TERMS
 
 #: Counts the samples of a block. It is the last axis of the block's arrays, so that element-wise
 #: work is vectorised over the samples however few the classes or units are.
@@ -93,6 +93,8 @@ def pin(nest: Nest, ranges: Mapping[str, str]) -> Nest:
 
 
 def _in_range(position: sp.Expr, index: Index, ranges: Mapping[str, str]) -> bool:
+    if isinstance(position, Clip):
+        return size_of(position) == index.size
     if isinstance(position, Read):
         return ranges.get(position.array) == index.size
     return bool(position == 0) or (isinstance(position, Index) and position.size == index.size)

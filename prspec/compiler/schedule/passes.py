@@ -7,8 +7,17 @@ import sympy as sp
 from prspec.compiler.derive.differentiate import forward, gradient_name, tangent_name
 from prspec.compiler.derive.weighted import Derivation
 from prspec.compiler.ir.program import Program, Statement, inputs_of, needed_for
-from prspec.compiler.ir.symbols import SHARE, Index, Read
-from prspec.compiler.ir.tree import Function, Return, Variable, call, group, negation, size
+from prspec.compiler.ir.symbols import SHARE, Index, Read, size_read
+from prspec.compiler.ir.tree import (
+    Function,
+    NewArray,
+    Return,
+    Variable,
+    call,
+    group,
+    negation,
+    size,
+)
 from prspec.compiler.schedule import variables as v
 from prspec.compiler.schedule.kernel import Kernel
 from prspec.language.predictions import prediction_outputs
@@ -59,8 +68,10 @@ def _outputs(
         kernel.code.paragraph()
         kernel.watch(program)
         by_name = {statement.name: statement for statement in program}
-        for offset, name in enumerate(names):
-            kernel.output(v.out, by_name[name], offset)
+        offset = sp.S.Zero
+        for statement in map(by_name.__getitem__, names):
+            kernel.output(v.out, statement, offset)
+            offset += sp.Mul(*(size_read(index.size) for index in statement.indices))
     kernel.code.add(Return(_LARGEST))
     parameters = kernel.X, v.target, v.rows, v.weights, v.constants, v.sizes, v.out
     doc = f"Write {heading[1]} for each of `rows` to a column of `out`."
@@ -213,11 +224,16 @@ def loss_terms(derivation: Derivation) -> Function | None:
 
     kernel.mark_varying([*predictors, *map(tangent_name, predictors)])
     varying = _split_invariant(kernel, program)
-    if scalar and not kernel.pairs:
-        kernel.target = losses[0, v.position]
+    if scalar and not (kernel.pairs or derivation.spec.per_class):
         kernel.code.paragraph("The targets wait in `losses`, so that the next loop is vectorised.")
+        kernel.gathered[v.target] = losses[0, v.position]
+        for name in (name for name in kernel.columns if name in inputs_of(program)):
+            copy = kernel.variable(f"{name}#gathered", 1)
+            kernel.bindings[copy] = NewArray((size(v.rows),))
+            kernel.gathered[kernel.columns[name]] = copy[v.position]
         with kernel.code.loop(v.position, size(v.rows)):
-            kernel.code.assign(kernel.target, v.target[v.rows[v.position]])
+            for array, element in kernel.gathered.items():
+                kernel.code.assign(element, array[v.rows[v.position]])
     with kernel.samples():
         for name, axes, offset in each_predictor():
             for read, array in ((name, given), (tangent_name(name), direction)):

@@ -8,7 +8,7 @@ import sympy as sp
 from prspec.compiler.derive.weighted import Derivation
 from prspec.compiler.ir import tree
 from prspec.compiler.ir.rule import GRAD, A, Assignment, K, RuleProgram, Y
-from prspec.compiler.ir.symbols import Index, Read, reads
+from prspec.compiler.ir.symbols import Index, Read, reads, size_named
 from prspec.compiler.ir.tree import Expression, Function, Return, Span, Variable, call
 from prspec.compiler.schedule import variables as v
 from prspec.compiler.schedule.kernel import Kernel
@@ -84,8 +84,9 @@ def sample_reads(derivation: Derivation) -> list[Read]:
     bodies = [step.body for step in rule.steps]
     if rule.when:
         bodies += [rule.when.condition, *(step.body for step in rule.when.setup)]
-    fixed = {*derivation.spec.constants, "n", "d", "label"}
-    own = [read for read in reads(sp.Tuple(*bodies)) if read.array not in fixed]
+    fixed = {*derivation.spec.constants, "n", "label"}
+    fixed |= {formula.name for formula in derivation.spec.fixed if not formula.axes}
+    own = [r for r in reads(sp.Tuple(*bodies)) if not (r.array in fixed or size_named(r))]
     return [read for read in own if not read.array.startswith("!") or "rule#" in read.array]
 
 

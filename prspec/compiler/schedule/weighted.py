@@ -33,8 +33,12 @@ def module(spec: WeightedSpec) -> Module:
         return rules.mini_batch_steps(derivation, gradient) if gradient else None
 
     def add_over_rows(sparse: bool) -> None:
-        makers: dict[str, _OverRows] = {"loss_gradient": passes.loss_gradient}
-        makers |= {"hessian_product": passes.hessian_product}
+        makers: dict[str, _OverRows] = {}
+        if not spec.coupled:  # or else those of its Lagrangian serve
+            makers |= {
+                "loss_gradient": passes.loss_gradient,
+                "hessian_product": passes.hessian_product,
+            }
         makers |= {"steps": single_sample_steps} if rule and rule.compiled else {}
         makers |= {"scores": passes.scores}
         makers |= {"predictions": passes.predictions} if spec.predict else {}
@@ -90,7 +94,7 @@ def _usual(derivation: Derivation) -> list[str]:
 def _header(spec: WeightedSpec) -> Iterator[str]:
     from prspec.compiler.explain.weighted import update_lines
 
-    for formula in spec.formulas.values():
+    for formula in (*spec.statistics, *spec.formulas.values()):
         yield f"    {unparse(formula.head)} = {unparse(formula.body)}"
     yield f"    J = {spec.reduce} of the loss" + (
         " + penalty" if "penalty" in spec.formulas else ""
@@ -99,4 +103,6 @@ def _header(spec: WeightedSpec) -> Iterator[str]:
         yield from (f"    {line}" for line in update_lines(spec))
     yield ""
     yield f"`weights` holds {', '.join(unparse(weight.head) for weight in spec.weights)}."
+    if spec.columns:
+        yield f"`row_values` holds the target, {', '.join(column.name for column in spec.columns)}."
     yield f"`sizes` holds {', '.join(spec.size_names)}."

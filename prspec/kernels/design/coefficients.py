@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from prspec.arrays import Floats, Integers
+from prspec.kernels.constants import Constants
 from prspec.kernels.shapes import Shapes
-from prspec.language.evaluation import evaluate
-from prspec.language.scope import FEATURES
+from prspec.language.evaluation import evaluate, grids
+from prspec.language.model import Value
+from prspec.language.sizes import FEATURES
 from prspec.language.structure import Term, structure_of
-from prspec.language.syntax import Formula
+from prspec.language.syntax import Formula, Position, Subscript
 
 
 class Entries(NamedTuple):
@@ -28,29 +30,30 @@ class Entries(NamedTuple):
 
 
 def entries_of(
-    term: Term, shapes: Shapes, constants: Mapping[str, float], owner: Formula | None = None
+    term: Term, shapes: Shapes, constants: Mapping[str, Value], owner: Formula | None = None
 ) -> Entries:
     own = tuple(zip(owner.indices, owner.shape, strict=True)) if owner else ()
     axes = dict((*own, *term.summed))
     shape = [shapes.sizes[size] for size in axes.values()]
-    grids = dict(zip(axes, np.indices(shape, sparse=True), strict=True))
+    letters = grids(dict(zip(axes, shape, strict=True)))
 
-    def at(subscripts: tuple[str | int, ...]) -> tuple[Integers | int, ...]:
-        return tuple(grids[s] if isinstance(s, str) else s for s in subscripts)
+    def position(subscript: Subscript, size: int) -> Integers:
+        """Outside the array, the term's factor is 0."""
+        if isinstance(subscript, Position):
+            found = evaluate(subscript.formula, constants, shapes.sizes, letters)
+        else:
+            found = letters[subscript] if isinstance(subscript, str) else subscript
+        return np.minimum(np.maximum(np.asarray(found, np.int64), 0), size - 1)
 
     weight = column = np.array(-1)
     if term.weight:
-        weight = shapes.places[term.weight.name][at(term.weight.subscripts)]
+        places = shapes.places[term.weight.name]
+        weight = places[tuple(map(position, term.weight.subscripts, places.shape))]
     if term.feature:
-        column = np.asarray(at(term.feature.subscripts)[0] - int(term.feature.name == "y"))
-    numbers = {letter: grid.astype(np.float64) for letter, grid in grids.items()}
-    values = {**constants, FEATURES: float(shapes.sizes[FEATURES]), **numbers}
-    parts = (
-        grids[own[0][0]] if own else 0,
-        weight,
-        column,
-        evaluate(term.factor, values, shapes.sizes),
-    )
+        bias = int(term.feature.name == "y")
+        column = position(term.feature.subscripts[0], shapes.sizes[FEATURES] + bias) - bias
+    factor = evaluate(term.factor, constants, shapes.sizes, letters)
+    parts = letters[own[0][0]] if own else 0, weight, column, factor
     return Entries(*(np.broadcast_to(part, shape).ravel() for part in parts))
 
 
@@ -73,8 +76,8 @@ class Coefficients:
     fixed: Floats
 
     @staticmethod
-    def of(shapes: Shapes, constants: Mapping[str, float]) -> "Coefficients":
-        return _coefficients(shapes, tuple(constants.items()))
+    def of(shapes: Shapes, constants: Mapping[str, Value]) -> "Coefficients":
+        return _coefficients(shapes, Constants(constants))
 
     def __call__(self, weights: Floats, *, change: bool = False) -> tuple[Floats, Floats]:
         """The rows of coefficients and the bare predictors, or their `change` along `weights`."""
@@ -148,7 +151,7 @@ class Coefficients:
 
 
 @lru_cache(16)  # it costs as much as a small fit
-def _coefficients(shapes: Shapes, constants: tuple[tuple[str, float], ...]) -> Coefficients:
+def _coefficients(shapes: Shapes, constants: Constants) -> Coefficients:
     structure, found, start, linear = structure_of(shapes.spec), [], 0, 0
     in_place = structure.score.terms is not None
     width = 1 + (shapes.sizes[FEATURES] if in_place else shapes.of_one_class.count)
@@ -160,7 +163,7 @@ def _coefficients(shapes: Shapes, constants: tuple[tuple[str, float], ...]) -> C
             elements, columns = np.indices(weights.shape).reshape(2, -1)
             terms = [Entries(elements, weights.ravel(), columns, np.ones(weights.size))]
         else:
-            given = shapes, dict(constants), predictor.formula
+            given = shapes, constants, predictor.formula
             terms = [entries_of(term, *given) for term in predictor.terms]
         found += [(start + e.element * step + e.column % step, e.weight, e.factor) for e in terms]
         start, linear = start + count * step, linear + (count if step > 1 else 0)

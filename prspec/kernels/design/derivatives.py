@@ -12,6 +12,7 @@ from prspec.arrays import Floats, Integers
 from prspec.kernels import interface
 from prspec.kernels.design import loops
 from prspec.kernels.problem import LossTerms, Problem
+from prspec.language.structure import structure_of
 
 #: The gradients of so many groups of samples show how it varies among them.
 _GROUPS = 24
@@ -61,7 +62,11 @@ class Derivatives:
     def moments(self, weights: Floats) -> Floats:
         """The fields of `Moments`, or zeros unless the loss is a function of the scores alone."""
         problem = self.problem
-        if problem.spec.loss_reads_weights:
+        if (
+            problem.spec.loss_reads_weights
+            or problem.spec.coupled
+            or structure_of(problem.spec).link != "identity"
+        ):
             return np.zeros(3)
         scores = problem.outputs(interface.SCORES, weights, problem.score_count)[0]
         return self._slopes_and_sums(slice(0, scores.shape[1]), scores)[1][1:]

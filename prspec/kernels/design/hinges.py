@@ -28,6 +28,9 @@ class Hinges(NamedTuple):
         z = samples.target[rows] if samples.rivals == 1 else np.ones(len(rows))
         t = z if problem.spec.task == "regression" else 1.0 * (z > 0)
         values = {**problem.constants, "d": problem.shapes.sizes["d"], "z": z, "t": t}
+        values |= {
+            c.name: a[rows] for c, a in zip(problem.spec.columns, samples.columns, strict=True)
+        }
         found = [
             evaluate(parse(kink), values) + np.zeros(len(rows)) for kink in problem.facts.kinks
         ]

@@ -149,6 +149,19 @@ def trigamma(u: float) -> float:
 
 
 @inline
+def tetragamma(u: float) -> float:
+    total = 0.0
+    if u <= 0.0:
+        angle, u = math.pi * u, 1.0 - u
+        total = -2.0 * math.pi**3 * math.cos(angle) / math.sin(angle) ** 3
+    while u < 20.0:
+        total, u = total - 2.0 / (u * u * u), u + 1.0
+    q = 1.0 / (u * u)
+    series = 1 / 2 - q * (1 / 6 - q * (1 / 6 - q * (3 / 10 - q * (5 / 6))))
+    return total - q * (1.0 + 1.0 / u + q * series)
+
+
+@inline
 def rising_terms(u: float, v: float) -> Any:
     """lgamma(x + v) - lgamma(x) at x = exp(u), and its first two derivatives in u.
 

@@ -9,14 +9,14 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from prspec.arrays import Floats
 from prspec.data.batch import Batch
 from prspec.data.source import Combine, Source, skipping_none
 from prspec.errors import DataError
-from prspec.kernels.problem import Evaluation, Problem
+from prspec.kernels.problem import Problem
 from prspec.kernels.samples import check_batch
 from prspec.kernels.shapes import Shapes
 from prspec.language import WeightedSpec
+from prspec.language.model import Value
 from prspec.training.build import kernels_of
 from prspec.training.selection import Extent, Selection
 
@@ -28,7 +28,7 @@ class Recipe(NamedTuple):
 
     spec: WeightedSpec
     sizes: Mapping[str, int]
-    constants: Mapping[str, float]
+    constants: Mapping[str, Value]
     selection: Selection
     scale: float
     threads: int
@@ -96,13 +96,6 @@ class PartitionedProblem(Problem):
             Problem(self.kernels, self.shapes, self.constants, self.samples, 0), *inputs
         )
 
-    def loss(self, weights: Floats, *, with_gradient: bool = True) -> Evaluation:
-        loss = partial(Problem.loss, with_gradient=with_gradient)
-        return self.merged(loss, weights, combine=_added)
-
-    def loss_product(self, weights: Floats, direction: Floats) -> Floats:
-        return self.merged(Problem.loss_product, weights, direction)
-
     def thinned(self, stride: int) -> Problem:
         """Each sample has the chance 1/`stride` to be in it, so its extent is the expected one."""
         expected = Extent(self.count // stride, self.total_weight / stride)
@@ -126,8 +119,3 @@ class PartitionedProblem(Problem):
         if not math.isfinite(max_score):
             self.source.fold(check_batch)
         super().check_range(max_score, limit, when)
-
-
-def _added(left: Evaluation, right: Evaluation) -> Evaluation:
-    max_score = float(np.maximum(left.max_score, right.max_score))
-    return Evaluation(left.value + right.value, left.gradient + right.gradient, max_score)

@@ -3,6 +3,7 @@
 A block is a batch of the source, so called to tell it from a rule's mini-batch.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -61,6 +62,7 @@ class _Sweep:
         stepper = Stepper(
             replace(problem, scale=problem.scale / part), problem.spec.rule, self.batch_size
         )
+        stepper.set_epoch(self.epoch + 1)
         done = stepper.run(state, rows, in_order=self.order == "cyclic")
         tally.updates += done.updates
         tally.loss += done.loss * part
@@ -99,17 +101,24 @@ class _Sweep:
 
 
 def _packed(samples: Samples, rows: Rows) -> Floats:
-    """A line for each sample: its target, weight and rival, then its features."""
+    """A line for each sample: its target, weight and rival, then its columns and features."""
     taken = samples.rows_of_X(rows)
     X = samples.X[taken].toarray() if samples.sparse else samples.X[taken]
     own = samples.target[taken], samples.weights_of(rows), rows % samples.rivals
-    return np.column_stack([*own, X])
+    return np.column_stack([*own, *(column[taken] for column in samples.columns), X])
 
 
 def _unpacked(lines: Floats, like: Samples) -> Samples:
-    X = in_layout(np.ascontiguousarray(lines[:, 3:]), layout_of(like.X))
-    rows = np.arange(len(lines)) * like.rivals + lines[:, 2]
-    samples = Samples.of(X, lines[:, 0], lines[:, 1], like.rivals)
+    shapes = [like.target.shape[1:], (), (), *(column.shape[1:] for column in like.columns)]
+    *parts, X = np.split(lines, np.cumsum([math.prod(shape) for shape in shapes]), axis=1)
+    target, weight, rival, *columns = (
+        p.reshape(-1, *s) for p, s in zip(parts, shapes, strict=True)
+    )
+    X, rows = (
+        in_layout(np.ascontiguousarray(X), layout_of(like.X)),
+        np.arange(len(X)) * like.rivals + rival,
+    )
+    samples = Samples.of(X, target, weight, like.rivals, columns)
     return samples.only(rows.astype(np.uint32))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from prspec.language.density import MATRIX, POOLED, STATISTICS, DensitySpec, Parameter, matrix_views
-from prspec.language.scope import FEATURES
+from prspec.language.sizes import FEATURES
 from prspec.language.syntax import Call, Expr, Formula
 from prspec.verify.reference.evaluator import Branches, Evaluator
 from prspec.verify.reference.numbers import Undefined, Value, arithmetic

@@ -5,7 +5,18 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from prspec.language.syntax import Call, Expr, Formula, Name, Number, Reduction, names_in
+from prspec.language.syntax import (
+    Call,
+    Expr,
+    Formula,
+    Mean,
+    Name,
+    Number,
+    Position,
+    Reduction,
+    Size,
+    names_in,
+)
 from prspec.verify.reference.numbers import Arithmetic, Undefined, Value
 
 #: An array's name, and a position in it.
@@ -19,6 +30,10 @@ _TESTS = {
     "==": operator.eq,
     "!=": operator.ne,
 }
+
+
+class NoRows(Undefined):
+    """No row meets the condition of a mean, whatever the weights."""
 
 
 class Branches:
@@ -52,6 +67,8 @@ class Evaluator:
     #: Added to these elements, to differentiate by an intermediate value.
     nudges: Mapping[Element, Any] = field(default_factory=dict)
     known: dict[Element, Value] = field(default_factory=dict)
+    #: What a mean runs over: the same formulas for each row, with its weight.
+    rows: Sequence[tuple["Evaluator", float]] = ()
 
     def element(self, name: str, position: tuple[int, ...] = ()) -> Value:
         key = name, position
@@ -62,6 +79,12 @@ class Evaluator:
                     value = value[index]
                 if isinstance(value, _PLAIN_NUMBERS):
                     value = self.arithmetic.exact(value)
+            elif (
+                self.rows
+                and self.rows[0][0] is not self
+                and isinstance(self.formulas[name].body, Mean)
+            ):
+                value = self.rows[0][0].element(name, position)
             else:
                 formula = self.formulas[name]
                 value = self.value(formula.body, dict(zip(formula.indices, position, strict=True)))
@@ -73,7 +96,13 @@ class Evaluator:
     def position(self, node: Name, bound: Mapping[str, int]) -> tuple[int, ...]:
         position: tuple[int, ...] = ()
         for s in node.subscripts:
-            position += (s if isinstance(s, int) else bound[s] if s in bound else self.inputs[s],)
+            if isinstance(s, Position):
+                position += (int(self.arithmetic.real(self.value(s.formula, bound))),)
+                assert position[-1] >= 0, "a condition has ruled this out"
+            else:
+                position += (
+                    s if isinstance(s, int) else bound[s] if s in bound else self.inputs[s],
+                )
         return position
 
     def value(self, node: Expr, bound: Mapping[str, int]) -> Value:
@@ -86,6 +115,10 @@ class Evaluator:
             return self.arithmetic.exact(node.value.numerator, node.value.denominator)
         if isinstance(node, Reduction):
             return self._reduce(node, bound)
+        if isinstance(node, Size):
+            return mp.mpf(self.sizes[node.axis.size])
+        if isinstance(node, Mean):
+            return self._mean(node, bound)
         assert isinstance(node, Call)
         if node.function == "where":
             test, yes, no = node.arguments
@@ -117,6 +150,21 @@ class Evaluator:
             moves = [any(n in self.learned for n in names_in(part)) for part in node.arguments]
             lead = -1 if moves == [False, True] else 1
         return first if self.branches.choose(lead > 0) else second
+
+    def _mean(self, node: Mean, bound: Mapping[str, int]) -> Value:
+        """Over some of the rows, a `total` is an estimate of that over all."""
+        arithmetic = self.arithmetic
+        total, kept, whole = arithmetic.zero, arithmetic.zero, arithmetic.zero
+        for row, weight in self.rows:
+            whole += weight
+            if node.condition is None or row.holds(node.condition, bound):
+                term = arithmetic.multiply(arithmetic.mp.mpf(weight), row.value(node.body, bound))
+                total, kept = arithmetic.add(total, term), kept + weight
+        if node.reducer == "total":
+            return arithmetic.divide(total, whole / self.inputs["n"])
+        if not kept and not names_in(node.condition) & {*self.learned}:
+            raise NoRows
+        return arithmetic.divide(total, kept)
 
     def _reduce(self, node: Reduction, bound: Mapping[str, int]) -> Value:
         arithmetic, functions = self.arithmetic, self.arithmetic.functions

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import mpmath
 
+from prspec.language.syntax import SOFT_FUNCTIONS
+
 #: An mpmath real, or a `Pair` of them.
 Value = Any
 #: Beyond 2^this, an argument is taken as an overflow: mpmath could spend hours on it.
@@ -56,7 +58,7 @@ class Arithmetic:
             "Phi": self._normal_cdf,
             "lgamma": self._plain(lambda u: mp.re(mp.loggamma(u))),
             **{name: self._plain(getattr(mp, name)) for name in ("sin", "cos", "atan")},
-            **{name: self._plain(getattr(mp, name)) for name in ("sinh", "cosh")},
+            **{name: self._plain(getattr(mp, name)) for name in ("sinh", "cosh", *SOFT_FUNCTIONS)},
         }
         # Moving one weight leaves most arguments as they were, and each kernel meets them anew.
         for name in self.functions.keys() - {"+", "-", "*", "/", "neg"}:
@@ -114,9 +116,12 @@ class Arithmetic:
     def _plain(self, function: Callable[[Any], Any]) -> Callable[[Value], Value]:
         def apply(u: Value) -> Value:
             try:
-                return function(self._argument(u))
+                value = function(self._argument(u))
             except ValueError:  # a pole
                 raise Undefined from None
+            if isinstance(value, self.mp.mpc) or not self.mp.isfinite(value):
+                raise Undefined
+            return value
 
         return apply
 

@@ -28,7 +28,7 @@ class Step:
 
     @cached_property
     def _near(self) -> Any:
-        return self.reference.near(self.weights, self.samples, self.scale, self.share)
+        return self.reference.near(self.weights, self.samples, self.scale, self.share, self.share)
 
     @cached_property
     def _units(self) -> list[list[int]]:

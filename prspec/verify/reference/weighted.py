@@ -3,24 +3,30 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from prspec.language import WeightedSpec
+from prspec.language.model import COUPLED
+from prspec.language.model import Value as Constant
 from prspec.language.predictions import prediction_outputs
-from prspec.verify.reference.evaluator import Branches, Element, Evaluator, Neighbourhood
+from prspec.verify.reference.evaluator import Branches, Element, Evaluator, Neighbourhood, NoRows
 from prspec.verify.reference.numbers import Arithmetic, Value
 
 
 @dataclass(frozen=True)
 class Sample:
     x: Sequence[float]
-    #: z, t or the class's index.
-    target: float
+    #: z, t or the class's index; or z or t for each of several targets.
+    target: float | tuple[float, ...]
     weight: float = 1.0
     #: In Kesler's construction, which of the other classes it is compared with, from 0.
     pair: int | None = None
+    columns: Mapping[str, float | tuple[float, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ class Reference:
     spec: WeightedSpec
     arithmetic: Arithmetic
     #: With `n`.
-    constants: Mapping[str, float]
+    constants: Mapping[str, Constant]
     sizes: Mapping[str, int]
 
     @cached_property
@@ -59,16 +65,28 @@ class Reference:
         return Evaluator(self.arithmetic, self._formulas, inputs, self.sizes, learned, branches)
 
     def _fixed_inputs(self) -> dict[str, Any]:
-        return {**self.constants, "d": self.sizes["d"]}
+        return {**self._listed, "d": self.sizes["d"]}
+
+    @cached_property
+    def _listed(self) -> dict[str, Any]:
+        return {name: np.asarray(value).tolist() for name, value in self.constants.items()}
 
     def _inputs_of(self, sample: Sample) -> dict[str, Any]:
         if id(sample) not in self._sample_inputs:
-            inputs = {"x": sample.x, "y": self._mapped(sample.x), **self._targets(sample)}
+            inputs = {
+                "x": sample.x,
+                "y": self._mapped(sample.x),
+                **self._targets(sample),
+                **sample.columns,
+            }
             self._sample_inputs[id(sample)] = sample, inputs
         return self._sample_inputs[id(sample)][1]
 
     def _targets(self, sample: Sample) -> dict[str, Any]:
-        target, label = sample.target, int(sample.target)
+        if isinstance(target := sample.target, tuple):
+            regression = self.spec.task == "regression"
+            return {"t": target} if regression else {"z": target, "t": [int(z > 0) for z in target]}
+        label = int(target)
         if sample.pair is not None:
             others = [c for c in range(self.sizes["n_classes"]) if c != label]
             return {"z": 1, "t": 1, "label": label, "#rival": others[sample.pair]}
@@ -90,9 +108,14 @@ class Reference:
         return [mp.fprod(factors) for factors in itertools.islice(monomials, self.sizes["n_terms"])]
 
     def near(
-        self, weights: Sequence[Any], samples: Sequence[Sample], scale: Any, share: Any
+        self,
+        weights: Sequence[Any],
+        samples: Sequence[Sample],
+        scale: Any,
+        share: Any,
+        of_means: Any = 0,
     ) -> Neighbourhood:
-        """scale·Σ weight·loss + share·penalty, as a function of the weights."""
+        """scale·Σ weight·loss + share·penalty + `of_means`·F, as a function of the weights."""
         arithmetic = self.arithmetic
 
         def criterion(point: Sequence[Any], branches: Branches) -> Value:
@@ -100,6 +123,15 @@ class Reference:
             if share and "penalty" in self.spec.formulas:
                 total = self.at(point, None, branches).element("penalty")
                 total = arithmetic.multiply(arithmetic.mp.mpf(share), total)
+            if of_means and self.spec.coupled:
+                rows = [(self.at(point, sample, branches), sample.weight) for sample in samples]
+                for row, _ in rows:  # the means, and all that is made of them, are shared
+                    row.rows = rows
+                with suppress(NoRows):
+                    term = arithmetic.multiply(
+                        arithmetic.mp.mpf(of_means), rows[0][0].element(COUPLED)
+                    )
+                    total = arithmetic.add(total, term)
             for sample in samples:
                 loss = self.at(point, sample, branches).element("loss")
                 factor = arithmetic.mp.mpf(scale) * sample.weight

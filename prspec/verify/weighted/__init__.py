@@ -34,6 +34,7 @@ def kernels_to_check(kernels: Kernels, *, everything: bool) -> list[tuple[str, s
         if everything or structure.penalty.rest:
             wanted += ["penalty_gradient", "penalty_product"]
     names += filter(kernels.has, dict.fromkeys(wanted))
+    names += ["means"] if spec.coupled else []
     names += ["structure"] if rule is None and not everything else []
     if rule and rule.compiled:
         names += ["steps", "rule"] if everything and kernels.has("rule") else ["steps"]

@@ -9,19 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from prspec.arrays import Floats
+from prspec.arrays import Floats, digest
 from prspec.errors import SpecError
 from prspec.kernels.module import Kernels
 from prspec.kernels.problem import Problem
 from prspec.kernels.samples import Samples, in_layout
 from prspec.kernels.shapes import Shapes
 from prspec.language import WeightedSpec
-from prspec.language.scope import CLASSES, FEATURES, TERMS
+from prspec.language.model import Value
+from prspec.language.sizes import CLASSES, FEATURES, TERMS
 from prspec.language.syntax import calls_in, names_in
 from prspec.verify.compare import NOISE_FLOOR
 from prspec.verify.harness import in_words, varied_constants
 from prspec.verify.reference.numbers import Arithmetic, Undefined, arithmetic
 from prspec.verify.reference.weighted import Reference, Sample
+from prspec.verify.weighted.inputs import consistent_sizes, draw_columns, each_flag, with_fixed
 
 #: Up to this many weights, derivatives are compared one by one; beyond, along random directions.
 FEW_WEIGHTS = 12
@@ -34,7 +36,7 @@ _SWITCHES = {"max", "min", "abs", "sign", "where", "max_over", "min_over"}
 class Case:
     kind: str
     shapes: Shapes
-    constants: Mapping[str, float]
+    constants: Mapping[str, Value]
     weights: Floats
     samples: Sequence[Sample]
     #: The order of visits, in which a sample may come many times or never.
@@ -57,7 +59,7 @@ class Case:
     @property
     def identity(self) -> str:
         spec, sizes = self.shapes.spec, self.shapes.sizes
-        inputs = self.constants, self.weights.tolist(), self.samples, self.visits
+        inputs = digest(self.constants), self.weights.tolist(), self.samples, self.visits
         return repr((spec.digest, sizes, self.kind, self.seed, *inputs))
 
     @property
@@ -93,7 +95,13 @@ class Case:
         rivals = 1 if self.samples[0].pair is None else self.shapes.sizes[CLASSES] - 1
         rows = [place * rivals + (self.samples[place].pair or 0) for place in self.visits]
         weight = weight if (weight != 1).any() else np.empty(0)
-        samples = Samples(X, target, weight, rows=np.array(rows, np.uint32), rivals=rivals)
+        names = self.samples[0].columns
+        columns = tuple(
+            np.array([sample.columns[name] for sample in self.samples]) for name in names
+        )
+        samples = Samples(
+            X, target, weight, rows=np.array(rows, np.uint32), rivals=rivals, columns=columns
+        )
         return Problem.of(kernels, self.shapes, self.constants, samples)
 
     def random(self, *shape: int) -> Floats:
@@ -117,7 +125,7 @@ class Case:
     def describe(self) -> str:
         sample = self.visited[0]
         inputs = {"weights": self.weights, "the first x": sample.x, "its target": sample.target}
-        return f"{self.kind} probe with {in_words({**inputs, **self.constants})}"
+        return f"{self.kind} probe with {in_words({**inputs, **sample.columns, **self.constants})}"
 
 
 @dataclass(frozen=True)
@@ -127,6 +135,8 @@ class _Region:
     features: tuple[float, float]
     weights: tuple[float, float]
     targets: tuple[float, float]
+    #: Whether each array of weights rises, as cut points must.
+    rising: bool = False
 
 
 _REGIONS = [
@@ -141,6 +151,7 @@ _REGIONS = [
     )
     for targets in ((-2, 2), (0.05, 0.95), (1.5, 6))
 ]
+_REGIONS.insert(3, replace(_REGIONS[0], rising=True))
 
 
 class Cases:
@@ -151,12 +162,17 @@ class Cases:
         self._spec = spec
         self._output = output
         self._regions = list(_REGIONS)
+        #: For each size of block, the constants that go with its shapes.
+        self._sizing: dict[int, dict[str, float]] = {}
 
     def ordinary(self, number: int) -> Case:
         """Unequal sizes, and other constants and sample weights from one to the next."""
         seed = 100 * (number == 0) + number
         block = 2 + number % 2
-        return self._draw("ordinary", seed, self._shapes(block), 3, [1, 2, 0, 1, 2], number)
+        # Means may pick rows by class and by column, and each must find some.
+        count = 8 if self._spec.coupled else 3
+        visits = [1, 2, 0, 1, 2, *range(3, count)]
+        return self._draw("ordinary", seed, self._shapes(block), count, visits, number)
 
     def wide(self) -> Case:
         """Large enough to enter the vectorised loops, and to leave a remainder."""
@@ -169,7 +185,8 @@ class Cases:
         blank = [replace(sample, x=[0.0] * len(sample.x)) for sample in case.samples]
         yield replace(case, samples=blank)
         if rule := self._spec.rule:
-            rates = names_in(*(line.body for line in rule.lines)) & case.constants.keys()
+            rates = names_in(*(line.body for line in rule.lines)) & self._spec.constants.keys()
+            rates -= self._spec.sizing
             still = replace(case, constants={**case.constants, **dict.fromkeys(rates, 0.0)})
             yield from (still, replace(still, weights=-case.weights))  # one must make an error
 
@@ -208,14 +225,21 @@ class Cases:
 
     def _each_target(self, case: Case) -> Iterator[Case]:
         sample = case.samples[0]
-        if self._spec.task == "multiclass" or sample.pair is not None:
+        targets: Sequence[float | tuple[float, ...]]
+        if isinstance(own := sample.target, tuple):
+            regression = self._spec.task == "regression"
+            targets = [own, tuple(1.0 * (u > 0) if regression else -u for u in own)]
+        elif self._spec.task == "multiclass" or sample.pair is not None:
             targets = self._leader_and_last(case) if case.extreme else [0.0, 1.0]
         elif self._spec.task == "binary":
             targets = [1.0, -1.0]
         else:
             targets = [0.0, 1.0] if case.kind == "kink" else [sample.target]
         for target in targets if self._output == "loss" else targets[:1]:
-            yield replace(case, samples=[replace(sample, target=target)], visits=[0])
+            for columns in each_flag(self._spec, sample.columns):
+                yield replace(
+                    case, samples=[replace(sample, target=target, columns=columns)], visits=[0]
+                )
 
     def _leader_and_last(self, case: Case) -> list[float]:
         """The labels that give a large margin of each sign."""
@@ -243,7 +267,8 @@ class Cases:
             raise SpecError(
                 f"the spec reads `{spec.least_sizes[TERMS][1]}`, but y has {terms} terms"
             )
-        shapes = Shapes(spec, {**sizes, TERMS: terms, "block": block})
+        sizes, self._sizing[block] = consistent_sizes(spec, {**sizes, TERMS: terms})
+        shapes = Shapes(spec, {**sizes, "block": block})
         work = max(shapes.work, *sizes.values(), shapes.work_of("penalty"))
         if work > _MOST_WORK and wide:
             return self._shapes(block)
@@ -260,8 +285,13 @@ class Cases:
         rng = np.random.default_rng(seed)
         for varied, region in itertools.product({variation: 0, 0: 0}, self._regions):
             weights = rng.uniform(*region.weights, shapes.count) / (3 if kind == "wide" else 1)
+            for array in shapes.split(weights).values() if region.rising else ():
+                array[...] = np.sort(array, axis=None).reshape(array.shape)
+            constants = (
+                varied_constants(self._spec, varied, rng) | self._sizing[shapes.sizes["block"]]
+            )
             case = Case(
-                kind, shapes, varied_constants(self._spec, varied, rng), weights, [], [], seed
+                kind, shapes, with_fixed(shapes, constants, varied, rng), weights, [], [], seed
             )
             candidates = (self._sample(shapes, region, rng, variation, n) for n in range(4 * count))
             defined = (sample for sample in candidates if self._is_defined(case, sample))
@@ -285,12 +315,14 @@ class Cases:
             return Sample(
                 x.tolist(), (place + 1.0) % classes, weight, int(rng.integers(classes - 1))
             )
-        targets = {
-            "binary": (-1.0) ** place,
-            "multiclass": (3.0 * place + variation) % classes,
-            "regression": rng.uniform(*region.targets),
-        }
-        return Sample(x.tolist(), targets[self._spec.task], weight)
+        task, columns = self._spec.task, draw_columns(self._spec, classes, place, rng)
+        values = rng.uniform(*region.targets, classes if self._spec.several_targets else 1).tolist()
+        if task == "multiclass":
+            values = [(3.0 * place + variation) % classes]
+        elif task != "regression":
+            values = [(-1.0) ** (place + k // 2 + k) for k in range(len(values))]
+        target = tuple(values) if self._spec.several_targets else values[0]
+        return Sample(x.tolist(), target, weight, columns=columns)
 
     def _is_defined(self, case: Case, sample: Sample) -> bool:
         try:

@@ -80,7 +80,7 @@ def _near(case: Case, part: str) -> Neighbourhood:
     if part == "penalty":
         return reference.near([*case.weights], [], 0, 1)
     scale = 1 / reference.constants["n"] if reference.spec.reduce == "mean" else 1
-    return reference.near([*case.weights], case.merged, scale, 0)
+    return reference.near([*case.weights], case.merged, scale, 0, 1)
 
 
 def _derivative_checks(part: str, product: str) -> dict[str, Check]:
@@ -187,7 +187,8 @@ def _structure_found(problem: Problem, case: Case) -> Quantities:
     if problem.facts.linear and has_design(problem):
         design = Design(problem)
         predictors = design.all_predictors(case.weights)
-        found["the linear score"] = predictors[: problem.score_count].T.ravel().tolist()
+        if structure_of(spec).link == "identity":
+            found["the linear score"] = predictors[: problem.score_count].T.ravel().tolist()
         shift = case.random(1) if ignores_common_shift(spec) else 0
         losses = problem.loss_terms(problem.samples.rows, predictors + shift).loss
         found["the loss of the predictors"] = losses.tolist()
@@ -209,13 +210,29 @@ def _structure_expected(case: Case) -> Quantities:
     return {
         "the penalty, from its parts": [near.value],
         "the penalty's absolute values": [(left + right - 2 * middle) / tiny / 2],
-        "the linear score": case.elements(["g"]),
+        "the linear score": case.elements(["g"])
+        if structure_of(case.shapes.spec).link == "identity"
+        else [],
         "the loss of the predictors": losses,
         "the loss, from its pieces": losses,
     }
 
 
+def _means_check() -> Check:
+    """J's terms in means, as they are put together from the Lagrangian's kernels."""
+    parts = _derivative_checks("loss", "product").values()
+    return Check(
+        "the means of weights, with their gradient and Hessian",
+        lambda problem, case: dict(
+            item for part in parts for item in part.found(problem, case).items()
+        ),
+        lambda case: dict(item for part in parts for item in part.expected(case).items()),
+        largest=None,
+    )
+
+
 CHECKS = {
+    "means": _means_check(),
     "scores": Check(
         "the scores g",
         lambda problem, case: {"g": _scores(problem, case)[0].T.ravel()},

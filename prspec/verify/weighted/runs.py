@@ -108,7 +108,7 @@ def run_check(kernels: Kernels, name: str) -> Check:
         if rule.keep == "average":
             quantities["the average"] = [sum(at) / len(at) for at in zip(*run.path, strict=True)]
         if not case.extreme:  # out there, a step is near the rounding of the weights
-            quantities["the losses met"] = [run.loss]
+            quantities |= {} if rule.coupled else {"the losses met": [run.loss]}
             if _is_countable(rule, run.moves):
                 quantities["the count of updates"] = [np.count_nonzero(run.moves)]
         return {what + how: values for how in cuts for what, values in quantities.items()}
@@ -133,9 +133,9 @@ def _is_countable(rule: Rule, moves: list[float]) -> bool:
 def _largest_in_step(problem: Problem, case: Case) -> float:
     """A first step's largest pre-activation; NaN if the kernel would go on past a lower limit."""
     alone = replace(_runnable(case), visits=case.visits[:1])
-    n = {"n": problem.constants["n"]}
+    n = {"n": problem.n}
     problem = alone.problem(problem.kernels, layout_of(problem.samples.X))
-    problem = replace(problem, constants={**problem.constants, **n})
+    problem = problem.with_constants(n)
     stepper, largest = _stepper(problem, case, in_kernel=True), math.nan
 
     def step() -> float:

@@ -25,7 +25,7 @@ from prspec.language.density import (
     matrix_views,
     split_view,
 )
-from prspec.language.scope import FEATURES
+from prspec.language.sizes import FEATURES
 from prspec.language.syntax import Call
 
 
@@ -64,7 +64,7 @@ class Derivation:
         """The same density as kernels compute it."""
         program = needed_for(with_cholesky(self.stated, self._symmetric), [self.output])
         plain = [f.name for f in self._formulas if not self._is_whitened(f.name, program)]
-        program = stabilise(program, plain, two_valued=False, positive=self._is_positive)
+        program = stabilise(program, plain, positive=self._is_positive)
         return needed_for(program, [self.output])
 
     def _is_positive(self, node: sp.Expr) -> bool:

@@ -11,7 +11,7 @@ import sympy as sp
 from prspec.compiler.derive.density.terms import Intractable
 from prspec.compiler.ir.program import Statement
 from prspec.compiler.ir.symbols import Index, Read, arrays, indices, reindex
-from prspec.language.scope import FEATURES
+from prspec.language.sizes import FEATURES
 
 ALONG = Index("i", FEATURES)
 

@@ -13,7 +13,7 @@ from prspec.compiler.derive.density.terms import Flattener, Intractable, Term, b
 from prspec.compiler.ir.program import Builder, Program, Statement, dependents, inline
 from prspec.compiler.ir.symbols import Index, Read, arrays, indices, reads, reindex
 from prspec.language.density import MATRIX, Parameter, matrix_views, split_view
-from prspec.language.scope import CLASSES
+from prspec.language.sizes import CLASSES
 
 CLASS = Index("c", CLASSES)
 #: The summed weight of a class's samples.

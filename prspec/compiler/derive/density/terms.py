@@ -13,7 +13,7 @@ import sympy as sp
 
 from prspec.compiler.ir.program import Program, inline
 from prspec.compiler.ir.symbols import Index, Read, arrays, indices, reads, reindex
-from prspec.language.scope import FEATURES
+from prspec.language.sizes import FEATURES
 
 _MOST_TERMS, _MOST_OPERATIONS, _MOST_SUMS = 64, 300, 3
 

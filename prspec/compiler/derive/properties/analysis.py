@@ -28,9 +28,20 @@ from prspec.compiler.derive.properties.shape import (
 )
 from prspec.compiler.ir import functions as f
 from prspec.compiler.ir.program import Program, Statement, inline
-from prspec.compiler.ir.symbols import LABEL, Index, Read, Where, Z, equal, reads, reindex, size_of
+from prspec.compiler.ir.symbols import (
+    LABEL,
+    Index,
+    Read,
+    Where,
+    Z,
+    equal,
+    reads,
+    reindex,
+    size_of,
+    size_read,
+)
 from prspec.language import WeightedSpec
-from prspec.language.scope import CLASSES
+from prspec.language.sizes import CLASSES
 
 _LOG_SIGMOID = known("smooth concave increasing lipschitz negative")
 _LOG_PHI = known("smooth concave increasing negative")
@@ -79,6 +90,14 @@ class Analysis:
         self._arrays |= dict.fromkeys("nd", shapes.fixed(positive))
         if spec.task != "regression":
             self._arrays["t"] = shapes.fixed(known("nonnegative"))
+        for column in (column for column in spec.columns if column.domain != "real"):
+            sign = positive if column.domain == "positive" else known("nonnegative")
+            self._arrays[column.name] = shapes.fixed(sign)
+        # Their values come with the data, so a proof assumes what is usual, and a fit checks it.
+        for formula in spec.fixed:
+            strict, weak = (frozenset([f"{formula.name} {relation} 0"]) for relation in (">", ">="))
+            self._arrays[formula.name] = shapes.fixed(Shape(positive=strict, nonnegative=weak))
+        self._arrays |= {size_read(size).array: shapes.fixed(positive) for size in spec.size_names}
         self._statements: dict[str, Statement] = {}
         self._inlined: dict[str, Statement] = {}
         self._found: dict[sp.Expr, Shape] = {}
@@ -174,7 +193,7 @@ class Analysis:
         if outer.smooth is None and inner.degree > 0:
             outer = replace(outer, kinks=at_zero)
         shape = shapes.compose(outer, inner)
-        if function in (sp.log, f.LogGamma):
+        if function in (sp.log, f.LogGamma, f.Digamma, sp.tan, sp.asin, sp.acos, sp.atanh):
             shape = replace(shape, barrier=inner.smooth)
         if function is sp.log:
             shape = shapes.best(shape, shapes.merge(known("negative"), _is_fraction(inner)))
@@ -272,10 +291,15 @@ class Analysis:
     def _signs(self, node: sp.Expr) -> Shape:
         """The sign of a number, or that which a formula of constants has at their defaults."""
         names, constants = reads(node), self._spec.constants
-        if node.is_Add and self._spec.task != "regression":
-            for target in (read for read in names if read.array in ("t", "z")):
-                values = (sp.S.One, sp.S.Zero if target.array == "t" else sp.S.NegativeOne)
-                return shapes.common(*(self._of(node.xreplace({target: v})) for v in values))
+        domains = {column.name: column.domain for column in self._spec.columns}
+        domains |= {"t": "flag", "z": "flag"} if self._spec.task != "regression" else {}
+        for read in names if node.is_Add else ():
+            domain = domains.get(read.array)
+            if domain == "flag" or (
+                domain == "unit" and not node.has(Where) and not node.diff(read).has(read)
+            ):
+                ends = (sp.S.One, sp.S.NegativeOne if read.array == "z" else sp.S.Zero)
+                return shapes.common(*(self._of(node.xreplace({read: end})) for end in ends))
         plain = not node.has(sp.Function, Where, sp.E) and (node.is_Add or node.is_Symbol)
         if names and not (plain and all(read.name in constants for read in names)):
             return Shape()

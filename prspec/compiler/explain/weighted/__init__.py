@@ -5,6 +5,7 @@ from prspec.compiler.explain import tree
 from prspec.compiler.explain.text import as_text
 from prspec.compiler.explain.weighted.gradient import Gradient, notation_of
 from prspec.compiler.explain.weighted.sections import explain, update_of
+from prspec.compiler.ir.lower import Lowering
 from prspec.compiler.ir.symbols import Index, Read
 from prspec.language import WeightedSpec
 from prspec.language.model import Expectation
@@ -29,8 +30,8 @@ def derived_formula(spec: WeightedSpec, expectation: Expectation) -> str:
     bound = dict(zip(stated.indices, map(Index, stated.indices, stated.shape), strict=True))
 
     def element(name: Name) -> Read:
-        subscripts = (s if isinstance(s, int) else bound.get(s, Read(s)) for s in name.subscripts)
-        return Read(name.name, *subscripts)
+        read: Read = Lowering(()).name(name, bound)
+        return read
 
     formula = notation.calculus.derivative(element(expectation.of), *map(element, expectation.by))
     return unparse(tree.in_spec_language(notation.tree(formula, bound.values())))

@@ -1,0 +1,122 @@
+"""A probe's sizes, array constants, statistics and columns."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from prspec.errors import DataError, SpecError
+from prspec.kernels.columns import outside
+from prspec.kernels.constants import filled
+from prspec.kernels.ranges import check_ranges
+from prspec.kernels.shapes import Shapes, check_least_sizes, stated_sizes
+from prspec.language.evaluation import evaluate
+from prspec.language.model import Value, WeightedSpec
+from prspec.language.sizes import CLASSES, FEATURES, TERMS
+from prspec.language.syntax import COMPARISONS, Call, Expr, Name, Number, names_in, number, walk
+
+Columns = Mapping[str, float | tuple[float, ...]]
+
+_ATTEMPTS = 3000
+_DOMAINS = {"real": (-1.5, 1.5), "positive": (0.2, 3), "nonnegative": (0, 2), "unit": (0.05, 0.95)}
+
+
+def consistent_sizes(
+    spec: WeightedSpec, wanted: dict[str, int]
+) -> tuple[dict[str, int], dict[str, float]]:
+    """Small sizes near the `wanted` ones at which every subscript is in range, and their constants.
+
+    Without computed subscripts, kernels hold for any sizes.
+    """
+    if not spec.computed:
+        return wanted, {}
+    rng, names, first = np.random.default_rng(0), sorted(spec.sizing & spec.constants.keys()), None
+    for attempt in range(_ATTEMPTS):
+        # First the constants as they are, if they are small; then ever wider draws.
+        constants = {
+            name: value
+            if value % 1 or (attempt % 3 == 0 and abs(value) < 7)
+            else float(rng.integers(1, 3 + attempt**0.4))
+            for name in names
+            for value in [spec.constants[name]]
+        }
+        known = {name: wanted[name] for name in (FEATURES, TERMS, CLASSES)}
+        if spec.features.degree is None:
+            known[FEATURES] += int(rng.integers(1 + attempt // 3))
+            known[TERMS] = len(spec.features.formulas) or known[FEATURES] + 1
+        formulas = {name: _small(formula, attempt, rng) for name, formula in spec.sizes.items()}
+        try:
+            values = {**spec.constants, **constants}
+            sizes = stated_sizes(spec, formulas, values, known)
+            check_least_sizes(spec, sizes)
+            check_ranges(spec, values, sizes)
+            return sizes, constants
+        except DataError as error:
+            first = first or error
+    raise SpecError(f"no sizes were found at which `{spec.name}` stays inside its arrays: {first}")
+
+
+def _small(size: Expr, attempt: int, rng: np.random.Generator) -> Expr:
+    shrinks = isinstance(size, Number) and size.value > 3 and attempt % 4 != 3
+    return number(int(rng.integers(2, 4))) if shrinks else size
+
+
+def _tests(spec: WeightedSpec) -> Iterator[Call]:
+    bodies = (formula.body for formula in (*spec.formulas.values(), *spec.statistics))
+    parts = (part for body in bodies for part in walk(body))
+    return (part for part in parts if isinstance(part, Call) and part.function in COMPARISONS)
+
+
+def with_fixed(
+    shapes: Shapes, constants: Mapping[str, float], variation: int, rng: np.random.Generator
+) -> dict[str, Value]:
+    """Arrays that are tested for equality hold codes. Others are their defaults, or random."""
+    spec, found = shapes.spec, dict[str, Value](constants)
+    codes = names_in(*(test for test in _tests(spec) if test.function in ("==", "!=")))
+    for formula in spec.fixed:
+        shape, name = shapes.shape(formula), formula.name
+        found[name] = rng.uniform(0.2, 0.9, shape)
+        if name in codes and name in spec.arrays:
+            found[name] = np.resize([1.0, 0.0, 1.0], shape)
+        elif variation % 3 == 0 and (array := spec.arrays.get(name)):
+            listed = array.listed
+            found[name] = (
+                filled(formula, constants, shapes.sizes)
+                if listed is None
+                else np.resize(listed, shape)
+            )
+    return found
+
+
+def draw_columns(spec: WeightedSpec, classes: int, place: int, rng: np.random.Generator) -> Columns:
+    """Successive rows have every combination of flags, and lie around any threshold."""
+    found: dict[str, float | tuple[float, ...]] = {}
+    for rank, column in enumerate(spec.columns):
+        count, turn = classes if column.per_class else 1, place + (place >> (rank + 1))
+        if column.domain == "flag":
+            values = 1.0 * ((turn + np.arange(count)) % 2)
+        else:
+            values = rng.uniform(*_DOMAINS[column.domain], count)
+            if marks := _thresholds(spec, column.name):
+                mark, side = marks[place % len(marks)], (0, 1, -1)[place // len(marks) % 3]
+                near = mark + side * (abs(mark) / 4 or 0.5)
+                values[:] = values if outside(column.domain, np.array(near)) else near
+        found[column.name] = tuple(values.tolist()) if column.per_class else float(values[0])
+    return found
+
+
+def _thresholds(spec: WeightedSpec, name: str) -> list[float]:
+    marks = set()
+    for test in _tests(spec):
+        for own, other in (test.arguments, test.arguments[::-1]):
+            if own == Name(name):
+                with suppress(KeyError):  # it is compared with more than constants
+                    marks.add(float(evaluate(other, spec.constants)))
+    return sorted(marks)
+
+
+def each_flag(spec: WeightedSpec, columns: Columns) -> Iterator[Columns]:
+    yield columns
+    flags = (column.name for column in spec.columns if column.domain == "flag")
+    if flipped := {name: np.subtract(1, columns[name]).tolist() for name in flags}:
+        yield {**columns, **flipped}
