@@ -12,18 +12,27 @@ from prspec.compiler.explain.text import CodePrinter
 from prspec.compiler.explain.tidy import is_complement, is_difference, is_negative, size
 from prspec.compiler.explain.tree import equals
 from prspec.compiler.ir.program import Statement
-from prspec.compiler.ir.symbols import Index, Read, Where, reads
-from prspec.language.syntax import Expr, Name, Number, Reduction, call, number
+from prspec.compiler.ir.symbols import Clip, Index, Read, Where, reads, size_named
+from prspec.language.syntax import Expr, Name, Number, Position, Reduction, Subscript, call, number
 
 #: The order of factors, as in η·(b − z·g)·z·y.
 NUMBER, RATE, CONSTANT, BRACKET, SIGN, WEIGHT = range(6)
 DELTA, FORMULA, FUNCTION, INPUT, REDUCTION = range(6, 11)
-_RANKS = {"z": SIGN, "t": SIGN, "x": INPUT, "y": INPUT, "n": CONSTANT, "d": CONSTANT}
+_RANKS = {"z": SIGN, "t": SIGN, "x": INPUT, "y": INPUT, "n": CONSTANT}
 _FLIPPED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 
 
 def rank_of_input(read: Read) -> int:
-    return _RANKS.get(read.array, FORMULA)
+    return CONSTANT if size_named(read) else _RANKS.get(read.array, FORMULA)
+
+
+def subscript(position: Expr) -> Subscript:
+    match position:
+        case Name(name, ()):
+            return name
+        case Number(value):
+            return int(value)
+    return Position(position)
 
 
 def _product(factors: Iterable[Expr]) -> Expr:
@@ -42,6 +51,8 @@ class Converter:
         match node:
             case Read() | Index():
                 return self.leaf(node)
+            case Clip():
+                return self.position(node.args[0])
             case Where():
                 return self._cases(*node.args)
             case sp.Rel():
@@ -60,6 +71,12 @@ class Converter:
                 return call(getattr(node, "code", node.func.__name__), *map(self, node.args))
         negative, tree = self._signed(node)
         return call("neg", tree) if negative else tree
+
+    def position(self, node: sp.Expr) -> Expr:
+        """A subscript has its whole number last, as in i + 1."""
+        shift, rest = node.as_coeff_Add()
+        is_last = shift and rest and not all(map(is_negative, sp.Add.make_args(rest)))
+        return self.added(self(rest), shift) if is_last else self(node)
 
     def added(self, first: Expr | None, total: sp.Expr) -> Expr:
         """`first` plus the terms of `total`, those with a plus sign before the others."""
@@ -147,7 +164,9 @@ class Converter:
         """With what varies on the left and no leading minus: −z·g ≥ −b is z·g ≤ b."""
         if test.rel_op in ("==", "!="):
             left, right = sorted(test.args, key=lambda side: not isinstance(side, Index))
-            return call(test.rel_op, self(left), self(right))
+            return call(
+                test.rel_op, self(left), self.position(right) if left.is_integer else self(right)
+            )
         gap = test.lhs - test.rhs
         terms, sign = sp.Add.make_args(min(gap, sp.expand_mul(gap), key=size)), test.rel_op
         varying = [u for u in terms if max(map(self._rank, sp.Mul.make_args(u))) > CONSTANT]
@@ -173,7 +192,7 @@ def equation(statement: Statement, names: Mapping[str, str]) -> str:
     def leaf(symbol: sp.Symbol) -> Expr:
         if isinstance(symbol, Index):
             return Name(symbol.letter)
-        subscripts = tuple(printer(convert(subscript)) for subscript in symbol.subscripts)
+        subscripts = tuple(printer(convert.position(s)) for s in symbol.subscripts)
         return Name(names.get(symbol.array) or re.sub("^[!#]+", "", symbol.array), subscripts)
 
     def rank(read: Read) -> int:

@@ -15,7 +15,19 @@ from prspec.compiler.explain.tidy import distribute, is_difference, size, tidy, 
 from prspec.compiler.explain.tree import SAMPLES
 from prspec.compiler.ir import functions as f
 from prspec.compiler.ir.program import Builder, Program, Statement, inline
-from prspec.compiler.ir.symbols import LABEL, Index, Read, Where, indices, reads, reindex, size_of
+from prspec.compiler.ir.symbols import (
+    LABEL,
+    Clip,
+    Index,
+    Read,
+    Where,
+    indices,
+    reads,
+    reindex,
+    size_of,
+    size_read,
+)
+from prspec.language.sizes import CLASSES
 
 #: The array that is 1 where its two subscripts are equal, and 0 elsewhere.
 SAME = "#same"
@@ -42,9 +54,30 @@ def same(left: sp.Expr, right: sp.Expr) -> sp.Expr:
     if left == right or (left.is_number and right.is_number):
         return sp.S(int(left == right))
     left, right = sorted((left, right), key=lambda side: (not isinstance(side, Index), str(side)))
-    return (
-        Read("t", left) if right == LABEL and isinstance(left, Index) else Read(SAME, left, right)
-    )
+    if (left - right).is_number:
+        return sp.S.Zero
+    is_class = isinstance(left, Index) and left.size == CLASSES
+    return Read("t", left) if right == LABEL and is_class else Read(SAME, left, right)
+
+
+def _unclipped(node: sp.Expr) -> sp.Expr:
+    """A person reads no array where a condition rules it out, and so needs no `Clip`."""
+    changes = {
+        read: Read(read.array, *(s.args[0] if isinstance(s, Clip) else s for s in read.subscripts))
+        for read in node.atoms(Read)
+        if any(isinstance(s, Clip) for s in read.subscripts)
+    }
+    return node.xreplace(changes)
+
+
+def _in_range(index: Index, value: sp.Expr) -> sp.Basic:
+    """The condition under which `index` takes this value."""
+    shift, rest = value.as_coeff_Add()
+    if value.is_number:
+        return sp.S(bool(value >= 0))
+    fits = size_of(rest) == index.size
+    above = sp.true if shift >= 0 and size_of(rest) else value >= 0
+    return above & (sp.true if fits and shift <= 0 else value < size_read(index.size))
 
 
 def _at(node: sp.Expr, values: dict[Index, sp.Expr]) -> sp.Expr:
@@ -66,7 +99,8 @@ def _with_indicators(node: sp.Expr) -> sp.Expr:
 def _decided(node: sp.Expr) -> dict[sp.Basic, sp.Basic]:
     """Tests such as label = label, which SymPy leaves unevaluated."""
     tests = node.atoms(sp.Eq, sp.Ne)
-    return {test: sp.S(isinstance(test, sp.Eq)) for test in tests if test.lhs == test.rhs}
+    found = {test: sp.S(isinstance(test, sp.Eq)) for test in tests if test.lhs == test.rhs}
+    return found | {index < size_read(index.size): sp.true for index in node.atoms(Index)}
 
 
 class _Variable(NamedTuple):
@@ -92,7 +126,7 @@ class Calculus:
     def define(self, statement: Statement) -> None:
         # A maximum over no terms is a matter for the kernels.
         guards = (case for case in statement.body.atoms(Where) if self._is_guard(case))
-        body = statement.body.xreplace({case: case.args[1] for case in guards})
+        body = _unclipped(statement.body.xreplace({case: case.args[1] for case in guards}))
         body = body.replace(lambda u: type(u) is f.Phi, lambda u: _Normal(*u.args))
         statement = statement.with_body(body if statement.reduced else with_sigmoids(body))
         self.definitions[statement.name] = statement
@@ -177,9 +211,10 @@ class Calculus:
             return term
         for test, value in self._tests_of(index, term):
             weight, rest = term.diff(test), term.xreplace({test: sp.S.Zero})
-            picks = rest == 0 or test.array == SAME
+            picks = test.array == SAME or index not in indices(rest)
             if picks and not weight.has(test) and not self._decides(test, term):
-                return _at(_with_indicators(weight), {index: value}) + self.total(index, rest)
+                picked = _at(_with_indicators(weight), {index: value})
+                return Where(_in_range(index, value), picked, 0) + self.total(index, rest)
         if isinstance(term, Where) and index != SAMPLE:
             condition, yes, no = term.args
             if index not in indices(condition):
@@ -187,12 +222,31 @@ class Calculus:
             if no == 0 and index not in indices(yes) and self._picks_one(index, condition):
                 return yes
         outside, inside = self._split(index, term)
+        if index != SAMPLE and inside == 1:
+            return outside * size_read(index.size)
+        if self._is_normalised(index, inside):
+            return outside
         scope = sorted(indices(inside) - {index}, key=str)
         count = len(self._builder.statements)
         read = self._builder.lift("", "sum", scope, inside, (index,))
         for statement in self._builder.statements[count:]:
             self.define(statement)
         return outside * read
+
+    def _is_normalised(self, index: Index, term: sp.Expr) -> bool:
+        """Whether this is a formula u[c]/Σ u[j], read at `index`."""
+        share = self.definitions.get(term.array) if isinstance(term, Read) else None
+        if share is None or share.reduced or term.subscripts != (index,):
+            return False
+        sums = (self.definitions.get(read.array) for read in reads(share.body))
+        return any(
+            _at(s.body, {s.reduced[0]: index}) == share.at([index]) * s.target
+            for s in sums
+            if s
+            and s.reducer == "sum"
+            and [k.size for k in s.reduced] == [index.size]
+            and not s.indices
+        )
 
     def _decides(self, test: Read, term: sp.Expr) -> bool:
         return any(case.args[0].has(test) for case in term.atoms(Where))
@@ -205,12 +259,10 @@ class Calculus:
     def _tests_of(self, index: Index, term: sp.Expr) -> Iterator[tuple[Read, sp.Expr]]:
         """Each factor that is 1 at a single value of `index`, with that value."""
         for read in reads(term):
-            if (
-                read.array == SAME
-                and index in read.subscripts
-                and not any(map(_is_top, read.subscripts))
-            ):
-                yield read, next(side for side in read.subscripts if side != index)
+            if read.array == SAME and not any(map(_is_top, read.subscripts)):
+                for side, other in (read.subscripts, read.subscripts[::-1]):
+                    if (side - index).is_number and index not in indices(other):
+                        yield read, other - (side - index)
         if self._one_hot and term.has(Read("t", index)):
             yield Read("t", index), LABEL
 

@@ -11,8 +11,18 @@ from prspec.compiler.explain.calculus import SAME, SAMPLE, Calculus
 from prspec.compiler.explain.document import Equation
 from prspec.compiler.explain.printer import GREEK
 from prspec.compiler.ir.program import Statement
-from prspec.compiler.ir.symbols import Index, Read, Where, indices, reindex
-from prspec.language.syntax import Call, Expr, Formula, Name, Subscript, call, map_children, unparse
+from prspec.compiler.ir.symbols import Index, Read, Where, indices, reindex, size_named
+from prspec.language.syntax import (
+    Call,
+    Expr,
+    Formula,
+    Name,
+    Size,
+    Subscript,
+    call,
+    map_children,
+    unparse,
+)
 
 
 @dataclass(frozen=True)
@@ -27,17 +37,27 @@ class Alias:
 
 class Notation:
     def __init__(
-        self, calculus: Calculus, names: Collection[str], ranks: Mapping[str, int]
+        self,
+        calculus: Calculus,
+        names: Collection[str],
+        ranks: Mapping[str, int],
+        arrays: Iterable[Formula] = (),
     ) -> None:
         """`names` are all that the author uses; `ranks` place some of them in a product."""
         self.calculus = calculus
         self.aliases: dict[str, Alias] = {}
+        #: Means that stand inside other formulas, and those of them that keep no name.
+        self.unnamed: dict[str, Formula] = {}
+        self.written_out: set[str] = set()
         self._ranks = ranks
         self._taken = {*names, *(GREEK.get(name, name) for name in names)}
         self._letters: dict[str, set[str]] = {}
         for statement in calculus.definitions.values():
             for index in (*statement.indices, *statement.reduced):
                 self._letters.setdefault(index.letter, set()).add(index.size)
+        for array in arrays:
+            for letter, size in zip(array.indices, array.shape, strict=True):
+                self._letters.setdefault(letter, set()).add(size)
         self._shown: dict[str, Expr] = {}
         self._sigmoid = self.unused("σ", "sigmoid")
 
@@ -78,20 +98,36 @@ class Notation:
             if isinstance(symbol, Index):
                 return Name(symbol.letter)
             if symbol.array == SAME:
-                return call("indicator", call("==", *map(convert, symbol.subscripts)))
+                return call("indicator", call("==", *map(convert.position, symbol.subscripts)))
+            if (size := size_named(symbol)) and size != symbol.array:
+                return Size(self._letter_of(size, scope))
             if self._is_anonymous(symbol.array):
                 return self._written_out(
                     self.calculus.definitions[symbol.array], symbol.subscripts, scope
                 )
             alias = self.aliases.get(symbol.array)
-            subscripts = (int(s) if s.is_number else unparse(leaf(s)) for s in symbol.subscripts)
-            return Name(alias.name if alias else symbol.array.lstrip("!"), tuple(subscripts))
+            subscripts = map(algebra.subscript, map(convert.position, symbol.subscripts))
+            name = Name(alias.name if alias else _plain(symbol.array), tuple(subscripts))
+            return self.as_written(name) if symbol.array in self.written_out else name
 
         convert = algebra.Converter(leaf, self._rank)
         return convert
 
+    def _letter_of(self, size: str, scope: set[Index]) -> str:
+        """An index whose size this is, wherever it stands."""
+        others = {index.letter for index in scope if index.size != size}
+        letters = [k for k, sizes in self._letters.items() if size in sizes and k not in others]
+        return min(letters, key=lambda letter: len(self._letters[letter]), default=size)
+
+    def as_written(self, node: Expr) -> Expr:
+        """With the means that have no name of the author's put back in their places."""
+        mean = self.unnamed.get(node.name) if isinstance(node, Name) else None
+        if mean and node == mean.head:
+            return self.as_written(mean.body)
+        return map_children(node, self.as_written)
+
     def _is_anonymous(self, array: str) -> bool:
-        return "#" in array and array not in self.aliases
+        return "#" in _plain(array) and array not in self.aliases
 
     def _rank(self, read: Read) -> int:
         if read.array in self.aliases:
@@ -145,8 +181,13 @@ class Notation:
 
     def stated(self, formula: Formula) -> Equation:
         """One of the author's own formulas."""
-        shown = tree.equals(self.shown(formula.head), self.shown(formula.body))
-        return Equation(shown, unparse(formula.head), unparse(formula.body))
+        body = self.as_written(formula.body)
+        shown = tree.equals(self.shown(formula.head), self.shown(body))
+        return Equation(shown, unparse(formula.head), unparse(body))
+
+
+def _plain(array: str) -> str:
+    return array.lstrip("!").removesuffix("#stated")
 
 
 def _with_subscripts(shown: Expr, subscripts: tuple[Subscript, ...]) -> Expr:
@@ -156,5 +197,7 @@ def _with_subscripts(shown: Expr, subscripts: tuple[Subscript, ...]) -> Expr:
         case Call("tagged", (name, tag)):
             return call("tagged", _with_subscripts(name, subscripts), tag)
         case Call("partial", (of, by)):
-            return call("partial", of, _with_subscripts(by, subscripts))
+            own = len(of.subscripts) if isinstance(of, Name) else 0
+            of = _with_subscripts(of, subscripts[:own])
+            return call("partial", of, _with_subscripts(by, subscripts[own:]))
     return shown

@@ -11,9 +11,12 @@ from prspec.language.syntax import (
     COMPARISONS,
     Call,
     Expr,
+    Mean,
     Name,
     Number,
+    Position,
     Reduction,
+    Size,
     Subscript,
     unparse,
 )
@@ -36,6 +39,9 @@ _FUNCTIONS = {
     "lgamma": "logΓ",
     "log_Phi": "logΦ",
     "atan": "arctan",
+    "asin": "arcsin",
+    "acos": "arccos",
+    "atanh": "artanh",
     "digamma": "ψ",
     "trigamma": "ψ′",
 }
@@ -147,6 +153,11 @@ class Printer(ABC):
             return self.name(node.name, node.subscripts), ATOM
         if isinstance(node, Reduction):
             return self._reduction(node), OPEN
+        if isinstance(node, Size):
+            return self.function("size", self.name(node.index)), ATOM
+        if isinstance(node, Mean):
+            inside = Call("given", (node.body, node.condition)) if node.condition else node.body
+            return self.function(node.reducer, self(inside)), ATOM
         assert isinstance(node, Call)
         return self._arithmetic(node) or self._relation(node) or self._notation(node)
 
@@ -166,16 +177,17 @@ class Printer(ABC):
         """`beta1` is β with the subscript 1, and `net_out[c]` is net with `out` and `c`."""
         stem, own = split_name(name)
         base = self.letters(GREEK.get(stem, stem), bold=bold)
-        scripts = [*map(str, subscripts)]
-        packed = all(len(s) == 1 and s.isalpha() for s in scripts)
-        parts = [self._script(script) for script in scripts]
+        packed = all(len(s) == 1 and s.isalpha() for s in map(str, subscripts))
+        parts = [self._script(script) for script in subscripts]
         if own:
             rest = [self.row(*parts)] if packed and parts else parts
             return self.below(base, [self._script(own), *rest])
         return self.below(base, parts, packed=packed) if parts else base
 
-    def _script(self, text: str) -> str:
-        return self.digits(text) if text.isdigit() else self.name(text)
+    def _script(self, script: Subscript) -> str:
+        if isinstance(script, Position):
+            return self(script.formula)
+        return self.digits(text) if (text := str(script)).isdigit() else self.name(text)
 
     def _list(self, nodes: Sequence[Expr]) -> str:
         return self._joined(self.sign(","), [self(node) for node in nodes])

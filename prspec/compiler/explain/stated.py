@@ -11,6 +11,7 @@ from prspec.language.syntax import Expr, Formula, Name, Number, call, unparse
 CLASS, X = Name("c"), tree.vector("x")
 PRIOR, DENSITY = call("P", CLASS), call("p", call("given", X, CLASS))
 IN_CLASS = call("==", call("class", tree.vector("u")), CLASS)
+_MOST_LISTED = 10
 
 
 def document(spec: Spec, parts: Mapping[str, Iterable[Block]]) -> Document:
@@ -44,8 +45,20 @@ def bayes_rule() -> Iterator[Block]:
 
 
 def defaults(spec: Spec) -> Iterator[Block]:
-    if spec.constants:
-        values = [
-            tree.equals(Name(k), Number(Fraction(repr(v)))) for k, v in spec.constants.items()
-        ]
+    values = [tree.equals(Name(name), _listed(value)) for name, value in spec.constants.items()]
+    for array in spec.arrays.values():
+        if array.listed is None:
+            values.append(tree.equals(array.formula.head, array.formula.body))
+        else:
+            values.append(
+                tree.equals(tree.vector(array.formula.name), _listed(array.listed.tolist()))
+            )
+    if values:
         yield say(f"By default, {listing(len(values))}.", *values)
+
+
+def _listed(value: object) -> Expr:
+    if not isinstance(value, list):
+        return Number(Fraction(repr(value)))
+    rest = [tree.words("...")] if len(value) > _MOST_LISTED else []
+    return call("tuple", *map(_listed, value[:_MOST_LISTED]), *rest)

@@ -42,7 +42,7 @@ class TextPrinter(Printer):
     def below(self, base: str, scripts: Sequence[str], *, packed: bool = False) -> str:
         if base.endswith("‖"):
             return base + scripts[0].translate(_LOWERED)
-        alone = packed or len(scripts) == 1
+        alone = packed or (len(scripts) == 1 and not re.search("[ ·−(]", scripts[0]))
         return f"{base}_{''.join(scripts)}" if alone else f"{base}_{{{','.join(scripts)}}}"
 
     def above(self, base: str, script: Piece) -> str:

@@ -9,7 +9,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from prspec.language.parser import parse
-from prspec.language.syntax import Call, Expr, Name, Reduction, call, map_children, names_in
+from prspec.language.syntax import (
+    Call,
+    Expr,
+    Name,
+    Position,
+    Reduction,
+    call,
+    map_children,
+    names_in,
+)
 
 #: The index of a sum over the samples. No author's index can have this name.
 SAMPLES = "all samples"
@@ -93,7 +102,14 @@ def substitute(node: Expr, values: Mapping[str, Expr]) -> Expr:
 
 def _with_index(node: Expr, old: str, new: str) -> Expr:
     if isinstance(node, Name):
-        subscripts = tuple(new if s == old else s for s in node.subscripts)
+        subscripts = tuple(
+            Position(_with_index(s.formula, old, new))
+            if isinstance(s, Position)
+            else new
+            if s == old
+            else s
+            for s in node.subscripts
+        )
         return Name(new) if node == Name(old) else replace(node, subscripts=subscripts)
     return map_children(node, lambda child: _with_index(child, old, new))
 

@@ -10,6 +10,7 @@ from prspec.compiler.schedule import layout, passes, rules
 from prspec.compiler.schedule.nests import NotSparse
 from prspec.compiler.schedule.online import single_sample_steps
 from prspec.language import WeightedSpec
+from prspec.language.load import load_stored
 from prspec.language.syntax import unparse
 
 _OverRows = Callable[[Derivation, bool], Function | None]
@@ -91,18 +92,30 @@ def _usual(derivation: Derivation) -> list[str]:
     return [*names, "predictions" if spec.predict else "scores"]
 
 
-def _header(spec: WeightedSpec) -> Iterator[str]:
-    from prspec.compiler.explain.weighted import update_lines
+def _spelled(text: str) -> str:
+    """With the names that the compiler made as they stand in the code."""
+    return text.replace("#", "_")
 
-    for formula in (*spec.statistics, *spec.formulas.values()):
-        yield f"    {unparse(formula.head)} = {unparse(formula.body)}"
-    yield f"    J = {spec.reduce} of the loss" + (
-        " + penalty" if "penalty" in spec.formulas else ""
-    )
-    if not spec.variant:
-        yield from (f"    {line}" for line in update_lines(spec))
+
+def _header(spec: WeightedSpec) -> Iterator[str]:
+    from prspec.compiler.explain.weighted import formula_lines, update_lines
+
+    if spec.variant == "lagrangian":
+        stated = load_stored(spec.document)
+        assert isinstance(stated, WeightedSpec)
+        own = formula_lines(stated)[:-1]
+        yield from (f"    {line}" for line in (*formula_lines(stated), *update_lines(stated)))
+        yield ""
+        yield "The kernels are those of a criterion in which each mean is a weight, and so is its"
+        yield "multiplier. The slope in a multiplier is its mean, and the slope in a mean is the"
+        yield "multiplier at which the slope in the author's weights is that of J."
+        yield ""
+        yield from (f"    {_spelled(line)}" for line in formula_lines(spec) if line not in own)
+    else:
+        yield from (f"    {line}" for line in formula_lines(spec))
+        yield from (f"    {line}" for line in ([] if spec.variant else update_lines(spec)))
     yield ""
-    yield f"`weights` holds {', '.join(unparse(weight.head) for weight in spec.weights)}."
+    yield f"`weights` holds {_spelled(', '.join(unparse(w.head) for w in spec.weights))}."
     if spec.columns:
         yield f"`row_values` holds the target, {', '.join(column.name for column in spec.columns)}."
     yield f"`sizes` holds {', '.join(spec.size_names)}."

@@ -15,6 +15,7 @@ _NUMBER_AS_TEXT = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 def json_schema() -> Schema:
     top = _block(schema.TopLevel, "")
     keys = top["properties"]
+    keys["constants"]["patternProperties"] = {r"\[": {"type": ["string", "number", "array"]}}
     keys["extends"] |= _reference("")
     keys["discriminant"] |= _name_or(_reference("discriminants"), _discriminant())
     keys["criterion"] |= _name_or(_reference("criteria", "likelihood"), _criterion())
@@ -63,7 +64,10 @@ def _if_it_has(key: str, block: Schema, otherwise: Schema) -> Schema:
 def _criterion() -> Schema:
     prior = _block(density.Prior, "criterion")
     of_dual = _block(dual.DualCriterion, "criterion")
-    others = _if_it_has("maximize", of_dual, _block(schema.Criterion, "criterion"))
+    weighted = _block(schema.Criterion, "criterion")
+    weighted["anyOf"] = [{"required": [aim]} for aim in ("loss", "minimize", "maximize")]
+    is_dual = {"required": ["maximize", "subject_to"]}
+    others = {"if": is_dual, "then": {"anyOf": [of_dual, weighted]}, "else": weighted}
     return _if_it_has("hyperparameters", prior, others)
 
 

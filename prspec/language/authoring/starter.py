@@ -1,5 +1,6 @@
 """A commented copy of a spec, with every named part written out so that it can be edited."""
 
+import re
 import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
@@ -56,8 +57,22 @@ def _block(owner: str, block: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _entry(key: str, value: Any, indent: str) -> list[str]:
-    text = yaml.dump({key: value}, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**6)
+    text = yaml.dump(
+        {key: value},
+        Dumper=_Dumper,
+        sort_keys=False,
+        default_flow_style=None if _is_numbers(value) else False,
+        allow_unicode=True,
+        width=10**6,
+    )
     return [indent + line for line in text.rstrip("\n").split("\n")]
+
+
+def _is_numbers(value: Any) -> bool:
+    """Whether this is the list of an array constant, whose rows each fit a line."""
+    if not isinstance(value, list):
+        return False
+    return all(_is_numbers(item) or re.fullmatch(r"[-+.\deE]+", str(item)) for item in value)
 
 
 def _comment(text: str, indent: str) -> list[str]:
@@ -66,4 +81,14 @@ def _comment(text: str, indent: str) -> list[str]:
 
 
 def _functions() -> str:
-    return ", ".join([*FUNCTIONS, "sum(i, ...)", "max_over", "min_over", "logsumexp"])
+    return ", ".join(
+        [
+            *FUNCTIONS,
+            "sum(i, ...)",
+            "max_over",
+            "min_over",
+            "logsumexp",
+            "size(i)",
+            "and over the rows, mean(...) and total(...)",
+        ]
+    )

@@ -1,32 +1,48 @@
 """The derivation of a spec with weights."""
 
-from prspec.compiler.derive.weighted import stated_program
 from prspec.compiler.explain import tree
 from prspec.compiler.explain.text import as_text
-from prspec.compiler.explain.weighted.gradient import Gradient, notation_of
+from prspec.compiler.explain.weighted.means import gradient_of
 from prspec.compiler.explain.weighted.sections import explain, update_of
+from prspec.compiler.explain.weighted.symbols import (
+    aim_of,
+    authors_program,
+    criterion_of,
+    notation_of,
+)
 from prspec.compiler.ir.lower import Lowering
 from prspec.compiler.ir.symbols import Index, Read
 from prspec.language import WeightedSpec
 from prspec.language.model import Expectation
 from prspec.language.syntax import Name, unparse
 
-__all__ = ["derived_formula", "explain", "update_lines"]
+__all__ = ["derived_formula", "explain", "formula_lines", "update_lines"]
+
+
+def formula_lines(spec: WeightedSpec) -> list[str]:
+    """The statistics, the formulas and J, in the spec language."""
+    formulas = (*spec.statistics, *spec.discriminant, *criterion_of(spec), *spec.predict)
+    lines = [f"{unparse(formula.head)} = {unparse(formula.body)}" for formula in formulas]
+    aim = aim_of(spec)
+    total = {"loss": f"{spec.reduce} of the loss", "maximize": "-maximize"}.get(aim, aim)
+    penalty = " + penalty" if any(f.name == "penalty" for f in criterion_of(spec)) else ""
+    return [*lines, f"J = {total}{penalty}"]
 
 
 def update_lines(spec: WeightedSpec) -> list[str]:
     """The update as plain text, after the equations that it refers to."""
-    gradient = Gradient(spec)
+    gradient = gradient_of(spec)
     if update := update_of(gradient):
         return [as_text(equation.shown) for equation in (*update.needs(), *update.equations())]
     totals = gradient.criterion_equations()
     equations = [*gradient.steps, *totals] if totals else gradient.sample_equations()
-    return [f"minimise {gradient.criterion.name}, with", *(as_text(e.shown) for e in equations)]
+    aim = as_text(gradient.definition() if spec.coupled else gradient.criterion)
+    return [f"minimise {aim}, with", *(as_text(e.shown) for e in equations)]
 
 
 def derived_formula(spec: WeightedSpec, expectation: Expectation) -> str:
     """What an `expect` entry should say, in the spec language."""
-    notation, stated = notation_of(spec, stated_program(spec)), expectation.stated
+    notation, stated = notation_of(spec, authors_program(spec)), expectation.stated
     bound = dict(zip(stated.indices, map(Index, stated.indices, stated.shape), strict=True))
 
     def element(name: Name) -> Read:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import combinations_with_replacement
 
 import sympy as sp
 
 from prspec.compiler.explain import tree
-from prspec.compiler.explain.document import Block, Equation, say
+from prspec.compiler.explain.document import Block, Equation, listing, say
 from prspec.compiler.explain.weighted.gradient import LOSS, PENALTY, Gradient, N
 from prspec.compiler.ir.symbols import Index, Read, Where, arrays, reads
 from prspec.language.syntax import Expr, Name, Reduction, call, number
@@ -19,9 +20,11 @@ class Curvature:
         self._other = self._twin(gradient.g)
         opened = self._calculus.definitions.keys() - {"g"}
         self._scores_suffice = (
-            not self._calculus.operands("loss", opened) & gradient.derivation.weights.keys()
+            not self._spec.coupled
+            and gradient.derivation.structure.link != "other"
+            and gradient.has_slope
+            and not self._calculus.operands("loss", opened) & gradient.derivation.weights.keys()
         )
-        self._scores_suffice &= gradient.has_slope
         self._linear = self._scores_suffice and gradient.derivation.linear
         self._rows, self._diagonal = (
             tree.vector(self._notation.unused(*choices)) for choices in (("Y", "X"), ("D", "S"))
@@ -98,6 +101,13 @@ class Curvature:
 
     def blocks(self) -> Iterator[Block]:
         gradient = self._gradient
+        if self._spec.coupled:
+            yield say(
+                "The means tie the samples together, so {} is no sum over them. Its products "
+                "with vectors come from differentiating the chain rule above.",
+                tree.vector("H"),
+            )
+            return
         of_penalty = list(self._penalty_equations())
         penalty = call("nabla2", gradient.penalty) if gradient.penalty and of_penalty else None
         hessian = tree.vector("H")
@@ -120,10 +130,47 @@ class Curvature:
             )
             total = tree.transposed(self._rows, self._diagonal, self._rows)
             yield Equation(tree.equals(hessian, self._whole(total, penalty)))
+        elif len(forms := self._predictors()) > 1:
+            names = gradient.predictors()
+            u, v = (
+                Name(self._notation.unused("u", "r", "U")),
+                Name(self._notation.unused("v", "s", "V")),
+            )
+            template = "The loss reads the weights through {}, which are linear in them."
+            yield say(
+                template.format(listing(len(names))) + " With {} and {} running over these:",
+                *names,
+                u,
+                v,
+            )
+            yield from self._predictor_equations(forms)
+            outer = tree.beside(tree.nabla(u), call("transpose", tree.nabla(v)))
+            term: Expr = call("*", tree.partial(gradient.loss, u, v), outer)
+            term = Reduction("sum", u.name, None, Reduction("sum", v.name, None, term))
+            yield Equation(tree.equals(hessian, self._whole(tree.over_samples(term), penalty)))
         else:
             term = self._chain_rule() if self._scores_suffice else call("nabla2", gradient.loss)
             yield Equation(tree.equals(hessian, self._whole(tree.over_samples(term), penalty)))
         yield from of_penalty
+
+    def _predictors(self) -> list[Name | None]:
+        """None for one that the author did not name."""
+        structure = self._gradient.derivation.structure
+        formulas = [p.formula for p in structure.predictors] if structure.in_place else []
+        heads = (
+            Name("g", f.indices, f.axes) if f.name in ("g", "g#linear") else f.body
+            for f in formulas
+        )
+        return [head if isinstance(head, Name) else None for head in heads]
+
+    def _predictor_equations(self, forms: list[Name | None]) -> Iterator[Equation]:
+        """Their second derivatives, if they are scalars with names and move independently."""
+        names = [form.name for form in forms if form and not form.subscripts]
+        shared = any(self._calculus.sources(name) & ({*names} - {name}) for name in names)
+        if len(names) == len(forms) and self._gradient.has_slope and not shared:
+            for by in combinations_with_replacement(map(Read, names), 2):
+                second = self._calculus.derivative(LOSS, *by)
+                yield self._gradient.derivative_equation(Name("loss"), by, second)
 
     def _chain_rule(self) -> Expr:
         """One sample's Hessian, through the scores."""

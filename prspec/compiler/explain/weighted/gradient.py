@@ -1,22 +1,29 @@
 """The gradient of a spec with weights: by the slope in `g`, or by a recursion of deltas."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
 import sympy as sp
 
 from prspec.compiler.derive.cases import branches
-from prspec.compiler.derive.weighted import Derivation, stated_program
+from prspec.compiler.derive.weighted import Derivation
 from prspec.compiler.explain import algebra, tree
-from prspec.compiler.explain.calculus import SAMPLE, Calculus
-from prspec.compiler.explain.document import Equation
-from prspec.compiler.explain.notation import Alias, Notation
+from prspec.compiler.explain.calculus import SAMPLE
+from prspec.compiler.explain.document import Block, Equation, listing, say
+from prspec.compiler.explain.notation import Alias
 from prspec.compiler.explain.tidy import size, tidy
 from prspec.compiler.explain.weighted.nets import with_named_nets
+from prspec.compiler.explain.weighted.symbols import (
+    aim_of,
+    authors_program,
+    criterion_of,
+    notation_of,
+)
 from prspec.compiler.ir.functions import Abs
-from prspec.compiler.ir.program import Program
 from prspec.compiler.ir.symbols import Index, Read, Where, indices, reads
 from prspec.language import WeightedSpec
+from prspec.language.parser import parse
 from prspec.language.syntax import Expr, Name, Reduction, call, names_in, unparse, walk
 
 LOSS, PENALTY, N = Read("loss"), Read("penalty"), Read("n")
@@ -27,32 +34,19 @@ _MOST_OPENED = 6
 _LONGEST_REPEATED = 7
 
 
-def notation_of(spec: WeightedSpec, program: Program) -> Notation:
-    weights = [weight.name for weight in spec.weights]
-    lines = (*spec.rule.state, *spec.rule.lines) if spec.rule else ()
-    rates = names_in(*(line.body for line in lines)) - names_in(*(f.body for f in spec.criterion))
-    ranks = {name: algebra.RATE if name in rates else algebra.CONSTANT for name in spec.constants}
-    ranks |= dict.fromkeys(weights, algebra.WEIGHT)
-    own = [line.name for line in lines]
-    ranks |= {f"!{name}": algebra.RATE for name in ("k", *own)}
-    calculus = Calculus(program, one_hot=spec.task == "multiclass")
-    notation = Notation(calculus, {*spec.constants, *spec.formulas, *weights, *own}, ranks)
-    notation.introduce("loss", Alias("loss", Name(notation.unused("ℓ", "L"))))
-    notation.introduce("penalty", Alias("penalty", Name(notation.unused("R", "Ω"))))
-    return notation
-
-
 class Gradient:
     def __init__(self, spec: WeightedSpec) -> None:
         self.spec = spec
         self._named = named = with_named_nets(spec)
         self.derivation = Derivation(named, stable=False)
-        self.notation = notation_of(named, stated_program(named))
+        self.notation = notation_of(named, authors_program(named))
         self.calculus = self.notation.calculus
         self.weights = [Read(name, *axes) for name, axes in self.derivation.weights.items()]
         self.g = Read("g", *self.derivation.scores["g"])
         self.loss = self.notation.shown(Name("loss"))
-        self.penalty = self.notation.shown(Name("penalty")) if "penalty" in spec.formulas else None
+        self.has_loss = aim_of(spec) == "loss"
+        has_penalty = any(formula.name == "penalty" for formula in criterion_of(spec))
+        self.penalty = self.notation.shown(Name("penalty")) if has_penalty else None
         self.criterion = Name(self.notation.unused("J", "E"))
         self._layers = self._choose_layers()
         self.is_deep = self._layers != ["g"]
@@ -66,14 +60,42 @@ class Gradient:
                 _SLOPE, Alias(self.notation.unused("slope"), slope, algebra.DELTA)
             )
 
+    def definition(self) -> Expr:
+        """J, in the author's formulas."""
+        spec, total = self.spec, self.notation.shown(Name(aim_of(self.spec)))
+        if self.has_loss:
+            total = tree.over_samples(total)
+            total = call("*", parse("1/n"), total) if spec.reduce == "mean" else total
+        if spec.maximizes:
+            total = call("-", self.penalty, total) if self.penalty else call("neg", total)
+        elif self.penalty:
+            total = call("+", total, self.penalty)
+        return tree.equals(self.criterion, total)
+
+    def predictors(self) -> list[Expr]:
+        """The linear forms through which the loss reads the weights."""
+        formulas = (predictor.formula for predictor in self.derivation.structure.predictors)
+        return [
+            self.notation.shown(
+                self.notation.tree(self.g) if f.name in ("g", "g#linear") else f.body
+            )
+            for f in formulas
+        ]
+
     def _choose_layers(self) -> list[str]:
         """The formulas that get a delta, last first. The chain rule runs through the others."""
         spec, calculus, definitions = self._named, self.calculus, self.calculus.definitions
-        used = (calculus.sources("loss") - {"loss"}) & spec.learned
+        used = (calculus.sources("loss") - {"loss"}) & spec.learned if self.has_loss else set()
         units, helpers = (
             [formula.name for formula in block if formula.name in used]
-            for block in (spec.discriminant, spec.criterion)
+            for block in (spec.discriminant, criterion_of(spec))
         )
+        if self.derivation.structure.link == "other" and len(units + helpers) <= _MOST_OPENED:
+            forms = (
+                p.formula.body for p in self.derivation.structure.predictors if p.reads_features
+            )
+            if named := [f.name for f in forms if isinstance(f, Name) and f.name in units]:
+                return named
         if len(helpers) <= _MOST_OPENED:
             plain = (definitions[name] for name in helpers)
             calculus.open([s.name for s in plain if not s.reduced and s.body.has(Where, Abs)])
@@ -194,7 +216,8 @@ class Gradient:
         alone = len(self.weights) == 1
         left = tree.nabla(shown[0], None if alone else shown[1]) if letter else tree.partial(*shown)
         equation = notation.equation(left, notation.tree(formula, scope), key, letter)
-        return Equation(equation.shown) if of == self.criterion else equation
+        # The spec language has no sum over the samples.
+        return Equation(equation.shown) if of == self.criterion and self.has_loss else equation
 
     def slope_equation(self) -> Equation:
         equation = self.derivative_equation(Name("loss"), (self.g,), self.slope)
@@ -240,6 +263,24 @@ class Gradient:
             self.derivative_equation(self.criterion, (w,), self.of_criterion(w))
             for w in self.weights
         ]
+
+    def loss_blocks(self) -> Iterator[Block]:
+        if self.is_deep:
+            meanings = self.delta_meanings()
+            first, alike = meanings[:3], ", and so on" if len(meanings) > 3 else ""
+            yield say(f"By the chain rule, with {listing(len(first))}{alike}:", *first)
+            yield from self.steps
+        else:
+            yield from self.net_equations()
+            yield self.slope_equation()
+        yield from self.loss_equations()
+
+    def blocks(self) -> Iterator[Block]:
+        yield from self.loss_blocks()
+        yield from self.penalty_equations()
+        if totals := self.criterion_equations():
+            yield say("Over all the samples:")
+            yield from totals
 
     def sample_equations(self) -> list[Equation]:
         """The gradients of the loss and the penalty, after what they refer to."""

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from prspec.compiler.derive.properties import Findings, Kink
 from prspec.compiler.derive.weighted import stated_program
 from prspec.compiler.explain.document import Block, Bullets, Sentence, listing, say
-from prspec.compiler.explain.weighted.gradient import Gradient, notation_of
+from prspec.compiler.explain.weighted.gradient import Gradient
+from prspec.compiler.explain.weighted.symbols import notation_of
 from prspec.language.parser import parse
 from prspec.language.syntax import Expr, call
 
@@ -45,15 +46,33 @@ def properties(gradient: Gradient, findings: Findings) -> Iterator[Block]:
     def claim(subject: str, holds: bool, *values: Expr) -> Sentence:
         return say(f"{subject}: {'yes' if holds else _UNKNOWN}.", *values)
 
+    spec, linear = gradient.spec, claim("Scores linear in the weights", gradient.derivation.linear)
+    if facts.linear and not gradient.derivation.linear:
+        forms = gradient.predictors()
+        linear = say(
+            f"Scores made of terms that are linear in the weights: {listing(len(forms))}.", *forms
+        )
+    rows = (
+        "loss"
+        if not spec.coupled
+        else "loss and terms in means"
+        if gradient.has_loss
+        else "terms in means"
+    )
     items = [
-        claim("Scores linear in the weights", facts.linear),
+        linear,
         claim("{} convex in the weights", facts.convex, gradient.criterion),
-        _smoothness(gradient, "loss", facts.loss, findings.loss_kinks),
-        claim("Slope of the loss in the scores bounded", findings.bounded_slope is not None),
+        _smoothness(gradient, rows, facts.loss, findings.loss_kinks),
     ]
+    if gradient.has_loss:
+        items.append(
+            claim("Slope of the loss in the scores bounded", findings.bounded_slope is not None)
+        )
     if facts.penalty != "none":
-        items.append(_smoothness(gradient, "penalty", facts.penalty, findings.penalty_kinks))
+        rest = "other terms" if spec.coupled else "penalty"
+        items.append(_smoothness(gradient, rest, facts.penalty, findings.penalty_kinks))
     yield Bullets(tuple(items))
     conditions = sorted({*facts.assumptions, *(findings.bounded_slope or ())})
     if conditions:
-        yield say(f"The proofs assume {listing(len(conditions))}.", *map(parse, conditions))
+        stated = map(gradient.notation.as_written, map(parse, conditions))
+        yield say(f"The proofs assume {listing(len(conditions))}.", *stated)

@@ -6,18 +6,38 @@ from itertools import chain
 from prspec.compiler.derive.properties import examine
 from prspec.compiler.derive.weighted import Derivation
 from prspec.compiler.explain import stated, tree
-from prspec.compiler.explain.document import Block, Document, Equation, listing, say
+from prspec.compiler.explain.document import Block, Document, Equation, Sentence, listing, say
 from prspec.compiler.explain.weighted.curvature import Curvature
 from prspec.compiler.explain.weighted.gradient import Gradient
+from prspec.compiler.explain.weighted.means import gradient_of
 from prspec.compiler.explain.weighted.properties import properties
 from prspec.compiler.explain.weighted.stable import stable_form
+from prspec.compiler.explain.weighted.symbols import criterion_of
 from prspec.compiler.explain.weighted.update import Update
 from prspec.language import WeightedSpec
 from prspec.language.facts import Facts
 from prspec.language.methods import choose
 from prspec.language.parser import parse
-from prspec.language.syntax import RANDOM_FUNCTIONS, Call, Name, call, calls_in, names_in
+from prspec.language.syntax import (
+    RANDOM_FUNCTIONS,
+    Call,
+    Expr,
+    Mean,
+    Name,
+    Size,
+    call,
+    calls_in,
+    names_in,
+    walk,
+)
 
+_DOMAINS = {
+    "real": "a number {}",
+    "positive": "a positive number {}",
+    "nonnegative": "a number {} of 0 or more",
+    "unit": "a number {} from 0 to 1",
+    "flag": "a flag {} of 0 or 1",
+}
 _MEANINGS = {
     "Phi": "the standard normal distribution function",
     "digamma": "the slope of the logarithm of the gamma function",
@@ -26,13 +46,14 @@ _MEANINGS = {
 
 
 def explain(spec: WeightedSpec) -> Document:
-    gradient, stable = Gradient(spec), Derivation(spec, stable=True)
+    gradient, stable = gradient_of(spec), Derivation(spec, stable=True)
     curvature, findings = Curvature(gradient), examine(stable)
     parts: dict[str, Iterable[Block]] = {
+        "Data": _data(gradient),
         "Discriminant": _discriminant(gradient),
         "Criterion": _criterion(gradient),
         "Prediction": map(gradient.notation.stated, spec.predict),
-        "Gradient": [*_gradient(gradient), *curvature.least_squares()],
+        "Gradient": [*gradient.blocks(), *curvature.least_squares()],
         "Hessian": curvature.blocks(),
         "Update": _update(gradient, findings.facts),
         "Stable form": stable_form(gradient, stable),
@@ -40,6 +61,17 @@ def explain(spec: WeightedSpec) -> Document:
     }
     parts = {title: list(blocks) for title, blocks in parts.items()}
     return stated.document(spec, parts | {"Notation": _notation(gradient, chain(*parts.values()))})
+
+
+def _data(gradient: Gradient) -> Iterator[Block]:
+    spec, notation = gradient.spec, gradient.notation
+    heads = [Name(column.name, ("c",) * column.per_class) for column in spec.columns]
+    if heads:
+        domains = (_DOMAINS[column.domain] for column in spec.columns)
+        yield say(f"Each sample also has {listing(len(heads)).format(*domains)}.", *heads)
+    if named := [f for f in spec.statistics if f.name not in notation.unnamed]:
+        yield say("Computed once, from the training samples:")
+        yield from map(notation.stated, named)
 
 
 def _discriminant(gradient: Gradient) -> Iterator[Block]:
@@ -57,7 +89,7 @@ def _discriminant(gradient: Gradient) -> Iterator[Block]:
         letter: spec.sizes[size]
         for array in (*spec.weights, *spec.discriminant)
         for letter, size in zip(array.indices, array.shape, strict=True)
-        if size in spec.sizes
+        if size in spec.sizes and "length" not in calls_in(spec.sizes[size])
     }
     if sizes:
         ranges = [call("range", Name(k), size) for k, size in sizes.items()]
@@ -66,31 +98,19 @@ def _discriminant(gradient: Gradient) -> Iterator[Block]:
         yield say("A sample is put in the positive class if {}.", parse("g > 0"))
     elif spec.task == "multiclass":
         yield say("A sample is put in the class with the largest {}.", notation.tree(gradient.g))
+    elif spec.task == "multilabel":
+        score = call(">", notation.tree(gradient.g), parse("0"))
+        yield say("A sample is given each label for which {}.", score)
 
 
 def _criterion(gradient: Gradient) -> Iterator[Block]:
-    spec = gradient.spec
-    total = tree.over_samples(gradient.loss)
-    total = call("*", parse("1/n"), total) if spec.reduce == "mean" else total
-    total = call("+", total, gradient.penalty) if gradient.penalty else total
-    yield from map(gradient.notation.stated, spec.criterion)
-    yield Equation(tree.equals(gradient.criterion, total))
-
-
-def _gradient(gradient: Gradient) -> Iterator[Block]:
-    if gradient.is_deep:
-        meanings = gradient.delta_meanings()
-        alike = ", and so on" if len(meanings) > 3 else ""
-        yield say(f"By the chain rule, with {listing(len(meanings[:3]))}{alike}:", *meanings[:3])
-        yield from gradient.steps
-    else:
-        yield from gradient.net_equations()
-        yield gradient.slope_equation()
-    yield from gradient.loss_equations()
-    yield from gradient.penalty_equations()
-    if totals := gradient.criterion_equations():
-        yield say("Over all the samples:")
-        yield from totals
+    spec, notation = gradient.spec, gradient.notation
+    yield from (notation.stated(f) for f in criterion_of(spec) if f.name not in notation.unnamed)
+    if spec.maximizes:
+        aim = notation.shown(Name("maximize"))
+        aim = call("-", aim, gradient.penalty) if gradient.penalty else aim
+        yield say("Training maximises {}, and reports it. That is to minimise", aim)
+    yield Equation(gradient.definition())
 
 
 def update_of(gradient: Gradient) -> Update | None:
@@ -108,7 +128,7 @@ def _update(gradient: Gradient, facts: Facts) -> Iterator[Block]:
         call(
             "~" if isinstance(w.body, Call) and w.body.function in RANDOM_FUNCTIONS else "=",
             w.head,
-            gradient.notation.shown(w.body),
+            gradient.notation.shown(gradient.notation.as_written(w.body)),
         )
         for w in gradient.spec.weights
     ]
@@ -117,17 +137,34 @@ def _update(gradient: Gradient, facts: Facts) -> Iterator[Block]:
 
 def _notation(gradient: Gradient, blocks: Iterable[Block]) -> Iterator[Block]:
     spec = gradient.spec
+    blocks = [*blocks]
     shown = [b.shown for b in blocks if isinstance(b, Equation)]
+    inline = (p for b in blocks if isinstance(b, Sentence) for p in b.parts if isinstance(p, Expr))
+    parts = [part for node in (*shown, *inline) for part in walk(node)]
     used, functions = names_in(*shown), calls_in(*shown)
     targets = {
         ("binary", "z"): "{} is +1 for the positive class and −1 for the other.",
         ("binary", "t"): "{} is 1 for the positive class and 0 for the other.",
-        ("regression", "t"): "{} is the target.",
+        ("regression", "t"): "{} are the targets." if spec.per_class else "{} is the target.",
         ("multiclass", "t"): "{} is 1 for the sample's own class, label, and 0 for the others.",
+        ("multilabel", "z"): "{} is +1 for each label that the sample has, and −1 for the others.",
+        ("multilabel", "t"): "{} is 1 for each label that the sample has, and 0 for the others.",
     }
     for (task, name), meaning in targets.items():
         if task == spec.task and name in used:
-            yield say(meaning, Name(name, ("c",) if task == "multiclass" else ()))
+            yield say(meaning, Name(name, ("c",) * spec.per_class))
+    for name in sorted(used & gradient.notation.written_out):
+        yield say("{}.", gradient.notation.stated(gradient.notation.unnamed[name]).shown)
+    means = [part for part in parts if isinstance(part, Mean)]
+    for reducer in sorted({mean.reducer for mean in means}):
+        what = "average" if reducer == "mean" else "sum"
+        yield say(
+            f"{{}} is the {what} of {{}} over the samples.", parse(f"{reducer}(u)"), Name("u")
+        )
+    if any(mean.condition for mean in means):
+        yield say("After a bar comes the condition that a sample must meet to count.")
+    if any(isinstance(part, Size) for part in parts):
+        yield say("{} is the number of values that {} takes.", parse("size(c)"), Name("c"))
     if "indicator" in functions:
         yield say("A condition in square brackets is 1 if it holds, and otherwise 0.")
     for name in sorted(functions & _MEANINGS.keys()):

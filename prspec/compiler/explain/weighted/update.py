@@ -43,7 +43,7 @@ class Update:
         *earlier, last = program.steps
         self._substitutes = (
             rule.protocol != "mini-batch"
-            and not rule.state
+            and not (rule.state or rule.coupled)
             and not (program.when and program.when.setup)
             and all(step.kind == "scalar" for step in earlier)
             and last.target == A
@@ -69,7 +69,7 @@ class Update:
                     return tree.beside(call("^", dressed(u), call("neg", number(1))), dressed(v))
             return map_children(part, dressed)
 
-        return self._notation.shown(dressed(node))
+        return self._notation.shown(self._notation.as_written(dressed(node)))
 
     def _guarded(self, step: Expr, *conditions: Expr) -> Expr:
         tests = [self.shown(self._rule.when)] if self._rule.when else []
@@ -173,5 +173,11 @@ class Update:
             yield say("All deltas are computed before any weight changes.")
         elif len(gradient.weights) > 1:
             yield say("All the weights change at once.")
+        if rule.coupled and rule.protocol != "batch":
+            yield say("So are the means that read weights.")
+        if "epoch" in rule.clock:
+            yield say("{} counts the epochs, from 1.", Name("epoch"))
+        if "epochs" in rule.clock:
+            yield say("{} is the limit on the number of epochs.", Name("epochs"))
         if "k" in names_in(rule.when, rule.stop, *(line.body for line in rule.lines)):
             yield say("{} counts the steps on which the rule has run, from 1.", Name("k"))
