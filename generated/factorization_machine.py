@@ -112,9 +112,9 @@ def loss_gradient(
     X = borrowed(X)
     w, w0, v = unpack(weights, sizes)
     grad_w, grad_w0, grad_v = unpack(gradient, sizes)
-    z = np.empty(block)
     weight = np.empty(block)
     weighted = len(sample_weight) > 0
+    z = np.empty(block)
     s = np.empty((size_f, block))
     q = np.empty((size_f, block))
     g_sum = np.empty(block)

@@ -38,9 +38,9 @@ def loss_gradient(
     X = borrowed(X)
     a = weights
     grad_a = gradient
-    z = np.empty(block)
     weight = np.empty(block)
     weighted = len(sample_weight) > 0
+    z = np.empty(block)
     g = np.empty(block)
     loss = np.empty(block)
     term = np.empty(block)

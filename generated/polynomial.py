@@ -109,9 +109,9 @@ def loss_gradient(
     X = borrowed(X)
     a = weights
     grad_a = gradient
-    z = np.empty(block)
     weight = np.empty(block)
     weighted = len(sample_weight) > 0
+    z = np.empty(block)
     g = np.empty(block)
     loss = np.empty(block)
     term = np.empty(block)
@@ -171,9 +171,9 @@ def hessian_product(
     a = weights
     delta_a = direction
     delta_grad_a = product
-    z = np.empty(block)
     weight = np.empty(block)
     weighted = len(sample_weight) > 0
+    z = np.empty(block)
     g = np.empty(block)
     delta_g = np.empty(block)
     delta_dg = np.empty(block)

@@ -34,8 +34,8 @@ MEANINGS = {
     "update.posterior": "The hyperparameters after n samples, from mean(...) and cov(..., ...).",
     "predict.log_predictive": "log p(x | class), with the parameters integrated out.",
     "criterion": "What training optimises. Never write a derivative: prspec works them out.",
-    "criterion.minimize": "In place of `loss`: a formula of mean(...) and total(...) over the rows.",
-    "criterion.maximize": "In place of `loss`: a formula of mean(...) and total(...) over the rows. "
+    "criterion.minimize": "In place of `loss`: a formula of mean(...) and total(...) over rows.",
+    "criterion.maximize": "In place of `loss`: a formula of mean(...) and total(...) over rows. "
     "With a kernel, the dual: a formula of alpha[p], the classes z[p] and K[p,q].",
     "criterion.subject_to": "A list of bounds on alpha[p], and at most one linear equality.",
     "criterion.loss": "One sample's cost. Keys above it are helper formulas of your own.",

@@ -63,11 +63,11 @@ def _if_it_has(key: str, block: Schema, otherwise: Schema) -> Schema:
 
 def _criterion() -> Schema:
     prior = _block(density.Prior, "criterion")
+    others = _block(schema.Criterion, "criterion")
+    # A dual has `maximize` too, and only its discriminant tells it apart.
     of_dual = _block(dual.DualCriterion, "criterion")
-    weighted = _block(schema.Criterion, "criterion")
-    weighted["anyOf"] = [{"required": [aim]} for aim in ("loss", "minimize", "maximize")]
-    is_dual = {"required": ["maximize", "subject_to"]}
-    others = {"if": is_dual, "then": {"anyOf": [of_dual, weighted]}, "else": weighted}
+    others["properties"] = of_dual["properties"] | others["properties"]
+    others["anyOf"] = [{"required": [aim]} for aim in ("loss", "minimize", "maximize")]
     return _if_it_has("hyperparameters", prior, others)
 
 

@@ -36,6 +36,9 @@ def update_lines(spec: WeightedSpec) -> list[str]:
         return [as_text(equation.shown) for equation in (*update.needs(), *update.equations())]
     totals = gradient.criterion_equations()
     equations = [*gradient.steps, *totals] if totals else gradient.sample_equations()
+    if spec.coupled:
+        parts = (f for f in spec.stated_criterion if f.name in (aim_of(spec), "penalty"))
+        equations = [*map(gradient.notation.stated, parts), *equations]
     aim = as_text(gradient.definition() if spec.coupled else gradient.criterion)
     return [f"minimise {aim}, with", *(as_text(e.shown) for e in equations)]
 

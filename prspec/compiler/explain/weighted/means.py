@@ -142,7 +142,7 @@ class CoupledGradient(Gradient):
             yield say("With a name for each mean:")
             yield from definitions
         if self._means:
-            rule = "The derivative of a mean is the mean of its term's derivative, over the same samples"
+            rule = "The derivative of a mean is the mean of its term's derivative"
             yield say(f"{rule}." if self._is_long else f"{rule}:")
             yield from [] if self._is_long else self._of_means
             heads = [self.notation.shown(mean.head) for mean in self._means]

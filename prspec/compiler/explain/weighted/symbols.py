@@ -18,9 +18,9 @@ def criterion_of(spec: WeightedSpec) -> tuple[Formula, ...]:
 
 def aim_of(spec: WeightedSpec) -> str:
     """The author's formula that training is about."""
-    if spec.maximizes:
-        return "maximize"
-    return "minimize" if spec.coupled and not names_in(spec.formulas["loss"].body) else "loss"
+    if not spec.coupled or names_in(spec.formulas["loss"].body):
+        return "loss"
+    return "maximize" if spec.maximizes else "minimize"
 
 
 def term_of(mean: Formula) -> Formula:
