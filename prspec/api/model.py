@@ -60,6 +60,7 @@ class CompiledSpec:
         classes: Any = None,
         *,
         columns: Mapping[str, Any] | None = None,
+        groups: Any = None,
     ) -> "Criterion":
         """J on these data, as a function of the weights. Give `classes` if `y` lacks some."""
         spec = self.spec
@@ -74,7 +75,7 @@ class CompiledSpec:
                 f"the criterion of `{spec.name}` needs two classes, and y has {len(labels)}. "
                 "If some are absent from y, name them all with `classes=`."
             )
-        check_weights(source := in_memory(X, y, labels, sample_weight, columns))
+        check_weights(source := in_memory(X, y, labels, sample_weight, columns, groups))
         data = source.batch
         check_finite(data.X)
         check_target(spec, data)

@@ -54,6 +54,11 @@ class Batch:
         """None if every row counts once."""
         return self.columns.get("weight")
 
+    @property
+    def group(self) -> Vector | None:
+        """The number of each row's group, from 0."""
+        return self.columns.get("group")
+
     def named(self, name: str) -> Vector | None:
         """One of a spec's columns."""
         return self.columns.get(f"{_NAMED}{name}")
@@ -64,7 +69,10 @@ class Batch:
 
     @property
     def named_columns(self) -> list[Vector]:
-        return [self.columns[key] for key in sorted(self.columns) if key.startswith(_NAMED)]
+        """With any groups."""
+        return [
+            self.columns[key] for key in sorted(self.columns) if key not in ("target", "weight")
+        ]
 
     @property
     def place_array(self) -> Vector:

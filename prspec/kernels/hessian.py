@@ -7,8 +7,7 @@ import numpy as np
 from prspec.arrays import Floats
 from prspec.errors import TrainingError
 from prspec.kernels import linalg, threads
-from prspec.kernels.design.derivatives import Derivatives
-from prspec.kernels.design.design import Design, has_design
+from prspec.kernels.design.grouped import derivatives_of
 from prspec.kernels.penalty import Penalty
 from prspec.kernels.problem import Problem
 
@@ -34,8 +33,7 @@ def hessian(problem: Problem, weights: Floats) -> Floats:
 
 
 def _of_loss(problem: Problem, weights: Floats) -> Floats:
-    linear = problem.facts.linear and has_design(problem)
-    return (Design if linear else Derivatives)(problem).hessian(weights)
+    return derivatives_of(problem, problem.facts.linear).hessian(weights)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The name and the type of each generated kernel and table."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, NamedTuple, Protocol, TypedDict, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypedDict, TypeVar
 
 import numpy as np
 
@@ -83,6 +83,17 @@ LossTerms = Callable[
     [Features, Target, Rows, Constants, Sizes, Floats, Floats, Out, Out, Out], None
 ]
 LOSS_TERMS = Kernel[LossTerms]("loss_terms")
+#: For a loss over groups. Steps are `fixed` for given rows, or part of the loss, of its slopes in
+#: the scores, or of the two sweeps that give their change along a direction.
+Phase = Literal["fixed", "value", "slope", "tangent", "curvature"]
+#: Each step's phase, its link, its kernel, and the arrays that it reads and writes.
+GroupStep = tuple[Phase, int | None, int | None, tuple[str, ...], tuple[str, ...]]
+GROUP_STEPS = Table[tuple[GroupStep, ...]]("GROUP_STEPS")
+#: Each takes inputs and outputs; over pairs, each row's start and end too; constants and sizes.
+GROUPS = Kernel[tuple[Callable[..., None], ...]]("groups")
+#: It takes the weights, followed by a direction.
+SCORE_CHANGES = Kernel[Outputs]("score_changes")
+
 #: The fields of `Facts`.
 FACTS = Table[Mapping[str, Any]]("FACTS")
 

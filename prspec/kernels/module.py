@@ -164,7 +164,7 @@ class Kernels:
 
 def _formulas_behind(spec: Spec, kernel: str) -> str:
     """All of a spec that bears on the check of a kernel."""
-    outputs = {"scores": "g", "design": "g", "penalty_gradient": "penalty"}
+    outputs = {"scores": "g", "score_changes": "g", "design": "g", "penalty_gradient": "penalty"}
     outputs |= {"penalty_product": "penalty"}
     if isinstance(spec, WeightedSpec):
         outputs |= {"predictions": spec.predict[-1].name} if spec.predict else {}

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -20,13 +20,21 @@ from prspec.kernels.shapes import Shapes
 from prspec.language import WeightedSpec
 from prspec.language.evaluation import evaluate
 from prspec.language.facts import Facts
+from prspec.language.groups import linked, pullback
 from prspec.language.means import LOSS_FACTOR, lagrangian
 from prspec.language.model import Value
 from prspec.language.parser import parse
 from prspec.language.predictions import prediction_outputs
 from prspec.language.structure import structure_of
 
+if TYPE_CHECKING:
+    from prspec.kernels.groups.loss import GroupLoss
+
 R = TypeVar("R")
+
+_MANY_GROUPS = 20
+#: The multiply-adds that a row costs in a scan, and a pair in a kernel, with their exponentials.
+_SCAN_WORK, _PAIR_WORK = 40, 10
 
 
 class Evaluation(NamedTuple):
@@ -89,7 +97,10 @@ class Problem:
         threads: int = 1,
     ) -> "Problem":
         """The criterion as the spec states it."""
-        total = samples.total_weight
+        total, samples = (
+            samples.total_weight,
+            samples.as_whole() if shapes.spec.grouped else samples,
+        )
         scale = 1 / total if shapes.spec.reduce == "mean" else 1.0
         return cls(kernels, shapes, {**constants, "n": total}, samples, scale, 1.0, threads)
 
@@ -109,7 +120,14 @@ class Problem:
         )
 
     def thinned(self, stride: int) -> "Problem":
-        """The same J, estimated from one sample, at a random place, in each run of `stride`."""
+        """The same J, estimated from one sample, at a random place, in each run of `stride`.
+
+        Of many groups, it takes whole ones.
+        """
+        samples = self.samples
+        if np.count_nonzero(samples.group_totals) > _MANY_GROUPS * stride:
+            lots = np.random.default_rng(stride).integers(stride, size=len(samples.group_totals))
+            return self.estimate(samples.rows[lots[samples.groups_of(samples.rows)] == 0])
         starts = np.arange(0, len(self.samples) - stride + 1, stride)
         places = starts + np.random.default_rng(stride).integers(stride, size=len(starts))
         return self.estimate(self.samples.rows[places])
@@ -162,6 +180,33 @@ class Problem:
             {LOSS_FACTOR: self.scale * total}
         )
         return Coupling(self.spec, replace(inner, scale=1 / total))
+
+    @cached_property
+    def groups(self) -> "GroupLoss":
+        """For a loss that reads other rows."""
+        from prspec.kernels.groups.loss import GroupLoss  # only now, since it loads Numba
+
+        fixed = self.constant_array, self.shapes.array
+        return GroupLoss(self.spec, self.kernels, self.samples, self.scale, fixed, self.threads)
+
+    @cached_property
+    def group_work(self) -> float:
+        """What the loss of a row costs, beyond its score."""
+        if not self.spec.grouped:
+            return 0.0
+        sizes = np.bincount(self.samples.groups_of(self.samples.rows)).astype(np.float64)
+        pairs = _PAIR_WORK * float(sizes @ sizes) / len(self.samples) / 2
+        return sum(pairs if link.pair else _SCAN_WORK for link in linked(self.spec).links)
+
+    def _pullback(self, slopes: Floats) -> "Problem":
+        """The problem whose J is the sum of `slopes` times the scores."""
+        samples = self.samples
+        column = np.asarray(np.bincount(samples.rows, slopes, samples.X.shape[0]), np.float64)
+        rows = np.unique(samples.rows)
+        samples = replace(
+            samples, rows=rows, weight=np.empty(0), columns=(*samples.columns, column)
+        )
+        return replace(self.with_spec(pullback(self.spec)), samples=samples, scale=1.0)
 
     @cached_property
     def facts(self) -> Facts:
@@ -233,6 +278,13 @@ class Problem:
         """J without the penalty. Terms in means count here, wherever the author wrote them."""
         if self.spec.coupled:
             return Evaluation(*self.coupling.loss(weights, with_gradient=with_gradient))
+        if self.spec.grouped:
+            scores, max_score = self.outputs(interface.SCORES, weights, 1)
+            _, value, slopes = self.groups.at(scores[0])
+            gradient = (
+                self._pullback(slopes).loss(weights).gradient if with_gradient else 0 * weights
+            )
+            return Evaluation(value, gradient, max_score)
         return self.merged(Problem._own_loss, weights, with_gradient, combine=Evaluation.joined)
 
     def _own_loss(self, weights: Floats, with_gradient: bool) -> Evaluation:
@@ -275,6 +327,8 @@ class Problem:
         """The size of score up to which J and its derivatives were found to be accurate."""
         if self.spec.coupled:
             return self.coupling.inner.limit(with_hessian=with_hessian)
+        if self.spec.grouped:
+            return min(self.limit_of_terms(), self.kernel(interface.SCORES).limit)
         limit = self.kernel(interface.LOSS_GRADIENT).limit
         if with_hessian and self.kernels.has(interface.HESSIAN_PRODUCT):
             return min(limit, self.kernel(interface.HESSIAN_PRODUCT).limit)
@@ -296,6 +350,13 @@ class Problem:
         """The Hessian of J without the penalty, times `direction`."""
         if self.spec.coupled:
             return self.coupling.product(weights, direction)
+        if self.spec.grouped:
+            scores = self.outputs(interface.SCORES, weights, 1)[0][0]
+            changes = self.outputs(interface.SCORE_CHANGES, np.append(weights, direction), 1)[0][0]
+            product = self._pullback(self.groups.curvature(scores)(changes)).loss(weights).gradient
+            return product + self._pullback(self.groups.at(scores).slopes).loss_product(
+                weights, direction
+            )
         return self.merged(Problem._own_product, weights, direction)
 
     def _own_product(self, weights: Floats, direction: Floats) -> Floats:
@@ -368,7 +429,11 @@ class Problem:
 
     def limit_of_terms(self) -> float:
         """The size of the predictors up to which `loss_terms` was found to be accurate."""
-        return self._terms_kernel[1].limit
+        return (
+            self.kernels.limit(interface.GROUPS)
+            if self.spec.grouped
+            else self._terms_kernel[1].limit
+        )
 
     @cached_property
     def _terms_kernel(self) -> tuple[Samples, Bound[interface.LossTerms]]:

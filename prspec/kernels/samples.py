@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from prspec.arrays import Floats, Matrix, Rows, Vector, is_sparse
+from prspec.arrays import Floats, Integers, Matrix, Rows, Vector, is_sparse
 from prspec.data.batch import Batch
 from prspec.errors import DataError, RowError
 from prspec.kernels import threads
@@ -126,6 +126,10 @@ class Samples:
     rivals: int = 1
     #: The spec's columns, in order. One that prediction does not read may be empty.
     columns: tuple[Floats, ...] = ()
+    #: For each row of X, its group's number; None if all rows are one group.
+    group: Integers | None = None
+    #: The weight of each group in the whole criterion, of which `rows` may be only a part.
+    group_totals: Floats = field(default_factory=lambda: np.empty(0))
 
     @classmethod
     def of(
@@ -157,6 +161,15 @@ class Samples:
 
     def weights_of(self, rows: Rows) -> Floats:
         return self.weight[self.rows_of_X(rows)] if len(self.weight) else np.ones(len(rows))
+
+    def groups_of(self, rows: Rows) -> Integers:
+        return np.zeros(len(rows), np.int64) if self.group is None else self.group.take(rows)
+
+    def as_whole(self) -> "Samples":
+        """With groups that have no rows but these."""
+        count = 1 if self.group is None else int(self.group.max()) + 1
+        totals = np.bincount(self.groups_of(self.rows), self.weights_of(self.rows), count)
+        return replace(self, group_totals=np.asarray(totals, np.float64))
 
     @cached_property
     def total_weight(self) -> float:

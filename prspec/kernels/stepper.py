@@ -8,12 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from prspec.arrays import Floats, Rows, aligned
+from prspec.arrays import Floats, Integers, Rows, aligned
 from prspec.errors import DataError, TrainingError
 from prspec.kernels import advice, interface
 from prspec.kernels.hessian import RuleHessian
 from prspec.kernels.interface import Controls
 from prspec.kernels.problem import Evaluation, Problem
+from prspec.kernels.samples import Samples
 from prspec.kernels.teams import Team, pieces_for
 from prspec.language import Rule
 from prspec.language.evaluation import evaluate
@@ -28,6 +29,22 @@ def _aligned(values: Floats) -> Floats:
     copy = aligned(len(values))
     copy[:] = values
     return copy
+
+
+def _whole_groups(samples: Samples, drawn: Rows) -> tuple[Rows, Integers]:
+    """The groups' rows, in the order in which each is first drawn, and where a batch may end."""
+    from prspec.kernels.groups.loss import LARGEST_WHOLE
+
+    codes, sizes = samples.groups_of(drawn), np.bincount(samples.groups_of(samples.rows))
+    turn, is_cut = np.full(len(sizes), -1), sizes > LARGEST_WHOLE
+    turn[codes[::-1]] = np.arange(len(drawn))[::-1]
+    own = samples.groups_of(samples.rows)
+    rows = np.append(samples.rows[(turn[own] >= 0) & ~is_cut[own]], drawn[is_cut[codes]])
+    turns = turn[samples.groups_of(rows)]
+    order = np.argsort(turns, kind="stable")
+    rows, turns = rows[order], turns[order]
+    ends = np.searchsorted(turns, turns, "right")
+    return rows, np.where(is_cut[samples.groups_of(rows)], np.arange(1, len(rows) + 1), ends)
 
 
 @dataclass
@@ -129,9 +146,16 @@ class Stepper:
             if problem.kernel(interface.STEPS).dense or not rule.per_sample:
                 work += 4 * problem.size / self._batch
             length *= max(1, int(_CALL_WORK * problem.pace / work / self._batch))
-        done = 0
+        done, ends = 0, None
+        if (
+            problem.spec.grouped
+            and problem.samples.group is not None
+            and rule.protocol == "mini-batch"
+        ):
+            rows, ends = _whole_groups(problem.samples, rows)
         while done < len(rows):
-            part = rows[done : done + (self._batch if step_done else length)]
+            stop = min(done + (self._batch if step_done else length), len(rows))
+            part = rows[done : stop if ends is None else ends[stop - 1]]
             if self.in_kernel:
                 self._run_kernel(state, part, tally, in_order)
             elif rule.compiled:

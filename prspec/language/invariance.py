@@ -1,11 +1,22 @@
-"""Prove that a loss is the same when one number is added to the scores of all the classes."""
+"""Prove that a loss is the same when one number is added to the scores of all the classes, or to
+those of all the rows in a group."""
 
 from fractions import Fraction
 from typing import NamedTuple
 
 from prspec.language.model import WeightedSpec
 from prspec.language.structure import structure_of
-from prspec.language.syntax import COMPARISONS, Call, Expr, Name, Number, Reduction, children
+from prspec.language.syntax import (
+    COMPARISONS,
+    Call,
+    Expr,
+    Name,
+    Number,
+    OfRow,
+    OverGroup,
+    Reduction,
+    children,
+)
 
 
 class _Response(NamedTuple):
@@ -23,7 +34,7 @@ def ignores_common_shift(spec: WeightedSpec) -> bool:
     for formula in spec.criterion:
         known[formula.name] = _response(formula.body, known)
     of_scores = not spec.loss_reads_weights and structure_of(spec).link != "other"
-    return spec.task == "multiclass" and of_scores and known["loss"] == _FIXED
+    return (spec.task == "multiclass" or spec.grouped) and of_scores and known["loss"] == _FIXED
 
 
 def _response(node: Expr, known: dict[str, _Response | None]) -> _Response | None:
@@ -42,7 +53,9 @@ def _response(node: Expr, known: dict[str, _Response | None]) -> _Response | Non
     first, last = parts[0], parts[-1]
     adds, scales = not any(p.power for p in parts), not any(p.rate for p in parts)
     match node:
-        case Reduction(reducer) if set(parts[:-1]) <= {_FIXED}:
+        case OfRow():
+            return last
+        case Reduction(reducer) | OverGroup(reducer) if set(parts[:-1]) <= {_FIXED}:
             kept = {"sum": scales, "logsumexp": adds}.get(reducer, True)
             return last if kept else None
         case Call("+" | "-" as sign) if adds:

@@ -48,7 +48,7 @@ def choose(spec: WeightedSpec, facts: Facts) -> Choice:
         )
     if not facts.linear:
         reason = f"J is smooth, and the scores are not linear in the weights{local}"
-        if spec.task == "regression" and not (spec.several_targets or spec.coupled):
+        if spec.task == "regression" and not (spec.several_targets or spec.coupled or spec.grouped):
             name = "Gauss-Newton steps in a trust region, or with many weights, limited-memory BFGS"
             return Choice(Method.GAUSS_NEWTON, name, reason)
         return Choice(Method.LBFGS, "limited-memory BFGS, finished by Newton steps", reason)

@@ -13,7 +13,7 @@ from prspec.errors import DataError, did_you_mean
 from prspec.language.schema import Domain, Keep, Order, Protocol, Strategy, Task
 from prspec.language.sizes import CLASSES, FEATURES, TERMS, Access
 from prspec.language.source import composed
-from prspec.language.syntax import Expr, Formula, Name, names_in, needed_for
+from prspec.language.syntax import ROW, Expr, Formula, Name, OverGroup, names_in, needed_for
 
 #: The formula for the part of J that is made of means, with the sign that is minimised.
 COUPLED = "J#means"
@@ -66,6 +66,11 @@ class Spec:
 
     def variant_after(self, step: str) -> str:
         return f"{self.variant}; {step}" if self.variant else step
+
+    @property
+    def grouped(self) -> bool:
+        """Whether a row's loss reads other rows."""
+        return False
 
     @property
     def has_classes(self) -> bool:
@@ -134,7 +139,7 @@ class Rule:
     keep: Keep
     #: Which of `epoch` and `epochs` it reads.
     clock: tuple[str, ...] = ()
-    #: Whether its criterion has means of weights, so that a step takes several passes.
+    #: Whether its criterion ties rows together, by means or groups, so that a step takes passes.
     coupled: bool = False
 
     @property
@@ -184,6 +189,8 @@ class WeightedSpec(Spec):
     #: The means that read no weight, in order. Other formulas take them as constants.
     statistics: tuple[Formula, ...] = ()
     computed: tuple[Access, ...] = ()
+    #: Whether the loss reads the positions of rows.
+    reads_row: bool = False
     update: Rule | Auto
     #: In order; the last is `probability` or `value`. May be empty.
     predict: tuple[Formula, ...]
@@ -213,6 +220,11 @@ class WeightedSpec(Spec):
         return COUPLED in self.formulas
 
     @cached_property
+    def grouped(self) -> bool:
+        needed = (self.formulas.get(name) for name in self.needed_for("loss"))
+        return any(formula and isinstance(formula.body, OverGroup) for formula in needed)
+
+    @cached_property
     def fixed(self) -> tuple[Formula, ...]:
         """What kernels find in `constants` after the plain ones. Scalars come first."""
         clock = (Formula(name, (), Name(name)) for name in (self.rule.clock if self.rule else ()))
@@ -222,7 +234,8 @@ class WeightedSpec(Spec):
     @cached_property
     def row_inputs(self) -> frozenset[str]:
         """The inputs that differ from one row to the next."""
-        return frozenset({"x", "y", "z", "t", "label", *(column.name for column in self.columns)})
+        names = [column.name for column in self.columns] + ([ROW] if self.reads_row else [])
+        return frozenset({"x", "y", "z", "t", "label", *names})
 
     @cached_property
     def sizing(self) -> frozenset[str]:

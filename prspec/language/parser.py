@@ -18,6 +18,7 @@ from prspec.language.syntax import (
     Mean,
     Name,
     Number,
+    OverGroup,
     Position,
     Reduction,
     Size,
@@ -196,13 +197,22 @@ class _Parser:
 
     def _call(self, name: _Token) -> Expr:
         arguments = [self.expression()]
+        over_group = name.text in REDUCERS and self._accept("in")
+        if over_group and not self._accept("group"):
+            raise self._next.at.error(
+                "this range is not supported",
+                "Write `q in group` for the rows of the sample's group, or a condition on an "
+                "index, as in `sum(i if i > 0, ...)`.",
+            )
         has_condition = name.text in (*REDUCERS, *AVERAGES) and self._accept("if")
         condition = self.expression() if has_condition else None
         while self._accept(","):
             arguments.append(self.expression())
         self.expect(")")
         if name.text in REDUCERS:
-            return _reduction(name, arguments, condition)
+            found = _reduction(name, arguments, condition)
+            parts = found.reducer, found.index, found.condition, found.body
+            return OverGroup(*parts, at=name.at) if over_group else found
         if name.text in AVERAGES:
             if len(arguments) > 1:
                 raise name.at.error(

@@ -14,6 +14,7 @@ from prspec.language.syntax import (
     PRECEDENCE,
     RANDOM_FUNCTIONS,
     REDUCERS,
+    ROW,
     SOFT_FUNCTIONS,
     VECTOR_FUNCTIONS,
     Axis,
@@ -22,6 +23,8 @@ from prspec.language.syntax import (
     Formula,
     Mean,
     Name,
+    OfRow,
+    OverGroup,
     Position,
     Reduction,
     Size,
@@ -40,8 +43,8 @@ RESERVED = frozenset({*FUNCTIONS, *REDUCERS, "x", "d", "y", "z", "t", "label", "
     *SOFT_FUNCTIONS
 }
 #: What a formula may be computed from. `MEANS` are those that read weights.
-SAMPLE, TARGET, WEIGHTS, MEANS, RULE = (
-    frozenset([name]) for name in ("sample", "target", "weights", "means", "rule")
+SAMPLE, TARGET, WEIGHTS, MEANS, GROUP, RULE = (
+    frozenset([name]) for name in ("sample", "target", "weights", "means", "group", "rule")
 )
 CONSTANT = "a constant"
 _OTHER_SPELLINGS = {
@@ -77,7 +80,8 @@ class Averages:
     #: Those that read no weight, and those of the others that their block has yet to take.
     statistics: list[Formula] = field(default_factory=list)
     waiting: list[Formula] = field(default_factory=list)
-    named: dict[tuple[Mean, tuple[str, ...]], tuple[Formula, Entry]] = field(default_factory=dict)
+    named: dict[tuple[Expr, tuple[str, ...]], tuple[Formula, Entry]] = field(default_factory=dict)
+    reads_row: bool = False
 
     def new_name(self, stem: str) -> str:
         name = next(n for k in itertools.count(1) if (n := f"{stem}_{k}") not in self.taken)
@@ -100,6 +104,8 @@ class Scope:
     takes_means: bool = False
     #: The conditions around the formula that is being checked.
     guards: tuple[Expr, ...] = ()
+    #: Within a reduction over the group: the letter of the other row.
+    other_row: str | None = None
 
     def copy(self) -> "Scope":
         return replace(self, entries=dict(self.entries), absent=dict(self.absent))
@@ -125,9 +131,9 @@ class Scope:
 
         It comes after the means of weights that stand in it. A statistic is left to `averages`.
         """
-        if isinstance(body := parse(text), Mean):
+        if isinstance(body := parse(text), Mean | OverGroup):
             head, bound = self._head(key)
-            self.declare(head.name, self._mean(body, head.name, bound)[1], head.at)
+            self.declare(head.name, self._over_rows(body, head.name, bound)[1], head.at)
             own: tuple[Formula, ...] = ()
         else:
             own = (formula := self.formula(key, text),)
@@ -173,13 +179,18 @@ class Scope:
         if is_condition(node):
             return call("where", self.condition(node, bound), number(1), number(0))
         match node:
+            case Name(name, subscripts) if self.other_row and self.other_row in (name, *subscripts):
+                return self._of_other_row(node)
+            case Name(name, ()) if name == ROW and self.other_row and name not in self.entries:
+                self._averages(node).reads_row = True
+                return node
             case Name():
                 return self._name(node, bound)
             case Size(index):
                 return replace(node, axis=bound.get(index) or self.sizes.of_any(index, node.at))
             case Mean(reducer, None, body) if reducer in self.functions:  # a density's own
                 return self.value(Call(reducer, (body,), at=node.at), bound)
-            case Mean():
+            case Mean() | OverGroup():
                 return self._named_mean(node, bound)
             case Reduction(_, index, condition, body):
                 inner = self.bind(index, bound, node.at)
@@ -210,20 +221,74 @@ class Scope:
     def _given(self, condition: Expr | None) -> "Scope":
         return replace(self, guards=(*self.guards, condition)) if condition else self
 
-    def _named_mean(self, node: Mean, bound: Mapping[str, Axis]) -> Name:
+    def _named_mean(self, node: Mean | OverGroup, bound: Mapping[str, Axis]) -> Name:
         averages = self._averages(node)
         free = {letter: axis for letter, axis in bound.items() if letter in letters_in(node)}
         key = node, tuple(free)
         if key not in averages.named:
-            averages.named[key] = self._mean(node, averages.new_name(node.reducer), free)
+            averages.named[key] = self._over_rows(node, averages.new_name(node.reducer), free)
         formula, entry = averages.named[key]
         self._check_means_allowed(node, entry)
         self.entries[formula.name] = entry
         return self._name(formula.head, bound)
 
+    def _over_rows(
+        self, node: Mean | OverGroup, name: str, free: Mapping[str, Axis]
+    ) -> tuple[Formula, Entry]:
+        if self.other_row and self.other_row in letters_in(node):
+            raise node.at.error(
+                f"`{node.reducer}` is not supported for each other row `{self.other_row}`",
+                f"Give it a name of its own, such as `s`, and read `s[{self.other_row}]`.",
+            )
+        return (
+            self._mean(node, name, free)
+            if isinstance(node, Mean)
+            else self._group(node, name, free)
+        )
+
+    def _group(self, node: OverGroup, name: str, free: Mapping[str, Axis]) -> tuple[Formula, Entry]:
+        if free or not self.takes_means:
+            raise node.at.error(
+                "a reduction over the group is not supported here",
+                "It gives one number for each row, in the `criterion` of a spec with `weights`.",
+            )
+        self.bind(node.index, {}, node.at)
+        self.sizes.wanted.pop()  # the letter counts rows, which no array has
+        if node.index in self.entries and not self.entries[node.index].axes:
+            raise node.at.error(
+                f"`{node.index}` is both a row and {self.entries[node.index].meaning}",
+                "Rename one.",
+            )
+        pairs = replace(self, other_row=node.index, guards=())
+        condition = node.condition and pairs.condition(node.condition)
+        body = replace(node, condition=condition, body=pairs.value(node.body))
+        self._averages(node).waiting.append(formula := Formula(name, (), body, at=node.at))
+        return formula, Entry((), self.inputs_of(body) | SAMPLE | GROUP)
+
+    def _of_other_row(self, node: Name) -> OfRow:
+        assert self.other_row is not None
+        own = Name(node.name if node.subscripts else ROW, at=node.at)
+        if not node.subscripts and ROW in self.entries:
+            raise node.at.error(
+                f"`{node.name}` is compared with `row`, which is {self.entries[ROW].meaning} here",
+                "Rename that.",
+            )
+        if len(node.subscripts) > 1 or (node.name in self.entries and self.entries[node.name].axes):
+            raise node.at.error(
+                f"an array of another row, as in `{unparse(node)}`, is not supported",
+                f"Only scalars take `[{self.other_row}]`: `g`, `z`, `t`, columns and helpers.",
+            )
+        if (
+            node.name in self.entries
+            and node.subscripts
+            and not self.entries[node.name].inputs & (SAMPLE | TARGET)
+        ):
+            raise node.at.error(f"`{node.name}` is the same for every row, and takes no index")
+        return OfRow(self.value(own), self.other_row, at=node.at)
+
     def _mean(self, node: Mean, name: str, free: Mapping[str, Axis]) -> tuple[Formula, Entry]:
         averages = self._averages(node)
-        rows = replace(self, entries=averages.row | self.entries, guards=())
+        rows = replace(self, entries=averages.row | self.entries, guards=(), other_row=None)
         condition = node.condition and rows.condition(node.condition, free)
         body = replace(node, condition=condition, body=rows.value(node.body, free))
         formula = Formula(name, tuple(free), body, tuple(free.values()), node.at)
@@ -231,21 +296,26 @@ class Scope:
             raise node.at.error(
                 f"`{node.reducer}` runs over the rows, and cannot hold a rule's own values"
             )
+        if inputs & GROUP:
+            raise node.at.error(
+                f"a `{node.reducer}` of a reduction over the group is not supported",
+                "Write the reduction in `loss`, which J averages.",
+            )
         learned = bool(inputs & WEIGHTS)
         entry = Entry(formula.axes, WEIGHTS | MEANS if learned else frozenset(), "a mean")
         self._check_means_allowed(node, entry)
         (averages.waiting if learned else averages.statistics).append(formula)
         return formula, entry
 
-    def _averages(self, node: Mean) -> Averages:
+    def _averages(self, node: Expr) -> Averages:
         if self.averages is None:
             raise node.at.error(
-                f"`{node.reducer}` is not supported here",
+                "a reduction over the rows is not supported here",
                 "It can stand in the formulas of a spec with `weights`, but not in a size.",
             )
         return self.averages
 
-    def _check_means_allowed(self, node: Mean, entry: Entry) -> None:
+    def _check_means_allowed(self, node: Mean | OverGroup, entry: Entry) -> None:
         if entry.inputs and not self.takes_means:
             raise node.at.error(
                 f"a `{node.reducer}` that reads weights is not supported here",

@@ -88,7 +88,8 @@ class Structure:
 
     @property
     def one_score(self) -> bool:
-        return self.split is not None and len(self.predictors) == 1 and not self.score.formula.axes
+        alone = len(self.predictors) == 1 and not self.score.formula.axes
+        return alone and self.split is not None and not self.split.grouped
 
     @property
     def shows_nan(self) -> bool:
@@ -107,6 +108,8 @@ def structure_of(spec: WeightedSpec) -> Structure:
     score = Predictor(g, _terms(spec, g.body))
     if spec.coupled:
         return Structure((score,), None, penalty)
+    if spec.grouped:
+        return Structure((score,), spec, penalty)
     if score.terms is None and (linked := _with_offset(spec, penalty) or _shared(spec, penalty)):
         return linked
     split, others = _Splitter(spec, "g").split()

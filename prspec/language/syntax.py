@@ -131,6 +131,28 @@ class Mean(Expr):
 
 
 @dataclass(frozen=True)
+class OverGroup(Expr):
+    """A reduction over the rows of the sample's group. It too is the whole body of a formula."""
+
+    reducer: str
+    index: str
+    condition: Expr | None
+    body: Expr
+
+
+@dataclass(frozen=True)
+class OfRow(Expr):
+    """`value[index]`: a scalar as another row of the group has it."""
+
+    value: Expr
+    index: str
+
+
+#: The sample's own position. `q` as a number is `row[q]`.
+ROW = "row"
+
+
+@dataclass(frozen=True)
 class Formula:
     """`name[indices]: body`, with the range of each index."""
 
@@ -177,7 +199,9 @@ def formula_of(subscript: Subscript) -> Expr:
 def children(node: Expr) -> tuple[Expr, ...]:
     if isinstance(node, Call):
         return node.arguments
-    if isinstance(node, Reduction | Mean):
+    if isinstance(node, OfRow):
+        return (node.value,)
+    if isinstance(node, Reduction | Mean | OverGroup):
         return (node.body,) if node.condition is None else (node.condition, node.body)
     return ()
 
@@ -230,7 +254,9 @@ def needed_for(formulas: Iterable[Formula], *names: str, given: Collection[str] 
 def map_children(node: Expr, change: Callable[[Expr], Expr]) -> Expr:
     if isinstance(node, Call):
         return replace(node, arguments=tuple(change(argument) for argument in node.arguments))
-    if isinstance(node, Reduction | Mean):
+    if isinstance(node, OfRow):
+        return replace(node, value=change(node.value))
+    if isinstance(node, Reduction | Mean | OverGroup):
         condition = node.condition and change(node.condition)
         return replace(node, condition=condition, body=change(node.body))
     return node
@@ -276,6 +302,11 @@ def unparse(node: Expr, context: int = 0) -> str:
         case Reduction(reducer, index, Expr() as condition, body):
             start = "" if leading_index(condition) == index else f"{index} if "
             return f"{reducer}({start}{unparse(condition)}, {unparse(body)})"
+        case OfRow(value, index):
+            return index if value == Name(ROW) else f"{unparse(value)}[{index}]"
+        case OverGroup(reducer, index, condition, body):
+            rows = f"{index} in group if {unparse(condition)}" if condition else f"{index} in group"
+            return f"{reducer}({rows}, {unparse(body)})"
         case Mean(reducer, condition, body):
             return f"{reducer}({unparse(body)}{f' if {unparse(condition)}' if condition else ''})"
         case Call(function, arguments) if function not in PRECEDENCE:

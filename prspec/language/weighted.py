@@ -7,12 +7,14 @@ from typing import Any
 from prspec.language import schema
 from prspec.language.criterion import read_criterion
 from prspec.language.document import Document
+from prspec.language.groups import check_grouped
 from prspec.language.inputs import read_arrays, read_columns, sizes_of_lists
 from prspec.language.library import bare_name
 from prspec.language.model import COUPLED, Column, Expectation, Features, Rule, WeightedSpec
 from prspec.language.parser import NAME, parse, parse_head
 from prspec.language.schema import check_block, key_of
 from prspec.language.scope import (
+    GROUP,
     MEANS,
     SAMPLE,
     TARGET,
@@ -91,21 +93,21 @@ def read_weighted(document: Document, common: dict[str, Any]) -> WeightedSpec:
     scope.entries |= targets
     criterion = read_criterion(document["criterion"], key_of(document, "criterion"), scope)
     scope = scope.without(MEANS, "A mean that reads weights belongs in the criterion alone.")
+    scope = scope.without(GROUP, "A reduction over the group belongs in the criterion alone.")
     scope.sizes.settle()
 
     update = read_update(document["update"], key_of(document, "update"), scope, weights)
-    if "stated_criterion" in criterion and isinstance(update, Rule):
-        update = _with_means(update, key_of(document, "update"))
     stated = document.get("expect", {})
     expect = tuple(_read_expectation(key, text, scope) for key, text in stated.items())
     predict = _read_predict(document, task, per_class, scope)
     _check_weights_used(weights, (*discriminant, *criterion["criterion"]))
     scope.sizes.settle()
     sizes = sizes_of_lists(arrays, scope) | sizes
-    return WeightedSpec(
+    spec = WeightedSpec(
         **common,
         **criterion,
         least_sizes=scope.sizes.finish(),
+        reads_row=averages.reads_row,
         computed=tuple(scope.sizes.computed),
         arrays=arrays,
         columns=columns,
@@ -119,6 +121,11 @@ def read_weighted(document: Document, common: dict[str, Any]) -> WeightedSpec:
         predict=predict,
         expect=expect,
     )
+    if spec.grouped:
+        check_grouped(spec)
+    if spec.rule and (spec.coupled or spec.grouped):
+        return replace(spec, update=_over_batches(spec.rule, key_of(document, "update")))
+    return spec
 
 
 def name_sizes(block: Document, scope: Scope) -> dict[str, Text]:
@@ -140,11 +147,11 @@ def _read_size(text: Text, scope: Scope) -> Expr:
     return size
 
 
-def _with_means(rule: Rule, owner: Text) -> Rule:
+def _over_batches(rule: Rule, owner: Text) -> Rule:
     if rule.per_sample:
         raise owner.error(
-            f"the `{rule.protocol}` protocol is not supported with means that read weights",
-            "A mean needs several rows. Use `mini-batch`, `batch` or `update: auto`.",
+            f"the `{rule.protocol}` protocol is not supported where J ties rows together",
+            "Means and groups need several rows. Use `mini-batch`, `batch` or `update: auto`.",
         )
     return replace(rule, coupled=True)
 

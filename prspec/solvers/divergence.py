@@ -33,7 +33,9 @@ class Separation:
     def __init__(self, objective: Objective) -> None:
         spec = objective.problem.spec
         self._applies = (
-            spec.task != "regression" and not spec.coupled and objective.penalty.free.all()
+            spec.task != "regression"
+            and not (spec.coupled or spec.grouped)
+            and objective.penalty.free.all()
         )
         self._most = 0.0
 

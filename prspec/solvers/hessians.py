@@ -315,6 +315,8 @@ class Hessians:
         self.stride = 1
         if sampled and self.dense and objective.matrix_work > objective.pass_work:
             enough = max(_LEAST_SAMPLES, _SAMPLES_EACH * size)
+            if objective.problem.group_work > _LEAST_SAMPLES:  # a row is in thousands of pairs
+                enough //= 4
             self.stride = min(max(objective.count // enough, 1), _LONGEST_STRIDE)
         self.sample = objective.thinned(self.stride)
         self._last: Hessian | None = None

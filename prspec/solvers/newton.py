@@ -310,7 +310,8 @@ def _beyond(objective: Objective, check: Check, progress: Progress) -> Point:
 def _refined_precisely(hessian: DenseHessian, point: Point) -> Point:
     """Along nearly dependent columns, a plain gradient is too noisy for the last digits."""
     objective, weights = hessian.objective, point.weights
-    plain = type(objective) is Objective and objective.l1 is None and objective.has_metric
+    plain = type(objective) is Objective and type(objective.design) is Design
+    plain = plain and objective.l1 is None and objective.has_metric
     if not (plain and hessian.factor.is_narrow):
         return point
     for _ in range(2):

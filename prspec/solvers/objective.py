@@ -13,6 +13,7 @@ from prspec.arrays import Floats, Integers
 from prspec.errors import TrainingError
 from prspec.kernels.design.derivatives import Derivatives, LossSums, Moments
 from prspec.kernels.design.design import Design, has_design
+from prspec.kernels.design.grouped import derivatives_of
 from prspec.kernels.linalg import EPSILON, RESOLUTION
 from prspec.kernels.penalty import Penalty
 from prspec.kernels.problem import Problem
@@ -109,7 +110,11 @@ class Objective:
     def _shiftable(self, chosen: np.ndarray, *factors: Floats) -> Integers:
         """Columns of `chosen` weights, one for each class, that have these `factors` alike."""
         design = self.design
-        if not (design and ignores_common_shift((self.original or self.problem).spec)):
+        if not (
+            design
+            and self.problem.spec.per_class
+            and ignores_common_shift((self.original or self.problem).spec)
+        ):
             return np.empty((1, 0), np.int64)
         owners = design.coefficients.owners
         alike = chosen[owners] & (owners >= 0)
@@ -142,7 +147,7 @@ class Objective:
     @cached_property
     def derivatives(self) -> Derivatives:
         """For rows that are elsewhere, this tells only their shape and their costs."""
-        return _derivatives(self.problem, *self._settings)
+        return derivatives_of(self.problem, *self._settings)
 
     @property
     def design(self) -> Design | None:
@@ -309,7 +314,7 @@ class Objective:
 
     @property
     def pass_work(self) -> float:
-        return _CALL_WORK + self.count * self.problem.row_work
+        return _CALL_WORK + self.count * (self.problem.row_work + self.problem.group_work)
 
     @property
     def is_cheap(self) -> bool:
@@ -325,16 +330,10 @@ class Objective:
         return 3 * _CALL_WORK + gram + self.size**3 / 30
 
 
-def _derivatives(
-    problem: Problem, designed: bool, centre: Floats | None, radius: float | None
-) -> Derivatives:
-    return Design(problem, centre, radius) if designed else Derivatives(problem)
-
-
 def _on_batch(
     problem: Problem,
     settings: tuple[bool, Floats | None, float | None],
     function: Callable[..., R],
     inputs: tuple[object, ...],
 ) -> R:
-    return function(_derivatives(problem, *settings), *inputs)
+    return function(derivatives_of(problem, *settings), *inputs)

@@ -27,7 +27,9 @@ def _is_linear_regression(objective: Objective) -> bool:
     plain = design and design.in_place and design.coefficients.linear == 1
     small = objective.size <= MOST_WITH_DESIGN
     spec = objective.problem.spec
-    return bool(plain and small and spec.task == "regression" and not spec.several_targets)
+    return bool(
+        plain and small and spec.task == "regression" and not (spec.several_targets or spec.grouped)
+    )
 
 
 def _robust_fit(objective: Objective, weights: Floats) -> Floats:

@@ -39,6 +39,8 @@ def why_stalled(problem: Problem, outcome: Outcome, has_twins: bool) -> str | No
     if not problem.spec.has_classes or problem.samples.rivals > 1:
         return None
     by_guessing = totals.sum() - totals.max()
+    if problem.spec.grouped:
+        return None  # the signs of its scores mean nothing
     if problem.spec.coupled and problem.facts.linear:
         return None  # a ratio of means may well be best with saturated scores
     if problem.facts.linear:  # a bounded loss is meant to give up on a few outliers

@@ -21,7 +21,7 @@ _NORMALISED_TOTAL = 1.01
 
 def streams(spec: Spec) -> bool:
     """Whether training is a sum over samples, and so can take them batch by batch."""
-    return isinstance(spec, WeightedSpec | DensitySpec)
+    return isinstance(spec, WeightedSpec | DensitySpec) and not spec.grouped
 
 
 def check_streams(spec: Spec) -> None:
@@ -29,7 +29,7 @@ def check_streams(spec: Spec) -> None:
         raise DataError(
             f"`{spec.name}` compares samples with one another, so training it needs them all in "
             "one memory: it can be neither streamed nor distributed. Train it on a sample, or "
-            "use a spec with weights or a parametric density. Its predictions do stream."
+            "use a loss of single rows or a parametric density. Its predictions do stream."
         )
 
 

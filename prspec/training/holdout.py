@@ -13,14 +13,18 @@ from prspec.training.partitioned.problem import PartitionedProblem
 
 
 def split(problem: Problem, share: float, seed: int) -> tuple[Problem, Problem]:
-    """The problems to train on and to watch. In memory, every class keeps a row to train on."""
+    """The problems to train on and to watch. In memory, groups or else classes are shared out."""
     if isinstance(problem, PartitionedProblem):
         return problem.split(share, seed)
     samples, by_class = problem.samples, problem.spec.has_classes
     rows = np.random.default_rng([seed, 1]).permutation(np.unique(samples.rows_of_X(samples.rows)))
     classes = samples.target[rows] if by_class else np.zeros(len(rows))
     held = np.zeros(samples.X.shape[0], bool)
-    for members in (rows[classes == value] for value in np.unique(classes)):
+    if samples.group is not None:
+        groups = np.random.default_rng([seed, 1]).permutation(np.unique(samples.group[rows]))
+        held = np.isin(samples.group, groups[: min(round(share * len(groups)), len(groups) - 1)])
+    for value in np.unique(classes) if samples.group is None else ():
+        members = rows[classes == value]
         held[members[: min(round(share * len(members)), len(members) - 1)]] = True
     is_held = held[samples.rows_of_X(samples.rows)]
     if not is_held.any():

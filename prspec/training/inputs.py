@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from prspec.arrays import Floats, Matrix
+from prspec.arrays import Floats, Integers, Matrix
 from prspec.data.batch import Batch
 from prspec.data.source import InMemory, Source
 from prspec.errors import DataError, RowError
@@ -35,10 +35,37 @@ def in_memory(
     labels: Sequence[str] = (),
     weight: ArrayLike | None = None,
     columns: Mapping[str, ArrayLike] | None = None,
+    groups: ArrayLike | None = None,
 ) -> InMemory:
     """Arrays as a source. `target` holds indices into `labels`, or values if there are none."""
     batch = checked_batch(as_matrix(X), target, weight, regression=not labels)
+    if groups is not None:
+        batch = replace(
+            batch, columns={**batch.columns, "group": group_numbers(groups, len(batch))}
+        )
     return InMemory(with_columns(batch, columns), labels)
+
+
+def group_numbers(groups: ArrayLike, count: int) -> Integers:
+    """Labels of any kind, as numbers from 0."""
+    labels = np.asarray(groups)
+    if labels.shape != (count,):
+        raise DataError(f"X has {count} rows, but the groups have the shape {labels.shape}")
+    if labels.dtype.kind == "O":
+        numbers: dict[object, int] = {}
+        codes = np.array([numbers.setdefault(label, len(numbers)) for label in labels])
+        # NaN differs from itself, and pandas's NA cannot say whether it does.
+        absent = [
+            k for label, k in numbers.items() if label is None or str(label == label) != "True"
+        ]
+        missing = np.isin(codes, absent)
+    elif labels.dtype.kind in "iu" and labels.min() >= 0 and labels.max() < 2 * count:
+        return labels.astype(np.int64)
+    else:
+        codes, missing = np.unique(labels, return_inverse=True)[1], labels != labels
+    if missing.any():
+        raise DataError(f"row {missing.argmax()} (counted from 0) has no group")
+    return codes.astype(np.int64)
 
 
 def with_columns(batch: Batch, columns: Mapping[str, ArrayLike] | None) -> Batch:

@@ -34,6 +34,8 @@ def depends_on_total_weight(spec: Spec, constants: Mapping[str, float]) -> bool:
 def _criterion_depends(spec: WeightedSpec, constants: Mapping[str, float]) -> bool:
     """A minimum stays where it is if J is only scaled. A rule's steps do not."""
     rule = spec.rule
+    if spec.grouped:
+        return True
     if "total" in {
         f.body.reducer for f in (*spec.statistics, *spec.criterion) if isinstance(f.body, Mean)
     }:

@@ -57,7 +57,10 @@ def has_probabilities(spec: WeightedSpec) -> bool:
 def learns_in_pieces(spec: WeightedSpec) -> bool:
     if spec.statistics or spec.rule:  # a statistic needs all the rows before the first step
         return not spec.statistics
-    return not spec.coupled and Facts(**kernels_of(spec).table(interface.FACTS)).smooth_and_linear
+    return (
+        not (spec.coupled or spec.grouped)
+        and Facts(**kernels_of(spec).table(interface.FACTS)).smooth_and_linear
+    )
 
 
 def strategy_for(spec: WeightedSpec, options: Options, classes: int) -> Strategy | None:
@@ -89,6 +92,12 @@ def problem_for(
     n_jobs: int | None = None,
 ) -> Problem:
     shapes = Shapes.of(spec, constants, samples.X.shape[1], classes)
+    if spec.reads_row and len(samples.weight) and np.ptp(samples.weights_of(samples.rows)):
+        raise DataError(
+            f"`{spec.name}` reads `row`, the position of a single row, so a weight cannot stand "
+            "for repeats: unequal sample or class weights are not supported. Repeat the rows, or "
+            "state a loss without `row`, such as Breslow's for ties in a Cox model."
+        )
     return Problem.of(kernels_of(spec), shapes, constants, samples, thread_count(n_jobs))
 
 

@@ -67,6 +67,9 @@ def _table(name: str, value: object) -> str:
     if isinstance(value, dict):
         entries = "".join(f"    {key!r}: {item!r},\n" for key, item in value.items())
         return f"{name} = {{\n{entries}}}".replace("'", '"')
+    if isinstance(value, tuple) and len(repr(value)) > _WIDTH:
+        entries = "".join(f"    {item!r},\n" for item in value)
+        return f"{name} = (\n{entries})".replace("'", '"')
     return f"{name} = {value!r}".replace("'", '"')
 
 

@@ -103,6 +103,8 @@ class Derivation:
     def loss_of_predictors(self) -> Program | None:
         """`loss`, and `∇p` and `~∇p` for each given predictor p; None if there is no such form."""
         split = self.structure.split
+        if self.spec.grouped:
+            return None
         if split is None or not (split is self.spec or self.structure.in_place or self.design):
             return None
         plain_scores = any(s.name == "g" for s in needed_for(self.values, ["loss"]))
@@ -148,7 +150,7 @@ class Derivation:
 
         None where Y is X itself, or H has no such form.
         """
-        if self.structure.split is None or self.structure.in_place:
+        if self.structure.split is None or self.structure.in_place or self.spec.grouped:
             return None
         if not self.linear and (self.spec.task != "regression" or self.spec.per_class):
             return None

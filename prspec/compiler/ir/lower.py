@@ -11,6 +11,7 @@ import sympy as sp
 from prspec.compiler.ir.functions import BY_NAME, Abs, Log1p
 from prspec.compiler.ir.program import Builder, Program, Statement
 from prspec.compiler.ir.symbols import Clip, Index, Read, Where, equal, size_of, size_read
+from prspec.language.groups import INFINITY
 from prspec.language.syntax import (
     Axis,
     Call,
@@ -19,6 +20,8 @@ from prspec.language.syntax import (
     Mean,
     Name,
     Number,
+    OfRow,
+    OverGroup,
     Position,
     Reduction,
     Size,
@@ -48,6 +51,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 }
 _ACTIVATIONS = BY_NAME.keys() - {"log", "log1p", "sqrt"}
 _LARGEST_EXPONENT = 1024
+_ROWS = Index("#row", "n")
 Bound = Mapping[str, Index]
 
 
@@ -74,9 +78,14 @@ class Lowering:
     def formula(self, formula: Formula) -> None:
         self.owner, free, body = formula.name, formula_indices(formula), formula.body
         bound = {index.letter: index for index in free}
-        if isinstance(body, Mean):
-            # No kernel holds this statement. To a proof, it is a sum with positive factors.
-            body = Reduction("sum", "#row", body.condition, body.body, Axis("n"))
+        if isinstance(body, Mean | OverGroup):
+            # No kernel holds this statement. To a proof, it is a reduction like any other.
+            reducer = body.reducer if isinstance(body, OverGroup) else "sum"
+            # Which rows it takes matters only if the weights decide that.
+            condition = (
+                body.condition if body.condition and self._is_learned(body.condition) else None
+            )
+            body = Reduction(reducer, _ROWS.letter, condition, body.body, Axis(_ROWS.size))
         if isinstance(body, Reduction) and body.reducer == "sum":
             index, condition, term = self._term(body, bound)
             self.builder.add(Statement(formula.name, free, Where(condition, term, 0), (index,)))
@@ -88,6 +97,10 @@ class Lowering:
             return sp.Rational(node.value.numerator, node.value.denominator)
         if isinstance(node, Name):
             return self.name(node, bound)
+        if isinstance(node, OfRow):  # it has the shape of the row's own value, but is not that
+            return self.builder.lift(
+                self.owner, "other", [], self.expression(node.value, {}), (_ROWS,)
+            )
         if isinstance(node, Size):
             return size_read(node.axis.size)
         if isinstance(node, Reduction):
@@ -98,8 +111,8 @@ class Lowering:
     def name(self, node: Name, bound: Bound) -> Any:
         if node.name in bound and not node.subscripts:
             return bound[node.name]
-        if node.name == "pi":
-            return sp.pi
+        if node.name in ("pi", INFINITY):
+            return sp.pi if node.name == "pi" else sp.oo
         # Kesler's construction puts a class in front of the axes that the author's array has.
         axes = [None] * (len(node.subscripts) - len(node.axes)) + [*node.axes]
         return Read(node.name, *map(partial(self._subscript, bound), node.subscripts, axes))

@@ -33,7 +33,7 @@ def _start(derivation: Derivation, sparse: bool) -> Kernel:
     return kernel
 
 
-def _split_invariant(kernel: Kernel, program: Program) -> list[Statement]:
+def split_invariant(kernel: Kernel, program: Program) -> list[Statement]:
     """Compute, here, what is the same for all samples; return the rest."""
     prepared = kernel.prepare(program)
     kernel.compute([statement for statement in prepared if not kernel.varies(statement)])
@@ -61,7 +61,7 @@ def _outputs(
     """`heading` is the function's name, and what it writes."""
     kernel = _start(derivation, sparse)
     program = needed_for(program, names)
-    varying = _split_invariant(kernel, program)
+    varying = split_invariant(kernel, program)
     kernel.code.assign(v.largest, 0)
     with kernel.samples():
         kernel.compute(varying)
@@ -103,7 +103,7 @@ def loss_gradient(derivation: Derivation, sparse: bool) -> Function:
     with_gradient = Variable("with_gradient", "boolean")
     program = derivation.gradient_of_sum(with_penalty=False)
     program, results = _separate(program, [*map(gradient_name, kernel.weights)], "#term")
-    varying = _split_invariant(kernel, program)
+    varying = split_invariant(kernel, program)
     # Derivatives that can share the loss's own loop stay with it, and share its exponentials.
     split = next(place for place, s in enumerate(varying) if s.name == "#term") + 1
     while split < len(varying) and not varying[split].reduced:
@@ -136,7 +136,7 @@ def hessian_product(derivation: Derivation, sparse: bool) -> Function | None:
     gradient = derivation.gradient_of_sum(with_penalty=False)
     names = [tangent_name(gradient_name(weight)) for weight in kernel.weights]
     program, results = _separate([*gradient, *forward(gradient, kernel.weights)], names)
-    varying = _split_invariant(kernel, program)
+    varying = split_invariant(kernel, program)
     with kernel.samples():
         kernel.compute(varying)
         _add_results(kernel, results)
@@ -223,7 +223,7 @@ def loss_terms(derivation: Derivation) -> Function | None:
                 offset = kernel.read(variable)
 
     kernel.mark_varying([*predictors, *map(tangent_name, predictors)])
-    varying = _split_invariant(kernel, program)
+    varying = split_invariant(kernel, program)
     if scalar and not (kernel.pairs or derivation.spec.per_class):
         kernel.code.paragraph("The targets wait in `losses`, so that the next loop is vectorised.")
         kernel.gathered[v.target] = losses[0, v.position]

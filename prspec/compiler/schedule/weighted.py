@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from prspec.compiler.derive.weighted import Derivation
 from prspec.compiler.ir.tree import Definition, Function, Module
-from prspec.compiler.schedule import layout, passes, rules
+from prspec.compiler.schedule import groups, layout, passes, rules
 from prspec.compiler.schedule.nests import NotSparse
 from prspec.compiler.schedule.online import single_sample_steps
 from prspec.language import WeightedSpec
@@ -35,7 +35,7 @@ def module(spec: WeightedSpec) -> Module:
 
     def add_over_rows(sparse: bool) -> None:
         makers: dict[str, _OverRows] = {}
-        if not spec.coupled:  # or else those of its Lagrangian serve
+        if not (spec.coupled or spec.grouped):  # or else the loss is no sum over single rows
             makers |= {
                 "loss_gradient": passes.loss_gradient,
                 "hessian_product": passes.hessian_product,
@@ -58,6 +58,10 @@ def module(spec: WeightedSpec) -> Module:
     if rule and rule.stop:
         functions["should_stop"] = partial(rules.should_stop, derivation)
     functions["loss_terms"] = partial(passes.loss_terms, derivation)
+    if spec.grouped:
+        kernels, steps = groups.parts(derivation)
+        functions |= kernels | {"score_changes": partial(groups.score_changes, derivation)}
+        tables["GROUP_STEPS"] = lambda: steps
     if "penalty" in spec.formulas:
         functions["penalty_gradient"] = partial(passes.penalty_gradient, derivation)
         functions["penalty_product"] = partial(passes.penalty_product, derivation)
@@ -89,6 +93,7 @@ def _usual(derivation: Derivation) -> list[str]:
         names = ["steps"] if rule.compiled else ["rule", "sample_values", *first]
         names += [*second, "design"] if "H" in rule.reads else []
         names += ["should_stop", *first] if rule.stop else []
+    names += ["GROUP_STEPS", "groups", "scores"] if spec.grouped else []
     return [*names, "predictions" if spec.predict else "scores"]
 
 

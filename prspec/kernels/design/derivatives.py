@@ -65,6 +65,7 @@ class Derivatives:
         if (
             problem.spec.loss_reads_weights
             or problem.spec.coupled
+            or problem.spec.grouped
             or structure_of(problem.spec).link != "identity"
         ):
             return np.zeros(3)

@@ -64,7 +64,7 @@ class Design(Derivatives):
         work = work or self.problem.row_work / self.problem.pace
         least = math.ceil(8 * (result or self.problem.size) / work)
         pieces = threads.slices(len(self._rows), work, least)
-        if len(pieces) > 1:
+        if len(pieces) > 1 and not self.problem.spec.grouped:
             self.problem.limit_of_terms()  # validated now, not by several threads at once
 
         def quietly(piece: slice) -> R:

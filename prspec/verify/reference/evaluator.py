@@ -12,6 +12,8 @@ from prspec.language.syntax import (
     Mean,
     Name,
     Number,
+    OfRow,
+    OverGroup,
     Position,
     Reduction,
     Size,
@@ -69,6 +71,8 @@ class Evaluator:
     known: dict[Element, Value] = field(default_factory=dict)
     #: What a mean runs over: the same formulas for each row, with its weight.
     rows: Sequence[tuple["Evaluator", float]] = ()
+    #: The same for a reduction over the group. Without any, the row is alone in it.
+    group: Sequence[tuple["Evaluator", Any]] = ()
 
     def element(self, name: str, position: tuple[int, ...] = ()) -> Value:
         key = name, position
@@ -113,10 +117,12 @@ class Evaluator:
             return +mp.pi if node.name == "pi" else mp.mpf(bound[node.name])
         if isinstance(node, Number):
             return self.arithmetic.exact(node.value.numerator, node.value.denominator)
-        if isinstance(node, Reduction):
+        if isinstance(node, Reduction | OverGroup):
             return self._reduce(node, bound)
         if isinstance(node, Size):
             return mp.mpf(self.sizes[node.axis.size])
+        if isinstance(node, OfRow):
+            return self._group[bound[node.index]][0].value(node.value, {})
         if isinstance(node, Mean):
             return self._mean(node, bound)
         assert isinstance(node, Call)
@@ -166,22 +172,28 @@ class Evaluator:
             raise NoRows
         return arithmetic.divide(total, kept)
 
-    def _reduce(self, node: Reduction, bound: Mapping[str, int]) -> Value:
+    @property
+    def _group(self) -> Sequence[tuple["Evaluator", Any]]:
+        return self.group or [(self, 1)]
+
+    def _reduce(self, node: Reduction | OverGroup, bound: Mapping[str, int]) -> Value:
         arithmetic, functions = self.arithmetic, self.arithmetic.functions
-        points = ({**bound, node.index: index} for index in range(self.sizes[node.axis.size]))
-        terms = [
-            self.value(node.body, point)
-            for point in points
-            if node.condition is None or self.holds(node.condition, point)
-        ]
-        if node.reducer in ("sum", "logsumexp"):
+        over_rows = isinstance(node, OverGroup)
+        count = self.sizes[node.axis.size] if isinstance(node, Reduction) else len(self._group)
+        points = [{**bound, node.index: index} for index in range(count)]
+        points = [p for p in points if node.condition is None or self.holds(node.condition, p)]
+        terms = [self.value(node.body, point) for point in points]
+        if node.reducer == "sum" or (node.reducer == "logsumexp" and (terms or not over_rows)):
             total = arithmetic.zero
-            for term in terms:
-                total = arithmetic.add(
-                    total, term if node.reducer == "sum" else functions["exp"](term)
-                )
+            for term, point in zip(terms, points, strict=True):
+                term = term if node.reducer == "sum" else functions["exp"](term)
+                if over_rows:
+                    term = arithmetic.multiply(
+                        arithmetic.mp.mpf(self._group[point[node.index]][1]), term
+                    )
+                total = arithmetic.add(total, term)
             return total if node.reducer == "sum" else functions["log"](total)
-        sign, best = (1 if node.reducer == "max_over" else -1), 0
+        sign, best = (-1 if node.reducer == "min_over" else 1), 0
         if not terms:
             return -sign * arithmetic.mp.inf
         for place, term in enumerate(terms):

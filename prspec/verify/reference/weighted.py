@@ -14,6 +14,7 @@ from prspec.language import WeightedSpec
 from prspec.language.model import COUPLED
 from prspec.language.model import Value as Constant
 from prspec.language.predictions import prediction_outputs
+from prspec.language.syntax import ROW
 from prspec.verify.reference.evaluator import Branches, Element, Evaluator, Neighbourhood, NoRows
 from prspec.verify.reference.numbers import Arithmetic, Value
 
@@ -27,6 +28,9 @@ class Sample:
     #: In Kesler's construction, which of the other classes it is compared with, from 0.
     pair: int | None = None
     columns: Mapping[str, float | tuple[float, ...]] = field(default_factory=dict)
+    #: Its position, and its group, if there are several.
+    row: int = 0
+    group: int | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,7 @@ class Reference:
                 **self._targets(sample),
                 **sample.columns,
             }
+            inputs |= {ROW: sample.row} if self.spec.reads_row else {}
             self._sample_inputs[id(sample)] = sample, inputs
         return self._sample_inputs[id(sample)][1]
 
@@ -107,6 +112,21 @@ class Reference:
         monomials = itertools.chain.from_iterable(degrees)
         return [mp.fprod(factors) for factors in itertools.islice(monomials, self.sizes["n_terms"])]
 
+    def together(
+        self, weights: Sequence[Any], samples: Sequence[Sample], branches: Branches | None = None
+    ) -> list[Evaluator]:
+        """Rows that see their groups. With no groups, they stand for all the rows."""
+        rows = [self.at(weights, sample, branches) for sample in samples]
+        if self.spec.grouped and samples:
+            mp, ungrouped = self.arithmetic.mp, samples[0].group is None
+            factor = (
+                mp.mpf(self.constants["n"]) / sum(s.weight for s in samples) if ungrouped else 1
+            )
+            ordered = sorted(zip(samples, rows, strict=True), key=lambda pair: pair[0].row)
+            for sample, row in ordered:
+                row.group = [(r, factor * s.weight) for s, r in ordered if s.group == sample.group]
+        return rows
+
     def near(
         self,
         weights: Sequence[Any],
@@ -132,8 +152,8 @@ class Reference:
                         arithmetic.mp.mpf(of_means), rows[0][0].element(COUPLED)
                     )
                     total = arithmetic.add(total, term)
-            for sample in samples:
-                loss = self.at(point, sample, branches).element("loss")
+            for sample, row in zip(samples, self.together(point, samples, branches), strict=True):
+                loss = row.element("loss")
                 factor = arithmetic.mp.mpf(scale) * sample.weight
                 total = arithmetic.add(total, arithmetic.multiply(factor, loss))
             return total

@@ -35,6 +35,8 @@ def kernels_to_check(kernels: Kernels, *, everything: bool) -> list[tuple[str, s
             wanted += ["penalty_gradient", "penalty_product"]
     names += filter(kernels.has, dict.fromkeys(wanted))
     names += ["means"] if spec.coupled else []
+    names += ["groups"] if spec.grouped else []
+    names += ["score_changes"] if spec.grouped and (everything or not structure.in_place) else []
     names += ["structure"] if rule is None and not everything else []
     if rule and rule.compiled:
         names += ["steps", "rule"] if everything and kernels.has("rule") else ["steps"]

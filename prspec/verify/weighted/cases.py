@@ -23,12 +23,19 @@ from prspec.verify.compare import NOISE_FLOOR
 from prspec.verify.harness import in_words, varied_constants
 from prspec.verify.reference.numbers import Arithmetic, Undefined, arithmetic
 from prspec.verify.reference.weighted import Reference, Sample
-from prspec.verify.weighted.inputs import consistent_sizes, draw_columns, each_flag, with_fixed
+from prspec.verify.weighted.inputs import (
+    consistent_sizes,
+    draw_columns,
+    each_flag,
+    in_groups,
+    with_fixed,
+)
 
 #: Up to this many weights, derivatives are compared one by one; beyond, along random directions.
 FEW_WEIGHTS = 12
 #: Operations for one sample, each of which takes the reference some microseconds many times over.
 _MOST_WORK = 20_000
+_OF_SCORES = 1e-5
 _SWITCHES = {"max", "min", "abs", "sign", "where", "max_over", "min_over"}
 
 
@@ -65,6 +72,9 @@ class Case:
     @property
     def floor(self) -> float:
         """The least scale of an error. At a kink, differences leave 1e-38 of a slope of 0."""
+        if self.shapes.spec.grouped and self.kind == "extreme":
+            # A scan's result is as large as the scores, so a difference of them has their rounding.
+            return _OF_SCORES * max(1.0, float(np.abs(self.weights).sum()))
         return 0.0 if self.extreme else 1e-20 if self.kind == "kink" else NOISE_FLOOR
 
     @cached_property
@@ -102,6 +112,8 @@ class Case:
         samples = Samples(
             X, target, weight, rows=np.array(rows, np.uint32), rivals=rivals, columns=columns
         )
+        if self.samples[0].group is not None:
+            samples = replace(samples, group=np.array([sample.group for sample in self.samples]))
         return Problem.of(kernels, self.shapes, self.constants, samples)
 
     def random(self, *shape: int) -> Floats:
@@ -170,7 +182,7 @@ class Cases:
         seed = 100 * (number == 0) + number
         block = 2 + number % 2
         # Means may pick rows by class and by column, and each must find some.
-        count = 8 if self._spec.coupled else 3
+        count = 8 if self._spec.coupled or self._spec.grouped else 3
         visits = [1, 2, 0, 1, 2, *range(3, count)]
         return self._draw("ordinary", seed, self._shapes(block), count, visits, number)
 
@@ -218,12 +230,18 @@ class Cases:
     @cached_property
     def to_stretch(self) -> list[Case]:
         """One sample at a time, so that a large term cannot hide a small one's error."""
+        if self._spec.grouped:
+            case = self._draw("extreme", 13, self._shapes(2), 5, [*range(5)], 0)
+            return [case, replace(case, weights=-case.weights)]
         case = replace(self._draw("extreme", 13, self._shapes(2), 1, [0], 0), extreme=True)
         case = replace(case, samples=[replace(case.samples[0], weight=1.5)])
         mirrored = replace(case, weights=-case.weights)
         return [*self._each_target(case), *self._each_target(mirrored)]
 
     def _each_target(self, case: Case) -> Iterator[Case]:
+        if self._spec.grouped:
+            yield case
+            return
         sample = case.samples[0]
         targets: Sequence[float | tuple[float, ...]]
         if isinstance(own := sample.target, tuple):
@@ -297,6 +315,8 @@ class Cases:
             defined = (sample for sample in candidates if self._is_defined(case, sample))
             if len(samples := list(itertools.islice(defined, count))) == count:
                 self._regions.sort(key=lambda other: other != region)
+                if self._spec.grouped:
+                    samples = in_groups(self._spec, samples, several=bool(variation % 2))
                 return replace(case, samples=samples, visits=visits)
         raise self._spec.formulas[self._output].at.error(
             f"`{self._output}` has no real value at any point tried, so nothing can be validated",

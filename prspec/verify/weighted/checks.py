@@ -184,7 +184,9 @@ def _structure_found(problem: Problem, case: Case) -> Quantities:
         found["the penalty, from its parts"] = [penalty.at(case.weights)[0]]
     if penalty.l1 is not None and not penalty.kinked:
         found["the penalty's absolute values"] = [float(penalty.l1 @ np.abs(case.weights))]
-    if problem.facts.linear and has_design(problem):
+    if spec.grouped and has_design(problem):
+        found["the linear score"] = Design(problem).all_predictors(case.weights)[0].tolist()
+    elif problem.facts.linear and has_design(problem):
         design = Design(problem)
         predictors = design.all_predictors(case.weights)
         if structure_of(spec).link == "identity":
@@ -231,7 +233,60 @@ def _means_check() -> Check:
     )
 
 
+def _groups_found(problem: Problem, case: Case) -> Quantities:
+    """For each sample; one that is visited twice has the sum of both visits' slopes."""
+    scores, along = _predictors(problem, case)[0], case.random(len(case.samples))
+    _, value, slopes = problem.groups.at(scores)
+    bends = problem.groups.curvature(scores)(along[[*case.visits]])
+    visited = sorted(set(case.visits))
+    return {
+        "the loss": [value],
+        **{
+            name: np.bincount(case.visits, v)[visited].tolist()
+            for name, v in zip(_TERMS[1:], (slopes, bends), strict=True)
+        },
+    }
+
+
+def _groups_expected(case: Case) -> Quantities:
+    reference, samples = case.reference, case.merged
+    numbers, scale = (
+        reference.arithmetic,
+        1 / reference.constants["n"] if reference.spec.reduce == "mean" else 1,
+    )
+    scores = [reference.at([*case.weights], sample).element("g") for sample in samples]
+
+    def total(offsets: Sequence[Any], branches: Branches) -> Any:
+        rows, found = reference.together([*case.weights], samples, branches), numbers.zero
+        for row, score, offset in zip(rows, scores, offsets, strict=True):
+            row.known["g", ()] = numbers.add(score, offset)
+        for row, sample in zip(rows, samples, strict=True):
+            found = numbers.add(
+                found, numbers.multiply(numbers.mp.mpf(scale) * sample.weight, row.element("loss"))
+            )
+        return found
+
+    near, units = Neighbourhood(numbers, total, [0] * len(samples)), np.eye(len(samples)).tolist()
+    along = case.random(len(case.samples))[sorted(set(case.visits))].tolist()
+    columns = [near.value], [*map(near.slope, units)], [near.curvature(u, along) for u in units]
+    return dict(zip(_TERMS, columns, strict=True))
+
+
+def _score_changes(problem: Problem, case: Case) -> Quantities:
+    both = np.append(case.weights, case.random(problem.size))
+    return {"Y·v": problem.outputs(interface.SCORE_CHANGES, both, 1)[0][0].tolist()}
+
+
 CHECKS = {
+    "groups": Check(
+        "the loss over groups, with its slopes and curvature in g",
+        _groups_found,
+        _groups_expected,
+        largest=lambda problem, case: float(np.abs(_predictors(problem, case)).max()),
+    ),
+    "score_changes": Check(
+        "the change of g along a direction", _score_changes, _design_expected, "g", None
+    ),
     "means": _means_check(),
     "scores": Check(
         "the scores g",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from prspec.language.evaluation import evaluate
 from prspec.language.model import Value, WeightedSpec
 from prspec.language.sizes import CLASSES, FEATURES, TERMS
 from prspec.language.syntax import COMPARISONS, Call, Expr, Name, Number, names_in, number, walk
+from prspec.verify.reference.weighted import Sample
 
 Columns = Mapping[str, float | tuple[float, ...]]
 
@@ -120,3 +122,17 @@ def each_flag(spec: WeightedSpec, columns: Columns) -> Iterator[Columns]:
     flags = (column.name for column in spec.columns if column.domain == "flag")
     if flipped := {name: np.subtract(1, columns[name]).tolist() for name in flags}:
         yield {**columns, **flipped}
+
+
+def in_groups(spec: WeightedSpec, samples: list[Sample], *, several: bool) -> list[Sample]:
+    """Numbered, in one group or in two that are interleaved, and with ties among their targets."""
+    tied = spec.task == "regression"
+    return [
+        replace(
+            s,
+            row=k,
+            group=int(k % 3 == 2) if several else None,
+            target=samples[k // 2 % 3].target if tied and k > 1 else s.target,
+        )
+        for k, s in enumerate(samples)
+    ]

@@ -37,7 +37,7 @@ def _rule(case: Case) -> Rule:
 def _runnable(case: Case) -> Case:
     """A run that is short enough for the reference, with weights that the rule can use."""
     rule = _rule(case)
-    samples = case.samples
+    samples = [replace(sample, group=None) for sample in case.samples]
     if not {"grad", "H"} & rule.reads:
         samples = [replace(sample, weight=1.0) for sample in samples]
     return replace(case, samples=samples, visits=case.visits[: 2 if "H" in rule.reads else 5])
@@ -167,8 +167,10 @@ class _KernelStep(Step):
     @cached_property
     def _problem(self) -> Problem:
         alone = replace(self.case, samples=self.samples, visits=range(len(self.samples)))
+        problem, whole = alone.problem(self.kernels, DENSE), self.reference.constants["n"]
         return replace(
-            alone.problem(self.kernels, DENSE),
+            problem,
+            samples=replace(problem.samples, group_totals=np.array([whole])),
             constants=self.reference.constants,
             scale=float(self.scale),
             share=float(self.share),

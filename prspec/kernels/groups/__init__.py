@@ -1,0 +1,1 @@
+"""Losses in which rows read the other rows of their group."""
