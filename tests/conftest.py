@@ -69,3 +69,24 @@ def as_csv(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture(scope="session")
+def multi_ridge():
+    """Several targets, an array constant and a statistic, in one spec to compile."""
+    return {
+        "name": "multi-ridge",
+        "task": "regression",
+        "constants": {"lambda": 0.1, "factor[i]": 1, "importance[c]": 1},
+        "discriminant": {
+            "centre[c]": "mean(t[c])",
+            "weights": {"w[c,i]": 0, "w0[c]": 0},
+            "g[c]": "sum(i, w[c,i]*x[i]) + w0[c]",
+        },
+        "criterion": {
+            "loss": "sum(c, importance[c]*(t[c] - centre[c] - g[c])^2)/2",
+            "penalty": "lambda/2*sum(c, sum(i, factor[i]*w[c,i]^2))",
+        },
+        "update": "auto",
+        "predict": {"value[c]": "centre[c] + g[c]"},
+    }

@@ -1,22 +1,30 @@
 """A spec's loss as a custom objective for XGBoost and LightGBM, whose trees then stand for g."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from prspec.arrays import Floats
+from prspec.arrays import Floats, Vector, digest
+from prspec.data.batch import Batch
 from prspec.errors import DataError, SpecError, TrainingError
 from prspec.kernels import interface
+from prspec.kernels.columns import check_columns, columns_of
+from prspec.kernels.constants import given_arrays
 from prspec.kernels.problem import LossTerms, Problem
 from prspec.kernels.samples import Samples
+from prspec.kernels.statistics import statistics_of
 from prspec.language import Spec, WeightedSpec
+from prspec.language.model import Value
+from prspec.language.sizes import FEATURES, TERMS
+from prspec.language.structure import structure_of
+from prspec.language.syntax import needed_for
 from prspec.training.build import kernels_of
-from prspec.training.inputs import numbers
-from prspec.training.weighted import problem_for
+from prspec.training.inputs import numbers, with_columns
+from prspec.training.weighted import constants_for, problem_for
 
 Library = Literal["xgboost", "lightgbm"]
 Curvature = Literal["safe", "exact"] | float
@@ -34,8 +42,9 @@ class Objective:
         self,
         spec: Spec,
         library: Library,
-        constants: Mapping[str, float] | None = None,
+        constants: Mapping[str, object] | None = None,
         curvature: Curvature = "safe",
+        columns: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         if library not in ("xgboost", "lightgbm"):
             raise DataError(f"the library must be 'xgboost' or 'lightgbm', not {library!r}")
@@ -47,9 +56,20 @@ class Objective:
         # A margin loss is 0 or close to it for most rows, which leaves "safe" nothing to go by.
         substitutes = constant or (curvature == "safe" and spec.task == "regression")
         self.spec = _with_loss_of_scores(spec, needs_curvature=not substitutes)
+        if spec.several_targets and library == "lightgbm":
+            raise SpecError(
+                f"several targets, as `{spec.name}` has, are not supported by LightGBM. "
+                "XGBoost takes them."
+            )
         self.library = library
-        self.constants = spec.constants_with(constants)
+        self.constants: dict[str, Value] = {
+            **spec.constants_with(constants),
+            **given_arrays(spec, constants),
+        }
         self.curvature = curvature
+        self._columns = _columns_read(self.spec, columns or {})
+        #: Of the labels that the columns were first used with.
+        self._labels_seen: str | None = None
 
     def __repr__(self) -> str:
         return f"prspec.load({self.spec.name!r}).objective({self.library!r})"
@@ -57,7 +77,10 @@ class Objective:
     def __call__(self, first: Any, second: Any, sample_weight: Any = None) -> tuple[Any, Any]:
         """Each sample's slope and curvature in its scores, times its weight."""
         problem, scores, weight = self._bind(first, second, sample_weight)
-        slope, curvature = self._for_trees(_diagonal_terms(problem, scores), weight > 0)
+        exact = _diagonal_terms(problem, scores)
+        if self.spec.several_targets:  # each has its share of the row's loss
+            exact = exact._replace(loss=exact.loss / len(scores))
+        slope, curvature = self._for_trees(exact, weight > 0)
         with np.errstate(invalid="ignore"):
             terms = np.where(weight > 0, weight * np.array([slope, curvature]), 0)
         # Both libraries go on in float32.
@@ -86,43 +109,51 @@ class Objective:
                 slope = np.where((slope != 0) & (exact.loss > 0), far, slope)
             return slope, np.full_like(slope, self.curvature)
         curvature = _positive(*exact) * self._coupling(len(exact.slope))
-        sloping = counted & (exact.slope[0] != 0)
-        straight = sloping & (exact.curvature[0] <= 0)
+        sloping = counted & (exact.slope != 0)
+        straight = sloping & (exact.curvature <= 0)
         if not (regression and 2 * straight.sum() > sloping.sum()):
             return exact.slope, curvature
         # The substitutes are in units of 1/target, while the libraries' least leaf and their ridge
         # expect about 1 a row. A common factor leaves the steps as they are.
-        typical = np.median(curvature[0, sloping])
+        typical = np.median(curvature[sloping])
         return exact.slope / typical, np.minimum(curvature / typical, _STIFFEST)
 
     def start(self, y: Any, sample_weight: Any = None) -> Any:
-        """The constant score with the least loss: a number, or with `g[c]`, one for each class."""
+        """The constant score with the least loss: a number, or with `g[c]`, one for each c."""
         from prspec.solvers import constant
 
-        y = numbers(y, (np.size(y),), "the labels")
-        labels, places = np.unique(y, return_inverse=True)
-        totals = np.bincount(places, _weights(sample_weight, y.shape)).astype(np.float64)
-        labels, totals = labels[totals > 0], totals[totals > 0]
-        if not len(labels):
+        spec, several = self.spec, self.spec.several_targets
+        y = numbers(y, (len(y), np.size(y) // len(y)) if several else (np.size(y),), "the labels")
+        weight = _weights(sample_weight, y.shape[:1])
+        if not weight.any():
             raise DataError("no sample has a weight above 0, so there is nothing to start from")
-        count = max(2, int(labels[-1]) + 1) if self.spec.task == "multiclass" else 1
-        if self.spec.task != "regression" and len(labels) < max(2, count):
+        cases = [_distinct(column, weight) for column in y.reshape(len(y), -1).T]
+        labels, totals = cases[0]
+        count = max(2, int(labels[-1]) + 1) if spec.task == "multiclass" else len(cases)
+        least = max(2, count) if spec.task == "multiclass" else 2 * (spec.task != "regression")
+        if any(len(own) < least for own, _ in cases):
             raise DataError("a class has no sample, so its best score would be minus infinity")
-        problem = self._bind(labels, np.zeros((len(labels), count)), totals)[0]
-        limit, shares = problem.kernel(interface.LOSS_TERMS).limit, totals / totals.sum()
+        if not (several or self._columns):  # the rows with one label then have one loss
+            y, weight = labels, totals
+        problem = self._bind(y, np.zeros((len(y), count)), weight)[0]
+        rows = problem.samples.rows[weight > 0]
+        limit, shares = problem.kernel(interface.LOSS_TERMS).limit, weight[rows] / weight.sum()
 
         def mean(scores: Floats) -> tuple[float, Floats]:
-            spread = np.repeat(scores[:, None], len(labels), axis=1)
-            terms = problem.loss_terms(problem.samples.rows, spread)
+            spread = np.repeat(scores[:, None], len(rows), axis=1)
+            terms = problem.loss_terms(rows, spread)
             with np.errstate(all="ignore"):
                 value, slope = float(terms.loss @ shares), terms.slope @ shares
             if math.isfinite(value) and np.abs(scores).max() <= limit:
                 return value, slope
             return math.inf, np.full(count, math.nan)
 
-        if count > 1:
+        if spec.task == "multiclass":
             return constant.best_scores(mean, totals)
-        return constant.best_score(mean, labels, totals)
+        if several:
+            return constant.best_for_each(mean, y[rows], weight[rows])
+        order = rows[np.argsort(y[rows])]
+        return constant.best_score(mean, y[order], weight[order])
 
     def mean_loss(self, first: Any, second: Any, sample_weight: Any = None) -> Any:
         """The loss as an evaluation metric, in the form that the calling interface expects."""
@@ -135,7 +166,7 @@ class Objective:
 
     def _coupling(self, classes: int) -> float:
         """The classes' trees ignore each other. Each library makes up for it with this factor."""
-        if classes == 1:
+        if self.spec.task != "multiclass":
             return 1
         return 2 if self.library == "xgboost" else classes / (classes - 1)
 
@@ -144,22 +175,86 @@ class Objective:
         labels, scores = first, second
         if _is_dataset(second):
             labels, scores, weight = second.get_label(), first, second.get_weight()
-        labels = numbers(labels, (len(labels),), "the labels")
-        weight = _weights(weight, labels.shape)
-        if np.shape(scores)[:1] != labels.shape:
+        spec = self.spec
+        if spec.several_targets and np.size(labels) == np.size(scores):
+            labels = np.reshape(labels, (len(scores), -1))  # XGBoost gives them flat
+        shape = (len(labels), *np.shape(labels)[1:2] * spec.several_targets)
+        labels, weight = numbers(labels, shape, "the labels"), _weights(weight, shape[:1])
+        if np.shape(scores)[:1] != shape[:1] or labels.ndim != 1 + spec.several_targets:
             raise DataError(
-                f"there are {len(labels)} labels for scores of shape {np.shape(scores)}"
+                f"there are {labels.size} labels for scores of shape {np.shape(scores)}"
             )
         scores = np.asarray(scores, np.float64).reshape(len(labels), -1).T
-        target = _target(self.spec, labels, len(scores))
+        count = len(scores) if spec.several_targets else max(2, len(scores))
         # The loss reads no feature, but the discriminant's shapes must still be possible.
-        width = max([1, *(least for least, _ in self.spec.least_sizes.values())])
-        samples = Samples.of(np.broadcast_to(0.0, (len(labels), width)), target)
-        problem = problem_for(self.spec, self.constants, samples, max(2, len(scores)))
-        problem = replace(problem, constants={**problem.constants, "n": float(weight.sum())})
+        width = max([1, *(least for least, _ in spec.least_sizes.values()), *self._widths()])
+        X, target = np.broadcast_to(0.0, (len(labels), width)), _target(spec, labels, len(scores))
+        columns = self._columns_for(Batch.of(X, weight=weight), labels, count)
+        constants = constants_for(spec, self.constants, width, count)
+        problem = problem_for(spec, constants, Samples.of(X, target, columns=columns), count)
+        if _read_by_loss(spec) & {formula.name for formula in spec.statistics}:
+            weighted = Samples.of(X, target, weight, columns=columns)
+            found = statistics_of(problem_for(spec, constants, weighted, count))
+        else:
+            found = {f.name: np.ones(problem.shapes.shape(f)) for f in spec.statistics}
+        problem = problem.with_constants({**found, "n": float(weight.sum())})
         limit = problem.kernel(interface.LOSS_TERMS).limit
         problem.check_range(float(np.abs(scores).max()), limit, "while boosting")
         return problem, scores, weight
+
+    def _widths(self) -> Iterator[int]:
+        """The numbers of features that the lists among the constants have values for."""
+        for name, array in self.spec.arrays.items():
+            shape = np.shape(self.constants.get(name, 0.0))
+            for size, length in zip(array.formula.shape, shape, strict=False):
+                if size in (FEATURES, TERMS):
+                    yield length - (size == TERMS)
+
+    def _columns_for(self, batch: Batch, labels: Floats, count: int) -> list[Floats]:
+        """Those that the loss does not read are ones, which lie in every domain."""
+        if self._columns:
+            seen = digest(labels.astype(np.float32))  # as the libraries hold them
+            lengths = {len(values) for values in self._columns.values() if np.ndim(values)}
+            if lengths - {len(batch)} or self._labels_seen not in (None, seen):
+                raise DataError(
+                    "this objective's `columns` belong to other rows. Make one for each data set, "
+                    "and score a validation set with the `mean_loss` of its own."
+                )
+            self._labels_seen = seen
+        shapes = {c.name: (len(batch), *[count] * c.per_class) for c in self.spec.columns}
+        batch = with_columns(batch, {n: np.ones(s) for n, s in shapes.items()} | self._columns)
+        check_columns(self.spec.columns, count, batch)
+        return columns_of(self.spec.columns, batch)
+
+
+def _distinct(labels: Floats, weight: Floats) -> tuple[Floats, Floats]:
+    """Those that have any weight, with their totals."""
+    values, places = np.unique(labels, return_inverse=True)
+    totals = np.bincount(places, weight).astype(np.float64)
+    return values[totals > 0], totals[totals > 0]
+
+
+def _read_by_loss(spec: WeightedSpec) -> set[str]:
+    """Apart from what the trees stand for, which is g without any offset."""
+    structure = structure_of(spec)
+    own = structure.split if structure.split and structure.link == "offset" else spec
+    # Statistics and formulas may read each other in turn.
+    formulas = (*spec.statistics, *own.formulas.values()) * (1 + len(spec.statistics))
+    return needed_for(
+        formulas, "loss", given=[structure.score.formula.name if own is not spec else "g"]
+    )
+
+
+def _columns_read(spec: WeightedSpec, given: Mapping[str, ArrayLike]) -> dict[str, Vector]:
+    names = [column.name for column in spec.columns]
+    if not isinstance(given, Mapping) or given.keys() - {*names}:
+        raise DataError(f"`columns` must be a dict of the spec's: {', '.join(names) or 'none'}")
+    for name in (read := _read_by_loss(spec) & {*names}) - given.keys():
+        raise DataError(
+            f"the loss of `{spec.name}` reads the column `{name}`. Give it to `objective`, as in "
+            f"columns={{'{name}': ...}}."
+        )
+    return {name: np.asarray(given[name]) for name in read}
 
 
 def _weights(given: Any, shape: tuple[int, ...]) -> Floats:
@@ -176,8 +271,19 @@ def _is_dataset(given: Any) -> bool:
 def _with_loss_of_scores(spec: Spec, *, needs_curvature: bool) -> WeightedSpec:
     if not isinstance(spec, WeightedSpec):
         raise SpecError(f"`{spec.name}` has no `loss` in `g` to make an objective from")
+    if spec.coupled:
+        raise SpecError(
+            f"boosting is not supported for `{spec.name}`, whose criterion has means of scores and "
+            "so is no sum over the rows. It needs a `loss`."
+        )
+    link, columns = structure_of(spec).link, {column.name for column in spec.columns}
+    if link == "other" or (link == "identity" and spec.needed_for("g") & columns):
+        raise spec.formulas["g"].at.error(
+            "boosting is not supported for this `g`",
+            "The trees take the place of g, or of its linear part where it adds an offset.",
+        )
     unseen = {"x", "y", "d", *(weight.name for weight in spec.weights)}
-    if read := sorted(spec.needed_for("loss", given=["g"]) & unseen):
+    if read := sorted(_read_by_loss(spec) & unseen):
         raise spec.formulas["loss"].at.error(
             f"this loss reads `{read[0]}`, and a boosting objective sees only `g` and the target"
         )
@@ -191,7 +297,7 @@ def _with_loss_of_scores(spec: Spec, *, needs_curvature: bool) -> WeightedSpec:
 
 
 def _target(spec: Spec, labels: Floats, score_count: int) -> Floats:
-    if (score_count > 1) != (spec.task == "multiclass"):
+    if not spec.several_targets and (score_count > 1) != (spec.task == "multiclass"):
         raise DataError(
             f"`{spec.name}` is a {spec.task} spec, and the booster has {score_count} "
             + (
@@ -202,15 +308,17 @@ def _target(spec: Spec, labels: Floats, score_count: int) -> Floats:
         )
     if spec.task == "regression":
         return labels
-    if spec.task == "binary":
+    if spec.task != "multiclass":
         negative = -1 if labels.min() == -1 else 0
         known, wanted = (labels == 1) | (labels == negative), "0 and 1, or -1 and 1"
     else:
         known = (labels >= 0) & (labels < score_count) & (labels % 1 == 0)
         wanted = f"0 to {score_count - 1}"
     if not known.all():
-        raise DataError(f"`{spec.name}` needs the labels {wanted}, not {labels[known.argmin()]:g}")
-    return np.where(labels == 1, 1.0, -1.0) if spec.task == "binary" else labels
+        raise DataError(
+            f"`{spec.name}` needs the labels {wanted}, not {labels.flat[known.argmin()]:g}"
+        )
+    return labels if spec.task == "multiclass" else np.where(labels == 1, 1.0, -1.0)
 
 
 def _diagonal_terms(problem: Problem, scores: Floats) -> LossTerms:

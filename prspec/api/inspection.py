@@ -1,7 +1,7 @@
 """A fitted model with labelled rows: what plots and reports are about."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,7 @@ import numpy as np
 
 from prspec import training
 from prspec.arrays import Floats, Integers, Matrix, Vector, is_sparse
+from prspec.data.batch import Batch
 from prspec.data.rules import NumberRule
 from prspec.data.source import InMemory
 from prspec.errors import DataError
@@ -20,7 +21,7 @@ from prspec.language.dual import DualSpec
 from prspec.language.sizes import CLASSES, FEATURES, TERMS
 from prspec.language.syntax import unparse
 from prspec.training import Fitted, strategies
-from prspec.training.inputs import numbers
+from prspec.training.inputs import numbers, with_columns
 
 if TYPE_CHECKING:
     from prspec.data import Encoder
@@ -43,18 +44,38 @@ class Space:
 @dataclass(frozen=True, eq=False)
 class ModelView:
     fitted: Fitted
-    #: Empty for regression.
+    #: Empty for regression and for several targets.
     labels: list[str]
     #: The rows as the model takes them, and in the user's own units.
     inputs: Space
     original: Space
-    #: Each row's class as an index (-1 for one that training never saw), or its value.
+    #: Each row's class as an index (-1 for one that training never saw), or its values.
     target: Vector = field(default_factory=lambda: np.empty(0))
     target_name: str = "target"
+    #: Of several targets, if they have any.
+    target_names: Sequence[str] = ()
+    #: The spec's columns that prediction reads.
+    named: Mapping[str, Vector] = field(default_factory=dict)
+
+    @cached_property
+    def batch(self) -> Batch:
+        return Batch.of(self.inputs.X, target=self.target).with_named(self.named)
+
+    @property
+    def targets(self) -> list[str]:
+        """A name for each of several targets."""
+        return [*self.target_names] or [f"t[{c}]" for c in range(self.fitted.n_targets)]
 
     @cached_property
     def decided(self) -> Vector:
-        return np.asarray(training.decide(self.fitted, self.inputs.X))
+        return np.asarray(training.decide(self.fitted, self.batch))
+
+    def refuse_several_labels(self) -> None:
+        if self.fitted.spec.task == "multilabel":
+            raise DataError(
+                "this plot is not supported for rows with several labels; `weights` and "
+                "`learning_curve` are"
+            )
 
     def confusion(self) -> tuple[list[str], Integers]:
         """The true classes' names, and for each the count of every decision."""
@@ -92,6 +113,8 @@ class ModelView:
 
     def _axis(self, kind: str, length: int) -> Axis:
         fitted, spec = self.fitted, self.fitted.spec
+        if kind == CLASSES and fitted.n_targets:
+            return "target", self.targets
         if kind == CLASSES or (kind == _SUBPROBLEMS and fitted.strategy != "one-vs-one"):
             return "class", self.labels
         if kind == _SUBPROBLEMS:
@@ -112,13 +135,23 @@ class ModelView:
 
     @classmethod
     def of_table(cls, fitted: Fitted, rows: "Encoded") -> "ModelView":
-        assert isinstance(rows.source, InMemory)
+        assert isinstance(rows.source, InMemory) and rows.table
         batch = rows.source.batch
         spaces = _encoded(rows.encoder, batch.X)
-        return cls(fitted, list(rows.source.labels), *spaces, batch.target, rows.target_name)
+        named = {c.name: rows.table.named[c.name] for c in fitted.spec.prediction_columns}
+        names = rows.target_name, rows.encoder.schema.origin.target_names * bool(fitted.n_targets)
+        return cls(fitted, list(rows.source.labels), *spaces, batch.target, *names, named)
 
     @classmethod
-    def of(cls, model: Any, X: Any = None, y: Any = None, *, need_rows: bool = True) -> "ModelView":
+    def of(
+        cls,
+        model: Any,
+        X: Any = None,
+        y: Any = None,
+        columns: Any = None,
+        *,
+        need_rows: bool = True,
+    ) -> "ModelView":
         """From an estimator, a pipeline that ends in one, or a search over either."""
         if isinstance(model, ModelView):
             return model
@@ -128,27 +161,38 @@ class ModelView:
                 "this needs a fitted prspec.Classifier or Regressor, or a pipeline that ends in "
                 f"one; the {type(estimator).__name__} given is not. Has `fit` been called?"
             )
-        labels = [*map(str, getattr(estimator, "classes_", ()))]
+        labels = [*map(str, estimator.classes_)] if fitted.n_classes else []
         if need_rows and (X is None or y is None):
             raise DataError("this needs the samples too: give X and y after the model")
-        inputs = np.empty((0, fitted.n_features))
+        inputs, named = np.empty((0, fitted.n_features)), dict[str, Vector]()
         if X is not None:
             # Here, since the command line does without scikit-learn.
-            from prspec.api.estimators.inputs import features
+            from prspec.api.estimators.inputs import rows
 
             given = X if before is None else before.transform(X)
-            inputs = as_matrix(features(estimator, given, reset=False))
+            inputs, values = rows(estimator, given, estimator._columns(given, columns), reset=False)
+            batch = with_columns(Batch.of(inputs := as_matrix(inputs)), values)
+            named = {name: np.asarray(batch.named(name)) for name in values}
         if encoder := getattr(estimator, "encoder_", None):
             view = cls(fitted, labels, *_encoded(encoder, inputs))
         else:
             space = Space(inputs, _names(estimator, before, fitted.n_features))
             view = cls(fitted, labels, space, space)
-        if before is not None and X is not None:
+        view = replace(view, named=named)
+        if (
+            before is not None
+            and X is not None
+            and (columns is not None or not fitted.spec.columns)
+        ):
             view = replace(view, original=_before_pipeline(before, X) or view.inputs)
         if y is None:
             return view
         name = getattr(y, "name", None) or "target"
-        return replace(view, target=_target(estimator, y, inputs.shape[0]), target_name=str(name))
+        names = [*map(str, getattr(y, "columns", ()))] if fitted.n_targets else []
+        target = _target(estimator, y, inputs.shape[0])
+        return replace(
+            view, target=target, target_name=", ".join(names) or str(name), target_names=names
+        )
 
 
 def described(model: Any) -> tuple[str, dict[str, float]]:
@@ -211,6 +255,8 @@ def _before_pipeline(before: Any, X: Any) -> Space | None:
 
 
 def _target(estimator: Any, y: Any, count: int) -> Any:
+    if targets := estimator.fitted_.n_targets:
+        return numbers(y, (count, targets), "y")
     y = np.asarray(y)
     y = y[:, 0] if y.shape[1:] == (1,) else y
     if y.shape != (count,):

@@ -42,14 +42,17 @@ class CompiledSpec:
     def objective(
         self,
         library: Library,
-        constants: Mapping[str, float] | None = None,
+        constants: Mapping[str, Any] | None = None,
         curvature: Curvature = "safe",
+        *,
+        columns: Mapping[str, Any] | None = None,
     ) -> Objective:
         """The loss as a custom objective for "xgboost" or "lightgbm". The penalty has no part.
 
         `curvature` is "safe" (exact where it is positive), "exact", or a number to use throughout.
+        `columns` holds the spec's columns for the rows of one data set.
         """
-        return Objective(self.spec, library, constants, curvature)
+        return Objective(self.spec, library, constants, curvature, columns)
 
     def criterion(
         self,

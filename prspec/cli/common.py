@@ -4,7 +4,7 @@ import csv
 import json
 import math
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,7 +17,7 @@ from prspec.wording import in_columns
 
 if TYPE_CHECKING:
     from prspec.api.experiment.metrics import Metric
-    from prspec.data import Dataset
+    from prspec.data import Dataset, Encoder
     from prspec.data.choice import Choice
     from prspec.data.encoded import Encoded
     from prspec.language import Spec
@@ -61,6 +61,15 @@ Encoding = Annotated[
 Missing = Annotated[
     _Names, typer.Option(metavar="MARK", help="Another mark for a missing value, such as -999.")
 ]
+Columns = Annotated[
+    _Names,
+    typer.Option(
+        "--column",
+        metavar="NAME=COL",
+        help="Where one of the spec's columns is: exposure=Holders, teacher=a,b,c or "
+        "event=status==2. Default: the column of that name.",
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -68,10 +77,11 @@ class Shared:
     """The options of every command that trains on a table."""
 
     target: Annotated[
-        str | None,
+        _Names,
         typer.Option(
             metavar="COL",
-            help="The column to predict. Default: the last, or one called label, target or y.",
+            help="The column to predict; repeat it for several. Default: the last, or one called "
+            "label, target or y.",
         ),
     ] = None
     drop: Annotated[_Names, typer.Option(metavar="COL", help="Leave a column out.")] = None
@@ -84,6 +94,13 @@ class Shared:
     weights: Annotated[
         str | None, typer.Option(metavar="COL", help="How many times each row counts.")
     ] = None
+    columns: Columns = None
+    group: Annotated[
+        str | None, typer.Option(metavar="COL", help="Rows with the same value here stay together.")
+    ] = None
+    complete: Annotated[
+        bool, typer.Option("--complete", help="Leave out the rows that have a missing value.")
+    ] = False
     classes: Annotated[
         str | None, typer.Option(metavar="LIST", help="The classes in order, as in low,mid,high.")
     ] = None
@@ -94,7 +111,7 @@ class Shared:
         typer.Option(
             "--set",
             metavar="NAME=VALUE",
-            help="Set a constant.",
+            help="Set a constant: eta=0.1, prior=0.9,0.1 or 'factor[age]=0'.",
             autocompletion=completion.constants,
         ),
     ] = None
@@ -116,32 +133,47 @@ class Shared:
     ] = False
 
     @property
-    def constants(self) -> dict[str, float]:
-        values = {}
+    def constants(self) -> dict[str, object]:
+        values: dict[str, object] = {}
         for setting in self.settings or ():
-            name, _, text = setting.partition("=")
+            name, _, text = setting.rpartition("=")
             try:
-                values[name.strip()] = float(text)
+                rows = [[*map(float, row.split(","))] for row in text.split(";")]
             except ValueError:
+                name = ""
+            if not name:
                 raise DataError(
-                    f"--set takes NAME=NUMBER, as in eta=0.1, not `{setting}`"
-                ) from None
+                    "--set takes NAME=NUMBER, as in eta=0.1, or for an array NAME=1,2,3 or "
+                    f"'NAME=1,2;3,4', not `{setting}`"
+                )
+            values[name.strip()] = rows if rows[1:] else rows[0] if rows[0][1:] else rows[0][0]
         return values
 
-    def options(self, spec: "Spec", constants: Mapping[str, float], **more: Any) -> "Options":
+    def options(self, spec: "Spec", constants: Mapping[str, object], **more: Any) -> "Options":
+        from prspec.api.experiment.constants import checked
         from prspec.training import Options
 
         more |= {"class_weight": "balanced" if self.balanced else None, "seed": self.seed}
         more |= {"order": self.order, "batch_size": self.batch_size}
-        return Options(spec.constants_with(constants), self.epochs, **more)
+        return Options(checked(spec, constants), self.epochs, **more)
 
-    def choice(self, source: str, spec: "Spec") -> "Choice":
+    def choice(self, source: str, *specs: "Spec") -> "Choice":
+        """The specs have the same kind of target."""
+        from prspec.data.bindings import wanted_by
         from prspec.data.choice import Choice
 
         classes = next(csv.reader([self.classes or ""], skipinitialspace=True))
+        spec, targets = specs[0], self.target or []
+        if spec.several_targets and not targets:
+            raise DataError(f"`{spec.name}` has several targets. Name each with --target.")
+        if len({*targets}) > 1 and not spec.several_targets:
+            raise DataError(
+                f"`{spec.name}` takes one target, and --target names {len(targets)}. For several, "
+                "use a `multilabel` spec, or a regression with `g[c]`."
+            )
         return Choice(
             source,
-            self.target,
+            targets[0] if targets else None,
             self.drop or (),
             spec.task == "regression",
             self.categorical or (),
@@ -150,15 +182,36 @@ class Shared:
             [label.strip() for label in classes],
             self.missing or (),
             self.encoding,
+            targets if spec.several_targets else (),
+            wanted_by(specs, self.columns or ()),
+            self.group,
+            self.complete,
         )
 
-    def dataset(self, source: str, spec: "Spec") -> "Dataset":
+    def dataset(self, source: str, *specs: "Spec") -> "Dataset":
         """Read training data whole, and tell what was done to it."""
-        from prspec.data import read_dataset
+        from prspec.data.dataset import dataset_of
 
-        table = read_dataset(**vars(self.choice(source, spec)))
+        table = dataset_of(self.choice(source, *specs))
         tell("note", table.notes)
+        self.check_order(table.classes, *specs)
         return table
+
+    def check_order(self, classes: Sequence[str], *specs: "Spec") -> None:
+        from prspec.api.order import check_unstated_order
+
+        for spec in () if self.classes else specs:
+            remedy = "List them in their order with --classes, as in --classes low,mid,high."
+            tell("warning", check_unstated_order(spec, classes, remedy))
+
+
+def on_table(
+    spec: "Spec", options: "Options", encoder: "Encoder", classes: Sequence[str]
+) -> "Options":
+    """With the elements that `--set` names by a feature or a class in their arrays."""
+    from prspec.api.experiment.constants import placed
+
+    return replace(options, constants=placed(spec, options.constants, encoder, classes))
 
 
 def trained(spec: "Spec", rows: "Encoded", options: "Options") -> "Fitted":

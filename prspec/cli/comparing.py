@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -25,7 +26,7 @@ MetricName = Annotated[
         "--metric",
         metavar="NAME",
         help="accuracy (default), balanced-accuracy or log-loss; for regression, rmse (default) "
-        "or mae.",
+        "or mae; for several labels, label-accuracy (default), accuracy or log-loss.",
     ),
 ]
 _MAX_CANDIDATES = 10_000
@@ -54,6 +55,7 @@ def compare(
     prspec compare logistic mine.yaml visits.csv --target outcome --metric log-loss
     """
     from prspec.api.experiment import comparison
+    from prspec.api.experiment.constants import name_in
     from prspec.api.experiment.metrics import METRICS, metric_name
     from prspec.language import library, load_spec
 
@@ -64,15 +66,19 @@ def compare(
     if len({spec.task == "regression" for spec in specs}) > 1:
         odd = next(spec.name for spec in specs if spec.task == "regression")
         raise DataError(f"`{odd}` is a regression, so it cannot be compared with a classifier")
-    for name in values:
-        if not any(name in spec.constants for spec in specs):
-            raise DataError(f"none of these specs has a constant `{name}`")
+    if len({spec.several_targets for spec in specs}) > 1:
+        odd = next(spec.name for spec in specs if spec.several_targets)
+        raise DataError(f"`{odd}` has several targets, so it cannot be compared with a spec of one")
+    has = [{*spec.constants, *spec.arrays} for spec in specs]
+    for name in {*map(name_in, values)}.difference(*has):
+        raise DataError(f"none of these specs has a constant `{name}`")
     (chosen,) = {metric_name(spec, metric) for spec in specs}
     candidates = []
-    for spec in specs:
-        own = {name: value for name, value in values.items() if name in spec.constants}
+    for spec, known in zip(specs, has, strict=True):
+        own = {key: value for key, value in values.items() if name_in(key) in known}
         candidates.append(comparison.Candidate(spec, shared.options(spec, own)))
-    dataset = shared.dataset(data, specs[0])
+    dataset = shared.dataset(data, *specs)
+    _place_elements(candidates, dataset)
     with progress_bar(f"{cv} folds") as progress:
         comparison.evaluate(candidates, dataset, METRICS[chosen], cv, shared.standardize, progress)
 
@@ -136,12 +142,16 @@ def search(
     if out:
         destinations.check_for_model(out, inputs=[spec, data, test])
     dataset = shared.dataset(data, loaded)
+    _place_elements(candidates, dataset)
     held_back = read_test_dataset(test, dataset, shared.encoding) if test else None
     with progress_bar(f"{len(points)} × {cv} fits") as progress:
         comparison.evaluate(candidates, dataset, measure, cv, shared.standardize, progress)
 
     winner = comparison.best(candidates, measure)
-    names = [" ".join(f"--set {k}={_exact(v)}" for k, v in point.items()) for point in points]
+    names = [
+        " ".join(f"--set {_for_a_shell(f'{k}={_exact(v)}')}" for k, v in point.items())
+        for point in points
+    ]
     place = next(place for place, candidate in enumerate(candidates) if candidate is winner)
     _tell_troubles(candidates, [name.replace("--set ", "") for name in names])
     for name, values in axes.items():
@@ -169,10 +179,23 @@ def search(
         print(f"Test {measure.title}: {measure.show(result['test_score'])}")
 
 
+def _place_elements(candidates: Sequence["Candidate"], dataset: "Dataset") -> None:
+    from prspec.data import Encoder
+
+    if own := [candidate for candidate in candidates if candidate.spec.arrays]:
+        encoder = Encoder.fit(dataset.features)
+        for one in own:
+            one.options = common.on_table(one.spec, one.options, encoder, dataset.classes)
+
+
+def _for_a_shell(setting: str) -> str:
+    return shlex.quote(setting) if "[" in setting else setting
+
+
 def parse_grid(entries: Sequence[str]) -> dict[str, list[float]]:
     axes: dict[str, list[float]] = {}
     for entry in entries:
-        name, _, text = (part.strip() for part in entry.partition("="))
+        name, _, text = (part.strip() for part in entry.rpartition("="))
         if name in axes:
             raise DataError(f"--grid names `{name}` twice. List its values once: {name}=1,2,3")
         try:
@@ -207,8 +230,9 @@ def _title(dataset: "Dataset", folds: int) -> str:
 
 
 def _heading(dataset: "Dataset", metric: str, folds: int) -> dict[str, Any]:
+    origin = dataset.features.origin
     return {
-        "target": dataset.target_name,
+        "target": origin.target_names if origin.targets else dataset.target_name,
         "samples": len(dataset),
         "metric": metric,
         "folds": folds,

@@ -32,10 +32,10 @@ def constants(ctx: typer.Context, incomplete: str) -> list[str]:
     # While an option still waits for its value, the arguments before it are left unparsed.
     given = ctx.params.get("spec") or next(iter(ctx.args), "")
     try:
-        names = load_spec(given).constants
+        spec = load_spec(given)
     except PrspecError:
         return []
-    return [f"{name}=" for name in names if name.startswith(incomplete)]
+    return [f"{name}=" for name in (*spec.constants, *spec.arrays) if name.startswith(incomplete)]
 
 
 def _paths(incomplete: str) -> list[str]:

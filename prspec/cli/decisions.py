@@ -69,4 +69,4 @@ def costs(text: str | None, classes: Sequence[str]) -> list[list[float]] | None:
 
 def _need_classes(option: str, classes: Sequence[str]) -> None:
     if not classes:
-        raise DataError(f"{option} needs classes, and this is a regression")
+        raise DataError(f"{option} needs classes, and this is a regression or has several labels")

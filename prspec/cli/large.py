@@ -85,6 +85,7 @@ class Scale:
         else:
             tell("note", [f"Streaming {rows.rows:,} rows."])
         tell("note", rows.notes)
+        shared.check_order(rows.source.labels, spec)
         return rows
 
     def _streams(

@@ -25,6 +25,7 @@ def predict(
         list[str] | None,
         typer.Option(metavar="COL", help="Ignore a column, where they are matched by position."),
     ] = None,
+    columns: common.Columns = None,
     missing: common.Missing = None,
     encoding: common.Encoding = None,
     stream: large.Stream = None,
@@ -40,7 +41,7 @@ def predict(
     from prspec.api import modelfile
     from prspec.api.experiment.prediction import Predictor
 
-    predictor = Predictor(modelfile.read(model), probabilities=probabilities, scores=scores)
+    predictor = Predictor(modelfile.read(model), probabilities, scores, columns or ())
     if out:
         destinations.check(out, inputs=[model, data])
     streamed = large.is_streamed(data, stream, encoding)

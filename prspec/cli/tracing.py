@@ -54,8 +54,10 @@ def trace(
         observer=recorder.observe,
     )
     dataset = shared.dataset(data, loaded)
+    rows = Encoded.for_training(dataset, shared.standardize)
+    options = common.on_table(loaded, options, rows.encoder, dataset.classes)
     try:
-        fitted = common.trained(loaded, Encoded.for_training(dataset, shared.standardize), options)
+        fitted = common.trained(loaded, rows, options)
     except TrainingError:
         if not as_json:  # the steps that led up to it are what shows the cause
             print(as_text(recorder.finish(None, dataset.classes), digits))

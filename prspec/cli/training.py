@@ -66,6 +66,7 @@ def train(
     needs_rows = "--report" if report else "--cv" if cv is not None else None
     rows = scale.training_rows(data, loaded, shared, needs_rows)
     classes = rows.source.labels
+    options = common.on_table(loaded, options, rows.encoder, classes)
     options = replace(
         options, priors=decisions.priors(priors, classes), costs=decisions.costs(costs, classes)
     )
@@ -111,11 +112,11 @@ def train(
 def _record(fitted: "Fitted", rows: "Encoded") -> dict[str, Any]:
     from prspec.language.dual import DualSpec
 
-    report = fitted.report
+    report, origin = fitted.report, rows.encoder.schema.origin
     record = {
         "spec": fitted.spec.name,
-        "constants": fitted.constants,
-        "target": rows.target_name,
+        "constants": {**fitted.constants, **fitted.arrays},
+        "target": origin.target_names if origin.targets else rows.target_name,
         "samples": rows.rows,
         "features": fitted.n_features,
         "feature_names": rows.encoder.feature_names,
@@ -129,6 +130,8 @@ def _record(fitted: "Fitted", rows: "Encoded") -> dict[str, Any]:
         "warnings": report.warnings,
         "weights": fitted.weights,
     }
+    if fitted.statistics:
+        record["statistics"] = fitted.statistics
     if isinstance(fitted.spec, DualSpec):
         from prspec.training.dual import summary
 

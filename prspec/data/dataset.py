@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from prspec.arrays import Vector
 from prspec.data import screening
+from prspec.data.bindings import read, sources_of
 from prspec.data.cells import MISSING, marks_no_number, match_values, sorted_values
 from prspec.data.choice import Choice
 from prspec.data.columns import as_numbers, as_typed, interpret, missing_spellings
@@ -19,6 +21,7 @@ from prspec.data.matching import Schema, lookup
 from prspec.data.notes import MOST_EXAMPLES, Notes
 from prspec.data.parsed import Parsed
 from prspec.data.readers import read_table
+from prspec.data.rules import Binding
 from prspec.data.streaming.tables import tables
 from prspec.data.survey import ColumnSurvey, survey
 from prspec.data.table import Column, Indices, Numbers, Table, Text, row_indices
@@ -26,9 +29,12 @@ from prspec.data.target import (
     checked_labels,
     checked_values,
     in_order,
+    is_missing,
     labelled,
     no_target,
+    row_groups,
     row_weights,
+    with_all_targets,
 )
 from prspec.errors import DataError
 from prspec.wording import counted, listed, quoted
@@ -38,13 +44,17 @@ from prspec.wording import counted, listed, quoted
 class Dataset:
     features: Table
     target_name: str
+    #: A matrix, for several targets.
     target_column: Column
-    #: Empty for regression.
+    #: Empty for regression and for several targets.
     classes: list[str]
     notes: list[str] = field(default_factory=list)
     #: How many times each row counts, and the column that says so.
     weight: Numbers | None = None
     weight_name: str | None = None
+    #: The spec's columns.
+    named: Mapping[str, Numbers] = field(default_factory=dict)
+    group: Text | None = None
 
     @property
     def regression(self) -> bool:
@@ -78,7 +88,11 @@ class Dataset:
         chosen = row_indices(rows, len(self))
         features, target = self.features.take(chosen), self.target_column[chosen]
         weight = None if self.weight is None else self.weight[chosen]
-        return replace(self, features=features, target_column=target, weight=weight)
+        named = {name: values[chosen] for name, values in self.named.items()}
+        group = None if self.group is None else self.group[chosen]
+        return replace(
+            self, features=features, target_column=target, weight=weight, named=named, group=group
+        )
 
 
 class Reading:
@@ -89,33 +103,109 @@ class Reading:
 
     def __init__(self, parsed: Parsed, choice: Choice, standardize: bool = False) -> None:
         self._parsed, self.notes, outline = parsed, parsed.notes, parsed.outline
-        if outline.sparse is not None and (choice.drop or choice.keep or choice.weights):
+        if outline.sparse is not None and (
+            choice.drop
+            or choice.keep
+            or choice.weights
+            or choice.columns
+            or choice.group
+            or choice.targets
+        ):
             raise DataError(
                 f"{choice.source} is a LIBSVM file, whose features cannot be chosen by name."
             )
-        self.target_name = target = choice.target_in(outline.origin, self.notes)
-        self.origin = replace(outline.origin, target=target, missing=tuple(choice.missing))
-        self.weight_name = choice.weights_in(self.origin)
-        if target in (unwanted := choice.unwanted(self.origin)):
-            raise DataError(f"{quoted(target)} is the target, so it cannot be dropped or a weight.")
-        self._typed = choice.find(choice.categorical, self.origin)
-        self._kept = choice.find(choice.keep, self.origin)
-        self.classes = self._settle_target(choice)
-        wanted = [name for name in self.origin.names if name != target and name not in unwanted]
-        self.columns = self._settle([ColumnSurvey(parsed, name, standardize) for name in wanted])
-        units = ((column.name, column.unit) for column in (*self.columns, self._target))
-        self.origin = replace(self.origin, units=tuple(pair for pair in units if pair[1]))
+        self._target_name = choice.target_in(origin := outline.origin, self.notes)
+        self.origin = origin = replace(
+            origin,
+            target=self._target_name,
+            missing=tuple(choice.missing),
+            targets=choice.targets_in(origin),
+            bindings=choice.bindings_in(origin),
+        )
+        self.target_name = ", ".join(targets := origin.target_names)
+        self.weight_name, self._group = choice.weights_in(origin), choice.group_in(origin)
+        for target in (unwanted := choice.unwanted(origin)) & {*targets}:
+            raise DataError(
+                f"{quoted(str(target))} is the target, so it cannot be dropped or a weight."
+            )
+        self._typed = choice.find(choice.categorical, origin)
+        self._kept = choice.find(choice.keep, origin)
+        unwanted |= {*targets} | (choice.in_other_use(origin) - {*self._kept})
+        #: A row is left out unless it has a value in each of these features, and of the others.
+        self._required: tuple[Sequence[ColumnSurvey], Sequence[str]] = (), ()
+        self._settle_all(
+            choice, [name for name in origin.names if name not in unwanted], standardize
+        )
+        if choice.complete:  # only now is it known what a missing value looks like in each column
+            self._required, rows = (self.columns, sources_of(origin.bindings)), self.rows
+            self._settle_all(choice, [column.name for column in self.columns], standardize)
+            self.notes.count("Left out {count} with a missing value.", rows - self.rows, "row")
+        units = ((column.name, column.unit) for column in (*self.columns, *self._targets))
+        self.origin = replace(origin, units=tuple(pair for pair in units if pair[1]))
+        self._check_bindings(origin.bindings)
+
+    def _settle_all(self, choice: Choice, names: list[str], standardize: bool) -> None:
+        if choice.classes and (choice.regression or choice.targets):
+            what = "a regression" if choice.regression else "several labels"
+            raise DataError(f"--classes needs classes, and this is {what}.")
+        self.classes = self._settle_targets() if choice.targets else self._settle_target(choice)
+        self.columns = self._settle([ColumnSurvey(self._parsed, n, standardize) for n in names])
 
     def _labelled(self, names: Iterable[str], notes: Notes) -> Iterator[Table]:
-        for piece in self._parsed.pieces({self.target_name, *names}):
-            if len(piece := labelled(piece, self.target_name, self._unlabelled, notes)):
+        targets, (features, others) = self.origin.target_names, self._required
+        for piece in self._parsed.pieces({*targets, *names, *others, *(c.name for c in features)}):
+            if self.origin.targets:
+                piece = with_all_targets(piece, targets, notes)
+            else:
+                piece = labelled(piece, self._target_name, self._unlabelled, notes)
+            if len(piece) and features:
+                gaps = [is_missing(column.read(piece), {""}) for column in features]
+                gaps += [is_missing(piece.columns[name], MISSING) for name in others]
+                piece = piece.take(~np.any(gaps, axis=0))
+            if len(piece):
                 yield piece
 
+    def _count_rows(self) -> None:
+        # The rows without a target were noted the first time.
+        self.rows = survey(
+            self._labelled([], Notes() if self._required[0] else self.notes), self._targets
+        )
+        if not self.rows and self._required[0]:
+            raise DataError("every row has a missing value, so --complete leaves none.")
+        if not self.rows:
+            raise no_target(self._parsed.outline.source, self.target_name)
+
+    def _settle_targets(self) -> list[str]:
+        self._targets = [ColumnSurvey(self._parsed, name) for name in self.origin.target_names]
+        self._count_rows()
+        return []
+
+    def _check_bindings(self, bindings: Iterable[Binding]) -> None:
+        classes = self.classes or self.origin.target_names
+        for binding in bindings:
+            if binding.per_class and len(binding.sources) != len(classes):
+                raise DataError(
+                    f"`{binding.name}` needs a column for each of {listed(classes)}, in that "
+                    f"order, and --column names {len(binding.sources)}."
+                )
+            if binding.per_class:
+                self.notes.add(
+                    f"Read `{binding.name}` from {listed(binding.sources)}, for {listed(classes)}."
+                )
+            unseen = binding.values
+            for piece in self._parsed.pieces(binding.sources) if unseen else ():
+                cells = [cell for name in binding.sources for cell in piece.text(name).values]
+                seen = {*match_values(cells, unseen)}
+                unseen = [value for place, value in enumerate(unseen) if place not in seen]
+            if unseen:
+                raise DataError(
+                    f"--column compares {listed(binding.sources)} with {listed(unseen)}, which no "
+                    "row has there."
+                )
+
     def _settle_target(self, choice: Choice) -> list[str]:
-        parsed, name = self._parsed, self.target_name
+        parsed, name = self._parsed, self._target_name
         typed = name in self._typed
-        if choice.regression and choice.classes:
-            raise DataError("--classes needs classes, and this is a regression.")
         self._unlabelled: Collection[str] = MISSING
         if name in parsed.texts:
             survey(parsed.pieces({name}), [every_row := ColumnSurvey(parsed, name)])
@@ -127,15 +217,13 @@ class Reading:
             self._unlabelled = (marks if every_row.is_complete else marks | MISSING) - {
                 *choice.classes
             }
-        self._target = ColumnSurvey(parsed, name)
-        self.rows = survey(self._labelled([], self.notes), [self._target])
-        if not self.rows:
-            raise no_target(parsed.outline.source, name)
+        self._targets = [target := ColumnSurvey(parsed, name)]
+        self._count_rows()
         as_labels = partial(checked_labels, typed=typed, listed_by_user=bool(choice.classes))
         judge = checked_values if choice.regression else as_labels
-        if not isinstance(labels := self._target.settle(partial(judge, notes=self.notes)), Text):
+        if not isinstance(labels := target.settle(partial(judge, notes=self.notes)), Text):
             return []
-        if not self._target.is_complete:
+        if not target.is_complete:
             raise DataError(f"the target, {quoted(name)}, has too many values to be classes.")
         if choice.classes:
             return in_order(labels.values, choice.classes, self.notes)
@@ -181,51 +269,34 @@ class Reading:
         return None
 
     def pieces(self) -> Iterator[Dataset]:
-        weights = self.weight_name
-        names = [column.name for column in self.columns] + ([weights] if weights else [])
-        for piece in self._labelled(names, Notes()):
+        weights, group, origin = self.weight_name, self._group, self.origin
+        names = [column.name for column in self.columns] + sources_of(origin.bindings)
+        for piece in self._labelled([*names, *filter(None, [weights, group])], Notes()):
             columns = {column.name: column.read(piece) for column in self.columns}
-            features = replace(piece, columns=columns, origin=self.origin)
-            target = self._target.read(piece)
             weight = row_weights(piece, weights) if weights else None
-            yield Dataset(features, self.target_name, target, self.classes, [], weight, weights)
+            yield Dataset(
+                replace(piece, columns=columns, origin=origin),
+                self.target_name,
+                read(origin.targets, piece) if origin.targets else self._targets[0].read(piece),
+                self.classes,
+                weight=weight,
+                weight_name=weights,
+                named={binding.name: read(binding, piece, weight) for binding in origin.bindings},
+                group=row_groups(piece, group) if group else None,
+            )
 
 
-def read_dataset(
-    source: str | Path,
-    *,
-    target: str | None = None,
-    drop: Sequence[str] = (),
-    regression: bool = False,
-    categorical: Sequence[str] = (),
-    keep: Sequence[str] = (),
-    weights: str | None = None,
-    classes: Sequence[str] = (),
-    missing: Sequence[str] = (),
-    encoding: str | None = None,
-) -> Dataset:
-    """Read training data. Columns are given by name or by number, counting from 1.
-
-    `categorical` columns are categories exactly as typed, even if they look like numbers.
-    `keep` columns are features even if they look like row ids, dates or free text.
-    `classes` gives their order, and `missing` holds more marks for a missing value.
-    """
-    choice = Choice(
-        str(source),
-        target,
-        drop,
-        regression,
-        categorical,
-        keep,
-        weights,
-        classes,
-        missing,
-        encoding,
-    )
-    table = read_table(source, keep_text=choice.texts, encoding=encoding)
-    reading = Reading(Parsed(table, missing), choice)
+def dataset_of(choice: Choice) -> Dataset:
+    """Read training data whole."""
+    table = read_table(choice.source, keep_text=choice.texts, encoding=choice.encoding)
+    reading = Reading(Parsed(table, choice.missing), choice)
     (dataset,) = reading.pieces()
     return replace(dataset, notes=list(reading.notes))
+
+
+def read_dataset(source: str | Path, **choice: Any) -> Dataset:
+    """The keywords are the fields of `Choice`."""
+    return dataset_of(Choice(str(source), **choice))
 
 
 def read_test_dataset(
@@ -257,10 +328,14 @@ def pieces_to_score(
     encoding: str | None,
 ) -> Iterator[Dataset]:
     """Labelled rows, with the columns and classes of the training data."""
-    name = features.origin.target
+    name, several = features.origin.target, features.origin.targets
     assert name is not None
+    bindings = [binding for binding in features.origin.bindings if binding.predicts]
+    targets, sources = features.origin.target_names, sources_of(bindings)
     texts = [*features.texts, name] if classes else features.texts
-    schema, rows = replace(features, wanted=[*features.wanted, name], texts=texts), 0
+    wanted = [*dict.fromkeys([*features.wanted, *targets, *sources])]
+    schema, rows = replace(features, wanted=wanted, texts=texts), 0
+    unchecked = [*texts, weights or "", *({*sources} - {*features.wanted, *targets})]
     unseen, unseen_rows = set[str](), 0
     for table, ends_file in tables(source, schema.keep_text, streamed, encoding):
         schema.check_storage(table)
@@ -269,15 +344,26 @@ def pieces_to_score(
         weighted = bool(weights and lookup(weights, table.names))
         if weights and not weighted:
             notes.add(f"There is no column {quoted(weights)}, so each row counts once.")
-        wanted = [*schema.wanted, weights] if weights and weighted else schema.wanted
-        table = replace(schema, wanted=wanted, texts=[*texts, weights or ""]).aligned(table)
+        present = [*wanted, weights] if weights and weighted else wanted
+        table = replace(schema, wanted=present, texts=unchecked).aligned(table)
         values = labels.values if isinstance(labels := table.columns[name], Text) else ()
         marks = missing_spellings([*values, *classes]) | (MISSING & {*values})
+        table = with_all_targets(table, targets, notes) if several else table
         if not len(table := labelled(table, name, marks - {*classes}, notes)):
             continue
-        target = table.text(name) if classes else as_numbers(table, name)
         weight = row_weights(table, weights) if weights and weighted else None
-        piece = Dataset(table.without({name, weights or name}), name, target, classes, [], weight)
+        piece = Dataset(
+            table.without({*present} - {*features.wanted}),
+            ", ".join(targets),
+            read(several, table)
+            if several
+            else table.text(name)
+            if classes
+            else as_numbers(table, name),
+            classes,
+            weight=weight,
+            named={binding.name: read(binding, table) for binding in bindings},
+        )
         rows += len(table)
         unseen_rows += len(strangers := np.flatnonzero(piece.codes < 0))
         if len(strangers) and len(unseen) < MOST_EXAMPLES:

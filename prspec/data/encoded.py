@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
+import numpy as np
+
 from prspec.data.batch import Batch
 from prspec.data.choice import Choice
 from prspec.data.dataset import Dataset, Reading, pieces_to_score
@@ -47,20 +49,20 @@ class Encoded:
         )
 
 
+def _batch(table: Dataset, encoder: Encoder, notes: Notes) -> Batch:
+    X = encoder.transform(table.features, notes)
+    return Batch.of(X, target=table.target, weight=table.weight).with_named(table.named)
+
+
 def _in_memory(table: Dataset, encoder: Encoder, notes: Notes) -> InMemory:
-    batch = Batch.of(
-        encoder.transform(table.features, notes), target=table.target, weight=table.weight
-    )
-    return InMemory(batch, table.classes)
+    return InMemory(_batch(table, encoder, notes), table.classes)
 
 
 def _append(spill: Spill, piece: Dataset, encoder: Encoder, notes: Notes) -> None:
     # One-hot columns can make a piece many times larger.
-    for rows, features in piece.features.slices(spill.batch_rows):
-        X, weight = encoder.transform(features, notes), piece.weight
-        spill.append(
-            Batch.of(X, target=piece.target[rows], weight=None if weight is None else weight[rows])
-        )
+    for start in range(0, len(piece), length := spill.batch_rows):
+        rows = np.arange(start, min(start + length, len(piece)))
+        spill.append(_batch(piece if len(piece) <= length else piece.take(rows), encoder, notes))
 
 
 def _spill(encoder: Encoder, rows: int, classes: list[str]) -> closing[Spill]:

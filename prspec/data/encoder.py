@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, compress
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from prspec.data.bindings import in_later_table
 from prspec.data.cells import MISSING, match_values, sorted_values
 from prspec.data.columns import as_numbers, interpret
 from prspec.data.frames import table_of
@@ -79,6 +81,8 @@ class Encoder:
             sparse=sparse,
             missing=list(origin.missing),
             units=None if origin.units is None else dict(origin.units),
+            targets=origin.targets,
+            bindings=list(origin.bindings),
         )
         return cls(rules, list(notes))
 
@@ -112,6 +116,8 @@ class Encoder:
                 rules.target,
                 missing=tuple(rules.missing),
                 units=None if rules.units is None else tuple(rules.units.items()),
+                targets=rules.targets,
+                bindings=tuple(rules.bindings),
             ),
             [rule.name for rule in rules.columns],
             [rule.name for rule in rules.columns if isinstance(rule, CategoryRule)],
@@ -159,19 +165,28 @@ class Encoder:
         return csr_matrix((values[stored], places[stored], starts), (shape[0], self._edges[-1]))
 
     def transform_any(self, X: Any) -> Numbers | csr_matrix:
-        """`transform` for a file's path, a data frame, an array or a sparse matrix."""
+        return self.transform(self.table_for(X))
+
+    def table_for(self, X: Any) -> Table:
+        """From a file's path, a data frame, an array or a sparse matrix."""
         if isinstance(X, str | Path):
-            return self.transform(self.read(X))
+            return self.read(X)
         if not (sparse := self.rules.sparse):
-            return self.transform(table_of(X))
+            return table_of(X)
         from scipy.sparse import csr_matrix
 
         if (matrix := csr_matrix(X)).shape[1] != sparse.width:
             raise DataError(f"X has {matrix.shape[1]} features, and the model takes {sparse.width}")
-        return self.transform(table_of(matrix, sparse.first_index))
+        return table_of(matrix, sparse.first_index)
+
+    def named(self, table: Table, names: Collection[str]) -> dict[str, Numbers]:
+        """These of the spec's columns, from where the training data had them."""
+        own = [binding for binding in self.rules.bindings if binding.name in names]
+        return in_later_table(own, self.schema, table)
 
     def to_json(self) -> dict[str, Any]:
-        unused = {name for name in ("missing", "units") if getattr(self.rules, name) in ([], None)}
+        optional = "missing", "units", "targets", "bindings"
+        unused = {name for name in optional if getattr(self.rules, name) in ([], None)}
         return self.rules.model_dump(mode="json", exclude=unused)
 
     @classmethod

@@ -47,7 +47,7 @@ def _match_columns(
                 f"{source} lacks {counted(len(absent), 'column')} of the training data: "
                 f"{listed(absent)}. {did_you_mean(absent[0], spare)}".strip()
             )
-    unlabelled = [name for name in trained.names if name != trained.target]
+    unlabelled = [name for name in trained.names if name not in trained.target_names]
     needed = set(wanted)
     given = [name for name in found.names if name not in found.index]
     for order in (trained.names, unlabelled, [name for name in trained.names if name in needed]):

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError, model_validator
 
 from prspec.errors import DataError
+from prspec.language.schema import Domain
 
 
 class _Checked(BaseModel):
@@ -64,6 +65,20 @@ class SparseRule(_Checked):
         return self
 
 
+class Binding(_Checked):
+    """Where a table holds one of a spec's columns, or its several targets."""
+
+    name: str
+    domain: Domain
+    per_class: bool
+    sources: Annotated[list[str], Field(min_length=1)]
+    #: If there are any, it is 1 where the cell is one of them, or with `negated` none of them.
+    values: list[str] = []
+    negated: bool = False
+    #: Whether prediction reads it.
+    predicts: bool = False
+
+
 class Rules(_Checked):
     # The training file's columns, in order, for matching a file by position.
     file_columns: list[str]
@@ -75,6 +90,9 @@ class Rules(_Checked):
     missing: list[str] = []
     # Of the columns that have one. Formats 1 and 2 did not record them.
     units: dict[str, str] | None = None
+    # If there are several. `target` is then the first.
+    targets: Binding | None = None
+    bindings: list[Binding] = []
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -85,6 +103,9 @@ class Rules(_Checked):
             raise ValueError("a column is repeated")
         if self.target in names or not {*self.file_columns, None} >= {*names, self.target}:
             raise ValueError("the features and the target are not distinct columns of the file")
+        for binding in filter(None, [self.targets, *self.bindings]):
+            if not {*binding.sources} <= {*self.file_columns}:
+                raise ValueError(f"`{binding.name}` is read from a column that the file lacked")
         return self
 
     @classmethod

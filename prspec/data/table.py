@@ -16,6 +16,8 @@ from prspec.wording import quoted
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
+    from prspec.data.rules import Binding
+
 Numbers: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
 
@@ -80,6 +82,14 @@ class Origin:
     missing: tuple[str, ...] = ()
     #: Each column of numbers that has a unit, with that unit. None if the units are not known.
     units: tuple[tuple[str, str], ...] | None = None
+    #: If there are several. `target` is then the first.
+    targets: Binding | None = None
+    #: The spec's columns.
+    bindings: tuple[Binding, ...] = ()
+
+    @property
+    def target_names(self) -> list[str]:
+        return self.targets.sources if self.targets else [self.target] if self.target else []
 
     @classmethod
     def of(cls, header: Sequence[str] | None, width: int) -> Origin:

@@ -4,10 +4,11 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from prspec.data.cells import any_number, match_values, sorted_values
-from prspec.data.columns import as_numbers, respelled
+from prspec.arrays import Vector
+from prspec.data.cells import any_number, marks_no_number, match_values, sorted_values
+from prspec.data.columns import as_numbers, missing_spellings, respelled
 from prspec.data.notes import Notes
-from prspec.data.table import Numbers, Table, Text
+from prspec.data.table import Column, Numbers, Table, Text
 from prspec.errors import DataError
 from prspec.wording import listed, quoted
 
@@ -23,10 +24,14 @@ def no_target(source: str, name: str) -> DataError:
     )
 
 
+def is_missing(column: Column, blanks: Collection[str]) -> Vector:
+    return column.among(blanks) if isinstance(column, Text) else np.isnan(column)
+
+
 def labelled(table: Table, name: str, blanks: Collection[str], notes: Notes) -> Table:
     """The rows whose target is neither NaN nor one of `blanks`."""
     column = table.columns[name]
-    missing = column.among(blanks) if isinstance(column, Text) else np.isnan(column)
+    missing = is_missing(column, blanks)
     if not missing.any():
         return table
     template, marks = "Left out {count} with no {name}.", []
@@ -35,6 +40,20 @@ def labelled(table: Table, name: str, blanks: Collection[str], notes: Notes) -> 
         template += "; --classes can name such a word." if any(map(str.isalpha, marks)) else "."
     notes.count(template, int(missing.sum()), "row", marks, name=quoted(name))
     return table.take(~missing)
+
+
+def with_all_targets(table: Table, names: Sequence[str], notes: Notes) -> Table:
+    for name in names:
+        cells = column.values if isinstance(column := table.columns[name], Text) else ()
+        table = labelled(table, name, {*filter(marks_no_number, cells)}, notes)
+    return table
+
+
+def row_groups(table: Table, name: str) -> Text:
+    labels = table.text(name)
+    if (missing := labels.among(missing_spellings(labels.values, typed=True))).any():
+        raise DataError(f"{table.locate(missing.argmax(), name)}: the row has no group.")
+    return labels
 
 
 def row_weights(table: Table, name: str) -> Numbers:

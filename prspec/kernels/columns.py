@@ -1,27 +1,14 @@
 """A spec's columns, from a batch of rows."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 
-from prspec.arrays import Floats, Vector
+from prspec.arrays import Vector
 from prspec.data.batch import Batch
+from prspec.data.domains import in_words, outside
 from prspec.errors import DataError, RowError
 from prspec.language.model import Column
-from prspec.language.schema import Domain
-
-#: In words, and as a test.
-_DOMAINS: Mapping[Domain, tuple[str, Callable[[Floats], Vector]]] = {
-    "real": ("a finite number", np.isfinite),
-    "positive": ("positive", lambda u: u > 0),
-    "nonnegative": ("0 or more", lambda u: u >= 0),
-    "unit": ("between 0 and 1", lambda u: (u >= 0) & (u <= 1)),
-    "flag": ("0 or 1", lambda u: (u == 0) | (u == 1)),
-}
-
-
-def outside(domain: Domain, values: Floats) -> Vector:
-    return np.asarray(~(np.isfinite(values) & _DOMAINS[domain][1](values)))
 
 
 def check_columns(columns: Iterable[Column], classes: int, batch: Batch) -> int:
@@ -42,7 +29,7 @@ def check_columns(columns: Iterable[Column], classes: int, batch: Batch) -> int:
         if wrong.any():
             row, found = int(wrong.any(axis=1).argmax()), values.flat[wrong.argmax()]
             raise RowError(
-                f"the column `{column.name}` must be {_DOMAINS[column.domain][0]}, and is "
+                f"the column `{column.name}` must be {in_words(column.domain)}, and is "
                 f"{'missing' if np.isnan(found) else f'{found:g}'} in row {{row}} (counted from 0)",
                 row,
             )

@@ -77,6 +77,10 @@ class Spec:
         """Whether each row belongs to one class."""
         return self.task in ("binary", "multiclass")
 
+    @cached_property
+    def prediction_columns(self) -> tuple[Column, ...]:
+        return self.columns
+
     @property
     def least_features(self) -> int:
         return self.least_sizes.get(FEATURES, (0, ""))[0]

@@ -12,8 +12,11 @@ from prspec.api.inspection import unwrapped
 from prspec.api.model import spec_of
 from prspec.arrays import Floats
 from prspec.errors import DataError, SpecError
-from prspec.kernels.shapes import Shapes
+from prspec.kernels.constants import given_arrays
+from prspec.kernels.shapes import Shapes, with_arrays
 from prspec.language import Spec, WeightedSpec
+from prspec.language.model import Value
+from prspec.language.structure import structure_of
 from prspec.plot import style
 from prspec.verify.reference.evaluator import Branches, Evaluator, Neighbourhood
 from prspec.verify.reference.numbers import Undefined, arithmetic
@@ -35,7 +38,7 @@ class Curves:
 def loss(
     *specs: Any,
     derivative: int = 0,
-    constants: Mapping[str, float] | None = None,
+    constants: Mapping[str, Any] | None = None,
     span: tuple[float, float] | None = None,
     label: str | None = None,
     ax: Axes | None = None,
@@ -50,15 +53,18 @@ def loss(
         raise DataError(f"`span` must be two finite numbers in rising order, not {span!r}")
     specs = tuple(specs[0]) if len(specs) == 1 and isinstance(specs[0], list) else specs
     given, pairs = dict(constants or {}), [_with_constants(spec) for spec in specs]
-    for name in given.keys() - {name for spec, _ in pairs for name in spec.constants}:
+    has = [{*spec.constants, *spec.arrays} for spec, _ in pairs]
+    for name in {*given}.difference(*has):
         pairs[0][0].constants_with({name: given[name]})  # raises, with a suggestion
-    own = [{k: v for k, v in given.items() if k in spec.constants} for spec, _ in pairs]
-    pairs = [(s, s.constants_with(c | o)) for (s, c), o in zip(pairs, own, strict=True)]
-    named = style.named([pairs], lambda pair: (pair[0].name, pair[1]))
+    own = [{k: v for k, v in given.items() if k in names} for names in has]
+    pairs = [(spec, values | chosen) for (spec, values), chosen in zip(pairs, own, strict=True)]
+    named = style.named([pairs], lambda pair: (pair[0].name, pair[0].constants_with(pair[1])))
     curves = [loss_curves(spec, values, span) for spec, values in pairs]
     ax = style.axes(ax)
     for (name, _), curve, chosen in zip(named, curves, own, strict=True):
-        name = ", ".join([name, *(f"{k} = {v:g}" for k, v in chosen.items())])
+        name = ", ".join(
+            [name, *(f"{k} = {v}" if np.ndim(v) else f"{k} = {v:g}" for k, v in chosen.items())]
+        )
         draw(ax, curve, derivative, label or name)
     if len({curve.across for curve in curves}) > 1:
         ax.set_xlabel("margin, or score")
@@ -81,30 +87,43 @@ def draw(ax: Axes, curves: Curves, derivative: int, name: str = "") -> None:
     style.legend(ax, entries)
 
 
-def _with_constants(given: Any) -> tuple[Spec, dict[str, float]]:
+def _with_constants(given: Any) -> tuple[Spec, dict[str, Any]]:
     given = unwrapped(given)[0]
     if fitted := getattr(given, "fitted_", None):
-        return fitted.spec, fitted.constants
+        return fitted.spec, fitted.constants | fitted.arrays
     if hasattr(given, "get_params") and hasattr(given, "spec"):
         return spec_of(given.spec), dict(given.constants or {})
     return spec_of(given), {}
 
 
 def loss_curves(
-    spec: Spec, constants: Mapping[str, float], span: tuple[float, float] | None = None
+    spec: Spec, constants: Mapping[str, object], span: tuple[float, float] | None = None
 ) -> Curves:
     if not isinstance(spec, WeightedSpec):
         raise SpecError(f"`{spec.name}` has no loss of a single sample to draw")
+    if spec.coupled:
+        raise SpecError(f"the criterion of `{spec.name}` is no sum of losses of single samples")
+    if spec.several_targets or structure_of(spec).link == "other":
+        raise SpecError(f"the loss of `{spec.name}` is no function of one free score")
     reads = spec.needed_for("loss", given=["g"])
     if reads & {weight.name for weight in spec.weights}:
         raise SpecError(f"the loss of `{spec.name}` reads the weights, so it is no function of g")
+    for name in sorted(
+        reads & {*(f.name for f in spec.statistics), *(c.name for c in spec.columns)}
+    ):
+        raise SpecError(f"the loss of `{spec.name}` reads `{name}`, which depends on the data")
     for x in (0.0, 1.0):
-        curves = _curves(_Loss(spec, constants, x), span)
+        curves = _curves(function := _Loss(spec, constants, x), span)
+        classes = function.shapes.sizes["n_classes"]
         if any(np.isfinite(rows[1]).any() for rows in curves.cases.values()):
             held = {
                 f"every feature is {x:g}": spec.loss_reads_features,
                 "n = 1": "n" in reads,
-                "there is one other class, with a score of 0": spec.task == "multiclass",
+                "the true class is the first": bool(reads & spec.arrays.keys())
+                and spec.task == "multiclass",
+                "there is one other class, with a score of 0": classes == 2
+                and spec.task == "multiclass",
+                "the other classes have scores of 0": classes > 2,
             }
             return replace(curves, held=" and ".join(filter(held.get, held)))
     raise SpecError(f"the loss of `{spec.name}` has no value at the scores that were tried")
@@ -130,20 +149,31 @@ def _curves(function: "_Loss", span: tuple[float, float] | None) -> Curves:
 @dataclass(frozen=True)
 class _Loss:
     spec: WeightedSpec
-    constants: Mapping[str, float]
+    constants: Mapping[str, object]
     feature: float
 
     @cached_property
-    def _shapes(self) -> Shapes:
+    def _given(self) -> dict[str, Value]:
+        return {
+            **self.spec.constants_with(self.constants),
+            **given_arrays(self.spec, self.constants),
+        }
+
+    @cached_property
+    def shapes(self) -> Shapes:
         least = {size: count for size, (count, _) in self.spec.least_sizes.items()}
+        for name in self.spec.arrays.keys() & self._given.keys():  # a list says how many there are
+            sizes = self.spec.arrays[name].formula.shape
+            least |= dict(zip(sizes, np.shape(self._given[name]), strict=False))
         d = max(least.get("d", 1), least.get("n_terms", 1) - 1)
-        return Shapes.of(self.spec, self.constants, d, max(2, least.get("n_classes", 2)))
+        return Shapes.of(self.spec, self._given, d, max(2, least.get("n_classes", 2)))
 
     def along(
         self, grid: Floats, target: int, sign: int = 1, offset: int = 0, *, kinks: bool = True
     ) -> Floats:
-        shapes, numbers = self._shapes, arithmetic(extreme=False)
-        reference = Reference(self.spec, numbers, {**self.constants, "n": 1}, shapes.sizes)
+        shapes, numbers = self.shapes, arithmetic(extreme=False)
+        constants = with_arrays(self.spec, self._given, shapes.sizes)
+        reference = Reference(self.spec, numbers, {**constants, "n": 1}, shapes.sizes)
         base = reference.at([0] * shapes.count, Sample([self.feature] * shapes.sizes["d"], target))
 
         def value(point: Sequence[Any], branches: Branches) -> Any:

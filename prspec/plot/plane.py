@@ -11,7 +11,9 @@ import numpy as np
 from prspec import training
 from prspec.api.inspection import ModelView, Space
 from prspec.arrays import Floats, is_sparse
+from prspec.data.batch import Batch
 from prspec.errors import DataError, TrainingError, did_you_mean
+from prspec.kernels.samples import as_matrix
 
 Features = Sequence[int | str] | None
 
@@ -56,7 +58,7 @@ class Plane:
 
     def at(self, coordinates: Floats, function: Callable[[Any], Any]) -> Floats:
         """A row for each point. It is NaN where the spec's formulas have no value."""
-        width = np.size(function(self.view.inputs.X[:1]))
+        width = np.size(function(self.view.batch.take(slice(1))))
         values = np.full((len(coordinates), width), np.nan)
         length = max(1, _MOST_VALUES // len(self.origin))
         pieces = [range(len(values))[s : s + length] for s in range(0, len(values), length)]
@@ -64,18 +66,31 @@ class Plane:
             piece = pieces.pop()
             try:
                 inputs = self.space.to_inputs(self.origin + coordinates[piece] @ self.directions)
-                values[piece] = np.reshape(function(inputs), (len(piece), width))
+                values[piece] = np.reshape(function(self._as_rows(inputs)), (len(piece), width))
             except (ValueError, TrainingError):  # one bad point spoils a piece, so halve it
                 if len(piece) > max(1, len(values) // 16_000):
                     pieces += [piece[: len(piece) // 2], piece[len(piece) // 2 :]]
         return values
 
+    @cached_property
+    def _held(self) -> dict[str, Floats]:
+        """Each of the spec's columns at a value that some row has, and so is in its domain."""
+        named = self.view.named
+        return {n: np.quantile(v, 0.5, axis=0, method="lower") for n, v in named.items()}
+
+    def _as_rows(self, inputs: Any) -> Any:
+        if not self._held:
+            return inputs
+        batch = Batch.of(as_matrix(inputs))
+        return batch.with_named({n: np.repeat([v], len(batch), 0) for n, v in self._held.items()})
+
     def note(self) -> str:
         """How far the picture can be trusted."""
         view, lines = self.view, [self.what] if self.what else []
-        if self.what and view.labels:
+        lines += [f"{name} is held at its median." for name in self._held]
+        if lines and view.labels:
             here = self.at(self.points, lambda X: training.decide(view.fitted, X))[:, 0]
-            same = here == training.decide(view.fitted, view.inputs.X[self.rows])
+            same = here == training.decide(view.fitted, view.batch.take(self.rows))
             share = "every sample" if same.all() else f"{int(100 * same.mean())}% of the samples"
             lines.append(f"The shading matches the model's decision for {share}.")
         if len(self.rows) < (count := self.space.X.shape[0]):

@@ -24,14 +24,20 @@ _MOST_NAMED, _MOST_PAIRED = 32, 5
 
 
 def decision_regions(
-    model: Any, X: Any = None, y: Any = None, *, features: Features = None, ax: Axes | None = None
+    model: Any,
+    X: Any = None,
+    y: Any = None,
+    *,
+    columns: Any = None,
+    features: Features = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """The region of each class, under the samples.
 
     Above two features it shows a labelled plane: that of the two `features`, with the others at
     their means; or one that holds a linear model's weight vectors; or the principal components'.
     """
-    plane, ax = plane_of(_classifier(model, X, y), features), style.axes(ax)
+    plane, ax = plane_of(_classifier(model, X, y, columns), features), style.axes(ax)
     _regions(ax, plane)
     entries = _samples(ax, plane)
     if len(plane.names) == 2:
@@ -45,11 +51,19 @@ def decision_regions(
 
 
 def boundaries(
-    models: Any, X: Any, y: Any, *, features: Features = None, ax: Axes | None = None
+    models: Any,
+    X: Any,
+    y: Any,
+    *,
+    columns: Any = None,
+    features: Features = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """The decision boundaries of several models, in a list or as a mapping from their names."""
     pairs, entries = style.named([models], described), []
-    planes = [_flat(plane_of(_classifier(m, X, y), features, shared=True)) for _, m in pairs]
+    planes = [
+        _flat(plane_of(_classifier(m, X, y, columns), features, shared=True)) for _, m in pairs
+    ]
     ax = style.axes(ax)
     for place, ((name, _), plane) in enumerate(zip(pairs, planes, strict=True)):
         shade = colour(len(plane.view.labels) + place)
@@ -60,10 +74,16 @@ def boundaries(
 
 
 def pairwise_boundaries(
-    model: Any, X: Any = None, y: Any = None, *, features: Features = None, ax: Axes | None = None
+    model: Any,
+    X: Any = None,
+    y: Any = None,
+    *,
+    columns: Any = None,
+    features: Features = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Where each two classes tie: solid where that parts their regions, and dashed beyond."""
-    plane, ax = _flat(plane_of(_classifier(model, X, y), features)), style.axes(ax)
+    plane, ax = _flat(plane_of(_classifier(model, X, y, columns), features)), style.axes(ax)
     fitted, labels = plane.view.fitted, plane.view.labels
     pairs = list(itertools.combinations(range(len(labels)), 2))
     by_votes = fitted.strategy == "one-vs-one" and not training.has_probabilities(fitted.spec)
@@ -91,6 +111,7 @@ def margins(
     X: Any = None,
     y: Any = None,
     *,
+    columns: Any = None,
     level: float = 1.0,
     features: Features = None,
     ax: Axes | None = None,
@@ -100,7 +121,7 @@ def margins(
     For a model without support vectors, the rings mark the samples with z·g ≤ `level`. With more
     than two classes, each binary subproblem's margin is drawn in the colour of its side.
     """
-    plane, ax = _flat(plane_of(_classifier(model, X, y), features)), style.axes(ax)
+    plane, ax = _flat(plane_of(_classifier(model, X, y, columns), features)), style.axes(ax)
     view, fitted = plane.view, plane.view.fitted
     if fitted.spec.task != "binary" or fitted.strategy == "kesler":
         raise DataError(f"margins need two-class scores; `{fitted.spec.name}` scores each class")
@@ -126,10 +147,16 @@ def margins(
 
 
 def densities(
-    model: Any, X: Any = None, y: Any = None, *, features: Features = None, ax: Axes | None = None
+    model: Any,
+    X: Any = None,
+    y: Any = None,
+    *,
+    columns: Any = None,
+    features: Features = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Each class's density p(x | class): curves over one feature, or contours over two."""
-    plane = plane_of(_classifier(model, X, y), features)
+    plane = plane_of(_classifier(model, X, y, columns), features)
     fitted = plane.view.fitted
     if not training.has_densities(fitted.spec):
         raise DataError(f"`{fitted.spec.name}` does not state a density for each class")
@@ -155,8 +182,9 @@ def densities(
     return _finish(ax, plane, [*entries, (key(color="#777777"), f"{shares} of the peak")])
 
 
-def _classifier(model: Any, X: Any, y: Any) -> ModelView:
-    view = ModelView.of(model, X, y)
+def _classifier(model: Any, X: Any, y: Any, columns: Any) -> ModelView:
+    view = ModelView.of(model, X, y, columns)
+    view.refuse_several_labels()
     if not view.labels:
         name = view.fitted.spec.name
         raise DataError(f"`{name}` is a regression, with no classes: use prspec.plot.regression")
@@ -175,7 +203,7 @@ def _support(
     fitted, codes = view.fitted, view.target[rows]
     if isinstance(fitted.spec, DualSpec) and _is_training_set(view):
         return np.isin(rows, fitted.memory["support"]), "support vectors"
-    g = training.discriminants(fitted, view.inputs.X[rows])
+    g = training.discriminants(fitted, view.batch.take(rows))
     inside = np.zeros(len(rows), bool)
     for subproblem, score in zip(subproblems, g.T, strict=True):
         takes_part = subproblem.negative is None or np.isin(

@@ -61,9 +61,12 @@ def learning_curve(*models: Any, quantity: str = "criterion", ax: Axes | None = 
     return ax
 
 
-def confusion(model: Any, X: Any = None, y: Any = None, *, ax: Axes | None = None) -> Axes:
+def confusion(
+    model: Any, X: Any = None, y: Any = None, *, columns: Any = None, ax: Axes | None = None
+) -> Axes:
     """The count of samples for each true class and decision, shaded by its share of the row."""
-    view = ModelView.of(model, X, y)
+    view = ModelView.of(model, X, y, columns)
+    view.refuse_several_labels()
     if not view.labels:
         raise DataError("a regression has no confusion matrix: use prspec.plot.regression")
     names, counts = view.confusion()
@@ -80,15 +83,33 @@ def confusion(model: Any, X: Any = None, y: Any = None, *, ax: Axes | None = Non
     return ax
 
 
-def regression(model: Any, X: Any = None, y: Any = None, *, ax: Axes | None = None) -> Axes:
+def regression(
+    model: Any, X: Any = None, y: Any = None, *, columns: Any = None, ax: Axes | None = None
+) -> Axes:
     """The fitted curve over one feature; with more, each prediction against its target."""
-    view = ModelView.of(model, X, y)
+    view = ModelView.of(model, X, y, columns)
+    view.refuse_several_labels()
     if view.labels:
         raise DataError("a classifier predicts no value: use prspec.plot.decision_regions")
     plane, ax = plane_of(view, [0]), style.axes(ax)
     target = view.target[plane.rows]
     dots: dict[str, Any] = {"color": colour(0), "markersize": 4, "alpha": 0.7, "markeredgewidth": 0}
-    if len(view.original.names) == 1:
+    if view.fitted.n_targets:
+        entries: list[style.Entry] = []
+        for c, name in enumerate(view.targets):
+            look: style.Look = {
+                **dots,
+                "color": colour(c),
+                "marker": style.marker(c),
+                "linestyle": "",
+            }
+            entries.append((ax.plot(target[:, c], view.decided[plane.rows, c], **look)[0], name))
+        ends = [target.min(), target.max()]
+        entries.append((ax.plot(ends, ends, "--", color=INK, linewidth=1)[0], "no error"))
+        style.label(ax, "true value", "predicted value")
+        style.legend(ax, entries[-1:] if len(entries) > _MOST_WRITTEN else entries)
+        return ax
+    if len(view.original.names) == 1 and not view.named:
         (points,) = ax.plot(plane.points[:, 0], target, "o", **dots)
         fit = plane.over_grid(lambda inputs: training.decide(view.fitted, inputs))[0]
         line, meaning = ax.plot(plane.ticks[0], fit, color=colour(1), linewidth=2)[0], "prediction"

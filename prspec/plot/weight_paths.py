@@ -82,6 +82,7 @@ def _contours(ax: Axes, problem: Problem, ticks: list[Floats], grid: Floats) -> 
     results = (problem.evaluate(point, with_gradient=False) for point in grid)
     limit = problem.limit()
     J = np.array([result.value if result.max_score <= limit else np.nan for result in results])
+    J = -J if problem.spec.maximizes else J
     finite = J[np.isfinite(J)]
     if not len(finite) or finite.min() == finite.max():
         return None

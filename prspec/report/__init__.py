@@ -9,6 +9,7 @@ from prspec.compiler.stages import explain
 from prspec.errors import DataError
 from prspec.files import write_result
 from prspec.language import Spec
+from prspec.language.model import Value
 
 if TYPE_CHECKING:
     from prspec.api.inspection import ModelView
@@ -33,22 +34,29 @@ def training_page(
 
     fitted = view.fitted
     sections = results.sections(view, test, facts, trace)
-    return _page(fitted.spec, fitted.constants, sections, results.specs_run(fitted))
+    return _page(
+        fitted.spec, {**fitted.constants, **fitted.arrays}, sections, results.specs_run(fitted)
+    )
 
 
-def save_report(model: Any, X: Any, y: Any, path: str | Path, *, test: Any = None) -> None:
-    """Write the page about a fitted model and its training samples. `test` is a pair (X, y)."""
+def save_report(
+    model: Any, X: Any, y: Any, path: str | Path, *, columns: Any = None, test: Any = None
+) -> None:
+    """Write the page about a fitted model and its training samples.
+
+    `test` is a pair (X, y), with its columns as a third if the spec needs them.
+    """
     from prspec.api.inspection import ModelView
 
-    if test is not None and not (isinstance(test, tuple | list) and len(test) == 2):
+    if test is not None and not (isinstance(test, tuple | list) and len(test) in (2, 3)):
         raise DataError("`test` must be a pair, as in test=(X_test, y_test)")
     held_back = None if test is None else ModelView.of(model, *test)
-    page = training_page(ModelView.of(model, X, y), held_back)
+    page = training_page(ModelView.of(model, X, y, columns), held_back)
     write_result(path, page.encode())
 
 
 def _page(
-    spec: Spec, constants: Mapping[str, float], first: list[html.Part], run: list[Spec]
+    spec: Spec, constants: Mapping[str, Value], first: list[html.Part], run: list[Spec]
 ) -> str:
     from prspec.report import compiled, figures
 

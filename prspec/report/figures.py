@@ -11,6 +11,7 @@ from prspec.compiler.explain.html import paragraph
 from prspec.errors import PrspecError
 from prspec.extras import MissingExtraError, import_extra
 from prspec.language import Spec, WeightedSpec
+from prspec.language.model import Value
 from prspec.wording import assignments
 
 
@@ -56,7 +57,7 @@ def _svg(canvas: Any) -> bytes:
     return file.getvalue()
 
 
-def loss_shape(spec: Spec, constants: Mapping[str, float]) -> str:
+def loss_shape(spec: Spec, constants: Mapping[str, Value]) -> str:
     if not isinstance(spec, WeightedSpec):
         return ""
     if reason := why_no_plots():
@@ -75,7 +76,7 @@ def loss_shape(spec: Spec, constants: Mapping[str, float]) -> str:
                 ax.get_legend().remove()
 
     read = spec.needed_for("loss", given=["g"])
-    values = assignments({name: value for name, value in constants.items() if name in read})
+    values = assignments({n: v for n, v in spec.constants_with(constants).items() if n in read})
     caption = "One sample's loss, with its slope and curvature"
     caption += f", for {values}" if values else ""
     caption += f". Here {curves.held}." if curves.held else "."

@@ -10,6 +10,7 @@ from prspec.api.experiment.metrics import METRICS, metric_name
 from prspec.api.experiment.summary import about_fit, about_scores
 from prspec.api.inspection import ModelView
 from prspec.compiler.explain.html import Part, paragraph, table
+from prspec.data.source import InMemory
 from prspec.language import Spec, WeightedSpec
 from prspec.language.dual import DualSpec
 from prspec.language.kesler import kesler
@@ -41,7 +42,7 @@ def sections(
     summary += [paragraph(no_plots, "note")] if no_plots else _progress(view, trace)
     parts = {
         "Training": summary,
-        "Decisions" if view.labels else "Fit": [
+        "Fit" if view.fitted.spec.task == "regression" else "Decisions": [
             *([] if no_plots else _feature_space(view)),
             *_errors(view, "training", plots=not no_plots),
             *(_errors(test, "test", plots=not no_plots) if test else []),
@@ -53,10 +54,10 @@ def sections(
 
 def _facts(view: ModelView, test: ModelView | None) -> Iterator[Sequence[str]]:
     fitted = view.fitted
-    score = partial(METRICS[metric_name(fitted.spec)].of, fitted)
-    held_back = score(test.inputs.X, test.target) if test else None
+    score = partial(METRICS[metric_name(fitted.spec)].over, fitted)
+    held_back = score(InMemory(test.batch)) if test else None
     yield from about_fit(fitted, view.target_name, view.labels, len(view.target))
-    yield from about_scores(fitted, score(view.inputs.X, view.target), held_back)
+    yield from about_scores(fitted, score(InMemory(view.batch)), held_back)
 
 
 def _progress(view: ModelView, trace: "Trace | None") -> list[str]:
@@ -102,7 +103,13 @@ def _feature_space(view: ModelView) -> Iterator[str]:
 
 
 def _errors(view: ModelView, which: str, *, plots: bool) -> Iterator[str]:
-    if plots:
+    if view.fitted.spec.task == "multilabel":
+        cases = [(2 * view.target + view.decided == case).sum(axis=0) for case in (3, 2, 1, 0)]
+        rows = [[name, *(str(n[c]) for n in cases)] for c, name in enumerate(view.targets)]
+        header = ["label", "true positives", "false negatives", "false positives", "true negatives"]
+        numbers = table(rows, header, numeric=True)
+        yield _folded(f"Each label on the {which} samples", numbers, is_open=True)
+    elif plots:
         from prspec import plot
 
         draw = plot.confusion if view.labels else plot.regression

@@ -28,7 +28,7 @@ _MOST_SWEEPS = 20
 
 
 def best_score(loss: Loss, targets: Floats, weights: Floats) -> float:
-    """`targets` are distinct and sorted. A bounded loss has its dips where they cluster."""
+    """`targets` are sorted. A bounded loss has its dips where they cluster."""
     count = int(np.clip(_WORK / len(targets), _COARSEST, _FINEST))
     if len(targets) > count:
         shares = np.cumsum(weights)
@@ -52,6 +52,24 @@ def best_scores(loss: Loss, totals: Floats) -> Floats:
             moved = scores + line * _line_search(loss, scores, line, _grid(_COARSEST, 2.0**6))
             scores = moved if _lower(loss(moved)[0], loss(scores)[0]) else scores
         if scores is before:
+            break
+    return scores
+
+
+def best_for_each(loss: Loss, targets: Floats, weights: Floats) -> Floats:
+    """For several targets: each one's search in turn, until none lowers the loss."""
+    scores = np.zeros(targets.shape[1])
+    for sweep in range(_MOST_SWEEPS):
+        before = loss(scores)[0]
+        for place, order in enumerate(np.argsort(targets, axis=0).T):
+
+            def along(score: Floats, place: int = place) -> tuple[float, Floats]:
+                scores[place] = score[0]
+                value, gradient = loss(scores)
+                return value, gradient[place : place + 1]
+
+            scores[place] = best_score(along, targets[order, place], weights[order])
+        if sweep and not _lower(loss(scores)[0], before):
             break
     return scores
 

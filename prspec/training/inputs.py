@@ -76,9 +76,13 @@ def with_columns(batch: Batch, columns: Mapping[str, ArrayLike] | None) -> Batch
             arrays[name] = np.asarray(values, np.float64)
         except (TypeError, ValueError):
             raise DataError(f"the column `{name}` must hold numbers") from None
-        if arrays[name].shape[:1] != (len(batch),):
+        if not arrays[name].ndim:
+            arrays[name] = np.full(len(batch), arrays[name])
+        if len(arrays[name]) != len(batch):
             raise DataError(
-                f"X has {len(batch)} rows, but the column `{name}` has {arrays[name].size} values"
+                f"X has {len(batch)} rows, but the column `{name}` has {len(arrays[name])}. "
+                "To have scikit-learn split it among folds, give `columns` as a frame or an "
+                "array and not as a dict, or make it a column of the frame X."
             )
     return batch.with_named(arrays)
 

@@ -225,3 +225,54 @@ def test_what_cannot_be_an_objective_is_refused():
         prspec.load("logistic").objective("catboost")
     with pytest.raises(prspec.TrainingError, match="row 1"):
         prspec.load("logistic").objective("xgboost")([0, 1], [0, np.nan])
+
+
+def test_the_trees_are_added_to_an_offset():
+    exposure = WEIGHT * 3
+    counts = np.random.default_rng(1).poisson(exposure * np.exp(X[:, 0] / 2))
+    objective = prspec.load("poisson-rate").objective("xgboost", columns={"exposure": exposure})
+    assert objective.start(counts) == pytest.approx(np.log(counts.sum() / exposure.sum()))
+    data = xgboost.DMatrix(X, counts, base_margin=np.log(exposure))
+    theirs = xgboost.train(XGB | {"objective": "count:poisson", "max_delta_step": 0}, data, 8)
+    plain = xgboost.DMatrix(X, counts)
+    ours = xgboost.train(XGB | {"base_score": 0}, plain, 8, obj=objective)
+    same_scores(ours.predict(plain) + np.log(exposure), theirs.predict(data, output_margin=True))
+    with pytest.raises(prspec.DataError, match="belong to other rows"):
+        objective.mean_loss(counts[::-1], np.zeros(400))
+
+
+def test_statistics_come_from_the_weighted_labels():
+    y, g = LABELS["multiclass"], X
+    priors = np.bincount(y, WEIGHT) / WEIGHT.sum()
+    adjusted = prspec.load("logit-adjusted").objective("lightgbm")
+    expected = prspec.load("softmax").objective("lightgbm")(y, g + np.log(priors), WEIGHT)
+    np.testing.assert_allclose(adjusted(y, g, WEIGHT), expected, atol=1e-12)
+    assert np.ptp(adjusted.start(y, WEIGHT)) < 1e-6
+
+
+def test_several_targets_in_xgboost(multi_ridge):
+    values = np.c_[SIGNAL, X[:, 3] + 2]
+    objective, y = prspec.load("multilabel-logistic").objective("xgboost"), 1 * (values > 1)
+    data = xgboost.DMatrix(X, y, weight=WEIGHT, base_margin=np.zeros((400, 2)))
+    theirs = xgboost.train(XGB | {"objective": "binary:logistic"}, data, 8)
+    ours = xgboost.train(XGB, data, 8, obj=objective)
+    same_scores(ours.predict(data), theirs.predict(data, output_margin=True))
+    np.testing.assert_allclose(expit(objective.start(y, WEIGHT)), np.average(y, 0, WEIGHT))
+    constants = {"importance": [1, 3], "factor": [1, 2, 3]}
+    slope, _ = prspec.load(multi_ridge).objective("xgboost", constants)(values, X[:, :2])
+    np.testing.assert_allclose(slope, [1, 3] * (X[:, :2] + values.mean(axis=0) - values))
+
+
+@pytest.mark.parametrize(
+    ("spec", "complaint"),
+    [
+        ("soft-f1", "no sum over the rows"),
+        ("ordinal", "not supported for this `g`"),
+        ("weibull", "reads `log_scale`"),
+        ("multilabel-logistic", "not supported by LightGBM"),
+        ("distillation", "reads the column `teacher`"),
+    ],
+)
+def test_what_trees_cannot_stand_for_is_refused(spec, complaint):
+    with pytest.raises(prspec.PrspecError, match=complaint):
+        Objective(load_spec(spec), "lightgbm")

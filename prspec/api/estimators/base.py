@@ -3,9 +3,10 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from copy import copy
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,14 +16,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from prspec import training
 from prspec.api.estimators import inputs, lazy
+from prspec.api.estimators.columns import Columns, Sources
 from prspec.api.model import spec_of
 from prspec.arrays import Floats
+from prspec.data.batch import Batch
+from prspec.data.labels import encode, ranking, ranks_of
 from prspec.data.source import Source
-from prspec.errors import TrainingWarning
+from prspec.errors import PrspecError, TrainingWarning
 from prspec.language import Spec
 from prspec.progress import progress_bar
 from prspec.training.checkpoints import Checkpoint
+from prspec.training.inputs import with_columns
 
+#: With metadata routing, they need no request: a spec that reads them cannot do without.
+ROUTED = {"columns": True}
 _CONSTANT = "constants__"
 _OPTIONS = {field.name for field in fields(training.Options)}
 
@@ -32,6 +39,10 @@ class _Warning(TrainingWarning, ConvergenceWarning):
 
 
 _Warning.__name__ = TrainingWarning.__name__
+
+
+def warn(sentence: str) -> None:
+    warnings.warn(sentence, _Warning, stacklevel=5)
 
 
 def learns_in_pieces(estimator: "Estimator") -> bool:
@@ -45,11 +56,16 @@ def learns_in_pieces(estimator: "Estimator") -> bool:
 
 class Estimator(BaseEstimator, ABC):
     spec: Any
-    constants: Mapping[str, float] | None
+    constants: Mapping[str, Any] | None
     random_state: Any
     n_jobs: int | None
     fitted_: training.Fitted
     n_features_in_: int
+    #: The names in X that `fit` was given for the spec's columns.
+    frame_columns_: Sources
+
+    __metadata_request__fit = __metadata_request__partial_fit = ROUTED
+    __metadata_request__predict = __metadata_request__score = ROUTED
 
     def _current_spec(self) -> Spec:
         """A fitted model keeps its own spec, and does not need the file any more."""
@@ -74,6 +90,9 @@ class Estimator(BaseEstimator, ABC):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        with suppress(PrspecError):  # a bad spec is reported by `fit`
+            if self._current_spec().several_targets:
+                tags.target_tags.multi_output, tags.target_tags.single_output = True, False
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -96,20 +115,55 @@ class Estimator(BaseEstimator, ABC):
         sample_weight: Any = None,
         initial_weights: Any = None,
         *,
+        columns: Any = None,
         checkpoint: str | Path | None = None,
         average: bool = False,
     ) -> Self:
-        """`checkpoint` is a file that keeps the progress; if it exists, the fit goes on from it.
+        """`columns` maps the spec's columns to their values, or to names of X's own columns.
 
+        `checkpoint` is a file that keeps the progress; if it exists, the fit goes on from it.
         With Dask data and `average`, a rule runs on all partitions at once, and is then averaged.
         """
         more = {"initial_weights": initial_weights, "checkpoint": checkpoint, "average": average}
         with self._all_or_nothing():
-            return self._fit(X, y, sample_weight, **more)
+            return self._fit(X, y, sample_weight, columns, **more)
 
     @abstractmethod
-    def _fit(self, X: Any, y: Any, weight: Any, *, resume: bool = False, **more: Any) -> Self:
+    def _fit(
+        self, X: Any, y: Any, weight: Any, columns: Any, *, resume: bool = False, **more: Any
+    ) -> Self:
         """`more` holds fields of `training.Options`. With `resume`, go on from the last fit."""
+
+    def _columns(self, X: Any, given: Any, *, training: bool = False) -> Columns:
+        earlier = getattr(self, "frame_columns_", {})
+        return Columns.of(self._result().spec, X, given, earlier, training=training)
+
+    def _source(
+        self,
+        spec: Spec,
+        X: Any,
+        y: Any,
+        weight: Any,
+        given: Any,
+        *,
+        resume: bool,
+        whole: bool,
+        classes: Any = None,
+    ) -> tuple[Source, Any]:
+        """The rows, and their classes if they have any. A piece is never left with Dask."""
+        if resume:
+            columns = self._columns(X, given, training=True)
+        else:
+            columns = Columns.of(spec, X, given, {}, training=True)
+            self.frame_columns_ = columns.sources
+        if whole and lazy.is_dask(X):
+            return lazy.source(self, spec, X, y, weight, columns)
+        X, values = inputs.rows(self, X, columns, reset=not resume)
+        target, labels = inputs.target(self, spec, y), []
+        if spec.has_classes:
+            classes, target = encode(target, classes, ranks_of(classes) if resume else ranking(y))
+            labels = [*map(str, classes)]
+        return training.in_memory(X, target, labels, weight, values), classes
 
     def _train(
         self,
@@ -129,7 +183,7 @@ class Estimator(BaseEstimator, ABC):
             options = training.Options(**own | more)
             self.fitted_ = training.fit(spec, source, options, self.fitted_ if resume else None)
         for sentence in self.fitted_.report.warnings:
-            warnings.warn(sentence, _Warning, stacklevel=4)
+            warn(sentence)
         return self
 
     def _result(self) -> training.Fitted:
@@ -143,15 +197,37 @@ class Estimator(BaseEstimator, ABC):
         own.n_jobs = 1  # Dask has threads of its own
         return own
 
-    def _apply(self, function: Callable[..., Any], X: Any) -> Any:
-        fitted = self._result()
+    def _apply(self, function: Callable[..., Any], X: Any, given: Any) -> Any:
+        """One of `training`'s functions of a fitted model."""
+        columns = self._columns(X, given)
         if lazy.is_dask(X):
-            return lazy.applied(self._for_a_task()._apply, function, X, fitted.n_classes)
-        return function(fitted, inputs.features(self, X, reset=False), self.n_jobs)
+            apply = partial(self._for_a_task()._apply, function)
+            return lazy.applied(apply, X, columns, lazy.like(function, self.fitted_))
+        X, values = inputs.rows(self, X, columns, reset=False)
+        rows = with_columns(Batch.of(X), values) if values else X
+        return function(self.fitted_, rows, self.n_jobs)
+
+    @abstractmethod
+    def predict(self, X: Any, *, columns: Any = None) -> Any: ...
+
+    def _score(
+        self, metric: Callable[..., float], X: Any, y: Any, weight: Any, given: Any
+    ) -> float:
+        if lazy.is_dask(X):
+            predict, several = self._for_a_task().predict, self.fitted_.spec.several_targets
+            return lazy.score(
+                predict, metric, X, y, weight, self._columns(X, given), several=several
+            )
+        return metric(y, self.predict(X, columns=given), sample_weight=weight)
 
     @property
     def weights_(self) -> dict[str, Any]:
         return self._result().weights
+
+    @property
+    def statistics_(self) -> dict[str, Any]:
+        """The spec's means over the training rows that read no weight, by name."""
+        return {name: values[()] for name, values in self._result().statistics.items()}
 
     @property
     def criterion_(self) -> float:

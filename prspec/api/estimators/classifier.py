@@ -11,12 +11,15 @@ from sklearn.utils.metaestimators import available_if
 
 from prspec import training
 from prspec.api.estimators import inputs, lazy
-from prspec.api.estimators.base import Estimator, learns_in_pieces
+from prspec.api.estimators.base import ROUTED, Estimator, learns_in_pieces, warn
 from prspec.api.model import spec_of
+from prspec.api.order import check_unstated_order
 from prspec.arrays import Floats
-from prspec.data.labels import encode, ranking, ranks_of
+from prspec.data.labels import ranking
 from prspec.errors import DataError, SpecError
 from prspec.language.dual import DualSpec
+
+_STATE_ORDER = "State it with an ordered categorical or a Polars Enum, or number the classes."
 
 
 class Classifier(ClassifierMixin, Estimator):
@@ -25,7 +28,7 @@ class Classifier(ClassifierMixin, Estimator):
     Parameters
     ----------
     spec : a path, a shipped spec's name, a mapping, or the result of `prspec.load`.
-    constants : values in place of the spec's defaults.
+    constants : numbers or arrays in place of the spec's defaults.
     epochs, tol, order, batch_size : in place of those under the spec's `update`.
     multiclass : "one-vs-rest", "one-vs-one" or "kesler", for a two-class spec.
     class_weight : "balanced", or a dict from label to a factor on its samples' weights.
@@ -40,10 +43,13 @@ class Classifier(ClassifierMixin, Estimator):
 
     classes_: Any
 
+    __metadata_request__decision_function = __metadata_request__predict_proba = ROUTED
+    __metadata_request__predict_log_proba = ROUTED
+
     def __init__(
         self,
         spec: Any = "logistic",
-        constants: Mapping[str, float] | None = None,
+        constants: Mapping[str, Any] | None = None,
         *,
         epochs: int | None = None,
         tol: float | None = None,
@@ -75,8 +81,16 @@ class Classifier(ClassifierMixin, Estimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        several = tags.classifier_tags.multi_label = tags.target_tags.multi_output
+        tags.classifier_tags.multi_class = not several
+        return tags
+
     @available_if(learns_in_pieces)
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, *, columns: Any = None
+    ) -> Self:
         """Go on from the last call with these rows. A rule takes one pass over them."""
         resume = hasattr(self, "fitted_")
         if resume and classes is not None and set(classes) != set(self.classes_):
@@ -85,21 +99,32 @@ class Classifier(ClassifierMixin, Estimator):
             raise DataError("class_weight='balanced' needs all the data; give a dict of weights")
         classes = self.classes_ if resume else classes
         with self._all_or_nothing():
-            return self._fit(X, y, sample_weight, resume=resume, classes=classes, in_pieces=True)
+            return self._fit(
+                X, y, sample_weight, columns, resume=resume, classes=classes, in_pieces=True
+            )
 
     def _fit(
-        self, X: Any, y: Any, weight: Any, *, resume: bool = False, classes: Any = None, **more: Any
+        self,
+        X: Any,
+        y: Any,
+        weight: Any,
+        columns: Any,
+        *,
+        resume: bool = False,
+        classes: Any = None,
+        **more: Any,
     ) -> Self:
         spec = self._current_spec() if resume else spec_of(self.spec)
         if spec.task == "regression":
             raise SpecError(f"`{spec.name}` is a regression spec: use prspec.Regressor")
-        if lazy.is_dask(X) and "in_pieces" not in more:
-            source, classes = lazy.source(self, spec, X, y, weight)
-        else:
-            X = inputs.features(self, X, reset=not resume)
-            ranks = ranks_of(self.classes_) if resume else ranking(y)
-            classes, codes = encode(inputs.column(self, y), classes, ranks)
-            source = training.in_memory(X, codes, tuple(map(str, classes)), weight)
+        whole = "in_pieces" not in more
+        source, classes = self._source(
+            spec, X, y, weight, columns, resume=resume, whole=whole, classes=classes
+        )
+        if not spec.has_classes:
+            self._train(spec, source, resume=resume, **more)
+            self.classes_ = np.arange(self.fitted_.n_targets)
+            return self
         if len(classes) < 2:
             remedy = " (name them all with `classes=`)" if "in_pieces" in more else ""
             raise DataError(
@@ -107,6 +132,9 @@ class Classifier(ClassifierMixin, Estimator):
                 f"training needs at least two classes{remedy}"
             )
         inputs.check_discrete(classes)
+        if not (resume or classes.dtype.kind in "biuf" or ranking(y)):
+            for sentence in check_unstated_order(spec, source.labels, _STATE_ORDER):
+                warn(sentence)
         self._train(spec, source, resume=resume, class_weight=self._class_factors(classes), **more)
         self.classes_ = classes
         return self
@@ -121,32 +149,34 @@ class Classifier(ClassifierMixin, Estimator):
             raise DataError(f"class_weight names {unknown[0]!r}, which is not one of {labels}")
         return [self.class_weight.get(label, 1.0) for label in labels]
 
-    def predict(self, X: Any) -> Any:
-        codes = self._apply(training.decide, X)
+    def predict(self, X: Any, *, columns: Any = None) -> Any:
+        """Each row's class, or for `multilabel` its labels as 0 and 1."""
+        codes = self._apply(training.decide, X, columns)
+        if self.fitted_.n_targets:
+            return codes
         if lazy.is_dask(codes):
             return codes.map_blocks(partial(np.take, self.classes_), meta=self.classes_[:0])
         return self.classes_[codes]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
-        if lazy.is_dask(X):
-            return lazy.score(self._for_a_task().predict, accuracy_score, X, y, sample_weight)
-        return super().score(X, y, sample_weight)
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, columns: Any = None) -> float:
+        """Accuracy. For `multilabel`, a row is right if all its labels are."""
+        return self._score(accuracy_score, X, y, sample_weight, columns)
 
-    def decision_function(self, X: Any) -> Any:
-        return self._apply(training.scores, X)
-
-    @available_if(lambda self: training.has_probabilities(self._current_spec()))
-    def predict_log_proba(self, X: Any) -> Any:
-        return self._apply(training.log_probabilities, X)
+    def decision_function(self, X: Any, *, columns: Any = None) -> Any:
+        return self._apply(training.scores, X, columns)
 
     @available_if(lambda self: training.has_probabilities(self._current_spec()))
-    def predict_proba(self, X: Any) -> Any:
-        return np.exp(self.predict_log_proba(X))
+    def predict_log_proba(self, X: Any, *, columns: Any = None) -> Any:
+        return self._apply(training.log_probabilities, X, columns)
+
+    @available_if(lambda self: training.has_probabilities(self._current_spec()))
+    def predict_proba(self, X: Any, *, columns: Any = None) -> Any:
+        return np.exp(self.predict_log_proba(X, columns=columns))
 
     @available_if(lambda self: training.has_densities(self._current_spec()))
     def score_samples(self, X: Any) -> Any:
         """log p(x), for a spec that estimates the classes' densities."""
-        return self._apply(training.log_density, X)
+        return self._apply(training.log_density, X, None)
 
     @property
     def coef_(self) -> Floats:

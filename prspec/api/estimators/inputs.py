@@ -13,7 +13,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
+from prspec.api.estimators.columns import Columns
+from prspec.arrays import is_sparse
 from prspec.errors import DataError
+from prspec.language import Spec
 from prspec.wording import listed
 
 
@@ -31,12 +34,20 @@ def _is_plain(values: Any, ndim: int, kinds: str) -> bool:
     return is_array and values.ndim == ndim and values.dtype.kind in kinds
 
 
-def features(estimator: Any, X: Any, *, reset: bool) -> Any:
-    """X as numbers. With `reset` the estimator notes its columns; without, they must match."""
+def rows(estimator: Any, X: Any, columns: Columns, *, reset: bool) -> tuple[Any, dict[str, Any]]:
+    """X as numbers, and the spec's columns. With `reset` the estimator notes X's features."""
+    features, values = columns.split(X)
     if reset:
         estimator.__dict__.pop("encoder_", None)
     elif encoder := getattr(estimator, "encoder_", None):
-        return encoder.transform_any(X)
+        table = encoder.table_for(X)
+        stated = {n: values[n] for n in values.keys() & {*columns.values, *columns.sources}}
+        rest = {column.name for column in columns.wanted} - stated.keys()
+        return encoder.transform(table), stated | encoder.named(table, rest)
+    return _features(estimator, features, reset=reset), values
+
+
+def _features(estimator: Any, X: Any, *, reset: bool) -> Any:
     if _is_plain(X, 2, "biuf") and not hasattr(estimator, "feature_names_in_"):
         if reset:
             estimator.n_features_in_ = X.shape[1]
@@ -61,12 +72,19 @@ def features(estimator: Any, X: Any, *, reset: bool) -> Any:
     return X
 
 
-def column(estimator: Any, y: Any) -> Any:
+def target(estimator: Any, spec: Spec, y: Any) -> Any:
     if _is_plain(y, 1, "biufU"):
         return y
     if y is None:
         name = type(estimator).__name__
         raise DataError(f"{name} requires y to be passed, but the target y is None")
+    if spec.several_targets:
+        return y.toarray() if is_sparse(y) else np.asarray(y)
+    if len(shape := getattr(y, "shape", (0,))) == 2 and shape[-1] > 1:
+        raise DataError(
+            f"y should be a 1d array, and has the shape {shape}: `{spec.name}` takes one target. "
+            "For several, use a `multilabel` spec, or a regression with `g[c]`."
+        )
     with _as_data_error():
         return column_or_1d(y, warn=True)
 

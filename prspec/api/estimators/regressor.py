@@ -8,7 +8,6 @@ from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 
 from prspec import training
-from prspec.api.estimators import inputs, lazy
 from prspec.api.estimators.base import Estimator, learns_in_pieces
 from prspec.api.model import spec_of
 from prspec.errors import SpecError
@@ -20,7 +19,7 @@ class Regressor(RegressorMixin, Estimator):
     def __init__(
         self,
         spec: Any = "least-squares",
-        constants: Mapping[str, float] | None = None,
+        constants: Mapping[str, Any] | None = None,
         *,
         epochs: int | None = None,
         tol: float | None = None,
@@ -43,32 +42,38 @@ class Regressor(RegressorMixin, Estimator):
         self.n_jobs = n_jobs
 
     @available_if(learns_in_pieces)
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, columns: Any = None
+    ) -> Self:
         """Go on from the last call with these rows. A rule takes one pass over them."""
         with self._all_or_nothing():
-            return self._fit(X, y, sample_weight, resume=hasattr(self, "fitted_"), in_pieces=True)
+            return self._fit(
+                X, y, sample_weight, columns, resume=hasattr(self, "fitted_"), in_pieces=True
+            )
 
-    def _fit(self, X: Any, y: Any, weight: Any, *, resume: bool = False, **more: Any) -> Self:
+    def _fit(
+        self, X: Any, y: Any, weight: Any, columns: Any, *, resume: bool = False, **more: Any
+    ) -> Self:
         spec = self._current_spec() if resume else spec_of(self.spec)
         if spec.task != "regression":
             raise SpecError(f"`{spec.name}` is a {spec.task} spec: use prspec.Classifier")
-        if lazy.is_dask(X) and "in_pieces" not in more:
-            return self._train(spec, lazy.source(self, spec, X, y, weight)[0], resume=False, **more)
-        X, y = inputs.features(self, X, reset=not resume), inputs.column(self, y)
-        return self._train(spec, training.in_memory(X, y, (), weight), resume=resume, **more)
+        whole = "in_pieces" not in more
+        source, _ = self._source(spec, X, y, weight, columns, resume=resume, whole=whole)
+        return self._train(spec, source, resume=resume, **more)
 
-    def predict(self, X: Any) -> Any:
-        return self._apply(training.decide, X)
+    def predict(self, X: Any, *, columns: Any = None) -> Any:
+        return self._apply(training.decide, X, columns)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
-        if lazy.is_dask(X):
-            return lazy.score(self._for_a_task().predict, r2_score, X, y, sample_weight)
-        return super().score(X, y, sample_weight)
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, columns: Any = None) -> float:
+        """R², or its mean over several targets."""
+        return self._score(r2_score, X, y, sample_weight, columns)
 
     @property
     def coef_(self) -> Any:
-        return self._linear_form()[0][0]
+        w = self._linear_form()[0]
+        return w if self.fitted_.n_targets else w[0]
 
     @property
-    def intercept_(self) -> float:
-        return float(self._linear_form()[1][0])
+    def intercept_(self) -> Any:
+        w0 = self._linear_form()[1]
+        return w0 if self.fitted_.n_targets else float(w0[0])

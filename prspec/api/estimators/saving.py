@@ -30,10 +30,11 @@ def save_model(estimator: Classifier | Regressor, path: str | Path) -> None:
     }
     model = modelfile.SavedModel(
         estimator.fitted_,
-        getattr(estimator, "classes_", np.empty(0, object)),
+        vars(estimator)["classes_"] if estimator.fitted_.n_classes else np.empty(0, object),
         encoder,
         None if names is None else list(names),
         parameters.stored(own),
+        getattr(estimator, "frame_columns_", {}),
     )
     modelfile.write(path, model)
 
@@ -48,12 +49,15 @@ def load_model(path: str | Path) -> Classifier | Regressor:
     except (TypeError, ValueError, LookupError, OverflowError) as error:
         raise DataError(f"{path} is damaged: its parameters do not fit ({error}).") from None
     estimator.fitted_, estimator.n_features_in_ = fitted, fitted.n_features
+    estimator.frame_columns_ = model.frame_columns
     if model.encoder:
         estimator.encoder_, rules = model.encoder, model.encoder.rules
         estimator.n_features_in_, names = len(rules.columns) or fitted.n_features, _names(rules)
     if names is not None:
         estimator.feature_names_in_ = np.array(names, object)
-    if isinstance(estimator, Classifier):
+    if isinstance(estimator, Classifier) and fitted.n_targets:
+        estimator.classes_ = np.arange(fitted.n_targets)
+    elif isinstance(estimator, Classifier):
         estimator.classes_ = _as_values(model.classes) if model.encoder else model.classes
     return estimator
 

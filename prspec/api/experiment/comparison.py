@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from prspec import training
+from prspec.api.experiment.constants import for_fold
 from prspec.api.experiment.metrics import Metric
 from prspec.arrays import Integers
-from prspec.data import Dataset
+from prspec.data import Dataset, Encoder, Text
 from prspec.data.encoded import Encoded
 from prspec.data.source import Source
 from prspec.errors import DataError, PrspecError, TrainingError
@@ -47,6 +48,8 @@ class Candidate:
 
 def folds(dataset: Dataset, count: int, seed: int) -> Integers:
     """Each row's fold: shuffled, and with each class spread evenly."""
+    if dataset.group is not None:
+        return _folds_of_groups(dataset, dataset.group, count, seed)
     if not 2 <= count <= len(dataset):
         raise DataError(f"--cv must be from 2 to the number of rows ({len(dataset)}), not {count}")
     if len(dataset.classes) == 2 and (sizes := np.bincount(dataset.codes)).min() < 2:
@@ -62,6 +65,22 @@ def folds(dataset: Dataset, count: int, seed: int) -> Integers:
     return fold
 
 
+def _folds_of_groups(dataset: Dataset, group: Text, count: int, seed: int) -> Integers:
+    """Large groups first, each goes whole to the fold that has the least of its classes."""
+    if not 2 <= count <= (groups := len(group.values)):
+        raise DataError(f"--cv must be from 2 to the number of groups ({groups}), not {count}")
+    sizes = np.zeros((groups, len(dataset.classes) or 1))
+    np.add.at(sizes, (group.codes, dataset.codes if dataset.classes else 0 * group.codes), 1)
+    order = np.random.default_rng(seed).permutation(groups)
+    order = order[np.argsort(-sizes.sum(axis=1)[order], kind="stable")]
+    shares, filled = sizes / sizes.sum(axis=0), np.zeros((count, sizes.shape[1]))
+    fold = np.empty(groups, np.int64)
+    for turn, own in enumerate(order):
+        fold[own] = turn if turn < count else (filled @ shares[own]).argmin()
+        filled[fold[own]] += shares[own]
+    return fold[group.codes]
+
+
 def evaluate(
     candidates: Sequence[Candidate],
     dataset: Dataset,
@@ -73,6 +92,9 @@ def evaluate(
     """Fill in the candidates' results. Each fold is encoded once, from its training rows."""
     fold, done = folds(dataset, count, candidates[0].options.seed), 0
 
+    has_arrays = any(candidate.spec.arrays for candidate in candidates)
+    whole = Encoder.fit(dataset.features) if has_arrays else None
+
     def tick(share: float) -> None:
         progress((done + share) / (count * len(candidates)))
 
@@ -83,6 +105,9 @@ def evaluate(
             journal = candidate.options.checkpoint
             journal = journal and journal.within("fold", number, count)
             options = replace(candidate.options, progress=tick, checkpoint=journal)
+            if whole:
+                own = for_fold(candidate.spec, options.constants, whole, rest.encoder)
+                options = replace(options, constants=own)
             try:
                 if not candidate.error:
                     _run(candidate, options, rest.source, held.source, metric)

@@ -8,11 +8,12 @@ from functools import partial
 import numpy as np
 
 from prspec import training
-from prspec.arrays import Floats, Matrix, Vector
+from prspec.arrays import Floats, Vector
 from prspec.data.batch import Batch
 from prspec.data.source import InMemory, Source
 from prspec.errors import DataError
 from prspec.language import Spec
+from prspec.language.schema import Task
 from prspec.training import Fitted
 
 #: Scores for all classes, or for all pairs of them, can take more room than the rows themselves.
@@ -22,16 +23,16 @@ _SCORES_AT_ONCE = 1 << 22
 def rows_at_once(fitted: Fitted, stored: int = 1) -> int:
     """So many can be predicted in little memory, with so many values in a row of X."""
     scores = fitted.n_classes ** (1 if fitted.strategy in (None, "one-vs-rest") else 2)
-    return max(1, _SCORES_AT_ONCE // int(scores + stored))
+    return max(1, _SCORES_AT_ONCE // int(scores + fitted.n_targets + stored))
 
 
 @dataclass(frozen=True)
 class Metric:
-    """A mean over rows. A class that training never saw has the target -1."""
+    """A mean over rows and targets. A class that training never saw has the target -1."""
 
     title: str
     of_rows: Callable[[Fitted, int | None, Batch], Vector]
-    regression: bool = False
+    tasks: tuple[Task, ...] = ("binary", "multiclass", "multilabel")
     #: A share of the rows, where more is better. The others are errors, where less is.
     is_share: bool = False
     #: Each class counts equally, whatever its size.
@@ -45,13 +46,11 @@ class Metric:
             raise DataError("every row to score on has a weight of 0")
         return self.finish(np.mean(totals[counts > 0] / counts[counts > 0]))
 
-    def of(self, fitted: Fitted, X: Matrix, target: Vector) -> float:
-        return self.over(fitted, InMemory(Batch.of(X, target=target)))
-
     def _sums(self, fitted: Fitted, n_jobs: int | None, length: int, batch: Batch) -> Floats:
         """The sum of the rows' values and their count, for each class or for all."""
         of_rows = partial(self.of_rows, fitted, n_jobs)
         values = np.concatenate([some.given_to(of_rows) for some in batch.slices(length)])
+        values = values.mean(axis=1) if values.ndim > 1 else values
         if (weight := batch.weight) is not None:
             values = np.where(weight > 0, values, 0) * weight
         if not self.by_class:
@@ -67,31 +66,42 @@ class Metric:
 
 
 def _is_right(fitted: Fitted, n_jobs: int | None, rows: Batch) -> Vector:
-    return np.asarray(training.decide(fitted, rows.X, n_jobs) == rows.target)
+    right = _each_is_right(fitted, n_jobs, rows)
+    return np.asarray(right.all(axis=1)) if fitted.n_targets else right
+
+
+def _each_is_right(fitted: Fitted, n_jobs: int | None, rows: Batch) -> Vector:
+    return np.asarray(training.decide(fitted, rows, n_jobs) == rows.target)
 
 
 def _log_loss(fitted: Fitted, n_jobs: int | None, rows: Batch) -> Vector:
-    logs = training.log_probabilities(fitted, rows.X, n_jobs)[np.arange(len(rows)), rows.target]
-    return np.where(rows.target >= 0, -logs, np.inf)
+    logs = training.log_probabilities(fitted, rows, n_jobs)
+    if fitted.n_targets:
+        with np.errstate(divide="ignore"):
+            return -np.where(rows.target > 0, logs, np.log(-np.expm1(np.minimum(logs, 0))))
+    return np.where(rows.target >= 0, -logs[np.arange(len(rows)), rows.target], np.inf)
 
 
 def _error(power: int, fitted: Fitted, n_jobs: int | None, rows: Batch) -> Vector:
-    return np.asarray(np.abs(training.decide(fitted, rows.X, n_jobs) - rows.target) ** power)
+    return np.asarray(np.abs(training.decide(fitted, rows, n_jobs) - rows.target) ** power)
 
 
+#: The first that suits a task is its usual one.
 METRICS = {
+    "label-accuracy": Metric("label accuracy", _each_is_right, ("multilabel",), is_share=True),
     "accuracy": Metric("accuracy", _is_right, is_share=True),
-    "balanced-accuracy": Metric("balanced accuracy", _is_right, is_share=True, by_class=True),
+    "balanced-accuracy": Metric(
+        "balanced accuracy", _is_right, ("binary", "multiclass"), is_share=True, by_class=True
+    ),
     "log-loss": Metric("log loss", _log_loss),
-    "rmse": Metric("RMSE", partial(_error, 2), regression=True, finish=math.sqrt),
-    "mae": Metric("MAE", partial(_error, 1), regression=True),
+    "rmse": Metric("RMSE", partial(_error, 2), ("regression",), finish=math.sqrt),
+    "mae": Metric("MAE", partial(_error, 1), ("regression",)),
 }
 
 
 def metric_name(spec: Spec, asked: str | None = None) -> str:
     """The metric that was asked for, if it suits the spec, or else the task's usual one."""
-    regression = spec.task == "regression"
-    suitable = [name for name, metric in METRICS.items() if metric.regression == regression]
+    suitable = [name for name, metric in METRICS.items() if spec.task in metric.tasks]
     if asked is not None and asked not in suitable:
         raise DataError(
             f"--metric for `{spec.name}` is one of {', '.join(suitable)}, not `{asked}`"

@@ -13,6 +13,7 @@ from prspec.api.modelfile import SavedModel
 from prspec.arrays import Matrix, Vector
 from prspec.data import Encoder, Table, write_predictions
 from prspec.data.batch import Batch
+from prspec.data.bindings import read, wanted_by
 from prspec.data.cells import match_values
 from prspec.data.choice import TARGET_NAMES
 from prspec.data.columns import as_numbers
@@ -20,7 +21,7 @@ from prspec.data.matching import Schema, find_column
 from prspec.data.notes import Notes
 from prspec.data.rules import Rules, SparseRule
 from prspec.data.streaming.tables import tables
-from prspec.data.table import Origin, column_names
+from prspec.data.table import Numbers, Origin, column_names
 from prspec.errors import DataError
 from prspec.wording import counted, quoted
 
@@ -30,24 +31,37 @@ class Predictor:
     model: SavedModel
     probabilities: bool = False
     scores: bool = False
+    #: What `--column` says.
+    entries: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         spec = self.model.fitted.spec
         if self.probabilities and not training.has_probabilities(spec):
             raise DataError(f"`{spec.name}` states no probabilities. --scores gives its scores.")
+        wanted_by([spec], self.entries)
 
     @property
     def _labels(self) -> list[str]:
-        return [str(label) for label in self.model.classes]
+        """Of the classes, or of several targets."""
+        count, encoder = self.model.fitted.n_targets, self.model.encoder
+        if count and encoder:
+            return encoder.schema.origin.target_names
+        return [*map(str, self.model.classes)] or [f"target{k + 1}" for k in range(count)]
 
     @property
     def header(self) -> list[str]:
         rules = self.model.encoder.rules if self.model.encoder else None
         names = [rules.target if rules and rules.has_header and rules.target else "prediction"]
+        several = self.model.fitted.n_targets
+        names = self._labels if several else names
         if self.probabilities:
             names += [f"P({label})" for label in self._labels]
         if self.scores:
-            names += [f"g({label})" for label in self._labels] if len(self._labels) > 2 else ["g"]
+            names += (
+                [f"g({label})" for label in self._labels]
+                if several or len(self._labels) > 2
+                else ["g"]
+            )
         return names
 
     @property
@@ -81,21 +95,40 @@ class Predictor:
             notes.add(*table.notes)
             length = self._rows_at_once if streamed else len(table)
             for _, some in table.without(dropped(table.origin)).blanked(missing).slices(length):
-                batch = Batch.of(self._features(some, notes), done)
+                rest, named = self._named(some)
+                batch = Batch.of(self._features(rest, notes), done).with_named(named)
                 columns = batch.given_to(self._columns)
                 write_predictions(stream, None if done else self.header, columns)
                 done += len(batch)
         return notes
 
+    def _named(self, table: Table) -> tuple[Table, dict[str, Numbers]]:
+        """The table to take the features from, and the spec's columns that prediction reads."""
+        encoder, named, taken = self.model.encoder, dict[str, Numbers](), set[str]()
+        for wanted in wanted_by([self.model.fitted.spec], self.entries):
+            name = wanted.column.name
+            earlier = self.model.frame_columns.get(name, [name])
+            taken.update(earlier)
+            if encoder and wanted.text is None:
+                named |= encoder.named(table, [name] if wanted.predicts else [])
+            elif wanted.predicts or wanted.text:
+                if wanted.text is None and name in self.model.frame_columns:
+                    wanted = wanted._replace(text=",".join(earlier))
+                binding = wanted.found_in(table.source, table.origin)
+                taken.update(binding.sources)
+                named |= {name: read(binding, table)} if wanted.predicts else {}
+        return table if encoder or self.model.feature_names else table.without(taken), named
+
     def _columns(self, batch: Batch) -> list[Vector]:
         """The values under `header`."""
-        fitted, X = self.model.fitted, batch.X
-        decided = training.decide(fitted, X)
-        columns = [np.array(self._labels, object)[decided] if fitted.n_classes else decided]
+        fitted = self.model.fitted
+        decided = training.decide(fitted, batch)
+        decided = np.array(self._labels, object)[decided] if fitted.n_classes else decided
+        columns = list(np.atleast_2d(decided.T))
         if self.probabilities:
-            columns += list(np.exp(training.log_probabilities(fitted, X)).T)
+            columns += list(np.exp(training.log_probabilities(fitted, batch)).T)
         if self.scores:
-            columns += list(np.atleast_2d(training.scores(fitted, X).T))
+            columns += list(np.atleast_2d(training.scores(fitted, batch).T))
         return columns
 
     def _features(self, table: Table, notes: Notes) -> Matrix:
@@ -137,4 +170,5 @@ class Predictor:
         """One column too many could as well be a row id in front, so this needs evidence."""
         if name.lower() in TARGET_NAMES:
             return True
-        return bool(self._labels) and min(match_values(table.text(name).values, self._labels)) >= 0
+        labels = self._labels if self.model.fitted.n_classes else []
+        return bool(labels) and min(match_values(table.text(name).values, labels)) >= 0

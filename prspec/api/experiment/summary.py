@@ -26,6 +26,9 @@ def about_fit(fitted: Fitted, target: str, classes: Sequence[str], samples: int)
     yield "Spec", f"{fitted.spec.name} ({constants})" if constants else fitted.spec.name
     yield "Data", f"{counted(samples, 'sample')}, {counted(fitted.n_features, 'feature')}"
     yield "Target", target
+    for name, array in fitted.arrays.items():
+        if array.size <= _WEIGHTS_SHOWN:
+            yield f"Constant {name}", "  ".join(f"{value:g}" for value in array.flat)
     yield "Converged", f"{'yes' if report.converged else 'no'}: {report.stop_reason}"
     if report.history:
         yield "Epochs", f"{len(report.history):,}, with {counted(report.updates, 'update')}"

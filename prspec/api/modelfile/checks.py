@@ -18,7 +18,10 @@ Shape = tuple[int, ...]
 def check(model: SavedModel) -> None:
     fitted, spec, count = model.fitted, model.fitted.spec, model.fitted.n_classes
     _require(list(fitted.constants) == list(spec.constants), "its constants are not its spec's")
-    _require(count == 0 if spec.task == "regression" else count > 1, "it has the wrong classes")
+    _require(count > 1 if spec.has_classes else count == 0, "it has the wrong classes")
+    _require(bool(fitted.n_targets) == spec.several_targets, "it has the wrong number of targets")
+    _require(fitted.arrays.keys() == spec.arrays.keys(), "its array constants are not its spec's")
+    _check_columns(model)
     _require(
         model.classes.shape == (count,)
         and len({label for label in model.classes.tolist() if label == label}) == count,
@@ -37,7 +40,7 @@ def check(model: SavedModel) -> None:
         sparse = model.encoder.rules.sparse
         width = sparse.width if sparse else len(model.encoder.feature_names)
         _require(width == fitted.n_features, "its preprocessing gives other features than it takes")
-    for name, array in (fitted.weights | fitted.memory).items():
+    for name, array in (*fitted.weights.items(), *fitted.memory.items(), *fitted.arrays.items()):
         _require(array.dtype.kind in "if" and not np.isnan(array).any(), f"`{name}` is not numbers")
     if "offsets" in fitted.memory:
         _check_sparse(fitted.memory, fitted.n_features)
@@ -47,6 +50,18 @@ def check(model: SavedModel) -> None:
 def _require(holds: Any, complaint: str) -> None:
     if not holds:
         raise DataError(f"{complaint}.")
+
+
+def _check_columns(model: SavedModel) -> None:
+    fitted, columns = model.fitted, model.fitted.spec.columns
+    fits = model.frame_columns.keys() <= {column.name for column in columns}
+    if model.encoder:
+        rules, count = model.encoder.rules, fitted.n_targets or fitted.n_classes
+        found = [(b.name, b.domain, b.per_class, len(b.sources)) for b in rules.bindings]
+        wanted = [(c.name, c.domain, c.per_class, count if c.per_class else 1) for c in columns]
+        targets = len(rules.targets.sources) if rules.targets else 0
+        fits &= found == wanted and targets == fitted.n_targets
+    _require(fits, "the columns that it names do not fit its spec")
 
 
 def _check_arrays(arrays: Mapping[str, Any], shapes: Mapping[str, Shape], folder: str) -> None:
@@ -85,11 +100,16 @@ def _two_class_models(fitted: Fitted) -> int:
 def _weighted(fitted: Fitted) -> None:
     spec = fitted.spec
     assert isinstance(spec, WeightedSpec)
-    shapes = Shapes.of(spec, fitted.constants, fitted.n_features, fitted.n_classes)
+    count = fitted.n_targets or fitted.n_classes
+    shapes = Shapes.of(spec, {**fitted.constants, **fitted.arrays}, fitted.n_features, count)
+    arrays = {name: shapes.shape(array.formula) for name, array in spec.arrays.items()}
+    _check_arrays(fitted.arrays, arrays, "arrays")
     models = _two_class_models(fitted)
     leading = (models,) if fitted.strategy else ()
     wanted = {weight.name: (*leading, *shapes.shape(weight)) for weight in spec.weights}
     _check_arrays(fitted.weights, wanted, "weights")
+    wanted = {formula.name: (*leading, *shapes.shape(formula)) for formula in spec.statistics}
+    _check_arrays(fitted.statistics, wanted, "statistics")
     runs, size = (
         (1, models * shapes.count) if fitted.strategy == "kesler" else (models, shapes.count)
     )

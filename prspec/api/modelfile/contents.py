@@ -42,12 +42,17 @@ class _Manifest(BaseModel):
     preprocessing: dict[str, Any] | None
     parameters: dict[str, Any]
     report: Report
+    n_targets: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    frame_columns: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
 
 
 def write(path: str | Path, model: SavedModel) -> None:
     fitted, classes = model.fitted, np.asarray(model.classes)
-    arrays = {f"weights/{name}": array for name, array in fitted.weights.items()}
-    arrays |= {f"memory/{name}": array for name, array in fitted.memory.items()}
+    arrays = {
+        f"{folder}/{name}": array
+        for folder in ("weights", "memory", "arrays", "statistics")
+        for name, array in getattr(fitted, folder).items()
+    }
     listed = None
     if classes.dtype.hasobject:
         listed = [label.item() if isinstance(label, np.generic) else label for label in classes]
@@ -70,6 +75,8 @@ def write(path: str | Path, model: SavedModel) -> None:
             "preprocessing": model.encoder and model.encoder.to_json(),
             "parameters": model.parameters,
             "report": fitted.report,
+            "n_targets": fitted.n_targets,
+            "frame_columns": model.frame_columns,
         }
     )
     text = manifest.model_dump_json(indent=1, warnings=False, fallback=lambda value: value.item())
@@ -135,10 +142,20 @@ def _assembled(manifest: _Manifest, arrays: dict[str, Any]) -> SavedModel:
         class_totals=np.array(manifest.class_mass, np.float64),
         priors=None if manifest.priors is None else np.array(manifest.priors),
         costs=None if manifest.costs is None else np.array(manifest.costs),
+        arrays=folder("arrays/"),
+        statistics=folder("statistics/"),
+        n_targets=manifest.n_targets,
     )
     classes = arrays.get("classes", np.array(manifest.classes or [], object))
     encoder = None if manifest.preprocessing is None else Encoder.from_json(manifest.preprocessing)
-    model = SavedModel(fitted, classes, encoder, manifest.feature_names, manifest.parameters)
+    model = SavedModel(
+        fitted,
+        classes,
+        encoder,
+        manifest.feature_names,
+        manifest.parameters,
+        manifest.frame_columns,
+    )
     checks.check(model)
     return model
 

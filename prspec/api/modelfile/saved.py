@@ -18,3 +18,5 @@ class SavedModel:
     feature_names: list[str] | None = None
     #: The estimator's parameters but `spec`, as JSON values.
     parameters: dict[str, Any] = field(default_factory=dict)
+    #: The names that a data frame had for the spec's columns, where they were not the spec's own.
+    frame_columns: dict[str, list[str]] = field(default_factory=dict)

@@ -19,6 +19,7 @@ def trace(
     updates_only: bool = False,
     sample_weight: Any = None,
     initial_weights: Any = None,
+    columns: Any = None,
     **parameters: Any,
 ) -> Trace:
     """Train as `Classifier(spec, **parameters).fit(X, y)` does, and record each step.
@@ -36,5 +37,8 @@ def trace(
     for name in parameters.keys() - estimator.get_params().keys():
         raise DataError(f"`{name}` is not a parameter of prspec.{type(estimator).__name__}")
     estimator.set_params(**parameters)
-    estimator._fit(X, y, sample_weight, initial_weights=initial_weights, observer=recorder.observe)
-    return recorder.finish(estimator.fitted_, [*map(str, getattr(estimator, "classes_", ()))])
+    estimator._fit(
+        X, y, sample_weight, columns, initial_weights=initial_weights, observer=recorder.observe
+    )
+    labels = getattr(estimator, "classes_", ()) if loaded.has_classes else ()
+    return recorder.finish(estimator.fitted_, [*map(str, labels)])

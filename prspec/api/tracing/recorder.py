@@ -81,10 +81,11 @@ class _Listener:
         g = None
         if rule and len(rows) <= _MOST_SCORED:
             g = step.outputs(interface.SCORES, before, problem.score_count)[0].T
-            g = g if problem.spec.task == "multiclass" else g[:, 0]
+            g = g if problem.spec.per_class else g[:, 0]
             g = g if sample is None else g[0]
         rows = problem.samples.rows if whole else rows.copy()
         criterion = step.evaluate(before, with_gradient=False).value
+        criterion = -criterion if problem.spec.maximizes else criterion
         after = self._before = weights.copy()
         run.steps.append(
             Step(self._number, self._epoch, rows, sample, g, criterion, after - before, after)

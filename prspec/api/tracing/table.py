@@ -99,6 +99,8 @@ def _about_sample(run: Trajectory, step: Step, labels: list[str], digits: int) -
         cells["x"] = _numbers(x.toarray() if samples.sparse else x, digits)
     if spec.task == "regression":
         return cells | {"t": _numbers(target, digits)}
+    if spec.task == "multilabel":
+        return cells | {"z": _numbers(target, digits)}
     if spec.task == "binary" and samples.rivals == 1:
         return cells | {"z": f"{target:+g}"}
     cells["class"] = labels[int(target)]

@@ -50,7 +50,7 @@ def _on_partitions(
     return [task(operator.call, function, *inputs, *own) for own in zip(parts, starts, strict=True)]
 
 
-def _shared(function: Callable[..., Matrix]) -> Task:
+def shared(function: Callable[..., Matrix]) -> Task:
     """One task that gives a function which holds a model, so that each worker gets that once."""
     return task(partial(partial, function))
 
@@ -88,7 +88,7 @@ def partitions(
                 "computed or persisted apart. Persist the frame that holds both, as in `frame = "
                 f"frame.persist()`, and then take {first} and {second} from it."
             )
-    function = _shared(convert) if large else convert
+    function = shared(convert) if large else convert
     lazy = {n: _on_partitions(function, c, n) for n, c in given.items() if graphs[n]}
     tasks = [part for own in lazy.values() for part in own]
     if unordered and not current_client():  # every pass must find the rows in the same order
@@ -149,9 +149,13 @@ def mapped(
 ) -> Collection:
     """`function` of each partition, as a lazy array. `like` is its result for no rows."""
     width_of(X)
-    on_part = _shared(lambda part, start: function(part, start) if part.shape[0] else like)
+    on_part = shared(lambda part, start: function(part, start) if part.shape[0] else like)
     parts = _on_partitions(on_part, X)
     lengths = X.chunks[0] if isinstance(X, dask.array.Array) else [np.nan] * len(parts)
+    return joined(parts, lengths, like)
+
+
+def joined(parts: Sequence[Task], lengths: Sequence[float], like: Vector) -> Collection:
     pieces = [
         dask.array.from_delayed(part, (length, *like.shape[1:]), meta=like)
         for part, length in zip(parts, lengths, strict=True)

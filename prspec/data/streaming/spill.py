@@ -26,7 +26,8 @@ _RUNS = 256
 class _Stored:
     """An array on disk that grows by rows."""
 
-    def __init__(self, kind: np.dtype) -> None:
+    def __init__(self, kind: np.dtype, row_shape: tuple[int, ...] = ()) -> None:
+        self.row_shape = row_shape
         self._kind, self.file, self.checksum = kind, Scratch(), 0
 
     def append(self, rows: Vector) -> None:
@@ -84,7 +85,9 @@ class Spill(Source):
 
     def append(self, batch: Batch) -> None:
         if not self.rows:
-            self._columns = {name: _Stored(column.dtype) for name, column in batch.columns.items()}
+            self._columns = {
+                name: _Stored(c.dtype, c.shape[1:]) for name, c in batch.columns.items()
+            }
         self._X.append(batch.X)
         for name, stored in self._columns.items():
             stored.append(batch.columns[name])
@@ -113,7 +116,8 @@ class Spill(Source):
             runs = [range(*run) for run in self._plan[number].tolist()]
         places = runs[0] if len(runs) == 1 else np.r_[*(slice(r.start, r.stop) for r in runs)]
         X = self._X.read(runs, self.width) if self.width else np.empty((len(places), 0))
-        return Batch(X, {name: stored.read(runs) for name, stored in self._columns.items()}, places)
+        columns = {name: own.read(runs, *own.row_shape) for name, own in self._columns.items()}
+        return Batch(X, columns, places)
 
     def fold(self, function: Callable[[Batch], R], combine: Combine[R] = operator.add) -> R:
         batches = ahead(self.batch, range(len(self)))

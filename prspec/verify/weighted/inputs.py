@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from prspec.data.domains import outside
 from prspec.errors import DataError, SpecError
-from prspec.kernels.columns import outside
 from prspec.kernels.constants import filled
 from prspec.kernels.ranges import check_ranges
 from prspec.kernels.shapes import Shapes, check_least_sizes, stated_sizes
