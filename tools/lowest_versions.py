@@ -13,8 +13,8 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-#: CVXPY's solvers come late to a new Python, so its tests are skipped.
-_NOT_FOR_TESTS = "cvxpy", "mypy", "ruff"
+#: CVXPY's solvers come late to a new Python, and JAX needs a new NumPy, so their tests skip.
+_NOT_FOR_TESTS = "cvxpy", "jax", "mypy", "ruff"
 
 
 def requirements(lowest: bool) -> list[str]:

@@ -238,7 +238,12 @@ def letters_in(*nodes: Expr | None) -> set[str]:
 
 def calls_in(*nodes: Expr) -> set[str]:
     """The functions, operators and reducers that the formulas use."""
-    parts = (part for node in nodes for part in walk(node) if isinstance(part, Call | Reduction))
+    parts = (
+        part
+        for node in nodes
+        for part in walk(node)
+        if isinstance(part, Call | Reduction | OverGroup)
+    )
     return {part.function if isinstance(part, Call) else part.reducer for part in parts}
 
 

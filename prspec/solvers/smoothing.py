@@ -136,7 +136,9 @@ def solve_rounded(
         problem = copy.problem.with_constants({RADIUS: radius})
         journal = copy.journal and copy.journal.within("rounded", radius)
         stage = replace(copy, problem=problem, journal=journal)
-        before = stage.first(path.minima[-1])
+        before = stage.at(path.minima[-1]) if best else stage.first(start)
+        if before.value == math.inf:  # so sharp a rounding has lost its digits
+            break
         point = path.start(stage, before)
         scale = optimality.tolerance(stage, point, 1.0).scale
         gap = min(gap, scale) if objective.linear else 100 * min(gap, scale)

@@ -33,7 +33,7 @@ _MATH = SimpleNamespace(
     **{name: getattr(math, name) for name in ("inf", "nan", "pi", "isnan", "isinf", "isfinite")},
     **{name: getattr(np, name) for name in ("sqrt", "sin", "cos", "tan", "sinh", "cosh")},
     **{name: getattr(np, name) for name in ("copysign", "log", "exp")},
-    atan=np.arctan,
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tanh")},
     erf=special.erf,
     erfc=special.erfc,
     # Near its roots, SciPy's has other last digits than the one that compiled code calls.

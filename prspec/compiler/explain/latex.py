@@ -19,6 +19,7 @@ _SYMBOLS = {letter: rf"\{name} " for name, letter in GREEK.items()} | {
     "≤": r"\le ",
     "≥": r"\ge ",
     "≠": r"\ne ",
+    "∈": r"\in ",
     "←": r"\leftarrow ",
     "∼": r"\sim ",
     "∣": r"\mid ",

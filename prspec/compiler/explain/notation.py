@@ -10,6 +10,7 @@ from prspec.compiler.explain import algebra, tree
 from prspec.compiler.explain.calculus import SAME, SAMPLE, Calculus
 from prspec.compiler.explain.document import Equation
 from prspec.compiler.explain.printer import GREEK
+from prspec.compiler.ir.lower import ROWS
 from prspec.compiler.ir.program import Statement
 from prspec.compiler.ir.symbols import Index, Read, Where, indices, reindex, size_named
 from prspec.language.syntax import (
@@ -17,12 +18,16 @@ from prspec.language.syntax import (
     Expr,
     Formula,
     Name,
+    OfRow,
     Size,
     Subscript,
     call,
     map_children,
     unparse,
 )
+
+#: Joins an array's name to the letter of the row whose value it is.
+OF_ROW = "§"
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ class Notation:
         """`names` are all that the author uses; `ranks` place some of them in a product."""
         self.calculus = calculus
         self.aliases: dict[str, Alias] = {}
-        #: Means that stand inside other formulas, and those of them that keep no name.
+        #: Reductions over rows that stand inside other formulas, and those that keep no name.
         self.unnamed: dict[str, Formula] = {}
         self.written_out: set[str] = set()
         self._ranks = ranks
@@ -105,10 +110,13 @@ class Notation:
                 return self._written_out(
                     self.calculus.definitions[symbol.array], symbol.subscripts, scope
                 )
-            alias = self.aliases.get(symbol.array)
+            array, _, row = symbol.array.partition(OF_ROW)
+            alias = self.aliases.get(array)
             subscripts = map(algebra.subscript, map(convert.position, symbol.subscripts))
-            name = Name(alias.name if alias else _plain(symbol.array), tuple(subscripts))
-            return self.as_written(name) if symbol.array in self.written_out else name
+            name = Name(alias.name if alias else _plain(array), tuple(subscripts))
+            if row:
+                return OfRow(name, row)
+            return self.as_written(name) if array in self.written_out else name
 
         convert = algebra.Converter(leaf, self._rank)
         return convert
@@ -120,8 +128,10 @@ class Notation:
         return min(letters, key=lambda letter: len(self._letters[letter]), default=size)
 
     def as_written(self, node: Expr) -> Expr:
-        """With the means that have no name of the author's put back in their places."""
+        """With the reductions over rows that the author did not name back in their places."""
         mean = self.unnamed.get(node.name) if isinstance(node, Name) else None
+        if isinstance(node, OfRow):
+            return node
         if mean and node == mean.head:
             return self.as_written(mean.body)
         return map_children(node, self.as_written)
@@ -130,6 +140,7 @@ class Notation:
         return "#" in _plain(array) and array not in self.aliases
 
     def _rank(self, read: Read) -> int:
+        read = Read(read.array.partition(OF_ROW)[0])
         if read.array in self.aliases:
             return self.aliases[read.array].rank
         if read.array == SAME:
@@ -144,6 +155,8 @@ class Notation:
         values = dict(zip(statement.indices, subscripts, strict=True))
         if not statement.reduced:
             return self._converter(scope)(reindex(statement.body, values))
+        if statement.reduced == (ROWS,):
+            return OfRow(self._converter(scope)(statement.body), "q")
         (old,) = statement.reduced
         new = old if old == SAMPLE else self.another(old, scope)
         body, reducer = reindex(statement.body, values | {old: new}), str(statement.reducer)
@@ -164,6 +177,9 @@ class Notation:
                     return part
                 case Name(name, subscripts) if name in self._shown:
                     return _with_subscripts(self._shown[name], subscripts)
+                case OfRow(value, row) if isinstance(slope := dressed(value), Call):
+                    of, *by = slope.arguments
+                    return tree.partial(OfRow(of, row), *by) if by else OfRow(value, row)
                 case Name(name, (letter,)) if letter == vectors_over:
                     return tree.vector(name)
                 case Call("sigmoid", (u,)) if self._sigmoid == "σ":

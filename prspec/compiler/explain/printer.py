@@ -9,11 +9,14 @@ from fractions import Fraction
 from prspec.compiler.explain.tree import SAMPLES
 from prspec.language.syntax import (
     COMPARISONS,
+    ROW,
     Call,
     Expr,
     Mean,
     Name,
     Number,
+    OfRow,
+    OverGroup,
     Position,
     Reduction,
     Size,
@@ -61,7 +64,7 @@ def _edge(node: Expr, side: int) -> Expr:
     """The first (0) or last (-1) factor of a product."""
     while isinstance(node, Call) and node.function in ("*", "^", "neg"):
         node = node.arguments[0 if node.function == "^" else side]
-    return node
+    return node.value if isinstance(node, OfRow) else node
 
 
 def _run_together(left: Expr, right: Expr) -> bool:
@@ -75,6 +78,11 @@ def _run_together(left: Expr, right: Expr) -> bool:
         isinstance(edges[0], Number) and isinstance(first, Number)
     )
     return numeric or any(len(GREEK.get(stem, stem)) > 1 for stem in stems)
+
+
+def _of_row(node: Expr, row: str) -> Expr:
+    assert isinstance(node, Name)
+    return Name(row) if node == Name(ROW) else Name(node.name, (row, *node.subscripts))
 
 
 def split_name(name: str) -> tuple[str, str]:
@@ -151,7 +159,9 @@ class Printer(ABC):
             return self.number(node.value)
         if isinstance(node, Name):
             return self.name(node.name, node.subscripts), ATOM
-        if isinstance(node, Reduction):
+        if isinstance(node, OfRow):
+            return self.piece(_of_row(node.value, node.index))
+        if isinstance(node, Reduction | OverGroup):
             return self._reduction(node), OPEN
         if isinstance(node, Size):
             return self.function("size", self.name(node.index)), ATOM
@@ -204,9 +214,14 @@ class Printer(ABC):
         bracketed = level < OPEN or _is_negated(node)
         return (self.fence("(", text, ")"), ATOM) if bracketed else (text, level)
 
-    def _reduction(self, node: Reduction) -> str:
+    def _reduction(self, node: Reduction | OverGroup) -> str:
         condition = node.condition
-        if node.index == SAMPLES:
+        if isinstance(node, OverGroup):
+            under = self.row(
+                self.name(node.index), self.sign("∈", between=True), self.words("group")
+            )
+            under = self.row(under, self.sign(":"), self(condition)) if condition else under
+        elif node.index == SAMPLES:
             under = self(condition) if condition else self.words("samples")
         elif isinstance(condition, Call) and condition.arguments[0] == Name(node.index):
             under = self(condition)

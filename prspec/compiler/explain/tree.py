@@ -13,6 +13,7 @@ from prspec.language.syntax import (
     Call,
     Expr,
     Name,
+    OfRow,
     Position,
     Reduction,
     call,
@@ -100,6 +101,13 @@ def substitute(node: Expr, values: Mapping[str, Expr]) -> Expr:
     return map_children(node, lambda child: substitute(child, values))
 
 
+def substitute_array(node: Expr, name: str, value: Expr) -> Expr:
+    """Put a value in place of an array that is read at one element."""
+    if isinstance(node, Name) and node.name == name:
+        return value
+    return map_children(node, lambda child: substitute_array(child, name, value))
+
+
 def _with_index(node: Expr, old: str, new: str) -> Expr:
     if isinstance(node, Name):
         subscripts = tuple(
@@ -120,6 +128,8 @@ def in_spec_language(node: Expr) -> Expr:
     match node:
         case Call("neg", (Call("*" | "/" as operator, (u, v)),)):
             return call(operator, in_spec_language(call("neg", u)), v)
+        case OfRow(Name(name, subscripts), row) if subscripts:
+            return Name(name, (row, *subscripts))
         case Call("indicator", (condition,)):
             return call("where", condition, parse("1"), parse("0"))
         case Reduction("argmax", index, condition, body):

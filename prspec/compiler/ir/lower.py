@@ -51,7 +51,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 }
 _ACTIVATIONS = BY_NAME.keys() - {"log", "log1p", "sqrt"}
 _LARGEST_EXPONENT = 1024
-_ROWS = Index("#row", "n")
+ROWS = Index("#row", "n")
 Bound = Mapping[str, Index]
 
 
@@ -85,7 +85,8 @@ class Lowering:
             condition = (
                 body.condition if body.condition and self._is_learned(body.condition) else None
             )
-            body = Reduction(reducer, _ROWS.letter, condition, body.body, Axis(_ROWS.size))
+            # A letter of its own, or two that differ only in their rows would cancel.
+            body = Reduction(reducer, f"#of {formula.name}", condition, body.body, Axis(ROWS.size))
         if isinstance(body, Reduction) and body.reducer == "sum":
             index, condition, term = self._term(body, bound)
             self.builder.add(Statement(formula.name, free, Where(condition, term, 0), (index,)))
@@ -99,7 +100,7 @@ class Lowering:
             return self.name(node, bound)
         if isinstance(node, OfRow):  # it has the shape of the row's own value, but is not that
             return self.builder.lift(
-                self.owner, "other", [], self.expression(node.value, {}), (_ROWS,)
+                self.owner, "other", [], self.expression(node.value, {}), (ROWS,)
             )
         if isinstance(node, Size):
             return size_read(node.axis.size)

@@ -21,12 +21,12 @@ def network(depth, unit="tanh({})", residual=False):
     return {"sizes": {"j": "hidden", "m": "hidden"}, "weights": weights, **formulas}
 
 
-def build(task, criterion, discriminant=None, update=STEP, **more):
+def build(task, criterion, discriminant=None, update=STEP, keys=(), **more):
     criterion = {"loss": criterion} if isinstance(criterion, str) else criterion
     constants = {"eta": 0.5, "b": 1, "kappa": 0.7, "tau": 0.3, "lambda": 0.1, "hidden": 2}
     document = {"task": task, "constants": constants, "criterion": criterion, "update": update}
     default = "linear-machine" if task == "multiclass" else "linear"
-    return load_spec(document | {"discriminant": discriminant or default} | more)
+    return load_spec(document | {"discriminant": discriminant or default} | dict(keys) | more)
 
 
 #: Specs that are not shipped, as the arguments of `build`.
@@ -135,9 +135,46 @@ UNUSUAL = {
         {"weights": {"w[i,m]": 0}, "g": "sum(i, sum(m, w[i,m]*w[m,i]*x[i]*x[m])) + w[0,1]"},
         {"rule": "newton"},
     ),
+    "fair-network": (
+        "multiclass",
+        {
+            "loss": "sum(c, cost[label,c]*g[c]^2)/sum(c, t[c]*mean(t[c]))",
+            "gap[c]": "mean(g[c] if A == 1) - mean(g[c] if A == 0)",
+            "penalty": "sum(c, gap[c]^2) + sum(j, (mean(h1[j]) - b)^2)"
+            " + sum(j, sum(i > 0, abs(w1[j,i] - w1[j,i - 1])))",
+        },
+        network(1),
+        {"protocol": "mini-batch", "rule": {"a": "a - (1 - epoch/epochs)*grad"}},
+        {
+            "constants": {"b": 1, "hidden": 2, "cost[c,e]": [[0, 1], [5, 0]]},
+            "columns": {"A": "flag"},
+        },
+    ),
+    "convolution": (
+        "regression",
+        "sum(c, (t[c] - g[c])^2)/size(c) + asin(tanh(g[0]))",
+        {
+            "sizes": {"u": 2, "p": "d - 1"},
+            "weights": {"K[u]": 1, "v[c,p]": 1},
+            "net[p]": "sum(u, K[u]*x[p + u])",
+            "g[c]": "sum(p, v[c,p]*tanh(net[p]))",
+        },
+    ),
+    "ranking-network": (
+        "regression",
+        {
+            "centred": "g - sum(q in group, g[q])/sum(q in group, 1)",
+            "pairs": "sum(q in group if t[q] < t, max(0, 1 + centred[q] - centred))",
+            "loss": "sqrt(1 + pairs) + max_over(q in group, g[q]) + logsumexp(q in group, g*g[q])",
+        },
+        {"weights": {"w[i]": 1}, "g": "tanh(sum(i, w[i]*x[i]))"},
+        "auto",
+    ),
 }
 SHIPPED = ["perceptron", "perceptron-margin", "relaxation", "widrow-hoff", "logistic", "focal"]
-SHIPPED += ["softmax", "backprop", "mlp"]
+SHIPPED += ["softmax", "backprop", "mlp", "distillation", "fisher", "label-smoothing", "ldam"]
+SHIPPED += ["multilabel-logistic", "negative-binomial", "ordinal", "poisson-rate", "soft-f1"]
+SHIPPED += ["passive-aggressive", "tobit", "auc", "conditional-logit", "cox"]
 
 
 @pytest.fixture(name="build")

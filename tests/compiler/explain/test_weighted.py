@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from fuzzing.printed import internal_names
 
 from prspec.compiler.derive.weighted import Derivation
 from prspec.compiler.explain import equation, write
@@ -57,6 +58,19 @@ def test_update_reads_as_in_a_textbook(spec_named, name, lines):
         ("log-cosh", "∂ℓ/∂g = tanh(g − t)"),
         ("mlp", "δ_j = (1 − h_j²)·Σ_c v_cj·δ_c"),
         ("relu", "δ_j^(net₁) = ⎧ Σ_m w₂_mj·δ_m^(net₂)   if net₁_j ≥ 0"),
+        ("poisson-rate", "Each sample also has a positive number exposure."),
+        ("ldam", "count_c = total(t_c)"),
+        ("label-smoothing", "ε/size(c)"),
+        ("distillation", "∂ℓ/∂g_c = (α − 1)·(t_c − p_c) − T·α·(target_c − soft_c)"),
+        ("multilabel-logistic", "z_c is +1 for each label that the sample has"),
+        ("ordinal", "Scores made of terms that are linear in the weights: η and cut_m."),
+        ("weibull", "∂²ℓ/∂g² = exp(u)/s²"),
+        ("soft-f1", "F = 2·total(t·p)/(total(t) + total(p))"),
+        ("soft-f1", "∂M₁/∂w_i = total(t·p·(1 − p)·x_i)"),
+        ("fisher", "∂m₁/∂w_i = mean(x_i ∣ z > 0)"),
+        ("fair-network", "cost = ((0, 1), (5, 0))"),
+        ("auc", "∂ℓ/∂w_i = (n/pairs)·Σ_{q ∈ group: t_q < t} (x_qi − x_i)·σ(g_q − g)"),
+        ("conditional-logit", "(Σ_{q ∈ group} exp(g_q)·x_qi)/(Σ_{q ∈ group} exp(g_q)) − x_i"),
         ("tied", "a ← a − H⁻¹∇J"),
     ],
 )
@@ -66,9 +80,7 @@ def test_derivation_shows(spec_named, name, expected):
 
 def test_no_internal_name_is_shown(any_spec, any_document):
     text = write(any_document, "text") + "".join(update_lines(any_spec))
-    assert not re.search(
-        r"[#~!']|<\w|Where|Dummy|n_terms|n_classes|size_", text.replace("'s ", " ")
-    )
+    assert not internal_names(text)
 
 
 def test_least_squares_form_needs_scores_that_are_ya(build):

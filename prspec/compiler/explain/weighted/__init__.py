@@ -2,7 +2,7 @@
 
 from prspec.compiler.explain import tree
 from prspec.compiler.explain.text import as_text
-from prspec.compiler.explain.weighted.means import gradient_of
+from prspec.compiler.explain.weighted.rows import gradient_of
 from prspec.compiler.explain.weighted.sections import explain, update_of
 from prspec.compiler.explain.weighted.symbols import (
     aim_of,

@@ -20,7 +20,7 @@ class Curvature:
         self._other = self._twin(gradient.g)
         opened = self._calculus.definitions.keys() - {"g"}
         self._scores_suffice = (
-            not self._spec.coupled
+            not (self._spec.coupled or self._spec.grouped)
             and gradient.derivation.structure.link != "other"
             and gradient.has_slope
             and not self._calculus.operands("loss", opened) & gradient.derivation.weights.keys()
@@ -101,10 +101,10 @@ class Curvature:
 
     def blocks(self) -> Iterator[Block]:
         gradient = self._gradient
-        if self._spec.coupled:
+        if self._spec.coupled or self._spec.grouped:
             yield say(
-                "The means tie the samples together, so {} is no sum over them. Its products "
-                "with vectors come from differentiating the chain rule above.",
+                "The criterion ties samples together, so {} is not formed sample by sample. Its "
+                "products with vectors come from differentiating the equations above.",
                 tree.vector("H"),
             )
             return

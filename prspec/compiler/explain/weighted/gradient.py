@@ -45,6 +45,8 @@ class Gradient:
         self.g = Read("g", *self.derivation.scores["g"])
         self.loss = self.notation.shown(Name("loss"))
         self.has_loss = aim_of(spec) == "loss"
+        #: Whether a sample's loss is a formula of that sample alone.
+        self.by_rows = self.has_loss and not spec.grouped
         has_penalty = any(formula.name == "penalty" for formula in criterion_of(spec))
         self.penalty = self.notation.shown(Name("penalty")) if has_penalty else None
         self.criterion = Name(self.notation.unused("J", "E"))
@@ -85,7 +87,7 @@ class Gradient:
     def _choose_layers(self) -> list[str]:
         """The formulas that get a delta, last first. The chain rule runs through the others."""
         spec, calculus, definitions = self._named, self.calculus, self.calculus.definitions
-        used = (calculus.sources("loss") - {"loss"}) & spec.learned if self.has_loss else set()
+        used = (calculus.sources("loss") - {"loss"}) & spec.learned if self.by_rows else set()
         units, helpers = (
             [formula.name for formula in block if formula.name in used]
             for block in (spec.discriminant, criterion_of(spec))

@@ -8,7 +8,7 @@ from prspec.compiler.explain.document import Block, Bullets, Sentence, listing, 
 from prspec.compiler.explain.weighted.gradient import Gradient
 from prspec.compiler.explain.weighted.symbols import notation_of
 from prspec.language.parser import parse
-from prspec.language.syntax import Expr, call
+from prspec.language.syntax import Expr, Reduction, call, walk
 
 _SHAPES = {
     "quadratic": "yes, a polynomial of degree 2 at most",
@@ -24,10 +24,12 @@ def _places(gradient: Gradient, kinks: tuple[Kink, ...]) -> tuple[list[str], lis
         left = notation.tree(kink.left)
         if kink.right is None:
             templates.append("the largest {} is tied")
-            values.append(notation.shown(left))
+            values.append(notation.shown(notation.as_written(left)))
         else:
             templates.append("{}")
-            values.append(notation.shown(call("==", left, notation.tree(kink.right))))
+            values.append(
+                notation.shown(notation.as_written(call("==", left, notation.tree(kink.right))))
+            )
     return templates, values
 
 
@@ -36,6 +38,9 @@ def _smoothness(gradient: Gradient, subject: str, shape: str, kinks: tuple[Kink,
     if not kinks or shape in ("quadratic", "smooth"):
         return say(verdict)
     templates, values = _places(gradient, kinks)
+    # A proof takes a reduction over rows apart, and leaves its condition out.
+    if any(isinstance(part, Reduction) and "#" in part.index for v in values for part in walk(v)):
+        return say(verdict)
     places = listing(len(kinks), "or").format(*templates)
     return say(f"{verdict} Its gradient can jump only where {places}.", *values)
 

@@ -9,8 +9,8 @@ from prspec.compiler.explain import stated, tree
 from prspec.compiler.explain.document import Block, Document, Equation, Sentence, listing, say
 from prspec.compiler.explain.weighted.curvature import Curvature
 from prspec.compiler.explain.weighted.gradient import Gradient
-from prspec.compiler.explain.weighted.means import gradient_of
 from prspec.compiler.explain.weighted.properties import properties
+from prspec.compiler.explain.weighted.rows import gradient_of
 from prspec.compiler.explain.weighted.stable import stable_form
 from prspec.compiler.explain.weighted.symbols import criterion_of
 from prspec.compiler.explain.weighted.update import Update
@@ -20,10 +20,13 @@ from prspec.language.methods import choose
 from prspec.language.parser import parse
 from prspec.language.syntax import (
     RANDOM_FUNCTIONS,
+    ROW,
     Call,
     Expr,
     Mean,
     Name,
+    OfRow,
+    OverGroup,
     Size,
     call,
     calls_in,
@@ -163,6 +166,11 @@ def _notation(gradient: Gradient, blocks: Iterable[Block]) -> Iterator[Block]:
         )
     if any(mean.condition for mean in means):
         yield say("After a bar comes the condition that a sample must meet to count.")
+    for letter in sorted({part.index for part in parts if isinstance(part, OverGroup)}):
+        template = "{} runs over the sample's group, itself included, and {} is that sample's {}."
+        yield say(template, Name(letter), OfRow(Name("g"), letter), Name("g"))
+    if spec.reads_row:
+        yield say("{} is the sample's own position.", Name(ROW))
     if any(isinstance(part, Size) for part in parts):
         yield say("{} is the number of values that {} takes.", parse("size(c)"), Name("c"))
     if "indicator" in functions:

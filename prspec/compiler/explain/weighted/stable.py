@@ -30,6 +30,8 @@ def _rewritten(derivation: Derivation) -> list[Formula]:
 
 def stable_form(gradient: Gradient, derivation: Derivation) -> Iterator[Block]:
     spec = derivation.spec
+    if not gradient.by_rows:
+        return
     program = stable_program(spec, stated_program(spec), _rewritten(derivation))
     gaps = [s.name for s in program if "#gap" in s.name]
     # The zero case of a gap only spares the kernel a subtraction of equals.

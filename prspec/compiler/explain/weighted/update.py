@@ -173,7 +173,7 @@ class Update:
             yield say("All deltas are computed before any weight changes.")
         elif len(gradient.weights) > 1:
             yield say("All the weights change at once.")
-        if rule.coupled and rule.protocol != "batch":
+        if gradient.spec.coupled and rule.protocol != "batch":
             yield say("So are the means that read weights.")
         if "epoch" in rule.clock:
             yield say("{} counts the epochs, from 1.", Name("epoch"))

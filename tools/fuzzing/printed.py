@@ -1,0 +1,261 @@
+"""Parse every formula of a derivation back, and compare it with high-precision differences."""
+
+import json
+import operator
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import product
+from random import Random
+from typing import Any
+
+import mpmath as mp
+
+from prspec.compiler.explain import Document, write
+from prspec.compiler.explain.weighted.symbols import aim_of
+from prspec.language import WeightedSpec
+from prspec.language.parser import parse
+from prspec.language.syntax import (
+    Call,
+    Expr,
+    Mean,
+    Name,
+    Number,
+    OfRow,
+    OverGroup,
+    Reduction,
+    Size,
+    formula_of,
+    walk,
+)
+from prspec.verify.weighted.cases import Cases
+
+_NAMED = "exp log log1p expm1 sqrt sign sin cos tan asin acos atan sinh cosh tanh atanh erf digamma"
+_SIGNS = "+ - * / ^ < <= > >= == != not neg"
+_OPERATORS = "add sub mul truediv pow lt le gt ge eq ne not_ neg"
+_FUNCTIONS: dict[str, Any] = {
+    **{name: getattr(mp, name) for name in _NAMED.split()},
+    **dict(zip(_SIGNS.split(), operator.attrgetter(*_OPERATORS.split())(operator), strict=True)),
+    "abs": abs,
+    "max": max,
+    "min": min,
+    "Phi": mp.ncdf,
+    "sigmoid": mp.sigmoid,
+    "softplus": lambda u: mp.log1p(mp.exp(u)),
+    "lgamma": mp.loggamma,
+    "trigamma": lambda u: mp.psi(1, u),
+}
+_REDUCERS: dict[str, Any] = {
+    "sum": mp.fsum,
+    "total": mp.fsum,
+    "mean": lambda terms: mp.fsum(terms) / len(terms),
+    "max_over": lambda terms: max(terms, default=-mp.inf),
+    "min_over": lambda terms: min(terms, default=mp.inf),
+    "logsumexp": lambda terms: mp.log(sum(map(mp.exp, terms))),
+}
+_INTERNAL = re.compile(r"[#~!'§]|<\w|Where|Dummy|Clip|n_terms|n_classes|size_|length_")
+_DIGITS, _STEP, _MOST_ELEMENTS = 70, mp.mpf(2) ** -60, 9
+Bound = dict[str, Any]
+Element = tuple[str, tuple[int, ...]]
+
+
+class NoValue(Exception):
+    """The spec's own formulas have none at this point."""
+
+
+class Point:
+    """A few rows and weights, at which formulas are evaluated from their syntax trees."""
+
+    def __init__(self, spec: WeightedSpec) -> None:
+        case, more = map(Cases(spec, "loss").ordinary, (0, 6))
+        samples = [*case.samples, *more.samples][:8]  # so that every class has some
+        self._spec, self._sizes, self._random = spec, case.shapes.sizes, Random(0)
+        self._rows = [case.reference.at([*case.weights], s).inputs for s in samples]
+        stated = (*spec.statistics, *spec.discriminant, *(spec.stated_criterion or spec.criterion))
+        stated += spec.predict
+        self.formulas = {f.name: (f.indices, f.body) for f in stated}
+        aim = ("-" if spec.maximizes else "") + aim_of(spec)
+        self.formulas["J"] = (), parse(aim + " + penalty" * ("penalty" in self.formulas))
+        arrays = (*spec.weights, *spec.fixed, *stated)
+        self._shapes = {f.name: f.shape for f in arrays} | {"x": ("d",), "y": ("n_terms",)}
+        self._letters = defaultdict[str, set[str]](set)
+        for array in arrays:
+            for letter, size in zip(array.indices, array.shape, strict=True):
+                self._letters[letter].add(size)
+            for part in walk(array.body):
+                if isinstance(part, Reduction | Size):
+                    self._letters[part.index].add(part.axis.size)
+        self._moved: dict[Element, Any] = {}
+        self._known: dict[tuple[Element, int], Any] = {}
+        #: The row whose loss is meant.
+        self.row = 0
+
+    def define(self, head: Name, body: Expr, key: Expr | None = None) -> None:
+        letters = tuple(map(str, head.subscripts))
+        self._shapes[head.name] = tuple(self._size_of(letter, key or body) for letter in letters)
+        self.formulas[head.name] = letters, body
+
+    def _size_of(self, letter: str, node: Expr) -> str:
+        if len(self._letters[letter]) == 1:
+            return next(iter(self._letters[letter]))
+        for name in (part for part in walk(node) if isinstance(part, Name)):
+            # Another row's letter may stand before the array's own subscripts.
+            shape = self._shapes.get(name.name, ("n_classes",))
+            for subscript, size in zip(name.subscripts[::-1], shape[::-1], strict=False):
+                if subscript == letter:
+                    return size
+        raise NoValue(f"a reader has to guess the range of {letter}")
+
+    def element(self, name: Name, bound: Bound, row: int) -> Element:
+        at = tuple(int(self.value(formula_of(s), bound, row)) for s in name.subscripts)
+        assert min(at, default=0) >= 0, f"{name.name} is read at {at}"
+        return name.name, at
+
+    def read(self, element: Element, row: int) -> Any:
+        name, at = element
+        letters, body = self.formulas.get(name, ((), None))
+        row = 0 if isinstance(body, Mean) else row
+        if (element, row) not in self._known:
+            if body is None:
+                own = {"pi": +mp.pi, "k": 4, "n": len(self._rows), "row": row}
+                value = (self._rows[row] | own)[name]
+                for index in at:
+                    value = value[index]
+                value = mp.mpf(value)
+            else:
+                assert all(map(operator.lt, at, map(self._sizes.get, self._shapes.get(name, ()))))
+                value = self.value(body, dict(zip(letters, at, strict=True)), row)
+            self._known[element, row] = value + self._moved.get(element, 0)
+        return self._known[element, row]
+
+    def value(self, node: Expr, bound: Bound, row: int) -> Any:
+        match node:
+            case Number(value):
+                return mp.mpf(value.numerator) / value.denominator
+            case Size(letter, axis):
+                return self._sizes[axis.size if axis.known else self._size_of(letter, node)]
+            case OfRow(inner, letter):
+                return self.value(inner, bound, bound[letter])
+            case Name(name, ()) if name in bound:
+                return bound[name]
+            case Name(name, (first, *rest)) if f"row {first}" in bound:
+                return self.value(Name(name, tuple(rest)), bound, bound[str(first)])
+            case Name():
+                return self.read(self.element(node, bound, row), row)
+            case Call("where", (condition, yes, no)):
+                return self.value(yes if self.value(condition, bound, row) else no, bound, row)
+            case Call("and" | "or" as word, tests):
+                return (all if word == "and" else any)(self.value(u, bound, row) for u in tests)
+            case Call(function, arguments):
+                result = _FUNCTIONS[function](*(self.value(u, bound, row) for u in arguments))
+                if isinstance(result, mp.mpc):
+                    raise ArithmeticError
+                return result
+            case Mean():
+                places = [(bound, other) for other in range(len(self._rows))]
+            case OverGroup(_, letter):
+                others = range(len(self._rows))
+                places = [(bound | {letter: q, f"row {letter}": q}, row) for q in others]
+            case Reduction(_, letter, _, _, axis):
+                size = self._sizes[axis.size if axis.known else self._size_of(letter, node)]
+                places = [(bound | {letter: index}, row) for index in range(size)]
+        assert isinstance(node, Mean | OverGroup | Reduction)
+        kept = (p for p in places if node.condition is None or self.value(node.condition, *p))
+        return _REDUCERS[node.reducer]([self.value(node.body, *place) for place in kept])
+
+    def derivative(self, of: Element, *by: Element) -> Any:
+        """NoValue at a kink, where the two sides differ."""
+        total, near = 0, []
+        for signs in product((1, -1), repeat=len(by)):
+            self._moved, self._known = defaultdict(int), {}
+            for element, sign in zip(by, signs, strict=True):
+                self._moved[element] += sign * _STEP
+            try:
+                near.append(self.read(of, self.row))
+            finally:
+                self._moved, self._known = {}, {}
+            total += mp.fprod(signs) * near[-1]
+        if not abs(mp.fsum(near) - len(near) * self.read(of, self.row)) < _STEP * 1e-9:
+            raise NoValue
+        return total / (2 * _STEP) ** len(by)
+
+    def check(self, key: Expr, formula: Expr, wanted: Callable[[Bound], Any]) -> int:
+        """Returns how many elements were compared."""
+        names = (part for part in walk(key) if isinstance(part, Name))
+        letters = sorted({s for n in names for s in n.subscripts if isinstance(s, str)} - {"label"})
+        ranges = (range(self._sizes[self._size_of(letter, key)]) for letter in letters)
+        places, count = [*product(range(3), *ranges)], 0
+        for self.row, *values in self._random.sample(places, min(len(places), _MOST_ELEMENTS)):  # noqa: B020
+            bound = dict(zip(letters, values, strict=True))
+            try:
+                with mp.workdps(_DIGITS):
+                    true = wanted(bound)
+            except (NoValue, ArithmeticError):
+                continue
+            with mp.workdps(_DIGITS):
+                found = self.value(formula, bound, self.row)
+                assert found == true or abs(found - true) < 1e-14 * (1 + abs(true)), (key, bound)
+            count += 1
+        return count
+
+    def check_derivative(self, key: Call, formula: Expr) -> int:
+        def wanted(bound: Bound) -> Any:
+            names = (name for name in key.arguments if isinstance(name, Name))
+            return self.derivative(*(self.element(name, bound, self.row) for name in names))
+
+        return self.check(key, formula, wanted)
+
+    def check_value(self, key: Name, formula: Expr) -> int:
+        return self.check(key, formula, lambda bound: self.value(key, bound, self.row))
+
+    def check_update(self, key: Name, formula: Expr) -> int:
+        """The weight after a step is the rule's line for `a`, given the numerical gradient."""
+        spec, rule = self._spec, self._spec.rule
+        assert rule is not None
+
+        def wanted(bound: Bound) -> Any:
+            weight = self.element(key, bound, self.row)
+            grad = self.derivative(("loss", ()), weight)
+            if "penalty" in spec.formulas:
+                share = 1 if spec.reduce == "mean" else len(self._rows)
+                grad += self.derivative(("penalty", ()), weight) / share
+            now = self.read(weight, self.row)
+            if rule.when and not self.value(rule.when, {}, self.row):
+                return now
+            return self.value(rule.lines[-1].body, {"a": now, "grad": grad}, self.row)
+
+        return self.check(key, formula, wanted)
+
+
+def _equations(document: Document) -> Iterator[tuple[str, Any, Expr, Any]]:
+    for section in json.loads(write(document, "json"))["sections"]:
+        for block in (block for block in section["blocks"] if "formula" in block):
+            name = block.get("name") and parse(block["name"])
+            yield section["title"], parse(block["key"]), parse(block["formula"]), name
+
+
+def internal_names(text: str) -> list[str]:
+    return _INTERNAL.findall(re.sub(r"'s\b|s'", " ", text))
+
+
+def check_document(spec: WeightedSpec, document: Document) -> set[str]:
+    """Returns the weights by which a derivative was found to be true."""
+    point, checked = Point(spec), set()
+    weights, tied = {weight.name for weight in spec.weights}, spec.coupled or spec.grouped
+    for title, key, formula, name in _equations(document):
+        if isinstance(key, Call):
+            by = key.arguments[1].name  # type: ignore[attr-defined]
+            # A derivative that holds other reductions fixed is checked by those that use it.
+            if not (tied and name and by not in weights) and point.check_derivative(key, formula):
+                checked.add(by)
+            if name:
+                point.define(name, formula, key)
+        elif title == "Gradient" and key.name not in point.formulas:  # a net input or a delta
+            point.define(key, formula)
+        elif title != "Update":
+            point.check_value(key, formula)
+        elif key.name in weights and (key.subscripts or key.name != "a"):
+            point.check_update(key, formula)
+        elif key.name not in weights:
+            point.formulas.setdefault(key.name, ((), formula))
+    return checked & weights
