@@ -17,6 +17,7 @@ from prspec.language import load_spec
 SPECS = [
     *("perceptron", "perceptron-margin", "focal", "backprop", "factorization-machine"),
     *("svm-gaussian", "gaussian-ml", "naive-poisson", "parzen", "knn"),
+    *("kernel-perceptron", "kernel-logistic", "svr"),
 ]
 
 

@@ -17,7 +17,7 @@ from prspec.errors import DataError
 from prspec.kernels.samples import as_matrix
 from prspec.language import WeightedSpec
 from prspec.language.density import DensitySpec
-from prspec.language.dual import DualSpec
+from prspec.language.primal import KernelSpec, PrimalSpec
 from prspec.language.sizes import CLASSES, FEATURES, TERMS
 from prspec.language.syntax import unparse
 from prspec.training import Fitted, strategies
@@ -85,6 +85,18 @@ class ModelView:
         np.add.at(counts, (self.target, self.decided), 1)
         return names, counts
 
+    def are_support_vectors(self, rows: Integers) -> Vector | None:
+        """None unless the model has some, and they are among these data but not all of them."""
+        from prspec.training.dual import support_vectors
+
+        if not isinstance(self.fitted.spec, KernelSpec):
+            return None
+        X, support = self.inputs.X, self.fitted.memory["support"]
+        if (support >= X.shape[0]).any() or (X[support] != support_vectors(self.fitted)).sum():
+            return None
+        everything = len(support) == X.shape[0] and isinstance(self.fitted.spec, PrimalSpec)
+        return None if everything else np.isin(rows, support)
+
     def as_table(self, name: str) -> tuple[Floats, list[Axis]]:
         """An array of weights as a vector or a matrix, with the names along each side."""
         values = np.asarray(self.fitted.weights[name], np.float64)
@@ -105,8 +117,9 @@ class ModelView:
             weight = next(weight for weight in spec.weights if weight.name == name)
             pairs = zip(weight.shape, weight.indices, strict=True)
             return kinds + [size if size not in spec.sizes else f"index {i}" for size, i in pairs]
-        if isinstance(spec, DualSpec):
-            return [*kinds, _SUPPORT if name == "alpha" else FEATURES][: len(shape)]
+        if isinstance(spec, KernelSpec):
+            kinds += [CLASSES] if spec.task == "multiclass" or spec.several_targets else []
+            return [*kinds, FEATURES if name == "w" else _SUPPORT][: len(shape)]
         assert isinstance(spec, DensitySpec)
         parameter = next(p for p in spec.learned if p.name == name)
         return ([] if parameter.shared else [CLASSES]) + [FEATURES] * len(parameter.indices)

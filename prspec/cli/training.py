@@ -110,7 +110,7 @@ def train(
 
 
 def _record(fitted: "Fitted", rows: "Encoded") -> dict[str, Any]:
-    from prspec.language.dual import DualSpec
+    from prspec.language.primal import KernelSpec
 
     report, origin = fitted.report, rows.encoder.schema.origin
     record = {
@@ -132,7 +132,7 @@ def _record(fitted: "Fitted", rows: "Encoded") -> dict[str, Any]:
     }
     if fitted.statistics:
         record["statistics"] = fitted.statistics
-    if isinstance(fitted.spec, DualSpec):
+    if isinstance(fitted.spec, KernelSpec):
         from prspec.training.dual import summary
 
         record |= summary(fitted)

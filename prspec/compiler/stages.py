@@ -13,6 +13,7 @@ from prspec.language.density import DensitySpec
 from prspec.language.dual import DualSpec
 from prspec.language.model import Expectation
 from prspec.language.neighbours import NeighbourSpec, WindowSpec
+from prspec.language.primal import PrimalSpec
 from prspec.language.provenance import MARK
 from prspec.language.syntax import unparse
 
@@ -98,6 +99,10 @@ def _scheduled(spec: Spec) -> "Module":
             from prspec.compiler.schedule import dual
 
             return dual.module(spec)
+        case PrimalSpec():
+            from prspec.compiler.schedule import primal
+
+            return primal.module(spec)
         case DensitySpec():
             from prspec.compiler.schedule import density
 
@@ -138,6 +143,10 @@ def _explainer(spec: Spec) -> Explainer[Spec]:
             from prspec.compiler.explain import dual
 
             return _fitting(spec, dual)
+        case PrimalSpec():
+            from prspec.compiler.explain import primal
+
+            return _fitting(spec, primal)
         case DensitySpec():
             from prspec.compiler.explain import density
 

@@ -194,3 +194,18 @@ DUAL_CURVATURE, CONSTRAINTS = Kernel[OfClass]("dual_curvature"), Kernel[OfClass]
 #: A slope and an intercept in x·u. The slope is 0 if it is not linear.
 LinearKernel = Callable[[Constants], tuple[float, float]]
 LINEAR_KERNEL = Kernel[LinearKernel]("linear_kernel")
+
+#: For a kernel with a loss: scores between which that is at most quadratic, as formulas.
+JOINTS = Table[tuple[str, ...] | None]("JOINTS")
+#: The samples; their kernel matrix, their w·φ(x), and the bias; then the scale, k and the ridge;
+#: and what `expansion.Steps` holds. Returns k, and the steps that changed w.
+CoefficientSteps = Callable[
+    [
+        tuple[Target, SampleWeight, Rows],
+        *tuple[Floats, Floats, Floats, Constants, Sizes],
+        tuple[float, float, float],
+        tuple[Out, Out, Out],
+    ],
+    tuple[float, int],
+]
+COEFFICIENT_STEPS = Kernel[CoefficientSteps]("coefficient_steps")

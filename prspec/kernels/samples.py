@@ -12,7 +12,7 @@ from prspec.arrays import Floats, Integers, Matrix, Rows, Vector, is_sparse
 from prspec.data.batch import Batch
 from prspec.errors import DataError, RowError
 from prspec.kernels import threads
-from prspec.kernels.interface import Data
+from prspec.kernels.interface import Data, Target
 
 #: Values in a piece of a sparse matrix that is made dense for a kernel.
 _DENSE_PIECE = 1 << 20
@@ -179,6 +179,10 @@ class Samples:
     def sparse(self) -> bool:
         return is_sparse(self.X)
 
+    @property
+    def row_values(self) -> Target:
+        return (self.target, *self.columns) if self.columns else self.target
+
     @cached_property
     def _kernel_form(self) -> Any:
         return kernel_form(self.X)
@@ -191,8 +195,7 @@ class Samples:
         For a `dense` kernel, sparse rows come a few at a time, in some `multiple` of rows.
         """
         if not (dense and self.sparse):
-            target = (self.target, *self.columns) if self.columns else self.target
-            yield slice(0, len(rows)), (self._kernel_form, target, self.weight, rows)
+            yield slice(0, len(rows)), (self._kernel_form, self.row_values, self.weight, rows)
             return
         length = max(1, _DENSE_PIECE // self.X.shape[1] // multiple) * multiple
         for start in range(0, len(rows), length):

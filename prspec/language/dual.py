@@ -92,7 +92,8 @@ def read_dual(document: Document, common: dict[str, Any]) -> DualSpec:
 def _check_top_level(document: Document, common: dict[str, Any]) -> None:
     if common["task"] != "binary":
         raise document["task"].error(
-            "a kernel machine is a `binary` spec", "It meets more classes by `one-vs-one`."
+            "a dual is for a `binary` spec",
+            "It meets more classes by `one-vs-one`. For other tasks, state a `loss`.",
         )
     if common["multiclass"] == "kesler":
         raise document["multiclass"].error(
@@ -101,20 +102,21 @@ def _check_top_level(document: Document, common: dict[str, Any]) -> None:
     for key in ("predict", "expect"):
         if document.get(key):
             raise key_of(document, key).error(
-                f"`{key}` is for specs with weights, and this one has a kernel", "Remove it."
+                f"`{key}` is for specs with a `loss`, and this one has a dual", "Remove it."
             )
     if not document.get("criterion"):
         raise key_of(document, "discriminant").error(
-            "a kernel needs a `criterion` too", "Add `maximize` and `subject_to` under it."
+            "a kernel needs a `criterion` too",
+            "Add a `loss` and a `penalty` under it, or a dual: `maximize` and `subject_to`.",
         )
 
 
 def _check_keys(block: Any, owner: Text) -> None:
     for key, value in block.items() if isinstance(block, dict) else ():
-        if key in ("loss", "minimize", "minimise") and "maximize" not in block:
+        if key in ("minimize", "minimise") and "maximize" not in block:
             raise key.error(
                 f"a kernel machine states its dual under `maximize`, not `{key}`",
-                "To minimise a formula of `alpha`, negate it.",
+                "To minimise a formula of `alpha`, negate it. Or state a `loss` and a `penalty`.",
             )
         if isinstance(value, list) != (key == "subject_to"):
             raise key.error(

@@ -18,6 +18,7 @@ from prspec.language.kesler import kesler
 from prspec.language.means import lagrangian, of_statistics
 from prspec.language.model import Spec, WeightedSpec
 from prspec.language.neighbours import read_neighbours, read_windows
+from prspec.language.primal import read_primal, states_a_loss
 from prspec.language.rounding import rounded
 from prspec.language.schema import TopLevel, check_block, key_of
 from prspec.language.source import Text, composed, without_marks
@@ -123,6 +124,8 @@ def _read(document: Document, default_name: str) -> Spec:
     }
     block = document["discriminant"]
     marker = next((key for key in _READERS if key in block), "weights")
+    if marker == "kernel" and states_a_loss(document):
+        return read_primal(document, common)
     if marker != "weights":
         _refuse_weighted_features(document, arrays)
     return _READERS[marker](document, common)

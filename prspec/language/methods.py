@@ -1,5 +1,6 @@
 """Which solver `update: auto` uses, and why. This follows from the facts alone."""
 
+from collections.abc import Collection
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -57,3 +58,23 @@ def choose(spec: WeightedSpec, facts: Facts) -> Choice:
         return Choice(Method.NEWTON, "a direct solve", reason)
     shape = "smooth and convex" if facts.convex else "smooth"
     return Choice(Method.NEWTON, "a safeguarded Newton method", f"J is {shape}{local}")
+
+
+class KernelMethod(Enum):
+    """For a kernel with a loss. Each value can follow "is minimised by"."""
+
+    DUAL = (
+        "working sets of its dual, which is a quadratic program, because the loss is convex and "
+        "made of linear or quadratic pieces"
+    )
+    NEWTON = "Newton's method with preconditioned conjugate gradients, because the loss is smooth"
+    FEATURES = (
+        "the solver for the same loss with weights, on features that factorise the whole kernel "
+        "matrix, because the loss is not known to be smooth or to have a quadratic dual"
+    )
+
+
+def choose_for_kernel(facts: Facts, joints: Collection[str] | None) -> KernelMethod:
+    if facts.convex and joints:
+        return KernelMethod.DUAL
+    return KernelMethod.FEATURES if facts.loss == "kinked" else KernelMethod.NEWTON

@@ -47,9 +47,9 @@ class PairFormula:
         return needed_for(self.formulas, self.output.name)
 
 
-def pair_scope(constants: Iterable[Text]) -> Scope:
+def pair_scope(constants: Iterable[Text], reserved: Collection[str] = ("K", "alpha")) -> Scope:
     """The constants, `pi`, `d`, `n`, and the two samples."""
-    scope = constant_scope(constants, RESERVED | {"u", "K", "alpha"})
+    scope = constant_scope(constants, RESERVED | {"u", *reserved})
     for name in sorted(SAMPLES):
         scope.entries[name] = Entry((Axis(FEATURES),), frozenset([name]))
     scope.absent |= dict.fromkeys(

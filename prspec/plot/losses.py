@@ -16,6 +16,7 @@ from prspec.kernels.constants import given_arrays
 from prspec.kernels.shapes import Shapes, with_arrays
 from prspec.language import Spec, WeightedSpec
 from prspec.language.model import Value
+from prspec.language.primal import with_weights
 from prspec.language.structure import structure_of
 from prspec.plot import style
 from prspec.verify.reference.evaluator import Branches, Evaluator, Neighbourhood
@@ -99,6 +100,7 @@ def _with_constants(given: Any) -> tuple[Spec, dict[str, Any]]:
 def loss_curves(
     spec: Spec, constants: Mapping[str, object], span: tuple[float, float] | None = None
 ) -> Curves:
+    spec = with_weights(spec)
     if not isinstance(spec, WeightedSpec):
         raise SpecError(f"`{spec.name}` has no loss of a single sample to draw")
     if spec.coupled:

@@ -12,12 +12,10 @@ from prspec import training
 from prspec.api.inspection import ModelView, described
 from prspec.arrays import Floats, Integers
 from prspec.errors import DataError
-from prspec.language.dual import DualSpec
 from prspec.plot import style
 from prspec.plot.plane import Features, Plane, plane_of
 from prspec.plot.style import INK, Entry, Look, colour, key
 from prspec.training import Fitted, strategies
-from prspec.training.dual import support_vectors
 
 #: Beyond these counts of classes, a legend or a set of lines is only clutter.
 _MOST_NAMED, _MOST_PAIRED = 32, 5
@@ -201,8 +199,8 @@ def _support(
     view: ModelView, rows: Integers, subproblems: list[strategies.Subproblem], level: float
 ) -> tuple[Any, str]:
     fitted, codes = view.fitted, view.target[rows]
-    if isinstance(fitted.spec, DualSpec) and _is_training_set(view):
-        return np.isin(rows, fitted.memory["support"]), "support vectors"
+    if (ringed := view.are_support_vectors(rows)) is not None:
+        return ringed, "support vectors"
     g = training.discriminants(fitted, view.batch.take(rows))
     inside = np.zeros(len(rows), bool)
     for subproblem, score in zip(subproblems, g.T, strict=True):
@@ -212,14 +210,6 @@ def _support(
         z = np.where(codes == subproblem.positive, 1, -1)
         inside |= takes_part & (z * score <= level * (1 + 1e-6))
     return inside, f"z·g ≤ {level:g}"
-
-
-def _is_training_set(view: ModelView) -> bool:
-    """Whether the rows that the model names as its support vectors are those vectors."""
-    fitted, X = view.fitted, view.inputs.X
-    support = fitted.memory["support"]
-    vectors = support_vectors(fitted)
-    return bool((support < X.shape[0]).all()) and not (X[support] != vectors).sum()
 
 
 def _merits(fitted: Fitted, X: Any) -> Floats:

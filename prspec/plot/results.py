@@ -119,7 +119,12 @@ def regression(
         ends = [target.min(), target.max()]
         line, meaning = ax.plot(ends, ends, "--", color=INK, linewidth=1)[0], "no error"
         style.label(ax, f"true {view.target_name}", f"predicted {view.target_name}")
-    style.legend(ax, [(points, "samples"), (line, meaning)])
+    entries = [(points, "samples"), (line, meaning)]
+    if (ringed := view.are_support_vectors(plane.rows)) is not None:
+        ring: style.Look = {"markerfacecolor": "none", "markeredgewidth": 0.7, "markersize": 7}
+        (rings,) = ax.plot(*np.asarray(points.get_xydata())[ringed].T, "o", color=INK, **ring)
+        entries.append((rings, "support vectors"))
+    style.legend(ax, entries)
     return ax
 
 

@@ -12,6 +12,7 @@ from prspec.errors import PrspecError
 from prspec.extras import MissingExtraError, import_extra
 from prspec.language import Spec, WeightedSpec
 from prspec.language.model import Value
+from prspec.language.primal import with_weights
 from prspec.wording import assignments
 
 
@@ -58,6 +59,7 @@ def _svg(canvas: Any) -> bytes:
 
 
 def loss_shape(spec: Spec, constants: Mapping[str, Value]) -> str:
+    spec = with_weights(spec)
     if not isinstance(spec, WeightedSpec):
         return ""
     if reason := why_no_plots():

@@ -5,6 +5,8 @@ from functools import partial
 from html import escape
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from prspec import training
 from prspec.api.experiment.metrics import METRICS, metric_name
 from prspec.api.experiment.summary import about_fit, about_scores
@@ -84,6 +86,11 @@ def _progress(view: ModelView, trace: "Trace | None") -> list[str]:
     return shown
 
 
+def _has_support(view: ModelView) -> bool:
+    is_dual = isinstance(view.fitted.spec, DualSpec)
+    return is_dual or view.are_support_vectors(np.arange(0)) is not None
+
+
 def _feature_space(view: ModelView) -> Iterator[str]:
     from prspec import plot
 
@@ -94,7 +101,7 @@ def _feature_space(view: ModelView) -> Iterator[str]:
     few = fitted.n_classes <= 4  # the lines of more would hide the samples
     if few and training.has_densities(fitted.spec):
         draw, caption = plot.densities, "Class densities, over the decision regions."
-    elif few and flat and isinstance(fitted.spec, DualSpec):
+    elif few and flat and fitted.spec.task == "binary" and _has_support(view):
         draw, caption = plot.margins, "Decision regions, margins and support vectors."
     elif few and flat and fitted.n_classes > 2 and training.linear_form(fitted):
         draw = plot.pairwise_boundaries

@@ -20,6 +20,7 @@ from prspec.kernels.module import Check, Kernels, Listing, Verdict, environment
 from prspec.language import Spec, WeightedSpec
 from prspec.language.means import lagrangian, of_statistics
 from prspec.language.model import Expectation
+from prspec.language.primal import with_weights
 from prspec.language.provenance import is_generated
 from prspec.verify.families import checks_of
 
@@ -113,6 +114,7 @@ def _check(kernels: Kernels, name: str, layout: str) -> Verdict:
 
 
 def check_expectations(spec: Spec) -> list[Verdict]:
+    spec = with_weights(spec)
     if not isinstance(spec, WeightedSpec) or not spec.expect or spec.variant:
         return []
 
@@ -141,8 +143,8 @@ def validate(spec: Spec, *, everything: bool = False) -> list[Verdict]:
     verdicts = [kernels.verdict(*kernel) for kernel in wanted] + check_expectations(spec)
     if _shown(spec) is not spec:
         verdicts += validate(_shown(spec), everything=everything)
-    elif isinstance(spec, WeightedSpec) and spec.statistics:
-        verdict = kernels_of(of_statistics(spec)).verdict(interface.LOSS_GRADIENT)
+    elif isinstance(linear := with_weights(spec), WeightedSpec) and linear.statistics:
+        verdict = kernels_of(of_statistics(linear)).verdict(interface.LOSS_GRADIENT)
         verdicts.append(replace(verdict, subject="the statistics"))
     return verdicts
 

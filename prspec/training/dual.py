@@ -14,17 +14,13 @@ from prspec.kernels.design.features import every_row
 from prspec.kernels.pairwise import Pairwise
 from prspec.kernels.samples import as_matrix, check_finite
 from prspec.language.dual import DualSpec
-from prspec.solvers.dual import working_sets
+from prspec.language.primal import KernelSpec
 from prspec.solvers.dual.features import Features
 from prspec.training import strategies
 from prspec.training.build import kernels_of
 from prspec.training.machines import Machine, MachineTrainer
 from prspec.training.prototypes import rows_to_store, stored_rows
 from prspec.training.records import Fitted, Options, Report
-
-#: What a kernel value costs beside its features, and the cost of a Gram matrix below which a
-#: machine is mostly Python: threads would only pass its lock back and forth.
-_VALUE_COST, _THREADED_WORK = 50, 1e8
 
 
 def has_probabilities(spec: DualSpec) -> bool:
@@ -36,7 +32,7 @@ def learns_in_pieces(spec: DualSpec) -> bool:
 
 
 def fit(spec: DualSpec, source: Source, options: Options, previous: Fitted | None) -> Fitted:
-    _check_options(spec, options, previous)
+    check_options(spec, options, previous)
     data = source.whole()
     check_finite(data.X)
     constants, classes = spec.constants_with(options.constants), len(source.labels)
@@ -54,12 +50,7 @@ def fit(spec: DualSpec, source: Source, options: Options, previous: Fitted | Non
 
     with threads.one_blas_thread():
         trainer = MachineTrainer(spec, constants, data, options)
-        sizes = np.sort(np.bincount(data.target))[-2 if strategy == "one-vs-one" else 0 :]
-        rows = int(sizes.sum())
-        if rows**2 * (_VALUE_COST + data.X.size / data.X.shape[0]) < _THREADED_WORK:
-            trainer.threads = 1
-        # A large problem has the threads and the whole cache to itself.
-        at_once = trainer.threads if rows <= working_sets.WHOLE else 1
+        at_once = trainer.share_threads(data, strategy)
         machines = strategies.run_all(train, names, options.progress, at_once)
     report = strategies.merged([machine.report for machine in machines], names)
     report.warnings[:0] = filter(None, [trainer.indefinite, trainer.narrow])
@@ -67,7 +58,7 @@ def fit(spec: DualSpec, source: Source, options: Options, previous: Fitted | Non
     return Fitted(spec, constants, data.X.shape[1], strategy, weights, report, memory)
 
 
-def _check_options(spec: DualSpec, options: Options, previous: Fitted | None) -> None:
+def check_options(spec: KernelSpec, options: Options, previous: Fitted | None) -> None:
     if previous or options.in_pieces:
         raise SpecError(f"`{spec.name}` is a kernel machine, which needs all the data at once")
     if options.multiclass == "kesler":
@@ -103,26 +94,37 @@ def support_vectors(fitted: Fitted) -> Matrix:
     return stored_rows(fitted, "vectors", len(fitted.memory["support"]))
 
 
+def coefficients(fitted: Fitted) -> Floats:
+    """The factor of each support vector's kernel, with a row for each score."""
+    if isinstance(fitted.spec, DualSpec):
+        return np.atleast_2d(fitted.weights["alpha"] * fitted.memory["z"])
+    return np.atleast_2d(fitted.weights["beta"])
+
+
 def summary(fitted: Fitted) -> dict[str, Any]:
     """For many classes: the thinnest margin, and the largest residual."""
-    return {
-        "support_vectors": len(fitted.memory["support"]),
-        "support": fitted.memory["support"],
-        "margin": float(fitted.memory["margin"].min()),
-        "kkt_residual": float(fitted.memory["kkt_residual"].max()),
-    }
+    memory = fitted.memory
+    found = {"support_vectors": len(memory["support"]), "support": memory["support"]}
+    if isinstance(fitted.spec, DualSpec):
+        found["margin"] = float(memory["margin"].min())
+        found["kkt_residual"] = float(memory["kkt_residual"].max())
+    return found
 
 
 def discriminants(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
     """g, with a row for each two-class model."""
-    X = rows.X
+    return expansion(fitted, rows.X, n_jobs, fitted.weights["bias"])
+
+
+def expansion(fitted: Fitted, X: Matrix, n_jobs: int | None, bias: Floats) -> Floats:
+    """The scores of any kernel machine."""
     check_finite(X)
     with threads.one_blas_thread(), np.errstate(all="ignore"):
         if form := linear_form(fitted):
             features = Features(X, every_row(X), threads.thread_count(n_jobs))
             g = np.array([features.dots(w) + w0 for w, w0 in zip(*form, strict=True)])
         else:
-            g = _expansion(fitted, X, n_jobs) + fitted.weights["bias"].reshape(-1, 1)
+            g = _kernel_sums(fitted, X, n_jobs) + bias.reshape(-1, 1)
     if not (finite := np.isfinite(g).all(axis=0)).all():
         raise RowError("the kernel has no finite value for row {row}", int(finite.argmin()))
     return g
@@ -137,10 +139,9 @@ def predictions(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
     raise SpecError(f"`{fitted.spec.name}` is a kernel machine, which gives no probabilities")
 
 
-def _expansion(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
-    """Σ alpha·z·K(support vector, x), with a row for each two-class model."""
-    spec, factors = fitted.spec, np.atleast_2d(fitted.weights["alpha"] * fitted.memory["z"])
-    assert isinstance(spec, DualSpec)
+def _kernel_sums(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
+    spec, factors = fitted.spec, coefficients(fitted)
+    assert isinstance(spec, KernelSpec)
     g = np.zeros((len(factors), X.shape[0]))
     if not factors.size:
         return g

@@ -13,6 +13,7 @@ from prspec.language import Spec, WeightedSpec
 from prspec.language.density import DensitySpec
 from prspec.language.dual import DualSpec
 from prspec.language.neighbours import NeighbourSpec, WindowSpec
+from prspec.language.primal import PrimalSpec
 from prspec.training.records import Fitted, Options
 
 S = TypeVar("S", bound=Spec, contravariant=True)
@@ -63,6 +64,10 @@ def family_of(spec: Spec) -> Family[Spec]:
             from prspec.training import dual
 
             return _fitting(spec, dual)
+        case PrimalSpec():
+            from prspec.training import primal
+
+            return _fitting(spec, primal)
         case DensitySpec():
             from prspec.training import density
 

@@ -10,6 +10,7 @@ from prspec.data.source import InMemory, Source
 from prspec.errors import DataError
 from prspec.language import Spec, WeightedSpec
 from prspec.language.density import DensitySpec
+from prspec.language.primal import with_weights
 from prspec.training.families import family_of
 from prspec.training.inputs import check_target, check_weights, check_width, class_factors, numbers
 from prspec.training.predicting import need_probabilities
@@ -81,6 +82,7 @@ def _normalised_weights(fitted: Fitted) -> list[str]:
 
 def _idle_options(spec: Spec, options: Options) -> list[str]:
     """Warnings, not errors: a search over several specs may give them all the same options."""
+    spec = with_weights(spec)
     rule, idle = spec.rule if isinstance(spec, WeightedSpec) else None, []
     if options.order is not None and rule is None:
         idle.append(f"`order` has no effect: `{spec.name}` has no rule that visits the samples.")

@@ -1,4 +1,4 @@
-"""Training one two-class kernel machine."""
+"""The kernel of a training set, and training one two-class machine from its dual."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -14,6 +14,8 @@ from prspec.kernels import advice, interface, threads
 from prspec.kernels.pairwise import Pairwise, mercer
 from prspec.kernels.samples import Samples
 from prspec.language.dual import DualSpec
+from prspec.language.primal import KernelSpec
+from prspec.language.schema import Strategy
 from prspec.solvers.dual import isolation, linear, working_sets
 from prspec.solvers.dual.features import Features
 from prspec.solvers.dual.gram import Gram, HeldGram
@@ -27,15 +29,18 @@ from prspec.training.records import Options, Report
 
 #: Megabytes of kernel values kept while training, unless `cache_size` says otherwise.
 _CACHE_SIZE = 200
+#: What a kernel value costs beside its features, and the cost of a Gram matrix below which a
+#: machine is mostly Python: threads would only pass its lock back and forth.
+_VALUE_COST, _THREADED_WORK = 50, 1e8
 #: The training samples on which Mercer's condition is tested.
 _MERCER_ROWS = 64
 #: In fewer epochs, a duality gap may stay wide and then close at once.
 _SHORT_RUN = 100
 _TOO_NARROW = (
     "The kernel is too narrow for these features: it is nearly 0 between most samples and all the "
-    "others. The model only memorises the training set, and will put most new samples in one class."
+    "others. The model only memorises the training set, and will give most new samples one score."
 )
-_STANDARDISE = "Use --standardize (a StandardScaler in Python)"
+STANDARDISE = "Use --standardize (a StandardScaler in Python)"
 
 
 @dataclass
@@ -53,37 +58,48 @@ class Machine:
     report: Report
 
 
-class MachineTrainer:
-    """Trains the binary machines of one fit, which share a kernel."""
+class TrainingKernel:
+    """What the models of one fit share: the kernel's values, and what is wrong with it."""
 
     def __init__(
-        self, spec: DualSpec, constants: dict[str, float], data: Batch, options: Options
+        self, spec: KernelSpec, constants: dict[str, float], data: Batch, options: Options
     ) -> None:
-        self._spec, self._X, self._options = spec, data.X, options
+        self._name, self._X, self._options = spec.name, data.X, options
         self._kernels, samples = kernels_of(spec), Samples.of(data.X, (), data.weight)
         function = spec.kernel.function
-        self._pairs = Pairwise(
+        self.pairs = Pairwise(
             self._kernels, function, constants, samples.total_weight, data.X, samples.rows
         )
-        self._line = _line_of(spec, self._pairs.constants)
+        self._line = _line_of(spec, self.pairs.constants)
         self.threads = threads.thread_count(options.n_jobs)
+        self.cache = int(1e6 * (_CACHE_SIZE if options.cache_size is None else options.cache_size))
         self.indefinite = self._test_mercer(samples.rows)
         self._samples, self.narrow = samples, ""
-        if not self._line and isolation.is_typical(self._pairs, samples.rows):
+        if not self._line and isolation.is_typical(self.pairs, samples.rows):
             sizes = advice.feature_sizes(samples)
             remedy = "Widen the kernel."
             if sizes and sizes[1] > 1:
-                remedy = f"{_STANDARDISE}, and widen the kernel if this persists."
+                remedy = f"{STANDARDISE}, and widen the kernel if this persists."
             self.narrow = f"{_TOO_NARROW} {remedy}"
+
+    def share_threads(self, data: Batch, strategy: Strategy | None) -> int:
+        """Set the threads of each model, and return how many models to train at once."""
+        rows = len(data)
+        if strategy == "one-vs-one":
+            rows = int(np.sort(np.bincount(data.target))[-2:].sum())
+        if rows**2 * (_VALUE_COST + data.X.size / data.X.shape[0]) < _THREADED_WORK:
+            self.threads = 1
+        # A large problem has the threads and the whole cache to itself.
+        return self.threads if rows <= working_sets.WHOLE else 1
 
     def _test_mercer(self, rows: Rows) -> str:
         """`build` could test only the default constants, and no real data."""
         rows = rows[:: -(-len(rows) // _MERCER_ROWS)]
-        Gram(self._pairs, rows, 1, lambda: None).block(np.arange(len(rows)))  # refuses NaN
-        gram = self._pairs.matrix(self._X, rows, rows)
+        Gram(self.pairs, rows, 1, lambda: None).block(np.arange(len(rows)))  # refuses NaN
+        gram = self.pairs.matrix(self._X, rows, rows)
         if pair := mercer.asymmetric_pair(gram):
             raise DataError(
-                f"the kernel of `{self._spec.name}` is not symmetric: for rows {rows[pair[0]]} and "
+                f"the kernel of `{self._name}` is not symmetric: for rows {rows[pair[0]]} and "
                 f"{rows[pair[1]]} (counted from 0) it is {gram[pair]:.6g} one way and "
                 f"{gram[pair[::-1]]:.6g} the other"
             )
@@ -92,13 +108,23 @@ class MachineTrainer:
         return (
             f"The kernel is indefinite on these data: the Gram matrix of {len(rows)} samples has "
             f"the negative eigenvalue {found[0]:.3g} (the largest is {found[1]:.3g}). The solution "
-            "may be only a local maximum."
+            "may be only a local optimum."
         )
+
+
+class MachineTrainer(TrainingKernel):
+    """Trains the binary machines of a stated dual."""
+
+    def __init__(
+        self, spec: DualSpec, constants: dict[str, float], data: Batch, options: Options
+    ) -> None:
+        super().__init__(spec, constants, data, options)
+        self._spec = spec
 
     def train(self, z: Floats, weight: Floats | None, tick: Callable[[float], None]) -> Machine:
         samples, limits = Samples.of(self._X, z, weight), self._options.limits(self._spec.update)
         rows, z = samples.rows, z[samples.rows]
-        constants = self._pairs.constants.copy()
+        constants = self.pairs.constants.copy()
         constants[-2] = samples.total_weight
         dual = StatedDual(self._kernels, constants, z, samples.weights_of(rows))
         progress = GapProgress(limits.epochs, limits.tol, tick)
@@ -135,10 +161,9 @@ class MachineTrainer:
     ) -> tuple[Iterate, dict[str, Any]]:
         program = dual.program
         if not self._line:
-            size = _CACHE_SIZE if self._options.cache_size is None else self._options.cache_size
             kind = HeldGram if len(rows) <= working_sets.WHOLE else Gram
-            gram = kind(self._pairs, rows, self.threads, progress.pulse)
-            point = working_sets.solve(program, gram, progress, int(size * 1e6))
+            gram = kind(self.pairs, rows, self.threads, progress.pulse)
+            point = working_sets.solve(program, gram, progress, self.cache)
             return point, {"bias": point.kkt.bias}
         features = Features(self._X, rows, self.threads, *self._line, centred=program.total == 0)
         point = linear.solve(program, features, progress)
@@ -179,14 +204,14 @@ class MachineTrainer:
         if needs_epochs := outcome.status is Status.EPOCH_LIMIT and closing:
             yield "Allow more epochs."
         if advice.feature_sizes(self._samples):
-            yield f"{_STANDARDISE}."
+            yield f"{STANDARDISE}."
         if dual.program.largest(1.0) < math.inf:
             yield "With no upper bound on alpha, the classes must be separable."
         elif not needs_epochs:
             yield "Lowering the upper bound on alpha makes the problem easier."
 
 
-def _line_of(spec: DualSpec, constants: Floats) -> tuple[float, float] | None:
+def _line_of(spec: KernelSpec, constants: Floats) -> tuple[float, float] | None:
     """The slope and intercept, if at these constants the kernel is an inner product of [x, 1]."""
     kernels = kernels_of(spec)
     if not kernels.has(interface.LINEAR_KERNEL):

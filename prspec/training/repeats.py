@@ -12,6 +12,7 @@ from prspec.language import Rule, Spec, WeightedSpec
 from prspec.language.density import DensitySpec
 from prspec.language.dual import DualSpec
 from prspec.language.neighbours import WindowSpec
+from prspec.language.primal import PrimalSpec
 from prspec.language.syntax import Call, Expr, Mean, Name, Number, Reduction, children, names_in
 from prspec.solvers.dual.stated import StatedDual
 from prspec.training.build import kernels_of
@@ -24,6 +25,8 @@ def depends_on_total_weight(spec: Spec, constants: Mapping[str, float]) -> bool:
             return _criterion_depends(spec, constants)
         case DualSpec():
             return "n" in spec.kernel.reads or _dual_depends(spec, constants)
+        case PrimalSpec():
+            return "n" in spec.kernel.reads or _criterion_depends(spec.linear, constants)
         case DensitySpec():
             return spec.bayes is not None  # the prior counts as so many samples
         case WindowSpec():

@@ -63,11 +63,13 @@ def learns_in_pieces(spec: WeightedSpec) -> bool:
     )
 
 
-def strategy_for(spec: WeightedSpec, options: Options, classes: int) -> Strategy | None:
+def strategy_for(
+    spec: WeightedSpec, options: Options, classes: int, usual: Strategy = "one-vs-rest"
+) -> Strategy | None:
     if options.multiclass and spec.task != "binary":
         raise DataError(f"`multiclass` applies to two-class specs, and `{spec.name}` is not one")
     needed = spec.task == "binary" and classes > 2
-    return (options.multiclass or spec.multiclass or "one-vs-rest") if needed else None
+    return (options.multiclass or spec.multiclass or usual) if needed else None
 
 
 def constants_for(
@@ -142,7 +144,7 @@ def fit(spec: WeightedSpec, source: Source, options: Options, previous: Fitted |
         starts = shapes.join(options.initial_weights, leading).reshape(-1, shapes.count)
     elif previous:
         starts = shapes.join(previous.weights, leading).reshape(-1, shapes.count)
-    update = _with_options(spec, options)
+    update = with_options(spec, options)
     shared: dict[str, Any] = {}
     class_rows = None
     if options.in_pieces and strategy == "one-vs-rest" and isinstance(source, InMemory):
@@ -187,7 +189,7 @@ def fit(spec: WeightedSpec, source: Source, options: Options, previous: Fitted |
     return replace(fitted, arrays=arrays, statistics=statistics, n_targets=targets)
 
 
-def _with_options(spec: WeightedSpec, options: Options) -> Rule | Auto:
+def with_options(spec: WeightedSpec, options: Options) -> Rule | Auto:
     names = ("epochs", "tol", "order", "batch_size") if spec.rule else ("epochs", "tol")
     given = {name: value for name in names if (value := getattr(options, name)) is not None}
     if spec.rule and (options.in_pieces or spec.rule.protocol == "online"):
@@ -354,15 +356,15 @@ def _models(fitted: Fitted, shapes: Shapes) -> list[tuple[dict[str, Value], Floa
     """Each one's constants and weights."""
     count = len(strategies.subproblems(fitted.strategy, fitted.n_classes))
     weights = shapes.join(fitted.weights, (count,) if fitted.strategy else ()).reshape(count, -1)
-    # `n` is that of training, so that a prediction does not depend on the rows beside it.
+    return list(zip(model_constants(fitted), weights, strict=True))
+
+
+def model_constants(fitted: Fitted) -> list[dict[str, Value]]:
+    """`n` is that of training, so that a prediction does not depend on the rows beside it."""
     shared: dict[str, Value] = {**fitted.constants, **fitted.arrays, "n": fitted.total_weight}
     return [
-        (
-            shared
-            | {name: a[k] if fitted.strategy else a for name, a in fitted.statistics.items()},
-            row,
-        )
-        for k, row in enumerate(weights)
+        shared | {name: a[k] if fitted.strategy else a for name, a in fitted.statistics.items()}
+        for k in range(len(strategies.subproblems(fitted.strategy, fitted.n_classes)))
     ]
 
 
@@ -408,7 +410,10 @@ def _logs(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
         pairs = strategies.subproblems("one-vs-one", fitted.n_classes)
         problem, blocks = models[0][0], np.array([weights for _, weights in models])
         models = [(problem, blocks[pair.positive] - blocks[pair.negative]) for pair in pairs]
-    logs = np.array([problem.predictions(weights) for problem, weights in models])
+    return checked_logs(np.array([problem.predictions(weights) for problem, weights in models]))
+
+
+def checked_logs(logs: Floats) -> Floats:
     defined(np.vstack([*np.where(logs > _ROUNDING, np.nan, logs)]).T, "probability between 0 and 1")
     return logs
 

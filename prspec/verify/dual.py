@@ -12,6 +12,7 @@ from prspec.kernels import interface
 from prspec.kernels.module import DENSE, Kernels, Verdict
 from prspec.kernels.pairwise import Pairwise, mercer
 from prspec.language.dual import ROWS, DualSpec
+from prspec.language.primal import KernelSpec
 from prspec.language.syntax import call
 from prspec.verify.compare import AT_ZERO, Probe, Quantities
 from prspec.verify.harness import SPARSE, if_defined, in_words, settings_of, validate
@@ -32,8 +33,7 @@ def check(kernels: Kernels, name: str, layout: str) -> Verdict:
     spec = kernels.spec
     assert isinstance(spec, DualSpec)
     if name == spec.kernel.function:
-        verdict = check_pair(kernels, spec.kernel, layout)
-        return replace(verdict, note=_mercer(kernels, spec)) if layout == DENSE else verdict
+        return check_kernel(kernels, layout)
     subject, sides = _CHECKS[name]
 
     def probe(case: _Case) -> Probe:
@@ -42,7 +42,14 @@ def check(kernels: Kernels, name: str, layout: str) -> Verdict:
     return validate(spec, name, subject, (if_defined(probe, case) for case in _cases(spec)))
 
 
-def _mercer(kernels: Kernels, spec: DualSpec) -> str:
+def check_kernel(kernels: Kernels, layout: str) -> Verdict:
+    spec = kernels.spec
+    assert isinstance(spec, KernelSpec)
+    verdict = check_pair(kernels, spec.kernel, layout)
+    return replace(verdict, note=_mercer(kernels, spec)) if layout == DENSE else verdict
+
+
+def _mercer(kernels: Kernels, spec: KernelSpec) -> str:
     """Refuse an asymmetric kernel, and say whether it was seen to be indefinite."""
     rng, least = np.random.default_rng(0), spec.least_features
     tried, findings = 0, dict[tuple[float, float], tuple[float, float] | None]()
@@ -70,7 +77,7 @@ def _mercer(kernels: Kernels, spec: DualSpec) -> str:
                 f"features from {low:g} to {high:g} give a Gram matrix with the negative "
                 f"eigenvalue {found[0]:.3g} (the largest is {found[1]:.3g}). "
                 + ("None was found with positive features. " if sound else "")
-                + "On such data the solver ends, but perhaps at a local maximum."
+                + "On such data, training ends at a local optimum at best."
             )
     if not tried:
         return "Mercer's condition is untested: no sample Gram matrix was finite."

@@ -7,6 +7,7 @@ from prspec.language import Spec, WeightedSpec
 from prspec.language.density import DensitySpec
 from prspec.language.dual import DualSpec
 from prspec.language.neighbours import NeighbourSpec, WindowSpec
+from prspec.language.primal import PrimalSpec
 
 
 class Checks(Protocol):
@@ -27,6 +28,10 @@ def checks_of(spec: Spec) -> Checks:
             from prspec.verify import dual
 
             return dual
+        case PrimalSpec():
+            from prspec.verify import primal
+
+            return primal
         case DensitySpec():
             from prspec.verify import density
 

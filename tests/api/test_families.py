@@ -20,6 +20,7 @@ EXPECTED_FAILURES = {
     "least-squares": [],
     "perceptron": [*WEIGHTS_AS_REPEATS, "check_class_weight_classifiers"],
     "svm-gaussian": [],
+    "svr": [],
     "naive-gaussian": [],
     "parzen": ["check_class_weight_classifiers"],
     "knn": [],
@@ -42,7 +43,9 @@ def test_every_family_is_checked():
 
 
 @pytest.mark.parametrize("storage", [np.array, csr_array], ids=["dense", "sparse"])
-@pytest.mark.parametrize("name", ["logistic", "svm-gaussian", "naive-gaussian", "parzen", "knn"])
+@pytest.mark.parametrize(
+    "name", ["logistic", "svm-gaussian", "kernel-logistic", "naive-gaussian", "parzen", "knn"]
+)
 def test_a_saved_model_is_the_same_and_no_array_of_it_can_be_swapped(name, storage, tmp_path):
     X, y = load_iris(return_X_y=True)
     X, path = storage(X), tmp_path / "model.prspec"

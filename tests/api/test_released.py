@@ -12,13 +12,14 @@ from prspec.language import library, load_spec
 
 RELEASED = Path(__file__).parent / "released"
 FORMATS = ["model1", "model2"]
+LATER_FAMILIES = {"primal"}
 MODELS = sorted(RELEASED.glob("model*/*.prspec"))
 
 
 @pytest.mark.parametrize("folder", FORMATS)
 def test_every_family_has_a_file(folder):
     stored = {prspec.load_model(p).fitted_.spec.family for p in MODELS if p.parent.name == folder}
-    assert stored == {load_spec(name).family for name in library.shipped()}
+    assert stored == {load_spec(name).family for name in library.shipped()} - LATER_FAMILIES
 
 
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")

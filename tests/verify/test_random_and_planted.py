@@ -42,3 +42,10 @@ def test_a_reach_that_skips_the_last_unit_or_a_direction_of_another_sample_is_re
     assert {mutant.function for mutant in chosen} == {"loss_gradient", "loss_terms"}
     passed = [m.change for m in chosen if not is_rejected(spec, m, {(m.function, DENSE): math.inf})]
     assert not passed
+
+
+@pytest.mark.filterwarnings("ignore::prspec.TrainingWarning")
+def test_no_fault_in_the_steps_on_coefficients_survives():
+    tally, _ = try_all(load_spec("kernel-perceptron"), every=3)
+    assert tally["rejected"] > 10
+    assert tally["SURVIVED"] == 0

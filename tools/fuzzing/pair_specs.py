@@ -4,6 +4,7 @@ from random import Random
 from typing import Any
 
 from fuzzing.formulas import CONSTANTS, Writer
+from fuzzing.weighted_specs import MARGINS, PREDICTIONS
 
 #: Each stays the same when x and u are exchanged.
 _TERMS = [
@@ -37,6 +38,18 @@ _CONSTRAINTS = [
     ["alpha[p] <= where(z[p] > 0, b, gamma)", "2*alpha[p] - 1 <= b"],
     ["sum(p, z[p]*alpha[p]) == 0", "b*sum(p, alpha[p]*z[p]) == gamma - 1"],
 ]
+#: Of a margin or a residual. Most are convex, and made of linear and quadratic pieces.
+_LOSSES = [
+    *("max(0, 1 - {})", "max(0, b - {})^2", "max(0, abs({}) - b)", "max(b*{0}, (b - 1)*{0})"),
+    *("where(abs({0}) <= b, {0}^2/2, b*(abs({0}) - b/2))", "max(0, abs({}) - b)^2", "{}^2"),
+    *("abs({0}) + max(0, {0} - gamma)^2", "max(b - {0}, 2*b - 3*{0})", "softplus(-{})"),
+    *("min(2, max(0, 1 - {}))", "log(cosh({}))"),
+]
+_PENALTIES = ["b/2*norm(w)^2", "norm(w)^2/(gamma*n)", "b*(norm(w)^2 + gamma*dot(w, w))"]
+_LINEAR_RULES = [
+    *({"a": "a - eta*grad"}, {"a": "a - eta/sqrt(k)*grad"}, {"a": "(1 - eta*b)*a - eta*grad"}),
+    {"rate": "eta/(1 + p^2)", "trial": "a - rate*grad", "a": "(trial + k*a)/(k + 1)"},
+]
 
 
 def _comparison(random: Random, *, symmetric: bool) -> tuple[dict[str, str], str]:
@@ -63,6 +76,30 @@ def dual(random: Random) -> dict[str, Any]:
         "constants": CONSTANTS,
         "discriminant": helpers | {"kernel": kernel},
         "criterion": {"maximize": maximize, "subject_to": subject_to},
+    }
+
+
+def primal(random: Random) -> dict[str, Any]:
+    helpers, kernel = _comparison(random, symmetric=True)
+    writer = Writer(random, {"p": ()})
+    margin = writer.pick(MARGINS[task := writer.pick(MARGINS)])
+    loss = writer.pick(_LOSSES).format("p") + writer.pick(["", "", "*gamma"])
+    loss = writer.formula("", 2, "p") if writer.chance(1 / 4) else loss
+    criterion = {"p": margin, "loss": loss, "reduce": writer.pick(["mean", "sum"])}
+    update: Any = "auto"
+    if writer.chance(2 / 5):
+        update = {"protocol": "single-sample", "rule": writer.pick(_LINEAR_RULES)}
+        update |= {"when": "p <= b"} if writer.chance(1 / 3) else {}
+    if update == "auto" or writer.chance(1 / 2):
+        criterion["penalty"] = writer.pick(_PENALTIES)
+    key, predictions = PREDICTIONS[task]
+    return {
+        "task": task,
+        "constants": CONSTANTS | {"eta": 0.1},
+        "discriminant": helpers | {"kernel": kernel},
+        "criterion": criterion,
+        "update": update,
+        **({"predict": {key: writer.pick(predictions)}} if writer.chance(1 / 5) else {}),
     }
 
 

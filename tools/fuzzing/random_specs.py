@@ -15,6 +15,7 @@ from prspec.compiler.stages import Generator
 from prspec.kernels import windows
 from prspec.kernels.module import DENSE, Kernels, Verdict
 from prspec.language import WeightedSpec, load_spec
+from prspec.language.primal import with_weights
 from prspec.training.build import kernels_of
 from prspec.verify.families import checks_of
 
@@ -22,6 +23,7 @@ _FAMILIES = [
     *(weighted_specs.weighted, pair_specs.dual, weighted_specs.weighted, pair_specs.windows),
     *(weighted_specs.weighted, pair_specs.neighbours, weighted_specs.weighted),
     density_specs.density,
+    pair_specs.primal,
 ]
 #: The refusals that a well-formed spec can truly meet.
 _REFUSALS = re.compile("zero everywhere|no real value|no finite real value|lose their digits")
@@ -68,7 +70,7 @@ def outcome(document: dict[str, Any], kind: type[Kernels]) -> Outcome:
         if not (isinstance(error, SpecError | ValidationError) and _REFUSALS.search(message)):
             return Outcome("FAILED", message)
         if "zero everywhere" in message and claims.has_derivative(
-            load_spec(document), second="needs the Hessian" in message
+            with_weights(load_spec(document)), second="needs the Hessian" in message
         ):
             return Outcome("FAILED", f"the reference finds a derivative, against {message}")
         return Outcome("refused", message)

@@ -5,7 +5,7 @@ from typing import Any
 
 from fuzzing.formulas import CONSTANTS, LETTERS, Writer
 
-_MARGINS = {
+MARGINS = {
     "binary": ["(z*g)", "(t - g)", "(1 - z*g)", "(t - sigmoid(g))"],
     "regression": ["(t - g)", "g"],
     "multiclass": [
@@ -16,7 +16,7 @@ _MARGINS = {
         "sum(e != label, max(0, 1 + g[e] - g[label]))",
     ],
 }
-_PREDICTIONS = {
+PREDICTIONS = {
     "binary": ("probability", ["sigmoid(g)", "Phi(g)", "(1 + tanh(b*g))/2", "1 - exp(-exp(g))"]),
     "regression": ("value", ["exp(g)", "softplus(g)", "max(0, g)"]),
     "multiclass": (
@@ -43,7 +43,7 @@ _RULES: list[dict[str, Any]] = [
 
 def weighted(random: Random) -> dict[str, Any]:
     writer = Writer(random, {"x": ("features",)})
-    task = writer.pick(_MARGINS)
+    task = writer.pick(MARGINS)
     classes = ("classes",) * (task == "multiclass")
     discriminant = _discriminant(writer, classes)
     weights = {name: writer.arrays[name] for name in ("w", "w0", "v") if name in writer.arrays}
@@ -52,14 +52,14 @@ def weighted(random: Random) -> dict[str, Any]:
     if writer.chance(1 / 3):  # a loss of the scores alone has kernels of its own
         writer = Writer(random, {})
     writer.arrays |= {"g": classes, "t": classes} | ({"z": ()} if task == "binary" else {})
-    margin = writer.pick(_MARGINS[task])
+    margin = writer.pick(MARGINS[task])
     criterion = {"p": writer.formula("", writer.pick([0, 1]), margin)}
     writer.arrays["p"] = ()
     criterion["loss"] = writer.formula("", writer.pick([1, 2, 2, 3]), "p")
     criterion["reduce"] = writer.pick(["mean", "sum"])
     if writer.chance(1 / 2):
         criterion["penalty"] = _penalty(Writer(random, weights))
-    key, predictions = _PREDICTIONS[task]
+    key, predictions = PREDICTIONS[task]
     return {
         "task": task,
         "constants": CONSTANTS | {"eta": 0.1},

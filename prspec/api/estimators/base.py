@@ -24,6 +24,7 @@ from prspec.data.labels import encode, ranking, ranks_of
 from prspec.data.source import Source
 from prspec.errors import PrspecError, TrainingWarning
 from prspec.language import Spec
+from prspec.language.primal import KernelSpec
 from prspec.progress import progress_bar
 from prspec.training.checkpoints import Checkpoint
 from prspec.training.inputs import with_columns
@@ -252,6 +253,30 @@ class Estimator(BaseEstimator, ABC):
     @property
     def stop_reason_(self) -> str:
         return self._result().report.stop_reason
+
+    def _kernel_machine(self) -> training.Fitted:
+        fitted = self._result()
+        if not isinstance(fitted.spec, KernelSpec):
+            raise AttributeError(f"`{fitted.spec.name}` is not a kernel machine")
+        return fitted
+
+    @property
+    def support_(self) -> Any:
+        """The training rows that are support vectors, in the order of `dual_coef_`."""
+        return self._kernel_machine().memory["support"]
+
+    @property
+    def support_vectors_(self) -> Any:
+        from prspec.training.dual import support_vectors
+
+        return support_vectors(self._kernel_machine())
+
+    @property
+    def dual_coef_(self) -> Floats:
+        """The factor of each support vector's kernel, with a row for each score."""
+        from prspec.training.dual import coefficients
+
+        return coefficients(self._kernel_machine())
 
     def _linear_form(self) -> tuple[Floats, Floats]:
         fitted = self._result()

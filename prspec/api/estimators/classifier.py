@@ -186,35 +186,18 @@ class Classifier(ClassifierMixin, Estimator):
     def intercept_(self) -> Floats:
         return self._linear_form()[1]
 
-    def _kernel_machine(self) -> training.Fitted:
-        fitted = self._result()
-        if not isinstance(fitted.spec, DualSpec):
-            raise AttributeError(f"`{fitted.spec.name}` is not a kernel machine")
-        return fitted
-
-    @property
-    def support_(self) -> Any:
-        """The training rows that are support vectors, in the order of `weights_["alpha"]`."""
-        return self._kernel_machine().memory["support"]
-
-    @property
-    def support_vectors_(self) -> Any:
-        from prspec.training.dual import support_vectors
-
-        return support_vectors(self._kernel_machine())
-
-    @property
-    def dual_coef_(self) -> Floats:
-        """alpha times z, with a row for each two-class model."""
+    def _dual(self) -> training.Fitted:
         fitted = self._kernel_machine()
-        return np.atleast_2d(fitted.weights["alpha"] * fitted.memory["z"])
+        if not isinstance(fitted.spec, DualSpec):
+            raise AttributeError(f"`{fitted.spec.name}` states a loss, not a dual")
+        return fitted
 
     @property
     def margin_(self) -> Any:
         """The distance from the boundary to either margin, in the kernel's feature space."""
-        return self._kernel_machine().memory["margin"][()]
+        return self._dual().memory["margin"][()]
 
     @property
     def kkt_residual_(self) -> Any:
         """The most by which a training sample's z·g misses its KKT condition."""
-        return self._kernel_machine().memory["kkt_residual"][()]
+        return self._dual().memory["kkt_residual"][()]

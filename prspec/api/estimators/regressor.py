@@ -27,6 +27,7 @@ class Regressor(RegressorMixin, Estimator):
         batch_size: int | None = None,
         holdout: float | None = None,
         patience: int = 10,
+        cache_size: float | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -38,6 +39,7 @@ class Regressor(RegressorMixin, Estimator):
         self.batch_size = batch_size
         self.holdout = holdout
         self.patience = patience
+        self.cache_size = cache_size
         self.random_state = random_state
         self.n_jobs = n_jobs
 

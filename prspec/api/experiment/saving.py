@@ -7,7 +7,7 @@ from prspec.data.encoded import Encoded
 from prspec.training import Fitted, Options
 
 _FOR_ALL = ("constants", "epochs", "tol", "order", "batch_size", "holdout", "patience")
-_FOR_CLASSES = ("multiclass", "class_weight", "priors", "costs", "cache_size")
+_FOR_CLASSES = ("multiclass", "class_weight", "priors", "costs")
 
 
 def saved(fitted: Fitted, rows: Encoded, options: Options) -> SavedModel:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from prspec.api.experiment.metrics import METRICS, metric_name
-from prspec.language.dual import DualSpec
+from prspec.language.primal import KernelSpec
 from prspec.training import Fitted
 from prspec.wording import assignments, counted
 
@@ -34,7 +34,7 @@ def about_fit(fitted: Fitted, target: str, classes: Sequence[str], samples: int)
         yield "Epochs", f"{len(report.history):,}, with {counted(report.updates, 'update')}"
     if not math.isnan(report.criterion):
         yield "Criterion", f"{report.criterion:.8g}"
-    if isinstance(fitted.spec, DualSpec):
+    if isinstance(fitted.spec, KernelSpec):
         yield from _about_kernel_machine(fitted)
     elif sum(array.size for array in fitted.weights.values()) <= _WEIGHTS_SHOWN:
         for name, array in fitted.weights.items():
@@ -46,10 +46,11 @@ def _about_kernel_machine(fitted: Fitted) -> Iterator[Row]:
 
     found = summary(fitted)
     yield "Support vectors", f"{found['support_vectors']:,}"
-    yield "Least margin" if fitted.strategy else "Margin", f"{found['margin']:.6g}"
-    yield "KKT residual", f"{found['kkt_residual']:.1e}"
-    if not fitted.strategy:
-        yield "Bias", f"{fitted.weights['bias']:.6g}"
+    if "margin" in found:
+        yield "Least margin" if fitted.strategy else "Margin", f"{found['margin']:.6g}"
+        yield "KKT residual", f"{found['kkt_residual']:.1e}"
+    if not (bias := fitted.weights["bias" if "margin" in found else "w0"]).ndim:
+        yield "Bias", f"{bias:.6g}"
 
 
 def about_scores(

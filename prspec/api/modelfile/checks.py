@@ -130,34 +130,49 @@ def _weighted(fitted: Fitted) -> None:
     _require(all((count >= 0).all() for count in counts), "it has a negative count")
 
 
-def _dual(fitted: Fitted) -> None:
+def _support_count(fitted: Fitted, *also_kept: str) -> int:
+    """Checks what every kernel machine keeps."""
     from prspec.kernels.samples import as_matrix, check_finite
     from prspec.training.dual import support_vectors
 
-    memory, width = fitted.memory, fitted.n_features
+    memory = fitted.memory
     stored = {"vectors"} if "vectors" in memory else {"values", "columns", "offsets"}
     _require(
-        memory.keys() == {"support", "z", "margin", "kkt_residual", *stored},
+        memory.keys() == {"support", *stored, *also_kept},
         f"under `memory` it has {sorted(memory)}, which is not what a kernel machine keeps",
     )
-    leading, count = (_two_class_models(fitted),) * bool(fitted.strategy), memory["support"].size
-    wanted = {"alpha": (*leading, count), "bias": leading}
-    wanted |= {"w": (*leading, width), "w0": leading} if "w" in fitted.weights else {}
-    _check_arrays(fitted.weights, wanted, "weights")
-    support, signs = memory["support"], memory["z"]
-    _require(
-        signs.shape == wanted["alpha"] and np.isin(signs, (-1, 0, 1)).all(), "`z` does not fit"
-    )
+    support = memory["support"]
     _require(support.ndim == 1 and (support >= 0).all(), "`support` is not a list of rows")
-    for name in ("margin", "kkt_residual"):
-        _require(memory[name].shape == leading, f"`{name}` does not fit")
     try:
         vectors = support_vectors(fitted)
     except (ValueError, TypeError):
         raise DataError("its support vectors are malformed.") from None
-    _require(vectors.shape == (count, width), "its support vectors do not fit")
-    if count:
+    _require(vectors.shape == (len(support), fitted.n_features), "its support vectors do not fit")
+    if len(support):
         check_finite(as_matrix(vectors))
+    return len(support)
+
+
+def _dual(fitted: Fitted) -> None:
+    memory, count = fitted.memory, _support_count(fitted, "z", "margin", "kkt_residual")
+    leading, signs = (_two_class_models(fitted),) * bool(fitted.strategy), memory["z"]
+    wanted = {"alpha": (*leading, count), "bias": leading}
+    wanted |= {"w": (*leading, fitted.n_features), "w0": leading} if "w" in fitted.weights else {}
+    _check_arrays(fitted.weights, wanted, "weights")
+    _require(
+        signs.shape == wanted["alpha"] and np.isin(signs, (-1, 0, 1)).all(), "`z` does not fit"
+    )
+    for name in ("margin", "kkt_residual"):
+        _require(memory[name].shape == leading, f"`{name}` does not fit")
+
+
+def _primal(fitted: Fitted) -> None:
+    _require(fitted.strategy != "kesler", "a kernel machine has no Kesler construction")
+    leading = (_two_class_models(fitted),) * bool(fitted.strategy)
+    if fitted.spec.task == "multiclass" or fitted.spec.several_targets:
+        leading = (fitted.n_targets or fitted.n_classes,)
+    wanted = {"beta": (*leading, _support_count(fitted)), "w0": leading}
+    _check_arrays(fitted.weights, wanted, "weights")
 
 
 def _density(fitted: Fitted) -> None:
@@ -171,6 +186,7 @@ def _density(fitted: Fitted) -> None:
 _FAMILIES: dict[str, Callable[[Fitted], None]] = {
     "density": _density,
     "dual": _dual,
+    "primal": _primal,
     "windows": check_stored,
     "neighbours": check_stored,
     "weighted": _weighted,

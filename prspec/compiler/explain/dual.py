@@ -14,6 +14,7 @@ from prspec.compiler.explain.text import as_text
 from prspec.compiler.ir.symbols import Read, Z
 from prspec.language.dual import DualSpec, comparisons
 from prspec.language.parser import parse
+from prspec.language.primal import KernelSpec
 from prspec.language.syntax import Expr, Name, Number, Reduction, call, unparse
 
 _OTHER_Z, _KERNEL, _SAME, _G = Read("#z"), Read("#K"), Read("#same"), Read("#g")
@@ -33,7 +34,7 @@ _ALPHA_P, _ALPHA_Q = parse("alpha[p]"), parse("alpha[q]")
 def explain(spec: DualSpec) -> Document:
     parts = _Parts(spec)
     sections: dict[str, Iterable[Block]] = {
-        "Kernel": parts.kernel(),
+        "Kernel": kernel_formulas(spec),
         "Dual": parts.dual(),
         "Gradient": [parts.gradient()],
         "Hessian": parts.hessian(),
@@ -51,6 +52,13 @@ def update_lines(spec: DualSpec) -> list[str]:
     equations = (parts.gradient(), parts.second_derivative(), parts.score())
     goal = f"{parts.name.name} subject to {limits}" if limits else parts.name.name
     return [f"maximise {goal}, with", *(as_text(equation.shown) for equation in equations)]
+
+
+def kernel_formulas(spec: KernelSpec) -> Iterator[Block]:
+    for formula in spec.kernel.formulas:
+        is_kernel = formula.name == "kernel"
+        left = call("K", tree.vector("x"), tree.vector("u")) if is_kernel else formula.head
+        yield stated.stated(formula, head=left)
 
 
 def _chained(condition: Expr) -> Expr:
@@ -78,12 +86,6 @@ class _Parts:
     def _derived(self, left: Expr, formula: sp.Expr, key: str) -> Equation:
         right = self._tree(formula)
         return Equation(tree.equals(left, right), key, unparse(tree.in_spec_language(right)))
-
-    def kernel(self) -> Iterator[Block]:
-        for formula in self._spec.kernel.formulas:
-            is_kernel = formula.name == "kernel"
-            left = call("K", tree.vector("x"), tree.vector("u")) if is_kernel else formula.head
-            yield stated.stated(formula, head=left)
 
     def dual(self) -> Iterator[Block]:
         for formula in self._spec.criterion:

@@ -1,5 +1,6 @@
 """A convex, piecewise linear loss of one score, as its kinks and the slopes between them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,17 @@ from prspec.kernels.design import loops
 from prspec.kernels.problem import Problem
 from prspec.language.evaluation import evaluate
 from prspec.language.parser import parse
+
+
+def sorted_scores(problem: Problem, rows: Rows, formulas: Sequence[str]) -> Floats:
+    """Formulas of the target and the constants, with a rising column for each sample."""
+    samples = problem.samples
+    z = samples.target[rows] if samples.rivals == 1 else np.ones(len(rows))
+    t = z if problem.spec.task == "regression" else 1.0 * (z > 0)
+    values = {**problem.constants, "d": problem.shapes.sizes["d"], "z": z, "t": t}
+    values |= {c.name: a[rows] for c, a in zip(problem.spec.columns, samples.columns, strict=True)}
+    found = [evaluate(parse(formula), values) + np.zeros(len(rows)) for formula in formulas]
+    return np.sort(np.where(np.isfinite(found), found, 0.0), axis=0)
 
 
 class Hinges(NamedTuple):
@@ -24,17 +36,7 @@ class Hinges(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, rows: Rows) -> "Hinges":
         """The compiler has found the kinks; the validated kernel gives the rest."""
-        samples = problem.samples
-        z = samples.target[rows] if samples.rivals == 1 else np.ones(len(rows))
-        t = z if problem.spec.task == "regression" else 1.0 * (z > 0)
-        values = {**problem.constants, "d": problem.shapes.sizes["d"], "z": z, "t": t}
-        values |= {
-            c.name: a[rows] for c, a in zip(problem.spec.columns, samples.columns, strict=True)
-        }
-        found = [
-            evaluate(parse(kink), values) + np.zeros(len(rows)) for kink in problem.facts.kinks
-        ]
-        kinks = np.sort(np.where(np.isfinite(found), found, 0.0), axis=0)
+        kinks = sorted_scores(problem, rows, problem.facts.kinks)
         room = np.maximum(1, np.abs(kinks[[0, -1]]))
         between = [kinks[0] - room[0], *(kinks[1:] + kinks[:-1]) / 2, kinks[-1] + room[1]]
         slopes = np.vstack([problem.loss_terms(rows, score[None]).slope for score in between])

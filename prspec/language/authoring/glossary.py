@@ -39,7 +39,8 @@ MEANINGS = {
     "With a kernel, the dual: a formula of alpha[p], the classes z[p] and K[p,q].",
     "criterion.subject_to": "A list of bounds on alpha[p], and at most one linear equality.",
     "criterion.loss": "One sample's cost. Keys above it are helper formulas of your own.",
-    "criterion.penalty": "A cost on the weights or on means, counted once. Optional.",
+    "criterion.penalty": "A cost on the weights or on means, counted once. Optional. With a "
+    "kernel, it is a multiple of norm(w)^2.",
     "criterion.reduce": "Whether J has the mean or the sum of the samples' losses.",
     "update": "`auto` picks a solver that reaches the optimum. A rule runs exactly as written.",
     "update.protocol": "batch, mini-batch, single-sample or online.",

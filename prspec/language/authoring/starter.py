@@ -9,6 +9,7 @@ import yaml
 
 from prspec.language import Spec, WeightedSpec
 from prspec.language.authoring.glossary import MEANINGS, TARGETS
+from prspec.language.primal import with_weights
 from prspec.language.schema import TopLevel
 from prspec.language.syntax import FUNCTIONS
 
@@ -38,7 +39,7 @@ def starter(spec: Spec, name: str, *, with_schema: bool) -> str:
             lines += _entry(key, document[key], "")
             continue
         lines += ["", *_comment(MEANINGS[key], "")]
-        if key == "criterion" and isinstance(spec, WeightedSpec):
+        if key == "criterion" and isinstance(with_weights(spec), WeightedSpec):
             lines += _comment(TARGETS[spec.task], "")
         if isinstance(block := document[key], Mapping):
             lines += [f"{key}:", *_block(key, block)]

@@ -1,10 +1,12 @@
 """Products with the kernel matrix, which is held whole only if it is small."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg import blas
 
 from prspec.arrays import Floats, Integers, Rows
 from prspec.errors import DataError
@@ -34,7 +36,10 @@ class Gram:
         self, pairs: Pairwise, rows: Rows, thread_count: int, pulse: Callable[[], None]
     ) -> None:
         """`pulse` is called often during a long product, and may raise."""
-        self._pairs, self._rows, self.threads, self._pulse = pairs, rows, thread_count, pulse
+        self._pairs, self._rows, self.threads, self.pulse = pairs, rows, thread_count, pulse
+
+    def __len__(self) -> int:
+        return len(self._rows)
 
     @property
     def patience(self) -> float:
@@ -66,6 +71,12 @@ class Gram:
             self._refuse(out, places, places)
         return out
 
+    def between(self, down: Integers, across: Integers) -> Floats:
+        values = self._pairs.matrix(self._pairs.U, self._rows[down], self._rows[across])
+        if not np.isfinite(values).all():
+            self._refuse(values, down, across)
+        return values
+
     def _refuse(self, values: Floats, down: Integers, across: Integers) -> None:
         row, column = divmod(int(np.isfinite(values).argmin()), values.shape[1])
         first, second = sorted(self._rows[[down[row], across[column]]])
@@ -76,15 +87,24 @@ class Gram:
 
     def times(self, places: Integers, factors: Floats) -> Floats:
         """Σ factors[k]·K[places[k], :]. Among the places themselves, K's symmetry is used."""
-        f = np.zeros(len(self._rows))
-        others = np.setdiff1d(np.arange(len(f)), places, assume_unique=True)
-        f[others] = self.times_at(places, factors, others)
+        f = np.zeros((*factors.shape[:-1], len(self)))
+        others = np.setdiff1d(np.arange(len(self)), places, assume_unique=True)
+        f[..., others] = self.times_at(places, factors, others)
         for chunk in _even_parts(len(places), _PANELS * self._pairs.side):
-            own, later, mirrored = places[chunk], places[chunk.stop :], factors[chunk.stop :]
-            down, across = self._product(own, factors[chunk], later, mirrored=mirrored)
-            f[later] += down
-            f[own] += across + self.times_at(own, factors[chunk], own)
+            own, later, its = places[chunk], places[chunk.stop :], factors[..., chunk]
+            down, across = self._product(own, its, later, mirrored=factors[..., chunk.stop :])
+            f[..., later] += down
+            f[..., own] += across + self.times_at(own, its, own)
         return f
+
+    def times_all(self, factors: Floats) -> Floats:
+        """Each row of `factors` times K."""
+        places = np.flatnonzero(factors.any(axis=0))
+        return self.times(places, factors[:, places])
+
+    def rows_times(self, places: Integers, factors: Floats) -> Floats:
+        """Each row of `factors` times K[places, :]. A place may come more than once."""
+        return self.times_at(places, factors, np.arange(len(self)))
 
     def times_at(
         self,
@@ -97,10 +117,10 @@ class Gram:
 
         With `keep`, a table and a slot for each place, rows with a slot are also stored there.
         """
-        f = np.zeros(len(targets))
+        f = np.zeros((*factors.shape[:-1], len(targets)))
         for chunk in _even_parts(len(places), _PANELS * self._pairs.side):
             kept = (keep[0], keep[1][chunk]) if keep and keep[1][chunk].max() >= 0 else None
-            f += self._product(places[chunk], factors[chunk], targets, keep=kept)[0]
+            f += self._product(places[chunk], factors[..., chunk], targets, keep=kept)[0]
         return f
 
     def _product(
@@ -113,34 +133,38 @@ class Gram:
         mirrored: Floats | None = None,
     ) -> tuple[Floats, Floats]:
         """For the block B of a few places against the targets: factors·B, and B·mirrored."""
-        side, f = self._pairs.side, np.zeros(len(targets))
+        side, f = self._pairs.side, np.zeros((*factors.shape[:-1], len(targets)))
         panels = [(piece, self._panel(places[piece])) for piece in _even_parts(len(places), side)]
 
         def add(parts: Sequence[slice]) -> Floats:
-            space, across = np.empty(side * side), np.zeros(len(places))
+            space, across = np.empty(side * side), np.zeros(factors.shape)
             for part in parts:
                 right = self._panel(targets[part])
                 for piece, left in panels:
                     values = self._pairs.block(left, right, space)
                     with np.errstate(all="ignore"):
-                        f[part] += factors[piece] @ values
+                        f[..., part] += factors[..., piece] @ values
                         if mirrored is not None:
-                            across[piece] += values @ mirrored[part]
-                    if not np.isfinite(f[part]).all():
+                            across[..., piece] += mirrored[..., part] @ values.T
+                    if not np.isfinite(f[..., part]).all():
                         self._refuse(values, places[piece], targets[part])
                     if keep:
                         loops.keep_rows(keep[0], keep[1][piece], part.start, values)
             return across
 
-        total, tasks = np.zeros(len(places)), _tasks(self._pairs.pieces(len(targets)))
+        total, tasks = np.zeros(factors.shape), _tasks(self._pairs.pieces(len(targets)))
         for across in threads.in_order(add, tasks, self.threads):
             total += across
-            self._pulse()
+            self.pulse()
         return f, total
 
 
 class HeldGram(Gram):
     """K for so few rows that it is computed once and kept."""
+
+    @property
+    def patience(self) -> float:
+        return math.inf
 
     @cached_property
     def _values(self) -> Floats:
@@ -157,6 +181,65 @@ class HeldGram(Gram):
         f = np.zeros(len(self._rows))
         loops.add_rows(f, self._values, places, factors, 0)
         return f
+
+    def times_at(
+        self,
+        places: Integers,
+        factors: Floats,
+        targets: Integers,
+        keep: tuple[Floats, Integers] | None = None,
+    ) -> Floats:
+        return self.times(places, factors)[targets]
+
+    def between(self, down: Integers, across: Integers) -> Floats:
+        return np.ascontiguousarray(self._values.take(across, axis=0).take(down, axis=1).T)
+
+    def times_all(self, factors: Floats) -> Floats:
+        self.pulse()
+        if len(factors) > 1:
+            return factors @ self._values
+        return np.asarray(blas.dsymv(1.0, self._values.T, factors[0])[None])
+
+    def rows_times(self, places: Integers, factors: Floats) -> Floats:
+        return np.array([self.times(places, np.ascontiguousarray(row)) for row in factors])
+
+
+class SharedGram(Gram):
+    """K for variables of which several may belong to one sample."""
+
+    def __init__(self, gram: Gram, owners: Integers) -> None:
+        """`owners` are places in `gram`."""
+        super().__init__(gram._pairs, gram._rows[owners], gram.threads, gram.pulse)
+        self._gram, self._owners = gram, owners
+
+    @property
+    def patience(self) -> float:
+        return self._gram.patience
+
+    def block(self, places: Integers) -> Floats:
+        distinct, where = np.unique(self._owners[places], return_inverse=True)
+        if isinstance(self._gram, HeldGram) or len(distinct) > 0.8 * len(places):
+            return self._gram.block(self._owners[places])
+        out = np.empty((len(places), len(places)))
+        loops.gather(self._gram.block(distinct), where.astype(np.uint32), out)
+        return out
+
+    def times(self, places: Integers, factors: Floats) -> Floats:
+        distinct, where = np.unique(self._owners[places], return_inverse=True)
+        summed = np.asarray(np.bincount(where, factors, len(distinct)), np.float64)
+        return self._gram.times(distinct, summed)[self._owners]
+
+    def times_at(
+        self,
+        places: Integers,
+        factors: Floats,
+        targets: Integers,
+        keep: tuple[Floats, Integers] | None = None,
+    ) -> Floats:
+        if keep and keep[1].max(initial=-1) >= 0:
+            return super().times_at(places, factors, targets, keep)
+        distinct, where = np.unique(self._owners[targets], return_inverse=True)
+        return self._gram.times_at(self._owners[places], factors, distinct)[where]
 
 
 class RowCache:

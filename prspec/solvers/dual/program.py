@@ -50,6 +50,8 @@ class QuadraticProgram:
     upper: Floats
     #: None if the sum is free; then there is no bias.
     total: float | None
+    #: The usual size of a target, if some may be far larger.
+    spread: float = 0.0
 
     def __len__(self) -> int:
         return len(self.target)
@@ -57,7 +59,7 @@ class QuadraticProgram:
     @cached_property
     def unit(self) -> float:
         """The size of the scores on the margins."""
-        return float(np.abs(self.target).max()) or 1.0
+        return self.spread or float(np.abs(self.target).max()) or 1.0
 
     def only(self, places: Any) -> "QuadraticProgram":
         """The same terms for some of the variables. Their own total is not known."""

@@ -19,24 +19,32 @@ from prspec.solvers.dual.proximal import Proximal
 #: Steps on pairs for each variable, beyond which Newton's method is the cheaper.
 _PATIENCE = 100
 _MOST_ROUNDS = 40
+#: The most variables for Newton's method, which holds several matrices of their size.
+LARGEST = 2048
+
+
+def patience(size: int) -> int:
+    return _PATIENCE * max(size, 100) if size <= LARGEST else _PATIENCE * size // 5
 
 
 def improve(
     part: QuadraticProgram, K: Floats, beta: Floats, G: Floats, goal: float, largest: float
 ) -> tuple[Floats, int]:
     """A β whose violation is within `goal`, or at least a better one, and the steps taken."""
-    size, most = len(beta), _PATIENCE * max(len(beta), 100)
-    hessian = K + np.diag(part.ridge) if part.ridge.any() else K
+    size, most = len(beta), patience(len(beta))
+    hessian, diagonal = K, K.diagonal().copy()
+    np.fill_diagonal(K, diagonal + part.ridge)  # for a moment, since a copy may be large
     G, beta, lower, upper = G.copy(), beta.copy(), part.lower, part.upper
     if part.total is None:
         # A partner that costs nothing to move turns steps on pairs into steps on one variable.
         hessian, G, beta = (np.pad(array, (0, 1)) for array in (hessian, G, beta))
         lower, upper = np.append(lower, -np.inf), np.append(upper, np.inf)
     steps = loops.pair_steps(hessian, G, beta, lower, upper, goal, most, largest)
+    np.fill_diagonal(K, diagonal)
     if not np.abs(beta).max() < largest:
         raise Unbounded
     G, beta = G[:size], beta[:size]
-    if steps < most:
+    if steps < most or size > LARGEST:
         return beta, steps
     return _by_newton(part, K, beta, G, goal, largest), steps
 

@@ -4,6 +4,8 @@ This is decomposition with shrinking (Joachims, 1999). It stops once the relativ
 a fresh gradient of all samples, is within `tol`, or the KKT violation is down to rounding.
 """
 
+import math
+
 import numpy as np
 
 from prspec.arrays import Floats, Integers
@@ -15,7 +17,7 @@ from prspec.solvers.dual.progress import GapProgress
 
 #: Up to this many samples are one working set.
 WHOLE = 1024
-_FIRST_SIZE, _LARGEST_SIZE = 512, 2048
+_FIRST_SIZE = 512
 #: With more active samples than this, a larger working set costs less than the extra passes.
 _WIDE = 8000
 #: A working set is left once its violation falls by this factor; by its cube, if it is everything.
@@ -55,6 +57,9 @@ class _Solver:
         self._kernel_size = 0.0
         self._block: tuple[Integers, Floats] = np.empty(0, np.int64), np.empty((0, 0))
         self._visited, self._resized = 0, 0
+        self._cache_bytes = cache_bytes
+        #: The most active samples whose whole matrix may take the cache's place.
+        self._most_at_once = min(loops.PLACES, math.isqrt(cache_bytes // 8))
         self.steps = 0
 
     def within_rounding(self, kkt: KKTState, beta: Floats) -> bool:
@@ -66,6 +71,7 @@ class _Solver:
         active, part, G = np.arange(len(whole)), self._program, point.G.copy()
         beta, aside, chosen = whole.copy(), 0.0, active[:0]
         self._cache.start(active)
+        at_once = False
         while not progress.exhausted:
             kkt = part.kkt_state(beta, G, aside + float(np.abs(beta).sum()))
             gap = self._program.relative_gap(kkt, value)
@@ -77,20 +83,32 @@ class _Solver:
                 continue
             progress.pulse(gap)
             stays = part.unsettled(beta, G, kkt)
-            if len(active) > self._size and stays.mean() <= _WORTH_SHRINKING:
+            if not at_once and len(active) > self._size and stays.mean() <= _WORTH_SHRINKING:
                 kept, whole[active] = np.flatnonzero(stays), beta
                 aside += float(np.abs(beta[~stays]).sum())
                 chosen = (np.cumsum(stays) - 1)[chosen[stays[chosen]]]
                 active, part, beta, G = active[kept], part.only(kept), beta[kept], G[kept]
                 self._cache.shrink(kept)
             size = max(self._size, WHOLE) if len(active) > _WIDE else self._size
-            chosen = _working_set(part, beta, G, chosen, size)
+            was_at_once, at_once = at_once, self._suits_one_set(part, beta, at_once)
+            if at_once != was_at_once:
+                self._cache = RowCache(self._gram, self._cache_bytes, len(self._program))
+                self._cache.start(active)
+            chosen = _working_set(part, beta, G, chosen, len(active) if at_once else size)
             gain = self._step(part, active, chosen, beta, G, kkt)
             if gain is None:
                 break
             value += gain
         whole[active] = beta
+        if at_once:
+            self._block = self._block[0][:0], np.empty((0, 0))
         return whole
+
+    def _suits_one_set(self, part: QuadraticProgram, beta: Floats, already: bool) -> bool:
+        """Free variables that do not fit in a working set would settle only after many rounds."""
+        if part.total is None or not self._size < len(part) <= self._most_at_once:
+            return False
+        return already or part.free(beta).sum() > max(self._size / 2, len(part) / 3)
 
     def _end_epoch(self, value: float, gap: float) -> None:
         self._progress.epoch_done(value, gap, self.steps)
@@ -98,7 +116,7 @@ class _Solver:
         recent = self._progress.history[self._resized :][-_SLOW_EPOCHS:]
         if len(recent) == _SLOW_EPOCHS and recent[-1]["gap"] > recent[0]["gap"] / 2:
             self._size, self._resized = (
-                min(2 * self._size, _LARGEST_SIZE),
+                min(2 * self._size, subproblem.LARGEST),
                 len(self._progress.history),
             )
 
@@ -121,6 +139,8 @@ class _Solver:
         largest = self._largest / (self._kernel_size or 1)
         new, steps = subproblem.improve(few, K, beta[chosen], before, goal, largest)
         change = new - beta[chosen]
+        if steps >= subproblem.patience(len(chosen)):
+            self._most_at_once = 0  # Newton's method is needed, which takes smaller sets
         self._visited += max(len(chosen), self._size)
         if not len(moved := np.flatnonzero(change)):
             return None

@@ -56,7 +56,7 @@ def check(kernels: Kernels, name: str, layout: str) -> Verdict:
     watched = kernels.watched(name)
     if watched and plain != "sample_values":
         chosen = chosen.watching(watched)
-    return _validate(kernels, name, layout, chosen)
+    return run(kernels, name, layout, chosen)
 
 
 def _expected(name: str, check: Check, case: Case) -> Quantities:
@@ -69,7 +69,7 @@ def _expected(name: str, check: Check, case: Case) -> Quantities:
     return known
 
 
-def _validate(kernels: Kernels, name: str, layout: str, check: Check) -> Verdict:
+def run(kernels: Kernels, name: str, layout: str, check: Check) -> Verdict:
     spec = kernels.spec
     assert isinstance(spec, WeightedSpec)
     cases = Cases(spec, check.output)

@@ -220,7 +220,10 @@ class Cases:
             return
         case = self._draw("kink", 11, self._shapes(2), 2, [0, 1], 0)
         ones = [replace(sample, x=[1.0] * len(sample.x)) for sample in case.samples]
-        beside = [score + side * 2.0**-20 for score in (0, 1) for side in (1, -1)]
+        # A margin or a tube's width is often a constant.
+        read = self._spec.needed_for("loss", given=["g"]) & self._spec.constants.keys()
+        places = dict.fromkeys([0.0, 1.0, *(float(case.constants[c]) for c in sorted(read)[:2])])
+        beside = [score + side * 2.0**-20 for score in places for side in (1, -1)]
         for place, score in enumerate((1.0, -1.0, 0.5, 2.0, *beside)):
             weights = np.zeros_like(case.weights)
             first = next(iter(case.shapes.split(weights).values()))

@@ -34,7 +34,7 @@ def _rule(case: Case) -> Rule:
     return case.shapes.spec.rule
 
 
-def _runnable(case: Case) -> Case:
+def runnable(case: Case) -> Case:
     """A run that is short enough for the reference, with weights that the rule can use."""
     rule = _rule(case)
     samples = [replace(sample, group=None) for sample in case.samples]
@@ -66,7 +66,7 @@ def run_check(kernels: Kernels, name: str) -> Check:
         return {what + how: values for how, run in runs for what, values in run.items()}
 
     def one_run(problem: Problem, case: Case, pieces: int) -> Quantities:
-        case, rule = _runnable(case), _rule(case)
+        case, rule = runnable(case), _rule(case)
         problem = case.problem(kernels, layout_of(problem.samples.X))
         stepper = _stepper(problem, case, in_kernel=name == "steps")
         stepper.pieces = pieces
@@ -90,7 +90,7 @@ def run_check(kernels: Kernels, name: str) -> Check:
         }
 
     def expected(case: Case) -> Quantities:
-        case, rule = _runnable(case), _rule(case)
+        case, rule = runnable(case), _rule(case)
         run = _interpreter(kernels, case)
         visited = case.visited
         size = {"batch": len(visited), "mini-batch": _BATCH}.get(rule.protocol, 1)
@@ -132,7 +132,7 @@ def _is_countable(rule: Rule, moves: list[float]) -> bool:
 
 def _largest_in_step(problem: Problem, case: Case) -> float:
     """A first step's largest pre-activation; NaN if the kernel would go on past a lower limit."""
-    alone = replace(_runnable(case), visits=case.visits[:1])
+    alone = replace(runnable(case), visits=case.visits[:1])
     n = {"n": problem.n}
     problem = alone.problem(problem.kernels, layout_of(problem.samples.X))
     problem = problem.with_constants(n)

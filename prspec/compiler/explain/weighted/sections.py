@@ -52,7 +52,7 @@ def explain(spec: WeightedSpec) -> Document:
     gradient, stable = gradient_of(spec), Derivation(spec, stable=True)
     curvature, findings = Curvature(gradient), examine(stable)
     parts: dict[str, Iterable[Block]] = {
-        "Data": _data(gradient),
+        "Data": data_notes(gradient),
         "Discriminant": _discriminant(gradient),
         "Criterion": _criterion(gradient),
         "Prediction": map(gradient.notation.stated, spec.predict),
@@ -63,10 +63,12 @@ def explain(spec: WeightedSpec) -> Document:
         "Properties": properties(gradient, findings),
     }
     parts = {title: list(blocks) for title, blocks in parts.items()}
-    return stated.document(spec, parts | {"Notation": _notation(gradient, chain(*parts.values()))})
+    return stated.document(
+        spec, parts | {"Notation": notation_notes(gradient, chain(*parts.values()))}
+    )
 
 
-def _data(gradient: Gradient) -> Iterator[Block]:
+def data_notes(gradient: Gradient) -> Iterator[Block]:
     spec, notation = gradient.spec, gradient.notation
     heads = [Name(column.name, ("c",) * column.per_class) for column in spec.columns]
     if heads:
@@ -138,7 +140,7 @@ def _update(gradient: Gradient, facts: Facts) -> Iterator[Block]:
     yield say(f"The weights start from {listing(len(starts))}.", *starts)
 
 
-def _notation(gradient: Gradient, blocks: Iterable[Block]) -> Iterator[Block]:
+def notation_notes(gradient: Gradient, blocks: Iterable[Block]) -> Iterator[Block]:
     spec = gradient.spec
     blocks = [*blocks]
     shown = [b.shown for b in blocks if isinstance(b, Equation)]

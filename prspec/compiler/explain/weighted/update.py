@@ -14,12 +14,12 @@ from prspec.compiler.ir.symbols import Read, Where
 from prspec.language import Rule
 from prspec.language.syntax import Call, Expr, Name, call, map_children, names_in, number, unparse
 
-_ORDERS = {
+ORDERS = {
     "cyclic": "in the order of the data",
     "shuffled": "in a new random order each epoch",
     "random": "drawn at random with replacement",
 }
-_KEPT = {
+KEPT = {
     "best": "The weights with the fewest training errors are kept.",
     "average": "The average of the weights over the steps is kept.",
 }
@@ -148,11 +148,11 @@ class Update:
         yield from self.equations()
         if rule.stop:
             yield say("Training stops once {} after an epoch.", self.shown(rule.stop))
-        if rule.keep in _KEPT:
-            yield say(_KEPT[rule.keep])
+        if rule.keep in KEPT:
+            yield say(KEPT[rule.keep])
 
     def _setting(self) -> Iterator[Sentence]:
-        rule, gradient, order = self._rule, self._gradient, _ORDERS[self._rule.order]
+        rule, gradient, order = self._rule, self._gradient, ORDERS[self._rule.order]
         yield say(
             {
                 "batch": "Each step uses all the samples.",
