@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 from prspec.language.document import Document, plain
 from prspec.language.dual import DualSpec
 from prspec.language.inputs import array_keys
 from prspec.language.library import bare_name, scalars
-from prspec.language.model import Spec, WeightedSpec
+from prspec.language.model import Column, Spec, WeightedSpec
 from prspec.language.pairwise import PairFormula, pair_scope, read_pair_formulas
 from prspec.language.parser import parse, parse_head
 from prspec.language.schema import key_of
@@ -49,6 +50,10 @@ class PrimalSpec(Spec):
     linear: WeightedSpec
     #: A formula of the constants and `n`.
     ridge: Expr
+
+    @cached_property
+    def prediction_columns(self) -> tuple[Column, ...]:
+        return self.linear.prediction_columns
 
 
 KernelSpec = DualSpec | PrimalSpec

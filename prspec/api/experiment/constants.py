@@ -11,6 +11,7 @@ from prspec.data.matching import lookup
 from prspec.errors import DataError, did_you_mean
 from prspec.kernels.constants import given_arrays
 from prspec.language import Spec, WeightedSpec
+from prspec.language.primal import with_weights
 from prspec.language.sizes import CLASSES, FEATURES, TERMS
 from prspec.language.source import composed
 from prspec.language.syntax import unparse
@@ -42,6 +43,7 @@ def placed(
     given = {key: value for key, value in (settings or {}).items() if "[" not in key}
     if not (elements := {k: v for k, v in (settings or {}).items() if "[" in k}):
         return given
+    spec = with_weights(spec)
     assert isinstance(spec, WeightedSpec)
     classes = classes or encoder.schema.origin.target_names
     whole = constants_for(spec, given, len(encoder.feature_names), len(classes))

@@ -9,6 +9,7 @@ from prspec.api.modelfile.saved import SavedModel
 from prspec.errors import DataError
 from prspec.kernels.shapes import Shapes
 from prspec.language import WeightedSpec
+from prspec.language.primal import PrimalSpec
 from prspec.training import Fitted, has_probabilities
 from prspec.training.prototypes import check_stored
 
@@ -97,19 +98,25 @@ def _two_class_models(fitted: Fitted) -> int:
     return {None: 1, "one-vs-one": count * (count - 1) // 2}.get(fitted.strategy, count)
 
 
-def _weighted(fitted: Fitted) -> None:
-    spec = fitted.spec
-    assert isinstance(spec, WeightedSpec)
+def _checked_shapes(fitted: Fitted, spec: WeightedSpec) -> Shapes:
+    """Checks the array constants and the statistics."""
     count = fitted.n_targets or fitted.n_classes
     shapes = Shapes.of(spec, {**fitted.constants, **fitted.arrays}, fitted.n_features, count)
     arrays = {name: shapes.shape(array.formula) for name, array in spec.arrays.items()}
     _check_arrays(fitted.arrays, arrays, "arrays")
-    models = _two_class_models(fitted)
+    leading = (_two_class_models(fitted),) * bool(fitted.strategy)
+    wanted = {formula.name: (*leading, *shapes.shape(formula)) for formula in spec.statistics}
+    _check_arrays(fitted.statistics, wanted, "statistics")
+    return shapes
+
+
+def _weighted(fitted: Fitted) -> None:
+    spec = fitted.spec
+    assert isinstance(spec, WeightedSpec)
+    shapes, models = _checked_shapes(fitted, spec), _two_class_models(fitted)
     leading = (models,) if fitted.strategy else ()
     wanted = {weight.name: (*leading, *shapes.shape(weight)) for weight in spec.weights}
     _check_arrays(fitted.weights, wanted, "weights")
-    wanted = {formula.name: (*leading, *shapes.shape(formula)) for formula in spec.statistics}
-    _check_arrays(fitted.statistics, wanted, "statistics")
     runs, size = (
         (1, models * shapes.count) if fitted.strategy == "kesler" else (models, shapes.count)
     )
@@ -169,8 +176,8 @@ def _dual(fitted: Fitted) -> None:
 def _primal(fitted: Fitted) -> None:
     _require(fitted.strategy != "kesler", "a kernel machine has no Kesler construction")
     leading = (_two_class_models(fitted),) * bool(fitted.strategy)
-    if fitted.spec.task == "multiclass" or fitted.spec.several_targets:
-        leading = (fitted.n_targets or fitted.n_classes,)
+    assert isinstance(fitted.spec, PrimalSpec)
+    leading += _checked_shapes(fitted, fitted.spec.linear).shape(fitted.spec.linear.formulas["g"])
     wanted = {"beta": (*leading, _support_count(fitted)), "w0": leading}
     _check_arrays(fitted.weights, wanted, "weights")
 

@@ -87,8 +87,11 @@ def _segments(spec: WeightedSpec, loss: sp.Expr) -> tuple[Segment, ...]:
             body = decide(body, switch, side(switch_value(switch).xreplace({V: inside})))
         return sp.expand(body)
 
+    def order(first: sp.Expr, second: sp.Expr) -> int:
+        return side(first - second)
+
     try:
-        ends = [-sp.oo, *sorted(joints, key=cmp_to_key(lambda u, v: side(u - v))), sp.oo]
+        ends = [-sp.oo, *sorted(joints, key=cmp_to_key(order)), sp.oo]
         bounds = [ends[1] - 2, *ends[1:-1], ends[-2] + 2]
         pieces = [piece((start + stop) / 2) for start, stop in pairwise(bounds)]
     except UndecidedError:

@@ -130,9 +130,9 @@ def test_refusals(change, reason, machine):
 @pytest.mark.parametrize(
     ("keys", "reason"),
     [
-        ({"task": "regression"}, "is a `binary` spec"),
+        ({"task": "regression"}, "for a `binary` spec"),
         ({"update": "adam"}, "takes no rule"),
-        ({"predict": {"probability": "sigmoid(g)"}}, "specs with weights"),
+        ({"predict": {"probability": "sigmoid(g)"}}, "specs with a `loss`"),
         ({"criterion": {"minimize": PAIRS}}, "negate it"),
         ({"criterion": {"maximize": PAIRS, "subject to": ["0 <= alpha[p]"]}}, "`subject_to`"),
         ({"criterion": {"maximize": PAIRS, "subject_too": "0 <= C"}}, "`subject_to`"),

@@ -159,15 +159,20 @@ def test_kernel_softmax():
     np.testing.assert_allclose(pickle.loads(pickle.dumps(ours)).predict_proba(X), softmax(g, 1))
 
 
-def test_kinks_and_curves_with_a_statistic_close_the_gap():
+def test_kinks_and_curves_with_a_column_and_a_statistic_close_the_gap(tmp_path):
     X, t, weight = made(150)
-    loss = "abs(t - g) + max(0, g - t - spread)^2 + (g - t)/2"
+    loss = "abs(t - g) + max(0, g - t - spread)^2 + tilt*(g - t)"
     criterion = {"spread": "mean(t^2)/10", "loss": loss, "penalty": "lambda/2*norm(w)^2"}
-    spec = {"extends": "svr", "criterion": criterion}
-    ours = prspec.Regressor(spec, {"sigma": SIGMA, "lambda": 0.05}).fit(X, t, weight)
-    linear = prspec.Regressor(load_spec(spec).linear, {"lambda": 0.05}).fit(features(X), t, weight)
+    spec = {"extends": "svr", "columns": {"tilt": "real"}, "criterion": criterion}
+    columns = {"tilt": np.linspace(-1.5, 1.5, 150)}  # some losses have no minimum of their own
+    ours = prspec.Regressor(spec, {"sigma": SIGMA, "lambda": 0.05})
+    ours.fit(X, t, weight, columns=columns)
+    linear = prspec.Regressor(load_spec(spec).linear, {"lambda": 0.05})
+    linear.fit(features(X), t, weight, columns=columns)
     assert ours.criterion_ == pytest.approx(linear.criterion_, rel=1e-6)
     assert ours.history_[-1]["criterion"] == pytest.approx(ours.criterion_, rel=1e-9)
+    prspec.save_model(ours, path := tmp_path / "model.prspec")
+    np.testing.assert_array_equal(prspec.load_model(path).predict(X), ours.predict(X))
 
 
 def test_a_loss_without_a_quadratic_dual_needs_the_whole_matrix():
