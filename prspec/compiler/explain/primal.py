@@ -16,8 +16,8 @@ from prspec.compiler.explain import algebra, stated, tree
 from prspec.compiler.explain.document import Block, Document, Equation, listing, say
 from prspec.compiler.explain.dual import kernel_formulas
 from prspec.compiler.explain.text import as_text
-from prspec.compiler.explain.weighted.means import gradient_of
 from prspec.compiler.explain.weighted.properties import properties
+from prspec.compiler.explain.weighted.rows import gradient_of
 from prspec.compiler.explain.weighted.sections import data_notes, notation_notes, update_of
 from prspec.compiler.explain.weighted.update import KEPT, ORDERS
 from prspec.compiler.ir.functions import Abs
