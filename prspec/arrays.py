@@ -46,7 +46,7 @@ def digest(*values: Any) -> str:
     return state.hexdigest()[:32]
 
 
-def aligned(length: int) -> Floats:
+def aligned(length: int, precision: str = "float64") -> Floats:
     """Zeros that start on a cache line: vector loads that straddle two cost a fifth more."""
-    room = np.zeros(length + 8)
-    return room[-room.ctypes.data % 64 // 8 :][:length]
+    room = np.zeros(length + 16, precision)
+    return room[-room.ctypes.data % 64 // room.itemsize :][:length]

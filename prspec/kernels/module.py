@@ -23,7 +23,11 @@ T = TypeVar("T")
 
 #: How the rows are stored. Numba compiles a kernel once for each, so each is validated.
 DENSE = "float64"
-_PRODUCTS = {"matrix_product", "look_ahead", "all_column_products", "radial_window_sums"}
+#: The shared helpers that each exact check covers.
+_PRODUCTS = {
+    "products": {"matrix_product", "look_ahead", "all_column_products", "radial_window_sums"},
+    "contractions": {"contraction", "listed_dots"},
+}
 
 
 @dataclass(frozen=True)
@@ -111,9 +115,10 @@ class Kernels:
         """The formulas whose largest size a kernel returns."""
         return [formula for listing in self._listings(name)[:1] for formula in listing.watched]
 
-    def multiplies(self, name: str) -> bool:
-        """Whether a kernel uses the shared matrix product."""
-        return any(_PRODUCTS.intersection(listing.imported) for listing in self._listings(name))
+    def products(self, name: str) -> list[str]:
+        """Which of the shared products a kernel uses."""
+        used = {helper for listing in self._listings(name) for helper in listing.imported}
+        return [kind for kind, helpers in _PRODUCTS.items() if helpers & used]
 
     def blank(self, shape: int | tuple[int, ...]) -> Floats:
         """Room for a kernel's output.

@@ -112,6 +112,15 @@ class Problem:
         shapes = _shapes_of(spec, self.shapes)
         return replace(self, kernels=self.kernels.build(spec), shapes=shapes)
 
+    def with_column(self, spec: WeightedSpec, values: Floats) -> Self:
+        """Under a transformation that has added a column."""
+        samples = replace(self.samples, columns=(*self.samples.columns, values))
+        return replace(self.with_spec(spec), samples=samples)
+
+    def rounded(self, values: Floats) -> Floats:
+        """In the precision that the kernels take."""
+        return values.astype(self.spec.precision, copy=False)
+
     def estimate(self, rows: Rows) -> "Problem":
         """The same J, estimated from some of the samples."""
         samples = self.samples.only(rows)
@@ -202,11 +211,8 @@ class Problem:
         """The problem whose J is the sum of `slopes` times the scores."""
         samples = self.samples
         column = np.asarray(np.bincount(samples.rows, slopes, samples.X.shape[0]), np.float64)
-        rows = np.unique(samples.rows)
-        samples = replace(
-            samples, rows=rows, weight=np.empty(0), columns=(*samples.columns, column)
-        )
-        return replace(self.with_spec(pullback(self.spec)), samples=samples, scale=1.0)
+        once = replace(samples, rows=np.unique(samples.rows), weight=np.empty(0))
+        return replace(self, samples=once, scale=1.0).with_column(pullback(self.spec), column)
 
     @cached_property
     def facts(self) -> Facts:
@@ -268,7 +274,7 @@ class Problem:
         """For each piece, the results of `add`, and the vector that it added to."""
 
         def piece(part: slice) -> tuple[list[R], Floats]:
-            total = np.zeros(self.size)
+            total = np.zeros(self.size, self.spec.precision)
             calls = self.samples.arguments(self.samples.rows[part], dense=dense)
             return [add(data, total) for _, data in calls], total
 
@@ -290,7 +296,13 @@ class Problem:
     def _own_loss(self, weights: Floats, with_gradient: bool) -> Evaluation:
         value, gradient, max_score = 0.0, np.zeros(self.size), 0.0
         kernel = self.kernel(interface.LOSS_GRADIENT)
-        fixed = weights, self.constant_array, self.shapes.array, self.scale, with_gradient
+        fixed = (
+            self.rounded(weights),
+            self.constant_array,
+            self.shapes.array,
+            self.scale,
+            with_gradient,
+        )
         with np.errstate(all="ignore"):
             for results, part in self._accumulate(
                 lambda data, total: kernel.call(*data + fixed, total), dense=kernel.dense
@@ -306,8 +318,11 @@ class Problem:
         if not self.kernels.has(interface.PENALTY_GRADIENT):
             return Evaluation(0.0, gradient, 0.0)
         fixed = self.constant_array, self.shapes.array, self.share
-        value = self.kernels.get(interface.PENALTY_GRADIENT)(weights, *fixed, gradient)
-        return Evaluation(self.share * value, gradient, 0.0)
+        gradient = self.rounded(gradient)
+        value = self.kernels.get(interface.PENALTY_GRADIENT)(
+            self.rounded(weights), *fixed, gradient
+        )
+        return Evaluation(self.share * value, np.asarray(gradient, np.float64), 0.0)
 
     def evaluate(self, weights: Floats, *, with_gradient: bool = True) -> Evaluation:
         """J and its gradient in one pass. Whether to trust them is for `is_sound` to say."""
@@ -363,6 +378,7 @@ class Problem:
         product = np.zeros(self.size)
         if self.kernels.has(interface.HESSIAN_PRODUCT):
             kernel = self.kernel(interface.HESSIAN_PRODUCT)
+            weights, direction = self.rounded(weights), self.rounded(direction)
             fixed = weights, self.constant_array, self.shapes.array, self.scale, direction
             for _, part in self._accumulate(
                 lambda data, total: kernel.call(*data + fixed, total), dense=kernel.dense
@@ -371,11 +387,11 @@ class Problem:
         return product
 
     def penalty_product(self, weights: Floats, direction: Floats) -> Floats:
-        product = np.zeros(self.size)
+        weights, direction, product = map(self.rounded, (weights, direction, np.zeros(self.size)))
         if self.kernels.has(interface.PENALTY_PRODUCT):
             fixed = self.constant_array, self.shapes.array, self.share
             self.kernels.get(interface.PENALTY_PRODUCT)(weights, *fixed, direction, product)
-        return product
+        return np.asarray(product, np.float64)
 
     def hessian_times(self, weights: Floats, direction: Floats) -> Floats:
         return self.loss_product(weights, direction) + self.penalty_product(weights, direction)
@@ -397,7 +413,7 @@ class Problem:
     def outputs(self, name: Kernel[Outputs], weights: Floats, height: int) -> tuple[Floats, float]:
         """What a kernel with a result for each sample gives, unchecked, and the largest score."""
         kernel, out = self.kernel(name), np.empty((height, len(self.samples)))
-        fixed = weights, self.constant_array, self.shapes.array
+        fixed = self.rounded(weights), self.constant_array, self.shapes.array
 
         def piece(part: slice) -> float:
             max_scores, rows = [], self.samples.rows[part]

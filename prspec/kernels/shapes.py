@@ -30,7 +30,7 @@ from prspec.language.syntax import (
 
 #: The most values in one array. Training holds several vectors as long as the weights.
 MAX_VALUES = 100_000_000
-_BLOCK_ROWS, _BLOCK_VALUES = 128, 1 << 18
+_BLOCK_ROWS, _BLOCK_VALUES, _LANES = 128, 1 << 18, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +89,14 @@ class Shapes:
         widest = max(math.prod(self.shape(f)) for f in self.spec.formulas.values())
         if not self.spec.features.augmented:
             widest = max(widest, self.sizes[TERMS])
-        sizes = {"block": min(_BLOCK_ROWS, max(4, _BLOCK_VALUES // widest)), **self.sizes}
+        # Whole vectors of samples are worth more to a convolution than the cache is.
+        room = (_BLOCK_VALUES * (8 if self.spec.computed else 1)) // widest
+        block = (
+            max(4, room)
+            if room < _LANES
+            else max(_LANES, _BLOCK_VALUES // widest // _LANES * _LANES)
+        )
+        sizes = {"block": min(_BLOCK_ROWS, block), **self.sizes}
         return np.array([sizes[name] for name in self.spec.size_names], np.int64)
 
     @cached_property

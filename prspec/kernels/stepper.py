@@ -2,13 +2,14 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from prspec.arrays import Floats, Integers, Rows, aligned
+from prspec.arrays import Floats, Integers, Rows, aligned, scrambled
 from prspec.errors import DataError, TrainingError
 from prspec.kernels import advice, interface
 from prspec.kernels.hessian import RuleHessian
@@ -18,6 +19,7 @@ from prspec.kernels.samples import Samples
 from prspec.kernels.teams import Team, pieces_for
 from prspec.language import Rule
 from prspec.language.evaluation import evaluate
+from prspec.language.noise import noisy
 
 #: Operations in one call of a kernel: a few hundredths of a second, so that Ctrl-C is heard.
 _CALL_WORK = 100_000_000
@@ -25,9 +27,9 @@ _CALL_WORK = 100_000_000
 _CACHED_BYTES, _BYTES_AHEAD = 2_000_000, 18_000
 
 
-def _aligned(values: Floats) -> Floats:
-    copy = aligned(len(values))
-    copy[:] = values
+def _aligned(values: Floats, precision: str = "float64") -> Floats:
+    copy = aligned(values.size, precision).reshape(values.shape)
+    copy[...] = values
     return copy
 
 
@@ -68,6 +70,17 @@ class RuleState:
     def copy(self) -> "RuleState":
         return RuleState(_aligned(self.weights), self.vectors.copy(), self.k, self.seen)
 
+    @contextmanager
+    def arrays(self, precision: str) -> Iterator[tuple[Floats, Floats]]:
+        """The weights and vectors for a kernel to change. Float64 holds float32 exactly."""
+        own = self.weights, self.vectors
+        if precision == "float64":
+            yield own
+            return
+        weights, vectors = (_aligned(array, precision) for array in own)
+        yield weights, vectors
+        self.weights[:], self.vectors[:] = weights, vectors
+
     @property
     def average(self) -> Floats:
         """The mean of the weights after each step, from the sum of late changes that is kept."""
@@ -87,8 +100,12 @@ class Tally:
 
 
 class Stepper:
-    def __init__(self, problem: Problem, rule: Rule, batch_size: int) -> None:
-        self._problem = problem
+    def __init__(self, problem: Problem, rule: Rule, batch_size: int, seed: int = 0) -> None:
+        #: The criterion, and what a step sees of it: with noise, the same has a column of keys.
+        self._whole, self._seed = problem, seed
+        if problem.spec.noisy_formulas:
+            problem = problem.with_column(noisy(problem.spec), np.zeros(problem.samples.X.shape[0]))
+        self._problem, self._has_noise = problem, problem is not self._whole
         self._rule = rule
         samples = problem.samples
         self._batch = {"batch": len(samples), "mini-batch": batch_size}.get(rule.protocol, 1)
@@ -122,11 +139,22 @@ class Stepper:
     def set_epoch(self, epoch: int) -> None:
         if "epoch" in self._rule.clock:
             self._problem = self._problem.with_constants({"epoch": float(epoch)})
+            self._whole = self._whole.with_constants({"epoch": float(epoch)})
+
+    def _draw_keys(self, rows: Rows, steps_done: float) -> None:
+        """A sample's key follows from the seed, its step and its place in that step."""
+        step, place = np.divmod(
+            np.arange(len(rows), dtype=np.uint64),
+            np.uint64(self._batch if self.in_kernel else len(rows)),
+        )
+        start = np.random.SeedSequence([self._seed, 3]).generate_state(1, np.uint64)
+        keys = scrambled(scrambled(start + step + np.uint64(steps_done)) + place)
+        self._problem.samples.columns[-1][rows] = (keys >> np.uint64(40)) / 2.0**24
 
     def whole_criterion(self, weights: Floats) -> Evaluation:
         """J and its gradient over all samples. A batch step reuses the last one."""
         if self._known is None or not np.array_equal(self._known[0], weights):
-            self._known = weights.copy(), self._problem.evaluate(weights)
+            self._known = weights.copy(), self._whole.evaluate(weights)
         return self._known[1]
 
     def run(
@@ -145,7 +173,9 @@ class Stepper:
             work = problem.row_work
             if problem.kernel(interface.STEPS).dense or not rule.per_sample:
                 work += 4 * problem.size / self._batch
-            length *= max(1, int(_CALL_WORK * problem.pace / work / self._batch))
+            # A row has one key in a call, so a row that may come again must wait for the next.
+            alone = self._has_noise and rule.order == "random"
+            length *= 1 if alone else max(1, int(_CALL_WORK * problem.pace / work / self._batch))
         done, ends = 0, None
         if (
             problem.spec.grouped
@@ -156,6 +186,8 @@ class Stepper:
         while done < len(rows):
             stop = min(done + (self._batch if step_done else length), len(rows))
             part = rows[done : stop if ends is None else ends[stop - 1]]
+            if self._has_noise:
+                self._draw_keys(part, state.seen)
             if self.in_kernel:
                 self._run_kernel(state, part, tally, in_order)
             elif rule.compiled:
@@ -170,7 +202,9 @@ class Stepper:
 
     @cached_property
     def _team(self) -> Team:
-        return Team(self.pieces, self._problem.size, self._problem.threads)
+        return Team(
+            self.pieces, self._problem.size, self._problem.threads, self._problem.spec.precision
+        )
 
     @cached_property
     def _batch_steps(self) -> interface.BatchSteps:
@@ -187,12 +221,13 @@ class Stepper:
 
         def call(data: interface.Data, on: RuleState) -> tuple[int, int, float, float]:
             controls = Controls(scale, on.k, on.seen, min(limit, sys.float_info.max), stride)
-            arguments = data, on.weights, on.vectors, constants, sizes, controls
-            done, on.k, updates, cost, max_score = (
-                kernel.call(*arguments)
-                if self._rule.per_sample
-                else self._team.run(self._batch_steps, *arguments)
-            )
+            with on.arrays(problem.spec.precision) as arrays:
+                arguments = data, *arrays, constants, sizes, controls
+                done, on.k, updates, cost, max_score = (
+                    kernel.call(*arguments)
+                    if self._rule.per_sample
+                    else self._team.run(self._batch_steps, *arguments)
+                )
             on.seen += -(-done // self._batch)
             return done, updates, cost, max_score
 
@@ -226,14 +261,14 @@ class Stepper:
             raise TrainingError(advice.overflow(problem, max(state.seen, 1), state.weights))
         tally.loss += loss * len(rows) / len(problem.samples) if self._mean else loss
         fixed = problem.constant_array, problem.shapes.array, state.k + 1, state.seen
-        arrays = state.weights, state.vectors, gradient
         rule = problem.kernels.get(interface.COMPILED_RULE)
-        tally.updates += rule(*arrays + fixed, 0, problem.size)
+        with state.arrays(problem.spec.precision) as arrays:
+            tally.updates += rule(*arrays, problem.rounded(gradient), *fixed, 0, problem.size)
         state.k, state.seen = state.k + 1, state.seen + 1
 
     def _step(self, state: RuleState, rows: Rows, tally: Tally) -> None:
         problem, rule, start = self._problem, self._rule, state.weights.copy()
-        whole = rule.protocol == "batch"
+        whole = rule.protocol == "batch" and not self._has_noise
         step = problem if whole else problem.step(rows)
         result = self.whole_criterion(start) if whole else step.evaluate(start)
         when = f"at step {state.seen + 1:,.0f}"
@@ -263,7 +298,7 @@ class Stepper:
 
     def should_stop(self, state: RuleState) -> bool:
         """Whether the spec's `stop` holds."""
-        problem = self._problem
+        problem = self._whole
         if self._rule.stop is None:
             return False
         gradient = self.whole_criterion(state.weights).gradient

@@ -24,16 +24,17 @@ def pieces_for(batch_size: int, row_work: float, weights: int) -> int:
     work = batch_size * row_work
     if work < max(_SHARED_WORK, 2 * _PIECE_ROWS * weights):
         return 1
-    return 2 * max(1, int(min(work / _PIECE_WORK, work / weights / _PIECE_ROWS / 2) / 2))
+    most = min(work / _PIECE_WORK, work / weights / _PIECE_ROWS / 2, batch_size / _PIECE_ROWS)
+    return 2 * max(1, int(most / 2))
 
 
 class Team:
-    def __init__(self, pieces: int, weights: int, most_threads: int) -> None:
+    def __init__(self, pieces: int, weights: int, most_threads: int, precision: str) -> None:
         from prspec.kernels.support import HAS_PRIVATE_API
 
         # Members meet through atomic instructions, which Numba has no public call for.
         self._members = min(pieces, most_threads) if HAS_PRIVATE_API else 1
-        gradients = aligned(pieces * -(-weights // 8) * 8).reshape(pieces, -1)
+        gradients = aligned(pieces * -(-weights // 16) * 16, precision).reshape(pieces, -1)
         results = aligned(8 * pieces).reshape(pieces, 8)
         self._shared = aligned(8 * pieces + 8).view(np.int64), gradients, results
 

@@ -27,10 +27,10 @@ _SIDES = {"label": "own", "#rival": "rival"}
 def kesler(spec: WeightedSpec) -> WeightedSpec:
     """The spec on all classes' weights at once. Its score must be linear in the weights."""
     weights = {weight.name for weight in spec.weights}
-    if spec.columns or spec.statistics or spec.coupled or spec.grouped:
+    if spec.columns or spec.statistics or spec.coupled or spec.grouped or spec.noisy_formulas:
         raise spec.formulas["g"].at.error(
-            "Kesler's construction is not supported with columns, means or groups: its samples are "
-            "pairs of classes and not rows",
+            "Kesler's construction is not supported with columns, means, groups or noise: its "
+            "samples are pairs of classes and not rows",
             "Use `one-vs-rest`, or a `multiclass` spec with `g[c]`.",
         )
     if spec.loss_reads_weights:

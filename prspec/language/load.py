@@ -16,8 +16,9 @@ from prspec.language.dual import read_dual
 from prspec.language.inputs import array_keys
 from prspec.language.kesler import kesler
 from prspec.language.means import lagrangian, of_statistics
-from prspec.language.model import Spec, WeightedSpec
+from prspec.language.model import Spec, WeightedSpec, in_float32
 from prspec.language.neighbours import read_neighbours, read_windows
+from prspec.language.noise import noisy
 from prspec.language.primal import read_primal, states_a_loss
 from prspec.language.rounding import rounded
 from prspec.language.schema import TopLevel, check_block, key_of
@@ -41,6 +42,8 @@ _TRANSFORMATIONS: dict[str, Callable[[WeightedSpec], WeightedSpec]] = {
     "kesler": kesler,
     "lagrangian": lagrangian,
     "statistics": of_statistics,
+    "noisy": noisy,
+    "float32": in_float32,
 }
 
 #: Checking takes longer than a small fit, so this many specs are kept.

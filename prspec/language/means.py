@@ -149,6 +149,8 @@ def of_statistics(spec: WeightedSpec) -> WeightedSpec:
     return replace(
         spec,
         variant=spec.variant_after("statistics"),
+        precision="float64",
+        noisy_formulas=(),
         weights=tuple(average.multiplier for average in averages),
         discriminant=(*(f for f in spec.formulas.values() if f.name in needed), score),
         criterion=(replace(score, name="loss", body=score.head),),

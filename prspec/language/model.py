@@ -4,13 +4,13 @@ import hashlib
 import json
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
 from prspec.arrays import Floats
 from prspec.errors import DataError, did_you_mean
-from prspec.language.schema import Domain, Keep, Order, Protocol, Strategy, Task
+from prspec.language.schema import Domain, Keep, Order, Precision, Protocol, Strategy, Task
 from prspec.language.sizes import CLASSES, FEATURES, TERMS, Access
 from prspec.language.source import composed
 from prspec.language.syntax import ROW, Expr, Formula, Name, OverGroup, names_in, needed_for
@@ -195,6 +195,10 @@ class WeightedSpec(Spec):
     computed: tuple[Access, ...] = ()
     #: Whether the loss reads the positions of rows.
     reads_row: bool = False
+    #: Formulas with random draws, as they are stated. In `formulas`, draws are their means.
+    noisy_formulas: tuple[Formula, ...] = ()
+    #: Of the kernels' arithmetic, and of the weights that they take.
+    precision: Precision = "float64"
     update: Rule | Auto
     #: In order; the last is `probability` or `value`. May be empty.
     predict: tuple[Formula, ...]
@@ -274,3 +278,8 @@ class WeightedSpec(Spec):
     @property
     def rule(self) -> Rule | None:
         return self.update if isinstance(self.update, Rule) else None
+
+
+@lru_cache(64)
+def in_float32(spec: WeightedSpec) -> WeightedSpec:
+    return replace(spec, variant=spec.variant_after("float32"), precision="float32")

@@ -11,8 +11,8 @@ from prspec.language.sizes import CLASSES, Access, Sizes, check_affine
 from prspec.language.source import Place, Text, composed
 from prspec.language.syntax import (
     FUNCTIONS,
+    NOISE_FUNCTIONS,
     PRECEDENCE,
-    RANDOM_FUNCTIONS,
     REDUCERS,
     ROW,
     SOFT_FUNCTIONS,
@@ -30,6 +30,7 @@ from prspec.language.syntax import (
     Size,
     Subscript,
     call,
+    calls_in,
     formula_of,
     is_condition,
     letters_in,
@@ -56,7 +57,11 @@ _OTHER_SPELLINGS = {
     "e": "Write `exp(...)`.",
     "softmax": "Write `exp(g[c]) / sum(j, exp(g[j]))`.",
     **dict.fromkeys(VECTOR_FUNCTIONS, "It belongs in `update`; elsewhere, write `sum(i, ...)`."),
-    **dict.fromkeys(RANDOM_FUNCTIONS, "Only the initial values of weights can be random."),
+    **dict.fromkeys(
+        NOISE_FUNCTIONS,
+        "Noise is not supported here. It can stand in the discriminant and the loss under a stated "
+        "rule, such as `update: adam`; `uniform` and `normal` also in initial weights.",
+    ),
 }
 
 
@@ -164,7 +169,8 @@ class Scope:
 
     def inputs_of(self, node: Expr) -> frozenset[str]:
         used = (self.entries[name] for name in names_in(node) if name in self.entries)
-        return frozenset().union(*(entry.inputs for entry in used))
+        drawn = SAMPLE if calls_in(node) & NOISE_FUNCTIONS.keys() else frozenset()
+        return drawn.union(*(entry.inputs for entry in used))
 
     def bind(self, letter: str, bound: Mapping[str, Axis], at: Place) -> dict[str, Axis]:
         if letter in bound:

@@ -19,6 +19,7 @@ VECTOR_FUNCTIONS = {"dot": 2, "norm": 1, "solve": 2}
 #: Of a whole matrix. The parser makes one name of the call, as in `inverse(Sigma)[i,j]`.
 MATRIX_FUNCTIONS = ("inverse", "logdet")
 RANDOM_FUNCTIONS = {"uniform": 2, "normal": 2}
+NOISE_FUNCTIONS = RANDOM_FUNCTIONS | {"bernoulli": 1}
 REDUCERS = ("sum", "max_over", "min_over", "logsumexp")
 AVERAGES = ("mean", "total")
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")

@@ -11,6 +11,7 @@ from prspec.language.groups import check_grouped
 from prspec.language.inputs import read_arrays, read_columns, sizes_of_lists
 from prspec.language.library import bare_name
 from prspec.language.model import COUPLED, Column, Expectation, Features, Rule, WeightedSpec
+from prspec.language.noise import without_noise
 from prspec.language.parser import NAME, parse, parse_head
 from prspec.language.schema import check_block, key_of
 from prspec.language.scope import (
@@ -28,6 +29,7 @@ from prspec.language.sizes import CLASSES, FEATURES, TERMS
 from prspec.language.source import Text, composed
 from prspec.language.syntax import (
     FUNCTIONS,
+    NOISE_FUNCTIONS,
     RANDOM_FUNCTIONS,
     Axis,
     Call,
@@ -38,7 +40,7 @@ from prspec.language.syntax import (
     needed_for,
     unparse,
 )
-from prspec.language.update import read_update
+from prspec.language.update import read_auto, read_update
 
 _TARGETS = {"regression": ("t",), "multiclass": ("t", "label")}
 _TARGET_ADVICE = {
@@ -82,6 +84,8 @@ def read_weighted(document: Document, common: dict[str, Any]) -> WeightedSpec:
     scope.entries["y"] = row["y"]
 
     scope.absent |= dict.fromkeys(("z", "t", "label"), "A discriminant cannot see the target.")
+    if not read_auto(document["update"], key_of(document, "update")):
+        scope.functions = FUNCTIONS | NOISE_FUNCTIONS
     discriminant = scope.define_all(block, schema.Discriminant.model_fields)
     _check_score(discriminant, task, scope, owner)
     if not per_class and any(column.per_class for column in columns):
@@ -92,6 +96,7 @@ def read_weighted(document: Document, common: dict[str, Any]) -> WeightedSpec:
     scope.absent |= dict.fromkeys(("z", "t", "label"), _TARGET_ADVICE[task])
     scope.entries |= targets
     criterion = read_criterion(document["criterion"], key_of(document, "criterion"), scope)
+    scope.functions = FUNCTIONS
     scope = scope.without(MEANS, "A mean that reads weights belongs in the criterion alone.")
     scope = scope.without(GROUP, "A reduction over the group belongs in the criterion alone.")
     scope.sizes.settle()
@@ -121,6 +126,7 @@ def read_weighted(document: Document, common: dict[str, Any]) -> WeightedSpec:
         predict=predict,
         expect=expect,
     )
+    spec = without_noise(spec)
     if spec.grouped:
         check_grouped(spec)
     if spec.rule and (spec.coupled or spec.grouped):

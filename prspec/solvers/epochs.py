@@ -106,7 +106,7 @@ class RuleRun:
         self._problem, self._rule, self._state = problem, rule, state
         self._seed, self._epochs_done = seed, epochs_done
         self._order = "cyclic" if rule.protocol == "batch" else rule.order
-        self._stepper = Stepper(problem, rule, rule.batch_size)
+        self._stepper = Stepper(problem, rule, rule.batch_size, seed)
         self._start = state.weights.copy()
 
     def run(self, monitor: Monitor, resumed: Position | None = None) -> Outcome:

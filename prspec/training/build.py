@@ -8,9 +8,11 @@ import functools
 import importlib.metadata
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from prspec.compiler.stages import Generator, derived_formula
 from prspec.errors import PrspecError, SpecError, ValidationError
@@ -20,6 +22,7 @@ from prspec.kernels.module import Check, Kernels, Listing, Verdict, environment
 from prspec.language import Spec, WeightedSpec
 from prspec.language.means import lagrangian, of_statistics
 from prspec.language.model import Expectation
+from prspec.language.noise import noisy
 from prspec.language.primal import with_weights
 from prspec.language.provenance import is_generated
 from prspec.verify.families import checks_of
@@ -85,8 +88,11 @@ def source_of(spec: Spec, *, everything: bool = False) -> str:
 
 
 def _shown(spec: Spec) -> Spec:
-    """The mathematics of a criterion with means is in the kernels of its Lagrangian."""
-    return lagrangian(spec) if isinstance(spec, WeightedSpec) and spec.coupled else spec
+    """The transformation, if any, whose kernels are the ones that train."""
+    if not isinstance(spec, WeightedSpec):
+        return spec
+    spec = noisy(spec) if spec.noisy_formulas else spec
+    return lagrangian(spec) if spec.coupled else spec
 
 
 def kernels_of(spec: Spec) -> Kernels:
@@ -104,12 +110,18 @@ def gated(spec: Spec, check: Check) -> Kernels:
 
 
 def _check(kernels: Kernels, name: str, layout: str) -> Verdict:
-    from prspec.kernels.support import matrix_product
-    from prspec.verify.products import check_products
+    from prspec.kernels import support
+    from prspec.verify.products import check_contractions, check_products
 
-    if kernels.multiplies(name):
-        key = cache.digest(*environment())
-        cache.remembered(cache_folder("products"), key, lambda: check_products(matrix_product))
+    spec, used = kernels.spec, kernels.products(name)
+    kind = np.dtype(spec.precision if isinstance(spec, WeightedSpec) else float).type
+    checks = {
+        "products": partial(check_products, support.matrix_product, kind),
+        "contractions": partial(check_contractions, support.contraction, support.listed_dots, kind),
+    }
+    for what in used:
+        key = cache.digest(what, kind.__name__, *environment())
+        cache.remembered(cache_folder("products"), key, checks[what])
     return checks_of(kernels.spec).check(kernels, name, layout)
 
 

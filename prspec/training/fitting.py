@@ -88,6 +88,8 @@ def _idle_options(spec: Spec, options: Options) -> list[str]:
         idle.append(f"`order` has no effect: `{spec.name}` has no rule that visits the samples.")
     if options.batch_size is not None and not (rule and rule.protocol == "mini-batch"):
         idle.append(f"`batch_size` has no effect: `{spec.name}` has no `mini-batch` rule.")
+    if options.precision == "float32" and not isinstance(spec, WeightedSpec):
+        idle.append(f"`precision` has no effect: `{spec.name}` has no weights, and uses float64.")
     return idle
 
 

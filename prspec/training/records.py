@@ -11,7 +11,7 @@ import numpy as np
 from prspec.arrays import Floats
 from prspec.errors import DataError
 from prspec.language import Auto, Spec
-from prspec.language.schema import Order, Strategy
+from prspec.language.schema import Order, Precision, Strategy
 from prspec.solvers.outcome import Monitor, Outcome, Record
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ class Options:
     order: Order | None = None
     batch_size: int | None = None
     multiclass: Strategy | None = None
+    precision: Precision | None = None
     #: "balanced", or a factor for each class.
     class_weight: Any = None
     priors: Any = None
@@ -70,7 +71,11 @@ class Options:
         self._require("n_jobs", isinstance(self.n_jobs, Integral) and self.n_jobs != 0, "not 0")
         self._require("seed", isinstance(self.seed, Integral) and self.seed >= 0, "0 or more")
         self._require("constants", isinstance(self.constants, Mapping), "a dict of numbers")
-        for name, choices in (("order", get_args(Order)), ("multiclass", get_args(Strategy))):
+        for name, choices in (
+            ("order", get_args(Order)),
+            ("multiclass", get_args(Strategy)),
+            ("precision", get_args(Precision)),
+        ):
             self._require(name, getattr(self, name) in choices, f"one of {', '.join(choices)}")
 
     def limits(self, stated: Auto) -> Auto:
@@ -128,6 +133,8 @@ class Fitted:
     statistics: dict[str, Floats] = field(default_factory=dict)
     #: The columns of the target, if it is a matrix.
     n_targets: int = 0
+    #: Of prediction, and of any stated rule that trained it.
+    precision: Precision = "float64"
 
     @property
     def n_classes(self) -> int:

@@ -25,7 +25,7 @@ from prspec.language import Auto, Rule, WeightedSpec
 from prspec.language.decisions import scores_decide
 from prspec.language.facts import Facts
 from prspec.language.kesler import kesler
-from prspec.language.model import Value
+from prspec.language.model import Value, in_float32
 from prspec.language.schema import Strategy
 from prspec.language.structure import structure_of
 from prspec.solvers.epochs import RuleRun
@@ -43,7 +43,7 @@ from prspec.training.strategies import Subproblem
 #: Values of X below which several two-class runs are not worth a thread each.
 _THREADED_SIZE = 200_000
 #: A log probability may exceed 0 by this much.
-_ROUNDING = 1e-9
+_ROUNDING = {"float64": 1e-9, "float32": 1e-5}
 #: Part of the keys under which checkpoints store a binary subproblem.
 _SUBPROBLEM_KEY = "contest"
 #: Marks a statistic among the arrays that a run returns.
@@ -135,6 +135,13 @@ def fit(spec: WeightedSpec, source: Source, options: Options, previous: Fitted |
         constants["epochs"] = float(options.epochs or rule.epochs)
     strategy = previous.strategy if previous else strategy_for(spec, options, classes)
     trained = kesler_of(spec) if strategy == "kesler" else spec
+    precision = options.precision or (previous.precision if previous else "float64")
+    if precision == "float32" and rule and not ("H" in rule.reads or rule.coupled):
+        trained = in_float32(trained)
+    if spec.noisy_formulas and not sequential and not isinstance(source, InMemory):
+        raise DataError(
+            "noise under the `batch` protocol is not supported on data in blocks. Use `mini-batch`."
+        )
     shapes = Shapes.of(trained, constants, source.width, classes)
     subproblems = strategies.subproblems(strategy, classes) if spec.task == "binary" else []
     subproblems = [] if strategy == "kesler" else subproblems
@@ -186,7 +193,9 @@ def fit(spec: WeightedSpec, source: Source, options: Options, previous: Fitted |
         {name: np.asarray(constants[name]) for name in spec.arrays},
     )
     fitted = Fitted(spec, plain, source.width, strategy, weights, report, memory)
-    return replace(fitted, arrays=arrays, statistics=statistics, n_targets=targets)
+    return replace(
+        fitted, arrays=arrays, statistics=statistics, n_targets=targets, precision=precision
+    )
 
 
 def with_options(spec: WeightedSpec, options: Options) -> Rule | Auto:
@@ -346,6 +355,7 @@ def _prepared(fitted: Fitted, rows: Batch, n_jobs: int | None) -> list[tuple[Pro
     check_columns(spec.prediction_columns, classes, rows)
     no_target = np.empty((0,) * (1 + spec.several_targets))
     samples = Samples.of(rows.X, no_target, columns=columns_of(spec.columns, rows))
+    spec = in_float32(spec) if fitted.precision == "float32" else spec
     problem = problem_for(spec, {**fitted.constants, **fitted.arrays}, samples, classes, n_jobs)
     return [
         (problem.with_constants(own), weights) for own, weights in _models(fitted, problem.shapes)
@@ -410,11 +420,12 @@ def _logs(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
         pairs = strategies.subproblems("one-vs-one", fitted.n_classes)
         problem, blocks = models[0][0], np.array([weights for _, weights in models])
         models = [(problem, blocks[pair.positive] - blocks[pair.negative]) for pair in pairs]
-    return checked_logs(np.array([problem.predictions(weights) for problem, weights in models]))
+    logs = np.array([problem.predictions(weights) for problem, weights in models])
+    return checked_logs(logs, _ROUNDING[fitted.precision])
 
 
-def checked_logs(logs: Floats) -> Floats:
-    defined(np.vstack([*np.where(logs > _ROUNDING, np.nan, logs)]).T, "probability between 0 and 1")
+def checked_logs(logs: Floats, rounding: float = _ROUNDING["float64"]) -> Floats:
+    defined(np.vstack([*np.where(logs > rounding, np.nan, logs)]).T, "probability between 0 and 1")
     return logs
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,13 +16,27 @@ TOLERANCE = 1e-9
 NOISE_FLOOR = 1e-50
 #: The scale where terms cancel exactly, as in the curvature of sqrt(u)^2, and give none.
 AT_ZERO = 1e-4
-#: A relative change in the last few digits of an input.
 LAST_DIGITS = 1e-14
-#: Beyond these, float64 has too few digits for a relative error to mean anything.
-_UNDERFLOW, _OVERFLOW = 1e-290, 1e300
 
 #: Named vectors. The error of each is relative to its largest element.
 Quantities = Mapping[str, Iterable[Any]]
+
+
+class Format(NamedTuple):
+    """What a kind of float can be held to."""
+
+    tolerance: float
+    #: A relative change in the last few digits of an input.
+    last_digits: float
+    #: Beyond these, it has too few digits for a relative error to mean anything.
+    underflow: float
+    overflow: float
+
+
+FORMATS = {
+    "float64": Format(TOLERANCE, LAST_DIGITS, 1e-290, 1e300),
+    "float32": Format(1e-4, 1e-6, 1e-30, 1e35),
+}
 
 
 @dataclass
@@ -56,21 +70,26 @@ class Probe:
     nearby: Callable[[], Quantities] | None = None
     #: The formula's values in a given arithmetic, to tell whether it loses its own digits.
     formula: Callable[[Arithmetic], Any] | None = None
+    format: Format = FORMATS["float64"]
 
     def error(self) -> float:
         """The worst relative error. Raises Mismatch if it is too large."""
-        wanted = in_float64(self.expected)
+        wanted, (tolerance, _, underflow, overflow) = in_float64(self.expected), self.format
+        if any(_largest(values) > overflow for values in wanted.values()):
+            raise Undefined
         scales = {name: max(_largest(values), self.floor) for name, values in wanted.items()}
         with suppress(Mismatch):
-            return _worst(self.found, wanted, scales)
+            return _worst(self.found, wanted, scales, self.format)
         with suppress(Undefined), np.errstate(invalid="ignore"):
             for name, values in in_float64(self.rounded() if self.rounded else {}).items():
-                scales[name] = max(scales[name], _largest(values - wanted[name]) / TOLERANCE)
+                scales[name] = max(scales[name], _largest(values - wanted[name]) / tolerance)
         with suppress(Undefined):
             for name, values in in_float64(self.nearby() if self.nearby else {}).items():
                 scales[name] = max(scales[name], AT_ZERO * _largest(values))
-        zeros = [name for name, scale in scales.items() if scale <= max(self.floor, _UNDERFLOW)]
-        return _worst(self.found, wanted, scales | dict.fromkeys(zeros, max(self.floor, AT_ZERO)))
+        zeros = [name for name, scale in scales.items() if scale <= max(self.floor, underflow)]
+        return _worst(
+            self.found, wanted, scales | dict.fromkeys(zeros, max(self.floor, AT_ZERO)), self.format
+        )
 
 
 def probe_around(
@@ -105,7 +124,9 @@ def in_float64(quantities: Quantities) -> dict[str, Floats]:
     """Raises Undefined on overflow. A float that is infinite or NaN is meant, and must be met."""
 
     def rounded(value: Any) -> float:
-        if abs(value) < _OVERFLOW or (isinstance(value, float) and not math.isfinite(value)):
+        if abs(value) < FORMATS["float64"].overflow or (
+            isinstance(value, float) and not math.isfinite(value)
+        ):
             return float(value)
         raise Undefined
 
@@ -116,15 +137,17 @@ def _largest(values: Floats) -> float:
     return float(np.abs(values).max(initial=0, where=np.isfinite(values)))
 
 
-def _worst(found: Quantities, wanted: Mapping[str, Floats], scales: Mapping[str, float]) -> float:
+def _worst(
+    found: Quantities, wanted: Mapping[str, Floats], scales: Mapping[str, float], held: Format
+) -> float:
     worst = 0.0
     for name, expected in wanted.items():
         values = np.asarray(found[name], np.float64)
         with np.errstate(all="ignore"):
-            errors = np.abs(values - expected) / max(scales[name], _UNDERFLOW)
+            errors = np.abs(values - expected) / max(scales[name], held.underflow)
         errors[np.isnan(errors)] = math.inf
         errors[(values == expected) | (np.isnan(values) & np.isnan(expected))] = 0
         worst = max(worst, float(errors.max(initial=0)))
-        if worst > TOLERANCE:
+        if worst > held.tolerance:
             raise Mismatch(name, values[errors.argmax()], expected[errors.argmax()], worst)
     return worst

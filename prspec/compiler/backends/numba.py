@@ -22,7 +22,7 @@ _HELPERS = {
     if getattr(value, "__module__", "").startswith(support.__name__)
 }
 _BUILT_IN = {"integer": "int", "abs": "abs", "min": "min", "max": "max"}
-_CASTS = {"real": "float64", "unsigned": "uint64"}
+_CASTS = {"real": "float64", "single": "float32", "unsigned": "uint64"}
 _METHODS = {"reshape", "copy", "times", "solve"}
 _IN_NUMPY = {"abs", "sign", "exp", "log", "log1p", "expm1", "tanh", "sin", "cos", "sinh", "cosh"}
 _IN_NUMPY |= {"sqrt", "sum"}
@@ -254,20 +254,26 @@ class _Printer:
                 return ":".join("" if end is None else self._text(end) for end in (start, stop))
             case tree.Group(items):
                 return f"({self._list(items)}{',' if len(items) == 1 else ''})"
-            case tree.NewArray(shape, scalar, zeroed):
+            case tree.NewArray(shape, scalar, zeroed, lined_up):
+                assert isinstance(self._function, tree.Function)
+                kind = self._from(
+                    "np", "int32" if scalar == "integer" else self._function.precision
+                )
+                if lined_up:
+                    return f"{self._callable('lined_up')}({self._text(tree.Group(shape))}, {kind})"
                 sizes = self._text(shape[0] if len(shape) == 1 else tree.Group(shape))
-                kind = ", np.int64" if scalar == "integer" else ""
-                return self._from("np", f"{'zeros' if zeroed else 'empty'}({sizes}{kind})")
+                arguments = sizes if kind == "np.float64" else f"{sizes}, {kind}"
+                return f"np.{'zeros' if zeroed else 'empty'}({arguments})"
             case tree.Choice(condition, yes, no):
                 return self._from("np", f"where({self._list((condition, yes, no))})")
             case tree.Operation("not", operands):
                 return self._from("np", f"logical_not({self._list(operands)})")
             case tree.Call("size", (array, Constant(axis))):
                 return f"{self._text(array)}.shape[{axis}]" if axis else f"len({self._text(array)})"
-            case tree.Call(method, (owner, *arguments)) if method in _METHODS:
-                return f"{self._text(owner, _ATOM)}.{method}({self._list(arguments)})"
-            case tree.Call(function, arguments):
-                return f"{self._callable(function)}({self._list(arguments)})"
+            case tree.Call(method, (owner, *given)) if method in _METHODS:
+                return f"{self._text(owner, _ATOM)}.{method}({self._list(given)})"
+            case tree.Call(function, given):
+                return f"{self._callable(function)}({self._list(given)})"
         assert isinstance(node, tree.Reference)
         return self._callable(node.function)
 

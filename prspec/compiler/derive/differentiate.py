@@ -9,7 +9,16 @@ import sympy as sp
 from prspec.compiler.derive.cases import map_branches, times
 from prspec.compiler.derive.logdomain import merge_exponentials
 from prspec.compiler.ir.program import Builder, Program, Statement, dependents, needed_for
-from prspec.compiler.ir.symbols import Index, Read, Where, equal, indices, reads, reindex
+from prspec.compiler.ir.symbols import (
+    Index,
+    Read,
+    Where,
+    equal,
+    has_computed,
+    indices,
+    reads,
+    reindex,
+)
 
 #: The arrays to differentiate by, with an index for each axis.
 Variables = Mapping[str, tuple[Index, ...]]
@@ -106,8 +115,9 @@ def _collect(
         factors = sp.Mul.make_args(term)
         inside = sp.Mul(*(factor for factor in factors if indices(factor) & set(summed)))
         outside = sp.Mul(*(factor for factor in factors if not indices(factor) & set(summed)))
-        if len(terms) == 1 and outside == 1:
-            return Statement(name, free, inside, summed)
+        # A convolution stays whole, so that its sum can take in the samples too.
+        if len(terms) == 1 and (outside == 1 or has_computed(inside)):
+            return Statement(name, free, term, summed)
         parts.append(outside * builder.lift(name, "sum", free, inside, summed))
     return Statement(name, free, sp.Add(*parts))
 

@@ -16,7 +16,7 @@ from prspec.compiler.derive.differentiate import (
 from prspec.compiler.derive.stable import stabilise
 from prspec.compiler.ir.functions import Abs, Sign
 from prspec.compiler.ir.lower import formula_indices, lower
-from prspec.compiler.ir.program import Program, Statement, dependents, needed_for
+from prspec.compiler.ir.program import Program, Statement, dependents, merged_sums, needed_for
 from prspec.compiler.ir.rule import GRAD, RuleProgram, lower_rule
 from prspec.compiler.ir.symbols import SHARE, WEIGHT, Read, Where, arrays, reads
 from prspec.language import WeightedSpec
@@ -61,6 +61,7 @@ class Derivation:
         program = lower([*earlier, *later], spec.learned | set(given))
         if not self.stable:
             return program
+        program = merged_sums(program, dependents(program, spec.row_inputs | set(given)))
         return stable_program(
             spec, program, [*earlier, *later] if self.structure.link == "other" else later
         )

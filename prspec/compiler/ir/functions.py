@@ -115,6 +115,9 @@ LogRisingSlope = primitive(
 #: lgamma(exp(u) + v) - lgamma(exp(u)), the log of a rising factorial.
 LogRising = primitive("log_rising", LogRisingSlope, lambda u, v: Digamma(sp.exp(u) + v))
 
+#: A uniform number from a key and an element.
+Draw = primitive("draw", is_positive=True)
+
 #: The spec language's functions of one argument.
 BY_NAME: dict[str, Any] = {
     **{f.__name__: f for f in (sp.exp, sp.log, sp.sqrt, sp.sin, sp.cos, sp.atan)},

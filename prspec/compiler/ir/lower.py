@@ -8,9 +8,9 @@ from typing import Any
 
 import sympy as sp
 
-from prspec.compiler.ir.functions import BY_NAME, Abs, Log1p
+from prspec.compiler.ir.functions import BY_NAME, Abs, Draw, Log1p
 from prspec.compiler.ir.program import Builder, Program, Statement
-from prspec.compiler.ir.symbols import Clip, Index, Read, Where, equal, size_of, size_read
+from prspec.compiler.ir.symbols import Clip, Index, Read, Where, Within, equal, size_of, size_read
 from prspec.language.groups import INFINITY
 from prspec.language.syntax import (
     Axis,
@@ -47,6 +47,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "and": sp.And,
     "or": sp.Or,
     "not": sp.Not,
+    "draw": Draw,
     **BY_NAME,
 }
 _ACTIVATIONS = BY_NAME.keys() - {"log", "log1p", "sqrt"}
@@ -122,10 +123,9 @@ class Lowering:
         position = self.expression(formula_of(subscript), bound)
         if axis is None or isinstance(subscript, int):
             return position
-        guarded = (
-            subscript.guarded if isinstance(subscript, Position) else size_of(position) != axis.size
-        )
-        return Clip(position, size_read(axis.size)) if guarded else position
+        if isinstance(subscript, Position):
+            return (Clip if subscript.guarded else Within)(position, size_read(axis.size))
+        return position if size_of(position) == axis.size else Clip(position, size_read(axis.size))
 
     def call(self, node: Call, bound: Bound) -> Any:
         if node.function == "where":

@@ -1,5 +1,6 @@
 """Statements, and the questions that every stage asks of a list of them."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,7 +8,7 @@ from typing import Any, Literal
 
 import sympy as sp
 
-from prspec.compiler.ir.symbols import Index, Read, arrays, indices, reindex
+from prspec.compiler.ir.symbols import Index, Read, Where, arrays, indices, reindex
 
 #: The inputs that differ from one sample to the next.
 SAMPLE_INPUTS = frozenset({"x", "y", "z", "t", "label", "#rival", "#weight"})
@@ -70,6 +71,40 @@ def dependents(program: Program, roots: Iterable[str]) -> set[str]:
         if statement.inputs & names:
             names.add(statement.name)
     return names
+
+
+def merged_sums(program: Program, varying: set[str]) -> Program:
+    """A sum of a sum of products, each with one factor from the sample, as one contraction."""
+    readers = Counter(name for statement in program for name in statement.inputs)
+    merged: dict[str, Statement] = {}
+    for statement in program:
+        test, body = (
+            statement.body.args[:2] if _is_masked(statement.body) else (sp.true, statement.body)
+        )
+        inner = merged.get(body.array) if isinstance(body, Read) and "#" in body.array else None
+        if (
+            inner
+            and inner.reduced
+            and statement.reduced
+            and statement.reducer == inner.reducer == "sum"
+            and (readers[inner.name], body) == (1, inner.target)
+            and not {*inner.reduced} & {*statement.reduced, *statement.indices}
+            and _is_linear_in_one(inner.body, varying)
+        ):
+            del merged[inner.name]
+            reduced = *statement.reduced, *inner.reduced
+            statement = replace(statement, body=Where(test, inner.body, 0), reduced=reduced)
+        merged[statement.name] = statement
+    return [*merged.values()]
+
+
+def _is_masked(body: sp.Expr) -> bool:
+    return isinstance(body, Where) and body.args[2] == 0
+
+
+def _is_linear_in_one(body: sp.Expr, varying: set[str]) -> bool:
+    moving = [read for read in body.atoms(Read) if read.array in varying]
+    return len(moving) == 1 and not body.diff(moving[0]).has(moving[0])
 
 
 def inline(expression: sp.Basic, definitions: dict[str, Statement]) -> sp.Basic:

@@ -64,6 +64,10 @@ class Clip(sp.Function):
     is_integer = True
 
 
+class Within(Clip):
+    """A computed subscript that is proved, before any kernel runs, to need no clipping."""
+
+
 def size_read(size: str) -> Read:
     """A size as a number."""
     return Read(size if size == FEATURES else f"|{size}|")
@@ -155,3 +159,8 @@ def target_cases(expression: sp.Basic, task: Task) -> dict[Read, sp.Expr]:
         read for read in expression.atoms(Read) if read.array == "t" and task != "regression"
     ]
     return {t: Where(holds(t), 1, 0) for t in targets}
+
+
+def has_computed(body: sp.Basic) -> bool:
+    """Whether it holds a computed subscript."""
+    return bool(body.has(Clip)) or any(s.has(Clip) for read in reads(body) for s in read.subscripts)

@@ -76,8 +76,8 @@ class Choice(Expression):
 class Call(Expression):
     """Of a mathematical function, a shared helper, or another function of the module.
 
-    Back ends also know `real`, `integer`, `unsigned`, `min`, `max`, `size`, `reshape`, `copy` and
-    `sum`, and a Hessian's `times` and `solve`.
+    Back ends also know `real`, `single`, `integer`, `unsigned`, `min`, `max`, `size`, `reshape`,
+    `copy` and `sum`, and a Hessian's `times` and `solve`.
     """
 
     function: str
@@ -96,6 +96,8 @@ class NewArray(Expression):
     shape: tuple[Expression, ...]
     scalar: Scalar = "real"
     zeroed: bool = False
+    #: It starts on a cache line, and may be read a little past its end.
+    lined_up: bool = False
 
 
 @dataclass(frozen=True)
@@ -197,6 +199,8 @@ class Function:
     arithmetic: Literal["reordered", "ordered", "vectors"] = "reordered"
     #: The formulas whose largest size it returns.
     watched: tuple[str, ...] = ()
+    #: That of its new arrays.
+    precision: str = "float64"
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,15 @@
 """SymPy expressions as those of the loop tree, in which the order of operations is fixed."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import reduce
 
 import sympy as sp
 
 from prspec.compiler.ir.functions import Primitive
-from prspec.compiler.ir.symbols import Clip, Index, Read, Where
+from prspec.compiler.ir.symbols import Clip, Index, Read, Where, Within
 from prspec.compiler.ir.tree import (
+    Call,
     Choice,
     Constant,
     Expression,
@@ -21,6 +23,7 @@ from prspec.compiler.ir.tree import (
 
 #: Numba multiplies out a whole exponent, which loses digits from about here.
 _SMALL_POWER = 32
+_IN_FLOAT32 = {"exp", "expm1", "log", "log1p", "sigmoid", "softplus", "tanh", "sech2"}
 
 
 def _chain(operator: Operator, operands: Iterable[Expression]) -> Expression:
@@ -62,6 +65,8 @@ class Lowering:
     def integer(self, node: sp.Expr) -> Expression:
         if isinstance(node, Clip):
             position, size = map(self.integer, node.args)
+            if isinstance(node, Within):
+                return position
             return call("min", call("max", position, 0), size - 1)
         if node.is_Integer:
             return Constant(int(node))
@@ -83,7 +88,9 @@ class Lowering:
 
     def subscript(self, node: sp.Expr) -> Expression:
         """Unless it is told, a compiler allows for a negative sum of offsets, which is slow."""
-        is_sum = sum(term.is_Symbol for term in sp.Add.make_args(node)) > 1
+        is_sum = (
+            isinstance(node, Within) or sum(term.is_Symbol for term in sp.Add.make_args(node)) > 1
+        )
         return call("unsigned", self.integer(node)) if is_sum else self.integer(node)
 
     def real(self, node: sp.Expr) -> Expression:
@@ -145,6 +152,34 @@ class Lowering:
         if whole and not node.exp.is_Number:
             base = self.real(node.base)
         return operation(base, "**", self._widened(node.exp))
+
+
+class SingleLowering(Lowering):
+    """In float32. A part that is made of constants alone is computed in float64, and rounded."""
+
+    def __init__(
+        self, leaf: Callable[[Read | Index], Expression], is_constant: Callable[[Read], bool]
+    ) -> None:
+        super().__init__(leaf)
+        self._is_constant, self._double = is_constant, Lowering(leaf)
+
+    def __call__(self, node: sp.Basic) -> Expression:
+        if not isinstance(node, sp.Expr):
+            return super().__call__(node)
+        if all(self._is_constant(read) for read in node.atoms(Read)):
+            return call("single", self._double(node))
+        value = super().__call__(node)
+        if isinstance(value, Call) and value.function in _IN_FLOAT32:
+            return replace(value, function=f"{value.function}_f32")
+        is_wide = isinstance(value, Call) and value.function not in ("abs", "sqrt")
+        is_wide = is_wide or (isinstance(value, Operation) and value.operator == "**")
+        return call("single", value) if is_wide or self._is_feature(node) else value
+
+    def real(self, node: sp.Expr) -> Expression:
+        return self(node)
+
+    def _widened(self, node: sp.Basic) -> Expression:
+        return self(node)
 
 
 def _is_reciprocal(node: sp.Expr) -> bool:

@@ -11,15 +11,29 @@ from prspec.compiler.derive.weighted import Derivation
 from prspec.compiler.ir import tree
 from prspec.compiler.ir.functions import Abs, Primitive, Sign
 from prspec.compiler.ir.program import SAMPLE_INPUTS, Program, Statement, dependents
-from prspec.compiler.ir.symbols import LABEL, RIVAL, WEIGHT, Index, Read, Z, arrays, target_cases
+from prspec.compiler.ir.rule import K
+from prspec.compiler.ir.symbols import (
+    LABEL,
+    RIVAL,
+    SHARE,
+    WEIGHT,
+    Index,
+    Read,
+    Z,
+    arrays,
+    size_named,
+    target_cases,
+)
 from prspec.compiler.ir.tree import Choice, Expression, NewArray, Variable, call, operation, size
 from prspec.compiler.schedule import nests
 from prspec.compiler.schedule import variables as v
+from prspec.compiler.schedule.expressions import SingleLowering
 from prspec.compiler.schedule.loops import Loops
 from prspec.compiler.schedule.nests import SAMPLE
 from prspec.kernels.interface import constant_names
 from prspec.language.sizes import CLASSES, TERMS
 
+_LANES = Variable("x_lanes", rank=2)
 _CLASS = Index("c", CLASSES)
 _LATER, _PAIR = Variable("later", "integer"), Variable("pair", "integer")
 _COLUMN, _WEIGHTED = Variable("column", "integer"), Variable("weighted", "boolean")
@@ -49,14 +63,27 @@ def watched(derivation: Derivation, program: Program) -> list[Statement]:
 class Kernel(Loops):
     given = ("n",)
 
-    def __init__(self, derivation: Derivation, *, sparse: bool = False, blocked: bool = False):
-        """A `blocked` kernel takes each statement for a block of samples before the next."""
+    def __init__(
+        self,
+        derivation: Derivation,
+        *,
+        sparse: bool = False,
+        blocked: bool = False,
+        single: bool = True,
+    ):
+        """A `blocked` kernel takes each statement for a block of samples before the next.
+
+        One that is not `single` computes in float64 whatever the spec's precision.
+        """
         self.derivation, self.spec, self.weights = derivation, derivation.spec, derivation.weights
         authors = [*self.weights, *self.spec.formulas, "z", "t", "label"]
         authors += [f.name for f in self.spec.fixed] + [column.name for column in self.spec.columns]
         super().__init__(self.spec, authors, augmented=self.spec.features.augmented, sparse=sparse)
         self.ranges |= dict.fromkeys((LABEL.array, RIVAL.array), CLASSES)
         self.blocked = blocked
+        self.precision = self.spec.precision if single else "float64"
+        if self.precision == "float32":
+            self.lower = SingleLowering(self._leaf, self._is_constant)
         #: Whether a sample is a row paired with a rival class, as in Kesler's construction.
         self.pairs = self.spec.variant.startswith("kesler")
         self.X = v.sparse_X if sparse else v.X
@@ -74,6 +101,12 @@ class Kernel(Loops):
         self._varying = {*SAMPLE_INPUTS, *self.columns}
         self._row_loops = 0
         self._watched: list[str] = []
+
+    def _is_constant(self, read: Read) -> bool:
+        """Whether it is held in float64 or as an integer, and no array of weights or samples is."""
+        given = {*constant_names(self.spec), *(formula.name for formula in self.spec.fixed)}
+        whole = read.array in self.ranges or size_named(read)
+        return bool(whole) or read.array in {*given, K.array, SHARE.array, "@seen"}
 
     def _bind_fixed(self) -> None:
         """Array constants and statistics lie in `constants`, one after another."""
@@ -163,6 +196,12 @@ class Kernel(Loops):
         )
         return v.blocks[name]
 
+    def rows_of_samples(self, read: Read) -> Variable:
+        if read.array != "x":
+            return super().rows_of_samples(read)
+        self.bindings[_LANES] = NewArray((v.d, v.block), lined_up=True)
+        return _LANES
+
     def operand(self, read: Read) -> tuple[Variable, Sequence[sp.Expr]]:
         if read.array in v.blocks:
             self._block_of(read.array)
@@ -229,7 +268,12 @@ class Kernel(Loops):
             self._load(column.name, self.columns[column.name], column.per_class)
         code.let(_PAIR, operation(v.rows[position], "%", self.size(CLASSES) - 1))
         code.let(rival, Choice(operation(_PAIR, "<", label), _PAIR, _PAIR + 1))
-        code.let(weight, Choice(_WEIGHTED, v.scale * v.sample_weight[v.row], v.scale))
+        code.let(
+            weight, self._rounded(Choice(_WEIGHTED, v.scale * v.sample_weight[v.row], v.scale))
+        )
+
+    def _rounded(self, value: Expression) -> Expression:
+        return call("single", value) if self.precision == "float32" else value
 
     def _of_row(self, array: Variable) -> Expression:
         return self.gathered.get(array, array[v.row])
@@ -239,7 +283,7 @@ class Kernel(Loops):
         self.allocate(name, (*axes, *self.sample_axis))
         with self.nest(axes, sp.Tuple()):
             value = array[v.row, self.index(_CLASS)] if per_class else self._of_row(array)
-            self.code.let(self.element(Read(name, *axes, *self.sample_axis)), value)
+            self.code.let(self.element(Read(name, *axes, *self.sample_axis)), self._rounded(value))
 
     def _load_block(self) -> None:
         code, s, (x, y) = self.code, self.index(SAMPLE), v.blocks.values()
@@ -248,6 +292,8 @@ class Kernel(Loops):
             self._load_target(v.first + s)
             with code.if_used(x), code.loop(_COLUMN, v.d):
                 code.assign(x[s, _COLUMN], v.X[v.row, _COLUMN])
+            with code.if_used(_LANES), code.loop(_COLUMN, v.d):
+                code.assign(_LANES[_COLUMN, s], v.X[v.row, _COLUMN])
             with code.if_used(y):
                 if self.augmented:
                     code.assign(y[s, 0], 1.0)
@@ -288,7 +334,7 @@ class Kernel(Loops):
     def finish(self, name: str, parameters: Iterable[Expression], doc: str) -> tree.Function:
         parameters = map(self._with_columns, parameters)
         function = self.function(name, parameters, doc, self.spec.size_names)
-        function = replace(function, watched=tuple(self._watched))
+        function = replace(function, watched=tuple(self._watched), precision=self.precision)
         if self.sparse:
             return replace(function, name=f"{name}_sparse", arithmetic="ordered")
         return function

@@ -1,9 +1,11 @@
 """Turn statements into loops, for every schedule of every family."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 import sympy as sp
 
@@ -11,17 +13,25 @@ from prspec.compiler.explain.algebra import equation
 from prspec.compiler.ir import tree
 from prspec.compiler.ir.functions import Abs, Sign
 from prspec.compiler.ir.program import Program, Statement
-from prspec.compiler.ir.symbols import Clip, Index, Read, indices, reads
+from prspec.compiler.ir.symbols import Clip, Index, Read, Where, equal, indices, reads, reindex
 from prspec.compiler.ir.tree import Expression, Operator, Variable, call, group, operation
 from prspec.compiler.schedule import nests
 from prspec.compiler.schedule import variables as v
-from prspec.compiler.schedule.contractions import MatrixProduct, as_matrix_product, is_stored
+from prspec.compiler.schedule.contractions import (
+    MatrixProduct,
+    as_contraction,
+    as_matrix_product,
+    is_stored,
+    terms_of,
+)
 from prspec.compiler.schedule.expressions import Lowering
 from prspec.compiler.schedule.names import Names
 from prspec.compiler.schedule.nests import SAMPLE, Nest, NotSparse
+from prspec.compiler.schedule.tables import add_contraction
 from prspec.kernels.interface import constant_names
 from prspec.language import Spec
 
+_PLACE = Variable("place", "integer")
 _TOTAL, _SUMS = Variable("total"), [Variable(f"sum{lane}") for lane in range(4)]
 #: So many of a function's constants or sizes are named in one statement.
 _AT_ONCE = 4
@@ -141,7 +151,7 @@ class Loops:
         shape = tuple(self.size("block" if index == SAMPLE else index.size) for index in axes)
         if shape:
             variable = self.variable(name, len(shape))
-            self.bindings[variable] = tree.NewArray(shape, variable.scalar)
+            self.bindings[variable] = tree.NewArray(shape, variable.scalar, lined_up=len(shape) > 3)
 
     def compute(self, program: Program) -> None:
         """Assign each statement to a variable of its own."""
@@ -153,10 +163,15 @@ class Loops:
 
     def assign(self, program: Program) -> None:
         """Assign each statement to an array that exists already."""
-        for fused in _fusable_groups(program):
+        pooled = {
+            top: value for top, value in itertools.pairwise(program) if _is_pooling(top, value)
+        }
+        for fused in _fusable_groups([s for s in program if s not in pooled.values()]):
             self.code.paragraph(*map(self.describe, fused))
             first = fused[0]
-            if first.reducer == "argmax":
+            if first in pooled:
+                self._pool(first, pooled[first].target)
+            elif first.reducer == "argmax":
                 self._argmax(first)
             elif first.reduced:
                 self.add_up(first.target, first.indices, first.reduced, first.body, fresh=True)
@@ -200,13 +215,18 @@ class Loops:
         fresh: bool = False,
     ) -> None:
         """Add the body's sum over `reduced` to the target, or with `fresh`, store it there."""
-        products, pieces, plain = [], [], []
+        products, contractions, pieces, plain = [], [], [], []
         loops = (*free, *reduced)
-        for term in sp.Add.make_args(body):
+        # Over the many elements of a pooling layer, masks beat a scatter for each sample.
+        masked = SAMPLE in loops and len(loops) > 3
+        for term in terms_of(body):
             nest = Nest(loops, sp.Tuple(target, term))
+            pinned = nests.pin(nest, self.ranges, masked=masked)
             if product := as_matrix_product(free, reduced, term):
                 products.append(product)
-            elif (pinned := nests.pin(nest, self.ranges)) != nest:
+            elif contraction := as_contraction(pinned):
+                contractions.append((pinned.content[0], contraction))
+            elif pinned != nest:
                 pieces += self.pieces(pinned)
             else:
                 plain.append(term)
@@ -219,6 +239,14 @@ class Loops:
         ]
         for product in products:
             self._add_product(target, free, reduced, product, fresh=fresh)
+            fresh = False
+        for written, contraction in contractions:
+            fills = written == target and (
+                SAMPLE not in free or contraction.first.condition == sp.true
+            )
+            if fresh and not fills:
+                self.store(free, [(target, sp.S.Zero)])
+            add_contraction(self, written, contraction, overwrite=fresh and fills)
             fresh = False
         # The first piece can overwrite the target if it visits each element once.
         if fresh and not (pieces and _visits_once(pieces[0], free) and target.subscripts):
@@ -249,7 +277,7 @@ class Loops:
             elif inner and (target.subscripts or target.array in self.boxed):
                 # A sum that is kept in an array would not be vectorised.
                 value = _TOTAL
-                self.code.assign(_TOTAL, 0.0)
+                self.code.assign(_TOTAL, self.lower(sp.S.Zero))
                 with self.nest(inner, piece.content, stored):
                     self.code.assign(_TOTAL, self.lower(term), "+")
             else:
@@ -276,6 +304,19 @@ class Loops:
         if _is_feature(read):
             return v.blocks[read.array], read.subscripts[::-1]
         return self.variable(read.array, 2), read.subscripts
+
+    def rows_of_samples(self, read: Read) -> Variable:
+        """An array of a block, in memory that a contraction can read."""
+        variable = self.variable(read.array, len(read.subscripts))
+        if isinstance(array := self.bindings[variable], tree.NewArray):
+            self.bindings[variable] = replace(array, lined_up=True)
+        return variable
+
+    def new_array(self, stem: str, shape: tuple[Expression, ...], scalar: tree.Scalar) -> Variable:
+        self._numbers[stem] += 1
+        variable = Variable(f"{stem}{self._numbers[stem]}", scalar, len(shape))
+        self.bindings[variable] = tree.NewArray(shape, scalar)
+        return variable
 
     def _numbered(self, stem: str, *axes: Index) -> Read:
         """A new variable."""
@@ -314,6 +355,24 @@ class Loops:
         read = self._numbered("factor", *loops)
         self.store(loops, [(read, side)])
         return read
+
+    def _pool(self, statement: Statement, value: Read) -> None:
+        """The largest term and its place, for all the samples at once."""
+        (index,), body = statement.reduced, statement.body
+        top, best = self.element(statement.target), self.element(value)
+        with self.nest(statement.indices[:-1], body):
+            with self.nest([SAMPLE], body):
+                self.code.assign(group(best, top), group(self.lower(reindex(body, {index: 0})), 0))
+            with (
+                self.code.loop(self.index(index), self.size(index.size), 1),
+                self.nest([SAMPLE], body),
+            ):
+                self.code.assign(
+                    group(v.candidate, v.best, _PLACE), group(self.lower(body), best, top)
+                )
+                leads = operation(v.candidate, ">", v.best)
+                self.code.assign(best, tree.Choice(leads, v.candidate, v.best))
+                self.code.assign(top, tree.Choice(leads, self.index(index), _PLACE))
 
     def _argmax(self, statement: Statement) -> None:
         content = sp.Tuple(statement.target, statement.body)
@@ -357,6 +416,13 @@ def _is_feature(read: Read) -> bool:
 
 def _along_features(read: Read) -> bool:
     return any(index.size == "d" for index in indices(read))
+
+
+def _is_pooling(top: Statement, value: Statement) -> bool:
+    """Whether these find the largest of a few terms, for many elements of each sample."""
+    if top.reducer != "argmax" or top.indices[-1:] != (SAMPLE,) or len(top.indices) < 3:
+        return False
+    return bool(value.body == Where(equal(top.reduced[0], top.target), top.body, 0))
 
 
 def _visits_once(piece: Nest, free: Sequence[Index]) -> bool:

@@ -74,10 +74,11 @@ def _augmented_reads(content: sp.Basic) -> dict[Read, sp.Expr]:
     return known
 
 
-def pin(nest: Nest, ranges: Mapping[str, str]) -> Nest:
+def pin(nest: Nest, ranges: Mapping[str, str], *, masked: bool = False) -> Nest:
     """Drop a loop whose term is zero except at one known position. The last content is the term.
 
-    `ranges` has the size up to which each array of integers counts.
+    `ranges` has the size up to which each array of integers counts. With `masked`, a position
+    that differs among the samples is left to its test.
     """
     *targets, term = nest.content
     if isinstance(term, Where) and term.args[2] == 0 and isinstance(term.args[0], sp.Eq):
@@ -86,9 +87,10 @@ def pin(nest: Nest, ranges: Mapping[str, str]) -> Nest:
                 index in nest.loops
                 and index not in indices(position)
                 and _in_range(position, index, ranges)
+                and not (masked and SAMPLE in indices(position))
             ):
                 inner = Nest(nest.loops, sp.Tuple(*targets, term.args[1]))
-                return pin(inner.fix(index, position), ranges)
+                return pin(inner.fix(index, position), ranges, masked=masked)
     return nest
 
 

@@ -163,7 +163,7 @@ def _of_penalty(
 def penalty_gradient(derivation: Derivation) -> Function:
     kernel, program = Kernel(derivation), derivation.penalty_gradient
     parameters = _of_penalty(kernel, {v.gradient: "∇"}, program, "∇", "penalty")
-    kernel.code.add(Return(kernel.variable("penalty")))
+    kernel.code.add(Return(call("real", kernel.variable("penalty"))))
     doc = "Add the penalty's gradient, times the share, to `gradient`. Returns the whole penalty."
     return kernel.finish("penalty_gradient", parameters, doc)
 
@@ -180,7 +180,7 @@ def penalty_product(derivation: Derivation) -> Function | None:
 def design(derivation: Derivation) -> Function | None:
     if not (program := derivation.design):
         return None
-    kernel, Y = Kernel(derivation), Variable("Y", rank=2)
+    kernel, Y = Kernel(derivation, single=False), Variable("Y", rank=2)
     kernel.objective = "g"
     kernel.view(v.weights)
     kernel.bindings[Y] = call("borrowed", Y)
@@ -210,7 +210,7 @@ def loss_terms(derivation: Derivation) -> Function | None:
     program = [*by_name.values()]
     # Scalars alone need no blocks, and one plain loop takes half as long to compile.
     scalar = not any(s.indices or s.reduced or s.inputs & {"x", "y"} for s in program)
-    kernel = Kernel(derivation, blocked=not scalar)
+    kernel = Kernel(derivation, blocked=not scalar, single=False)
 
     def each_predictor() -> Iterator[tuple[str, tuple[Index, ...], sp.Expr]]:
         """With its first row in the arrays, where they lie one below the other."""

@@ -94,7 +94,7 @@ class _VectorFunction(Kernel):
     """A function in which whole vectors are the operands."""
 
     def __init__(self, derivation: Derivation, observed: Sequence[Read] = ()) -> None:
-        super().__init__(derivation)
+        super().__init__(derivation, single=False)
         self._rule = rule = _parts(derivation)[0]
         self._observed = {read: self.read(_SAMPLE, place) for place, read in enumerate(observed)}
         vectors = {

@@ -94,6 +94,8 @@ def _usual(derivation: Derivation) -> list[str]:
         names += [*second, "design"] if "H" in rule.reads else []
         names += ["should_stop", *first] if rule.stop else []
     names += ["GROUP_STEPS", "groups", "scores"] if spec.grouped else []
+    if spec.variant.endswith("noisy"):
+        return names
     return [*names, "predictions" if spec.predict else "scores"]
 
 

@@ -107,10 +107,13 @@ def mini_batch_steps(
     entries: dict[tuple[Any, ...], tuple[Any, Any, Any]] = {}
 
     def steps(data: Any, weights: Any, state: Any, *rest: Any) -> Any:
-        X, fixed = data[0], rest[:2]
-        key = types_of(*(X if isinstance(X, tuple) else [X]), *data[1:], weights, state, *fixed)
+        arrays, fixed = (
+            (a for part in data for a in (part if isinstance(part, tuple) else [part])),
+            rest[:2],
+        )
+        key = types_of(*arrays, weights, state, *fixed)
         if key not in entries:
-            gradient = np.empty(1)
+            gradient = np.empty(1, weights.dtype)
             entries[key] = (
                 entry_point(loss_gradient, (0.0, 0.0), *data, weights, *fixed, 0.0, True, gradient),
                 entry_point(penalty_gradient, 0.0, weights, *fixed, 0.0, gradient),

@@ -1,4 +1,4 @@
-"""Exponentials and logarithms as polynomials: the C library's cannot be vectorised."""
+"""Elementary functions as polynomials: the C library's cannot be vectorised."""
 
 import math
 from typing import Any
@@ -120,6 +120,34 @@ def sinh(u: float) -> Any:
 def log_cosh(u: float) -> Any:
     e = expm1(abs(u))
     return abs(u) - 0.6931471805599453 if abs(u) > 20.0 else log1p(e * e / (2.0 + 2.0 * e))
+
+
+@inline
+def sine_at(u: float, quarters: int) -> Any:
+    """sin(u + quarters·π/2). Without fused multiplies, the error is that of rounding u."""
+    rounder = 6755399441055744.0
+    shifted = u * 0.6366197723675814 + rounder
+    k = shifted - rounder
+    r = ((u - k * 1.570796325802803) - k * 9.920935791635221e-10) - k * 5.170182981794105e-19
+    r = 0.0 * u if abs(r) > 1.0 else r  # beyond 2^51, u has no digits of its phase left
+    q = r * r
+    odd = 1 / 39916800 - q * (1 / 6227020800 - q * (1 / 1307674368000 - q * (1 / 355687428096000)))
+    odd = r - r * q * (1 / 6 - q * (1 / 120 - q * (1 / 5040 - q * (1 / 362880 - q * odd))))
+    even = 1 / 3628800 - q * (1 / 479001600 - q * (1 / 87178291200 - q * (1 / 20922789888000)))
+    even = 1.0 - q * (1 / 2 - q * (1 / 24 - q * (1 / 720 - q * (1 / 40320 - q * even))))
+    turn = to_bits(shifted) + quarters
+    value = even if turn & 1 else odd
+    return -value if turn & 2 else value
+
+
+@inline
+def sin(u: float) -> Any:
+    return sine_at(u, 0)
+
+
+@inline
+def cos(u: float) -> Any:
+    return sine_at(u, 1)
 
 
 @inline

@@ -54,3 +54,28 @@ def matrix_product(
                 left = A[k, row] if transposed[0] else A[row, k]
                 total += left * (B[column, k] if transposed[1] else B[k, column])
             out[row, column] = factor * total + (keep * out[row, column] if keep else 0.0)
+
+
+@njit(fastmath={"reassoc", "contract"})
+def contraction(
+    out: Any, out_rows: Any, keep: float, A: Any, B: Any, B_rows: Any, count: int
+) -> None:
+    out, B = out.reshape(-1, out.shape[-1]), B.reshape(-1, B.shape[-1])
+    for m in range(A.shape[1]):
+        for n in range(B_rows.shape[1]):
+            for s in range(count if out_rows[m, n] >= 0 else 0):
+                total = keep * out[out_rows[m, n], s] if keep else 0.0
+                for k in range(len(A)):
+                    total += A[k, m] * B[B_rows[k, n], s] if B_rows[k, n] >= 0 else 0.0
+                out[out_rows[m, n], s] = total
+
+
+@njit(fastmath={"reassoc", "contract"})
+def listed_dots(out: Any, A: Any, A_rows: Any, B: Any, B_rows: Any, count: int) -> None:
+    A, B = A.reshape(-1, A.shape[-1]), B.reshape(-1, B.shape[-1])
+    for m in range(out.shape[0]):
+        for n in range(out.shape[1]):
+            out[m, n] = 0.0
+            for k in range(len(A_rows)):
+                for s in range(count if min(A_rows[k, m], B_rows[k, n]) >= 0 else 0):
+                    out[m, n] += A[A_rows[k, m], s] * B[B_rows[k, n], s]

@@ -4,9 +4,10 @@ Importing this fails if Numba lacks something that it assumes, and `plain` is th
 """
 
 import gc
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from numba.extending import intrinsic
 
 ASSUMED = (
     *(cgutils.alloca_once, cgutils.alloca_once_value, cgutils.for_range, cgutils.ir),
+    cgutils.for_range_slice,
     *(cgutils.get_or_insert_function, cgutils.pack_array, cgutils.unpack_tuple),
     *(cgutils.int32_t, cgutils.intp_t, cgutils.voidptr_t, cgutils._StructProxy._getvalue),
     *map(datamodel.default_manager[types.float64[:]].get_field_position, ("data", "meminfo")),
@@ -99,6 +101,9 @@ def borrowed(typing_context: Any, array: Any) -> Any:
     """An argument without its reference count, which would cost 10 ns for each view of a row."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if not isinstance(array, types.Array):
+            context.nrt.incref(builder, array, arguments[0])
+            return arguments[0]
         view = context.make_array(array)(context, builder, arguments[0])
         view.meminfo = view.meminfo.type(None)
         return view._getvalue()
@@ -184,6 +189,10 @@ def times_plus(builder: Any, number: Any, vector: Any, addend: Any) -> Any:
     )
 
 
+def bytes_of(kind: Any) -> int:
+    return 4 if isinstance(kind, cgutils.ir.FloatType) else 8
+
+
 def masked_call(builder: Any, action: str, vector: Any, count: Any, arguments: Any) -> Any:
     """LLVM's masked load or store, on the first `count` lanes. None stands for the mask."""
     places = cgutils.ir.VectorType(count.type, vector.count)([*range(vector.count)])
@@ -191,21 +200,21 @@ def masked_call(builder: Any, action: str, vector: Any, count: Any, arguments: A
     arguments = [mask if argument is None else argument for argument in arguments]
     result = vector if action == "load" else cgutils.ir.VoidType()
     kind = cgutils.ir.FunctionType(result, [argument.type for argument in arguments])
-    name = f"llvm.masked.{action}.v{vector.count}f64.p0"
+    name = f"llvm.masked.{action}.v{vector.count}f{8 * bytes_of(vector.element)}.p0"
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 def load_lanes(builder: Any, pointer: Any, lanes: int, count: Any) -> Any:
     """A vector whose first `count` lanes come from memory. The others are 0."""
-    vector = cgutils.ir.VectorType(cgutils.ir.DoubleType(), lanes)
+    vector = cgutils.ir.VectorType(pointer.type.pointee, lanes)
     pointer = builder.bitcast(pointer, vector.as_pointer())
     result = cgutils.alloca_once(builder, vector)
     # Masks are slow on some processors, so a whole vector goes without.
     with builder.if_else(builder.icmp_signed(">=", count, count.type(lanes)), True) as cases:
         with cases[0]:
-            builder.store(builder.load(pointer, align=8), result)
+            builder.store(builder.load(pointer, align=4), result)
         with cases[1]:
-            arguments = pointer, cgutils.int32_t(8), None, vector(None)
+            arguments = pointer, cgutils.int32_t(4), None, vector(None)
             builder.store(masked_call(builder, "load", vector, count, arguments), result)
     return builder.load(result)
 
@@ -217,9 +226,9 @@ def store_lanes(builder: Any, pointer: Any, value: Any, count: Any) -> None:
         builder.icmp_signed(">=", count, count.type(value.type.count)), True
     ) as cases:
         with cases[0]:
-            builder.store(value, pointer, align=8)
+            builder.store(value, pointer, align=4)
         with cases[1]:
-            arguments = value, pointer, cgutils.int32_t(8), None
+            arguments = value, pointer, cgutils.int32_t(4), None
             masked_call(builder, "store", value.type, count, arguments)
 
 
@@ -239,7 +248,7 @@ def has_wide_registers(context: Any) -> bool:
 
 
 def product_tiles(context: Any) -> tuple[int, tuple[int, ...]]:
-    """A height and widths. Any multiples of 8 are right anywhere; the last fills the registers."""
+    """A height, and widths in float64. Any multiples of 8 will do; these fill the registers."""
     return TILE_HEIGHT, (8, 16, 32) if has_wide_registers(context) else (8,)
 
 
@@ -248,60 +257,173 @@ def triangle_tiles(context: Any) -> tuple[int, tuple[int, ...]]:
     return (8, (8, 16, 24)) if has_wide_registers(context) else (4, (8,))
 
 
+def listed_tiles(context: Any) -> tuple[int, tuple[int, ...]]:
+    """The same for a contraction, whose height is often a count of filters."""
+    return (8, (8, 16)) if has_wide_registers(context) else (4, (8,))
+
+
+def dot_tile(context: Any) -> tuple[int, int, int]:
+    """The height and width of a tile of dot products, and the bytes of its vectors."""
+    return (4, 5, 64) if has_wide_registers(context) else (3, 3, 32)
+
+
+def whole_numbers(builder: Any, *values: int) -> Any:
+    return cgutils.pack_array(builder, [*map(cgutils.intp_t, values)])
+
+
 @intrinsic
 def largest_triangle_tile(typing_context: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         height, widths = triangle_tiles(context)
-        return cgutils.pack_array(builder, [*map(cgutils.intp_t, (height, widths[-1]))])
+        return whole_numbers(builder, height, widths[-1])
 
     return types.UniTuple(types.intp, 2)(), build
 
 
-def pointer_to(builder: Any, matrix: Any, row: Any, column: Any) -> Any:
-    """LLVM code for a pointer into a matrix, which is (address, bytes down, bytes across)."""
-    address, *strides = cgutils.unpack_tuple(builder, matrix)
-    for count, stride in zip((row, column), strides, strict=True):
-        count = stride.type(count) if isinstance(count, int) else count
-        address = builder.add(address, builder.mul(count, stride))
-    return builder.inttoptr(address, cgutils.ir.DoubleType().as_pointer())
+@intrinsic
+def largest_listed_tile(typing_context: Any, like: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        height, widths = listed_tiles(context)
+        return whole_numbers(builder, height, widths[-1] * 64 // like.dtype.bitwidth)
+
+    return types.UniTuple(types.intp, 2)(like), build
 
 
 @intrinsic
-def new_panel(typing_context: Any) -> Any:
-    """A matrix on the caller's stack, as wide as a tile."""
+def dot_tile_shape(typing_context: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return whole_numbers(builder, *dot_tile(context)[:2])
+
+    return types.UniTuple(types.intp, 2)(), build
+
+
+def listed_row(builder: Any, matrix: Any, row: Any, column: Any = 0) -> Any:
+    """LLVM code for a matrix's row. A matrix may have a table of its rows, with a stride."""
+    row = cgutils.intp_t(row) if isinstance(row, int) else row
+    if len(parts := cgutils.unpack_tuple(builder, matrix)) == 3:
+        return row
+    address = builder.add(parts[3], builder.mul(row, parts[4]))
+    entry = builder.gep(
+        builder.inttoptr(address, cgutils.int32_t.as_pointer()), [column or row.type(0)]
+    )
+    return builder.sext(builder.load(entry), row.type)
+
+
+def pointer_to(builder: Any, kind: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """LLVM code for a pointer into a matrix, which is (address, bytes down, bytes across)."""
+    address, *strides = cgutils.unpack_tuple(builder, matrix)[:3]
+    for count, stride in zip((row, column), strides, strict=True):
+        count = stride.type(count) if isinstance(count, int) else count
+        address = builder.add(address, builder.mul(count, stride))
+    return builder.inttoptr(address, kind.as_pointer())
+
+
+@intrinsic
+def new_panel(typing_context: Any, like: Any) -> Any:
+    """A matrix of such numbers on the caller's stack, as wide as a tile."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         wide, whole = product_tiles(context)[1][-1], cgutils.intp_t
         room = cgutils.alloca_once(builder, cgutils.ir.DoubleType(), PANEL_DEPTH * wide)
         room.align = 64
-        matrix = builder.ptrtoint(room, whole), whole(8 * wide), whole(8)
+        matrix = builder.ptrtoint(room, whole), whole(8 * wide), whole(like.bitwidth // 8)
         return cgutils.pack_array(builder, matrix)
 
-    return types.UniTuple(types.intp, 3)(), build
+    return types.UniTuple(types.intp, 3)(like), build
 
 
 @intrinsic
-def copy_square(typing_context: Any, target: Any, source: Any, shape: Any, flipped: Any) -> Any:
+def copy_square(
+    typing_context: Any, like: Any, target: Any, source: Any, shape: Any, flipped: Any
+) -> Any:
     """Fill 8 by 8 elements with a corner of `source` of at most that `shape`, or its transpose."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        height, width = cgutils.unpack_tuple(builder, arguments[2])
-        whole, rows = width.type, []
+        height, width = cgutils.unpack_tuple(builder, arguments[3])
+        whole, rows, at = width.type, [], partial(pointer_to, builder, arguments[0].type)
         for row in map(whole, range(8)):
             count = builder.select(builder.icmp_signed("<", row, height), width, whole(0))
-            rows.append(load_lanes(builder, pointer_to(builder, arguments[1], row, 0), 8, count))
+            rows.append(load_lanes(builder, at(arguments[2], row, 0), 8, count))
 
         def store(rows: Any) -> None:
             for row, value in enumerate(rows):
-                store_lanes(builder, pointer_to(builder, arguments[0], row, 0), value, whole(8))
+                store_lanes(builder, at(arguments[1], row, 0), value, whole(8))
 
-        with builder.if_else(arguments[3]) as cases:
+        with builder.if_else(arguments[4]) as cases:
             with cases[0]:
                 store(transposed_lanes(builder, rows))
             with cases[1]:
                 store(rows)
 
-    return types.void(target, source, shape, types.boolean), build
+    return types.void(like, target, source, shape, types.boolean), build
+
+
+@intrinsic
+def add_dot_tile(typing_context: Any, out: Any, A: Any, B: Any, shape: Any, zeros: Any) -> Any:
+    """Add to a corner of `out` the dot products of listed rows. An absent row reads `zeros`."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        result, (tall, wide, length) = (
+            context.make_array(out)(context, builder, arguments[0]),
+            dot_tile(context),
+        )
+        sides, (depth, count) = (
+            cgutils.unpack_tuple(builder, result.shape),
+            cgutils.unpack_tuple(builder, arguments[3]),
+        )
+        kind, whole = context.get_value_type(out.dtype), count.type
+        vector = cgutils.ir.VectorType(kind, length // bytes_of(kind))
+        inside = [
+            [builder.icmp_signed("<", whole(k), side) for k in range(n)]
+            for side, n in zip(sides, (tall, wide), strict=True)
+        ]
+        sums = [
+            [cgutils.alloca_once_value(builder, vector(None)) for _ in range(wide)]
+            for _ in range(tall)
+        ]
+        blank = builder.inttoptr(arguments[4], kind.as_pointer())
+
+        def start(matrix: Any, step: Any, place: int, exists: Any) -> Any:
+            row = listed_row(builder, matrix, step, builder.select(exists, whole(place), whole(0)))
+            absent = builder.icmp_signed("<", row, whole(0))
+            return builder.select(absent, blank, pointer_to(builder, kind, matrix, row, 0))
+
+        def load(pointer: Any, left: Any) -> Any:
+            pointer = builder.bitcast(builder.gep(pointer, [left]), vector.as_pointer())
+            given = pointer, cgutils.int32_t(4), None, vector(None)
+            return masked_call(builder, "load", vector, builder.sub(count, left), given)
+
+        with cgutils.for_range(builder, depth) as step:
+            down, across = (
+                [start(matrix, step.index, place, exists) for place, exists in enumerate(flags)]
+                for matrix, flags in zip(arguments[1:3], inside, strict=True)
+            )
+            with cgutils.for_range_slice(builder, whole(0), count, whole(vector.count)) as (
+                left,
+                _,
+            ):
+                lines = [load(pointer, left) for pointer in across]
+                for pointer, totals in zip(down, sums, strict=True):
+                    own = load(pointer, left)
+                    for line, total in zip(lines, totals, strict=True):
+                        product = builder.fmul(own, line, flags=["contract"])
+                        builder.store(
+                            builder.fadd(product, builder.load(total), flags=["contract"]), total
+                        )
+        strides = cgutils.unpack_tuple(builder, result.strides)
+        matrix = cgutils.pack_array(builder, [builder.ptrtoint(result.data, whole), *strides])
+        name, form = (
+            f"llvm.vector.reduce.fadd.v{vector.count}f{8 * bytes_of(kind)}",
+            cgutils.ir.FunctionType(kind, [kind, vector]),
+        )
+        add_up = cgutils.get_or_insert_function(builder.module, form, name)
+        for row, column in itertools.product(range(tall), range(wide)):
+            with builder.if_then(builder.and_(inside[0][row], inside[1][column]), True):
+                pointer = pointer_to(builder, kind, matrix, row, column)
+                given = builder.load(pointer), builder.load(sums[row][column])
+                builder.store(builder.call(add_up, given, fastmath=("reassoc",)), pointer)
+
+    return types.void(out, A, B, shape, zeros), build
 
 
 def write_tile(builder: Any, tall: int, lanes: int, arguments: Any, *, fetches: bool) -> None:
@@ -309,7 +431,11 @@ def write_tile(builder: Any, tall: int, lanes: int, arguments: Any, *, fetches: 
     out, A, B, shape, factors = arguments
     height, width, depth = cgutils.unpack_tuple(builder, shape)
     keep, factor = cgutils.unpack_tuple(builder, factors)
-    whole = width.type
+    whole, at, line_length = (
+        width.type,
+        partial(pointer_to, builder, keep.type),
+        64 // bytes_of(keep.type),
+    )
     # A row is held in vectors whose lengths are powers of 2: LLVM handles others badly.
     parts = {0: lanes} if lanes.bit_count() == 1 else {0: lanes - 8, lanes - 8: 8}
     # Rows past the edge repeat the first one, and are not stored.
@@ -319,26 +445,33 @@ def write_tile(builder: Any, tall: int, lanes: int, arguments: Any, *, fetches: 
     sums = [{left: cgutils.alloca_once_value(builder, zeros[left]) for left in parts} for _ in rows]
     # The result, and the next tile's rows of A, may lie in another core's cache.
     for row in rows if fetches else ():
-        for column in range(0, lanes, 8):
-            start_loading(builder, pointer_to(builder, out, row, column))
+        for column in range(0, lanes, line_length):
+            start_loading(builder, at(out, row, column))
     with cgutils.for_range(builder, depth) as step:
         if fetches and lanes > 8:
             later = builder.add(builder.and_(step.index, whole(7)), whole(tall))
-            start_loading(builder, pointer_to(builder, A, later, step.index))
-        line = {
-            left: load_lanes(builder, pointer_to(builder, B, step.index, left), count, whole(count))
-            for left, count in parts.items()
-        }
-        for row, totals in zip(rows, sums, strict=True):
-            number = builder.load(pointer_to(builder, A, row, step.index))
-            for left, total in totals.items():
-                builder.store(times_plus(builder, number, line[left], builder.load(total)), total)
+            start_loading(builder, at(A, later, step.index))
+        source = listed_row(builder, B, step.index)
+        with builder.if_then(builder.icmp_signed(">=", source, whole(0)), True):
+            line = {
+                left: load_lanes(builder, at(B, source, left), count, whole(count))
+                for left, count in parts.items()
+            }
+            for row, totals in zip(rows, sums, strict=True):
+                number = builder.load(at(A, row, step.index))
+                for left, total in totals.items():
+                    builder.store(
+                        times_plus(builder, number, line[left], builder.load(total)), total
+                    )
     # What is not kept is not read either: it may be NaN.
     overwrites = builder.fcmp_ordered("==", keep, keep.type(0))
     for row, totals in enumerate(sums):
-        with builder.if_then(inside[row], True):
+        target = listed_row(builder, out, rows[row])
+        with builder.if_then(
+            builder.and_(inside[row], builder.icmp_signed(">=", target, whole(0))), True
+        ):
             for left, total in totals.items():
-                pointer, rest = pointer_to(builder, out, row, left), builder.sub(width, whole(left))
+                pointer, rest = at(out, target, left), builder.sub(width, whole(left))
                 kept = builder.select(overwrites, whole(0), rest)
                 old = load_lanes(builder, pointer, parts[left], kept)
                 old = builder.fmul(in_each_lane(builder, keep, parts[left]), old)
@@ -352,6 +485,7 @@ def tile_multiplier(tiles: Callable[[Any], tuple[int, tuple[int, ...]]], *, fetc
 
         def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
             width, (height, widths) = builder.extract_value(arguments[3], 1), tiles(context)
+            widths = tuple(lanes * 64 // factors.dtype.bitwidth for lanes in widths)
             for narrower, lanes in zip((0, *widths), widths, strict=False):
                 needed = builder.icmp_signed(">", width, width.type(narrower))
                 enough = builder.icmp_signed("<=", width, width.type(lanes))
@@ -365,3 +499,4 @@ def tile_multiplier(tiles: Callable[[Any], tuple[int, tuple[int, ...]]], *, fetc
 
 multiply_tile = tile_multiplier(product_tiles, fetches=True)
 multiply_triangle_tile = tile_multiplier(triangle_tiles, fetches=False)
+multiply_listed_tile = tile_multiplier(listed_tiles, fetches=False)

@@ -19,37 +19,39 @@ def from_element(matrix: Any, row: int, column: int) -> Any:
 
 @kernel
 def multiply_matrices(out: Any, keep: float, factor: float, A: Any, B: Any, shape: Any) -> None:
-    (height, width, depth), panel = shape, primitives.new_panel()
-    wide, flipped = panel[1] // 8, B[2] != 8
+    (height, width, depth), panel = shape, primitives.new_panel(keep)
+    step = panel[2]
+    wide, flipped = panel[1] // step, B[2] != step
     for first in range(0, depth, primitives.PANEL_DEPTH):
         deep = min(primitives.PANEL_DEPTH, depth - first)
         for left in range(0, width, wide):
             across, right = min(wide, width - left), from_element(B, first, left)
             # A copy gives contiguous, padded rows, and pays if many tiles read it.
             if flipped or across < wide or height > 4 * primitives.TILE_HEIGHT:
-                for n in range(0, across if across <= 16 else wide, 8):
+                for n in range(0, across if 2 * across <= wide else wide, 8):
                     for k in range(0, deep, 8):
                         to = from_element(panel, k, n)
                         address, down, along = from_element(right, k, n)
                         if flipped:
                             primitives.copy_square(
-                                to, (address, along, 8), (across - n, deep - k), True
+                                keep, to, (address, along, step), (across - n, deep - k), True
                             )
                         else:
                             primitives.copy_square(
-                                to, (address, down, 8), (deep - k, across - n), False
+                                keep, to, (address, down, step), (deep - k, across - n), False
                             )
                 right = panel
             for top in range(0, height, primitives.TILE_HEIGHT):
                 tile, part = from_element(out, top, left), from_element(A, top, first)
-                factors = 1.0 if first else keep, factor
+                factors = type(keep)(1) if first else keep, factor
                 primitives.multiply_tile(tile, part, right, (height - top, across, deep), factors)
 
 
 @inline
 def located(array: Any, transposed: bool) -> Any:
-    address, down = np.intp(array.ctypes.data), 8 * array.shape[1]
-    return (address, 8, down) if transposed else (address, down, 8)
+    address, step = np.intp(array.ctypes.data), array.itemsize
+    down = step * array.shape[1]
+    return (address, step, down) if transposed else (address, down, step)
 
 
 @kernel
@@ -58,7 +60,8 @@ def tiled_product(
 ) -> None:
     """out = keep·out + factor·A·B, on the top left corner that `shape` gives."""
     left, right = located(A, transposed[0]), located(B, transposed[1])
-    multiply_matrices(located(out, False), keep, float(factor), left, right, shape)
+    kind = out.dtype.type
+    multiply_matrices(located(out, False), kind(keep), kind(factor), left, right, shape)
 
 
 matrix_product = tiled_product if HAS_PRIVATE_API else primitives.matrix_product

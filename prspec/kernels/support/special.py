@@ -8,37 +8,67 @@ from prspec.kernels.support.jit import inline
 
 
 @inline
-def Phi(u: float) -> float:
-    return 0.5 * math.erfc(-0.7071067811865476 * u)
+def erfcx(u: float) -> float:
+    """exp(u²)·erfc(u) for u ≥ 0. Times u + 3, it is a Chebyshev fit in (u - 3)/(u + 3)."""
+    inverse = 1.0 / (u + 3.0)
+    y = 1.0 - 6.0 * inverse
+    p = (8.44785278432295e-10 * y + 1.1159123899250384e-11) * y - 8.887844891516947e-09
+    p = ((p * y - 3.5913611171610954e-09) * y + 5.166814761898454e-08) * y + 5.001320184291237e-08
+    p = ((p * y - 2.3454670002624263e-07) * y - 4.117597591893759e-07) * y + 9.994379361081014e-07
+    p = ((p * y + 2.7678112255272805e-06) * y - 4.749391032132141e-06) * y - 1.7471605752302332e-05
+    p = ((p * y + 3.03981905221208e-05) * y + 0.00010756178250002073) * y - 0.0002767778482009659
+    p = ((p * y - 0.0005483097452477533) * y + 0.0030340620011959822) * y - 0.0012124166215147798
+    p = ((p * y - 0.026827234624480615) * y + 0.11952776128697859) * y - 0.31046726190056667
+    return (
+        ((p * y + 0.5902283571041085) * y - 0.8833944531698836) * y + 1.0740069070883396
+    ) * inverse
 
 
 @inline
-def mills_tail(u: float) -> float:
-    """u + mills(u) for u < -8, by Laplace's continued fraction."""
-    tail = 0.0
-    for k in range(24, 0, -1):
-        tail = k / (tail - u)
-    return tail
+def erf(u: float) -> Any:
+    q = u * u
+    p = (1.4725865480556744e-06 * q - 1.4845849259707869e-05) * q + 0.00012053335124353741
+    p = ((p * q - 0.0008548297753674966) * q + 0.00522397737302147) * q - 0.026866170632887928
+    p = ((p * q + 0.11283791670925353) * q - 0.37612638903183476) * q + 1.1283791670955126
+    far = math.copysign(1.0 - exp(-q) * erfcx(abs(u)), u)
+    return u * p if q < 0.25 else far
+
+
+@inline
+def normal_tail(u: float) -> Any:
+    """Phi(-|u|), as exp(-u²/2) and a factor that does not underflow."""
+    return exp(-0.5 * u * u), 0.5 * erfcx(0.7071067811865476 * abs(u))
+
+
+@inline
+def Phi(u: float) -> Any:
+    density, factor = normal_tail(u)
+    return 1.0 - density * factor if u > 0.0 else density * factor
 
 
 @inline
 def mills(u: float) -> Any:
     """The normal density over Phi, which is the slope of log Phi."""
-    return mills_tail(u) - u if u < -8.0 else 0.3989422804014327 * exp(-0.5 * u * u) / Phi(u)
+    density, factor = normal_tail(u)
+    above, below = (density, 1.0 - density * factor) if u > 0.0 else (1.0, factor)
+    return 0.3989422804014327 * above / below
 
 
 @inline
 def mills_gap(u: float) -> Any:
-    """u + mills(u)"""
-    return mills_tail(u) if u < -8.0 else u + mills(u)
+    """u + mills(u). Far to the left its terms cancel, and its asymptotic series serves."""
+    inverse = -1.0 / u
+    q = inverse * inverse
+    series = 1.0 - q * (2.0 - q * (10.0 - q * (74.0 - q * (706.0 - q * (8162.0 - q * 110410.0)))))
+    near = u + mills(u)
+    return inverse * series if u < -30.0 else near
 
 
 @inline
 def log_Phi(u: float) -> Any:
-    if u < -8.0:
-        return -0.5 * u * u - 0.9189385332046728 - log(mills_tail(u) - u)
-    smaller = Phi(-abs(u))
-    return log1p(-smaller) if u > 0.0 else log(smaller)
+    density, factor = normal_tail(u)
+    left, right = log(factor) - 0.5 * u * u, log1p(-density * factor)
+    return right if u > 0.0 else left
 
 
 @inline

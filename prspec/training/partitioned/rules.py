@@ -60,7 +60,10 @@ class _Sweep:
         part = problem.count / self.samples if problem.spec.reduce == "mean" else 1.0
         assert problem.spec.rule is not None
         stepper = Stepper(
-            replace(problem, scale=problem.scale / part), problem.spec.rule, self.batch_size
+            replace(problem, scale=problem.scale / part),
+            problem.spec.rule,
+            self.batch_size,
+            self.seed,
         )
         stepper.set_epoch(self.epoch + 1)
         done = stepper.run(state, rows, in_order=self.order == "cyclic")

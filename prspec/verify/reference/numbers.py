@@ -56,6 +56,7 @@ class Arithmetic:
             "tanh": self._tanh,
             "erf": self._erf,
             "Phi": self._normal_cdf,
+            "draw": self._draw,
             "lgamma": self._plain(lambda u: mp.re(mp.loggamma(u))),
             **{name: self._plain(getattr(mp, name)) for name in ("sin", "cos", "atan")},
             **{name: self._plain(getattr(mp, name)) for name in ("sinh", "cosh", *SOFT_FUNCTIONS)},
@@ -146,6 +147,15 @@ class Arithmetic:
             return self._exp(self.multiply(exponent, self._log(u)))
         power = head**exponent
         return self._join(power, power * exponent * tail / head) if tail else power
+
+    def _draw(self, key: Value, element: Value) -> Value:
+        def mixed(bits: int) -> int:
+            for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+                bits = (bits ^ (bits >> shift)) * factor % 2**32
+            return bits
+
+        parts = int(self.real(key) * 2**24), (int(self.real(element)) + 0x9E3779B9) % 2**32
+        return self.mp.ldexp((mixed(sum(map(mixed, parts)) % 2**32) >> 9) + 0.5, -23)
 
     def _sigmoid(self, u: Value) -> Value:
         return self.divide(self.one, self.add(self.one, self._exp(self.negate(u))))

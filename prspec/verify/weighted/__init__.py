@@ -6,11 +6,13 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 
+import numpy as np
+
 from prspec.arrays import Floats
 from prspec.kernels.module import DENSE, Kernels, Verdict
 from prspec.language import WeightedSpec
 from prspec.language.structure import structure_of
-from prspec.verify.compare import LAST_DIGITS, Probe, Quantities, in_float64
+from prspec.verify.compare import FORMATS, Probe, Quantities, in_float64
 from prspec.verify.harness import LEVELS, SPARSE, Extremes, if_defined, nowhere_defined, validate
 from prspec.verify.weighted.cases import Case, Cases
 from prspec.verify.weighted.checks import CHECKS, Check
@@ -38,7 +40,9 @@ def kernels_to_check(kernels: Kernels, *, everything: bool) -> list[tuple[str, s
     names += ["groups"] if spec.grouped else []
     names += ["score_changes"] if spec.grouped and (everything or not structure.in_place) else []
     names += ["structure"] if rule is None and not everything else []
-    if rule and rule.compiled:
+    if spec.noisy_formulas:
+        pass  # its steps are those of the transformation that draws the noise
+    elif rule and rule.compiled:
         names += ["steps", "rule"] if everything and kernels.has("rule") else ["steps"]
     elif rule:
         names.append("rule")
@@ -72,9 +76,10 @@ def _expected(name: str, check: Check, case: Case) -> Quantities:
 def run(kernels: Kernels, name: str, layout: str, check: Check) -> Verdict:
     spec = kernels.spec
     assert isinstance(spec, WeightedSpec)
-    cases = Cases(spec, check.output)
+    cases, held = Cases(spec, check.output), FORMATS[spec.precision]
 
     def probe(case: Case) -> Probe:
+        case = replace(case, weights=case.weights.astype(spec.precision).astype(np.float64))
         expected = _expected(name, check, case)
         found = check.found(case.problem(kernels, layout), case)
 
@@ -87,11 +92,14 @@ def run(kernels: Kernels, name: str, layout: str, check: Check) -> Verdict:
             return claimed(check.expected(replace(case, weights=weights, coarse=coarse)))
 
         # With a coarser step, `rounded` also shows the error of the reference's differences.
-        excuses = partial(moved, LAST_DIGITS, 0, coarse=True), partial(moved, 0, 0.1, coarse=False)
+        excuses = (
+            partial(moved, held.last_digits, 0, coarse=True),
+            partial(moved, 0, 0.1, coarse=False),
+        )
         formula = partial(
             case.elements, sorted(spec.needed_for(check.output) & spec.formulas.keys())
         )
-        return Probe(found, claimed(expected), case.describe, case.floor, *excuses, formula)
+        return Probe(found, claimed(expected), case.describe, case.floor, *excuses, formula, held)
 
     def ordinary() -> Iterator[Probe | None]:
         # A run may leave a narrow domain; a single step cannot.

@@ -1,5 +1,6 @@
 """A probe's sizes, array constants, statistics and columns."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -9,47 +10,62 @@ import numpy as np
 from prspec.data.domains import outside
 from prspec.errors import DataError, SpecError
 from prspec.kernels.constants import filled
-from prspec.kernels.ranges import check_ranges
+from prspec.kernels.ranges import check_ranges, reach
 from prspec.kernels.shapes import Shapes, check_least_sizes, stated_sizes
 from prspec.language.evaluation import evaluate
 from prspec.language.model import Value, WeightedSpec
+from prspec.language.noise import KEY
 from prspec.language.sizes import CLASSES, FEATURES, TERMS
-from prspec.language.syntax import COMPARISONS, Call, Expr, Name, Number, names_in, number, walk
+from prspec.language.syntax import (
+    COMPARISONS,
+    Call,
+    Name,
+    Size,
+    names_in,
+    walk,
+)
 from prspec.verify.reference.weighted import Sample
 
 Columns = Mapping[str, float | tuple[float, ...]]
 
-_ATTEMPTS = 3000
+_ATTEMPTS = 300
 _DOMAINS = {"real": (-1.5, 1.5), "positive": (0.2, 3), "nonnegative": (0, 2), "unit": (0.05, 0.95)}
 
 
 def consistent_sizes(
     spec: WeightedSpec, wanted: dict[str, int]
 ) -> tuple[dict[str, int], dict[str, float]]:
-    """Small sizes near the `wanted` ones at which every subscript is in range, and their constants.
+    """Small sizes at which every subscript is in range, and the constants that go with them.
 
-    Without computed subscripts, kernels hold for any sizes.
+    Kernels hold for any such sizes, whatever the spec's formulas for them say.
     """
     if not spec.computed:
         return wanted, {}
-    rng, names, first = np.random.default_rng(0), sorted(spec.sizing & spec.constants.keys()), None
+    rng, first = np.random.default_rng(wanted[FEATURES]), None
+    tied = {
+        name: size
+        for name, size in spec.sizes.items()
+        if any(isinstance(p, Size) for p in walk(size))
+    }
+    free = [name for name in spec.sizes if name not in tied]
     for attempt in range(_ATTEMPTS):
-        # First the constants as they are, if they are small; then ever wider draws.
+        most = 2 + int(attempt**0.4)
         constants = {
-            name: value
-            if value % 1 or (attempt % 3 == 0 and abs(value) < 7)
-            else float(rng.integers(1, 3 + attempt**0.4))
-            for name in names
-            for value in [spec.constants[name]]
+            name: float(rng.integers(1 + (attempt < 20), most + 2))
+            for name in sorted(spec.sizing & spec.constants.keys())
+            if spec.constants[name].is_integer()
         }
-        known = {name: wanted[name] for name in (FEATURES, TERMS, CLASSES)}
-        if spec.features.degree is None:
-            known[FEATURES] += int(rng.integers(1 + attempt // 3))
-            known[TERMS] = len(spec.features.formulas) or known[FEATURES] + 1
-        formulas = {name: _small(formula, attempt, rng) for name, formula in spec.sizes.items()}
+        # Of many sizes, most are 2 and some are 1 or 3, or else the reference would take minutes.
+        drawn = (
+            rng.choice([1, 2, 2, 2, 3], len(free))
+            if len(free) > 4
+            else rng.integers(2, most + 2, len(free))
+        )
+        sizes = {**wanted, **dict(zip(free, drawn.tolist(), strict=True))}
+        values = {**spec.constants, **constants}
         try:
-            values = {**spec.constants, **constants}
-            sizes = stated_sizes(spec, formulas, values, known)
+            for _ in spec.computed:
+                sizes = _grown(spec, values, stated_sizes(spec, tied, values, sizes))
             check_least_sizes(spec, sizes)
             check_ranges(spec, values, sizes)
             return sizes, constants
@@ -58,9 +74,25 @@ def consistent_sizes(
     raise SpecError(f"no sizes were found at which `{spec.name}` stays inside its arrays: {first}")
 
 
-def _small(size: Expr, attempt: int, rng: np.random.Generator) -> Expr:
-    shrinks = isinstance(size, Number) and size.value > 3 and attempt % 4 != 3
-    return number(int(rng.integers(2, 4))) if shrinks else size
+def _grown(
+    spec: WeightedSpec, constants: Mapping[str, float], sizes: dict[str, int]
+) -> dict[str, int]:
+    """Each array as long as its subscripts need."""
+    for size, (least, _) in spec.least_sizes.items():
+        sizes[size] = max(sizes[size], least)
+    for access in spec.computed:
+        size, found = access.axis.size, reach(access, constants, sizes)
+        if (
+            found
+            and size != CLASSES
+            and (size == FEATURES or size in spec.sizes)
+            and found[1] < 500
+        ):
+            sizes[size] = max(sizes[size], found[1] + 1)
+    if not spec.features.formulas:
+        degree = 1 if spec.features.degree is None else 2
+        sizes[TERMS] = math.comb(sizes[FEATURES] + degree, degree)
+    return sizes
 
 
 def _tests(spec: WeightedSpec) -> Iterator[Call]:
@@ -103,6 +135,7 @@ def draw_columns(spec: WeightedSpec, classes: int, place: int, rng: np.random.Ge
                 mark, side = marks[place % len(marks)], (0, 1, -1)[place // len(marks) % 3]
                 near = mark + side * (abs(mark) / 4 or 0.5)
                 values[:] = values if outside(column.domain, np.array(near)) else near
+        values = values.astype(np.float32).astype(np.float64) if column.name == KEY else values
         found[column.name] = tuple(values.tolist()) if column.per_class else float(values[0])
     return found
 

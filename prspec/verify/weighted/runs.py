@@ -109,7 +109,7 @@ def run_check(kernels: Kernels, name: str) -> Check:
             quantities["the average"] = [sum(at) / len(at) for at in zip(*run.path, strict=True)]
         if not case.extreme:  # out there, a step is near the rounding of the weights
             quantities |= {} if rule.coupled else {"the losses met": [run.loss]}
-            if _is_countable(rule, run.moves):
+            if _is_countable(rule, run.moves) and case.shapes.spec.precision == "float64":
                 quantities["the count of updates"] = [np.count_nonzero(run.moves)]
         return {what + how: values for how in cuts for what, values in quantities.items()}
 

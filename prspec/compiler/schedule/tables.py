@@ -1,0 +1,107 @@
+"""Write a contraction as tables of rows and one call of the tiled kernels."""
+
+import operator
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import reduce
+from typing import Protocol
+
+import sympy as sp
+
+from prspec.compiler.ir import tree
+from prspec.compiler.ir.symbols import Index, Read
+from prspec.compiler.ir.tree import Choice, Constant, Expression, Variable, call
+from prspec.compiler.schedule import variables as v
+from prspec.compiler.schedule.contractions import Contraction, Side
+from prspec.compiler.schedule.expressions import Lowering
+from prspec.compiler.schedule.nests import SAMPLE
+
+
+class Writer(Protocol):
+    """What this needs of `Loops`."""
+
+    code: tree.Code
+    lower: Lowering
+
+    def index(self, index: Index) -> Variable: ...
+    def size(self, name: str) -> Variable: ...
+    def element(self, read: Read) -> Expression: ...
+    def rows_of_samples(self, read: Read) -> Variable: ...
+    def new_array(
+        self, stem: str, shape: tuple[Expression, ...], scalar: tree.Scalar
+    ) -> Variable: ...
+
+
+def add_contraction(writer: Writer, target: Read, found: Contraction, *, overwrite: bool) -> None:
+    code, first, second = writer.code, found.first, found.second
+    arrays = [writer.rows_of_samples(side.read) for side in (first, second)]
+    tables = [
+        _table(writer, side, array) for side, array in zip((first, second), arrays, strict=True)
+    ]
+    if SAMPLE in target.subscripts:
+        with _Matrix(writer, "factors", second.down, first.down, "real") as (factors, element):
+            code.assign(element, writer.lower.real(found.rest))
+        keep = float(not overwrite)
+        code.add(
+            call("contraction", arrays[0], tables[0], keep, factors, arrays[1], tables[1], v.count)
+        )
+        return
+    dots = _Matrix(writer, "dots", first.across, second.across, "real")
+    code.add(call("listed_dots", dots.array, arrays[0], tables[0], arrays[1], tables[1], v.count))
+    with dots as (_, element):
+        value = element if found.rest == 1 else writer.lower(found.rest) * element
+        code.assign(writer.element(target), value, None if overwrite else "+")
+
+
+def _table(writer: Writer, side: Side, array: Variable) -> Variable:
+    subscripts = side.read.subscripts[:-1]
+    lengths = [tree.size(array, axis) for axis in range(len(subscripts))]
+    row = _flat([*map(writer.lower.integer, subscripts)], lengths)
+    with _Matrix(writer, "table", side.down, side.across, "integer") as (table, element):
+        whole = side.condition == sp.true
+        writer.code.assign(
+            element, row if whole else Choice(writer.lower(side.condition), row, Constant(-1))
+        )
+    return table
+
+
+def _flat(positions: Sequence[Expression], lengths: Sequence[Expression]) -> Expression:
+    place: Expression = positions[0] if positions else Constant(0)
+    for position, length in zip(positions[1:], lengths[1:], strict=True):
+        place = place * length + position
+    return place
+
+
+class _Matrix:
+    """A new array with a group of letters along each axis. As a context, it loops over both."""
+
+    def __init__(
+        self,
+        writer: Writer,
+        stem: str,
+        down: Sequence[Index],
+        across: Sequence[Index],
+        scalar: tree.Scalar,
+    ) -> None:
+        self._writer, self._groups, self._loops = writer, (down, across), ExitStack()
+        sizes = ([writer.size(index.size) for index in letters] for letters in self._groups)
+        shape = tuple(
+            reduce(operator.mul, lengths) if lengths else Constant(1) for lengths in sizes
+        )
+        self.array = writer.new_array(stem, shape, scalar)
+
+    def __enter__(self) -> tuple[Variable, Expression]:
+        writer, places = self._writer, []
+        for letters in self._groups:
+            positions, lengths = (
+                [*map(writer.index, letters)],
+                [writer.size(i.size) for i in letters],
+            )
+            for position, length in zip(positions, lengths, strict=True):
+                self._loops.enter_context(writer.code.loop(position, length))
+            place = _flat(positions, lengths)
+            places.append(call("unsigned", place) if letters[1:] else place)
+        return self.array, self.array[tuple(places)]
+
+    def __exit__(self, *_: object) -> None:
+        self._loops.close()
