@@ -122,6 +122,9 @@ class Shared:
     batch_size: Annotated[
         int | None, typer.Option(metavar="N", help="The rows in a mini-batch.")
     ] = None
+    precision: Annotated[
+        str | None, typer.Option(metavar="TYPE", help="float32, for rules and prediction.")
+    ] = None
     seed: Annotated[
         int, typer.Option(metavar="N", help="Seeds the start, the order and the folds.")
     ] = 0
@@ -154,7 +157,7 @@ class Shared:
         from prspec.training import Options
 
         more |= {"class_weight": "balanced" if self.balanced else None, "seed": self.seed}
-        more |= {"order": self.order, "batch_size": self.batch_size}
+        more |= {"order": self.order, "batch_size": self.batch_size, "precision": self.precision}
         return Options(checked(spec, constants), self.epochs, **more)
 
     def choice(self, source: str, *specs: "Spec") -> "Choice":

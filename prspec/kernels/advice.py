@@ -7,7 +7,7 @@ import numpy as np
 from prspec.arrays import Floats
 from prspec.kernels.problem import Problem
 from prspec.kernels.samples import Samples
-from prspec.language.syntax import calls_in
+from prspec.language.syntax import calls_in, names_in
 
 _ROWS_LOOKED_AT = 200
 #: Standardising does little for features whose size is within this factor of 1.
@@ -33,6 +33,9 @@ def scaling(problem: Problem, *, steps_too_long: bool = False) -> str:
     # Newton's steps, like those of `update: auto`, are the same in any units.
     if rule is None or "solve" in calls_in(*(line.body for line in rule.lines)):
         return ""
+    read = problem.spec.needed_for("g")
+    if any(f.name in read and "x" in names_in(f.body) for f in problem.spec.statistics):
+        return ""  # the spec measures its features itself
     sizes = feature_sizes(problem.samples)
     if sizes is None or (steps_too_long and sizes[1] < 1):
         return ""

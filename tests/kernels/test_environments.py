@@ -42,8 +42,9 @@ held = cgutils.int32_t
 del cgutils.int32_t
 from prspec.kernels import cache, support
 cgutils.int32_t = held
-from prspec.verify.products import check_products
+from prspec.verify.products import check_contractions, check_products
 row = cache.load_code({BORROWING!r}).view(np.eye(2))
+check_contractions(support.contraction, support.listed_dots, float)
 print(support.HAS_PRIVATE_API, row, check_products(support.matrix_product))
 """
     result = run("-c", script, PRSPEC_CACHE_DIR=str(tmp_path))

@@ -6,7 +6,7 @@ import mpmath
 import numpy as np
 import pytest
 
-from prspec.kernels.support import elementary, special
+from prspec.kernels.support import elementary, single, special
 
 mp = mpmath.MPContext()
 mp.prec = 1200
@@ -43,7 +43,13 @@ CASES = [
     (elementary.sinh, mp.sinh, [*BOTH_SIDES, 710.4], 1e-15),
     (elementary.sech2, lambda u: mp.sech(u) ** 2, BOTH_SIDES, 2e-15),
     (elementary.log_cosh, lambda u: mp.log1p(2 * mp.sinh(u / 2) ** 2), BOTH_SIDES, 2e-15),
+    (elementary.sin, mp.sin, [*BOTH_SIDES, 1e6], 1e-15),
+    (elementary.cos, mp.cos, [*BOTH_SIDES, 1e6], 1e-15),
+    (special.erf, mp.erf, [*BOTH_SIDES, 0.49, 0.51], 1e-15),
+    (special.erfcx, lambda u: mp.exp(u * u) * mp.erfc(u), SIZES, 2e-15),
+    (special.tetragamma, lambda u: mpmath.psi(2, u), [1e-3, 0.3, 2.5, 19, 800, -0.3, -7.6], 1e-13),
     # Rounding u/√2 alone costs u² units in the last place.
+    (special.Phi, mp.ncdf, [*MODERATE[14:], 30], 5e-13),
     (special.log_Phi, lambda u: mp.log(mp.ncdf(u)), [*MODERATE, -800, 30], 5e-13),
     (special.mills, mills, [*MODERATE, -800, 30], 5e-13),
     (special.mills_gap, lambda u: u + mills(u), [*MODERATE, -800], 2e-12),
@@ -66,6 +72,15 @@ def test_is_accurate(case):
     found = [function(float(u)) for u in points]
     expected = [float(exact(mp.mpf(float(u)))) for u in points]
     np.testing.assert_allclose(found, expected, rtol=tolerance, atol=1e-307)
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if hasattr(single, f"{c[0].__name__}_f32")])
+def test_float32_forms_are_accurate(case):
+    function, exact, points = getattr(single, f"{case[0].__name__}_f32"), *case[1:3]
+    points = np.array([u for u in points if 1e-30 < abs(u) < 42], np.float32)
+    expected = [float(exact(mp.mpf(float(u)))) for u in points]
+    np.testing.assert_allclose([*map(function, points)], expected, rtol=4e-7)
+    assert math.isnan(function(np.float32("nan")))
 
 
 @pytest.mark.parametrize("v", [1e-9, 0.5, 3, 88, 1e7, -0.25])

@@ -64,7 +64,7 @@ def test_each_piece_of_each_stage_is_done_once_and_after_the_stage_before():
             while claim_piece(team[0], member, mine):
                 done.append((stage, mine[0]))
 
-    Team(6, 1, 3).run(stages)
+    Team(6, 1, 3, "float64").run(stages)
     assert sorted(done) == [(stage, piece) for stage in range(200) for piece in range(6)]
     assert done == sorted(done, key=lambda entry: entry[0])
 
@@ -82,4 +82,4 @@ def test_a_helper_that_fails_holds_nobody_up():
                 claimed.wait()
 
     with pytest.raises(MemoryError):
-        Team(2, 1, 2).run(stages)
+        Team(2, 1, 2, "float64").run(stages)

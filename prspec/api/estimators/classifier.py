@@ -30,6 +30,7 @@ class Classifier(ClassifierMixin, Estimator):
     spec : a path, a shipped spec's name, a mapping, or the result of `prspec.load`.
     constants : numbers or arrays in place of the spec's defaults.
     epochs, tol, order, batch_size : in place of those under the spec's `update`.
+    precision : "float32" for a stated rule's arithmetic and for prediction. None is "float64".
     multiclass : "one-vs-rest", "one-vs-one" or "kesler", for a two-class spec.
     class_weight : "balanced", or a dict from label to a factor on its samples' weights.
     priors : the classes' probabilities where the model is used, if not their frequencies.
@@ -55,6 +56,7 @@ class Classifier(ClassifierMixin, Estimator):
         tol: float | None = None,
         order: str | None = None,
         batch_size: int | None = None,
+        precision: str | None = None,
         multiclass: str | None = None,
         class_weight: Any = None,
         priors: Any = None,
@@ -71,6 +73,7 @@ class Classifier(ClassifierMixin, Estimator):
         self.tol = tol
         self.order = order
         self.batch_size = batch_size
+        self.precision = precision
         self.multiclass = multiclass
         self.class_weight = class_weight
         self.priors = priors

@@ -25,6 +25,7 @@ class Regressor(RegressorMixin, Estimator):
         tol: float | None = None,
         order: str | None = None,
         batch_size: int | None = None,
+        precision: str | None = None,
         holdout: float | None = None,
         patience: int = 10,
         cache_size: float | None = None,
@@ -37,6 +38,7 @@ class Regressor(RegressorMixin, Estimator):
         self.tol = tol
         self.order = order
         self.batch_size = batch_size
+        self.precision = precision
         self.holdout = holdout
         self.patience = patience
         self.cache_size = cache_size

@@ -6,7 +6,7 @@ from prspec.api.modelfile import SavedModel, parameters
 from prspec.data.encoded import Encoded
 from prspec.training import Fitted, Options
 
-_FOR_ALL = ("constants", "epochs", "tol", "order", "batch_size", "holdout", "patience")
+_FOR_ALL = ("constants", "epochs", "tol", "order", "batch_size", "holdout", "patience", "precision")
 _FOR_CLASSES = ("multiclass", "class_weight", "priors", "costs")
 
 

@@ -14,7 +14,7 @@ from prspec.data import Encoder, archive
 from prspec.errors import DataError, PrspecError
 from prspec.files import write_result
 from prspec.language import load_stored
-from prspec.language.schema import Strategy
+from prspec.language.schema import Precision, Strategy
 from prspec.training import Fitted, Report
 
 FORMAT = "prspec-model"
@@ -42,6 +42,7 @@ class _Manifest(BaseModel):
     preprocessing: dict[str, Any] | None
     parameters: dict[str, Any]
     report: Report
+    precision: Precision = "float64"
     n_targets: Annotated[int, Field(ge=0, lt=2**31)] = 0
     frame_columns: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
 
@@ -75,6 +76,7 @@ def write(path: str | Path, model: SavedModel) -> None:
             "preprocessing": model.encoder and model.encoder.to_json(),
             "parameters": model.parameters,
             "report": fitted.report,
+            "precision": fitted.precision,
             "n_targets": fitted.n_targets,
             "frame_columns": model.frame_columns,
         }
@@ -144,6 +146,7 @@ def _assembled(manifest: _Manifest, arrays: dict[str, Any]) -> SavedModel:
         costs=None if manifest.costs is None else np.array(manifest.costs),
         arrays=folder("arrays/"),
         statistics=folder("statistics/"),
+        precision=manifest.precision,
         n_targets=manifest.n_targets,
     )
     classes = arrays.get("classes", np.array(manifest.classes or [], object))

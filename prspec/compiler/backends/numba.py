@@ -6,6 +6,8 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import mul
 
 from prspec.compiler.ir import tree
 from prspec.compiler.ir.tree import Constant, Expression, Variable, variables_in
@@ -260,7 +262,8 @@ class _Printer:
                     "np", "int32" if scalar == "integer" else self._function.precision
                 )
                 if lined_up:
-                    return f"{self._callable('lined_up')}({self._text(tree.Group(shape))}, {kind})"
+                    room = f"{self._callable('lined_up')}({self._text(reduce(mul, shape))}, {kind})"
+                    return f"{room}.reshape({self._list(shape)})"
                 sizes = self._text(shape[0] if len(shape) == 1 else tree.Group(shape))
                 arguments = sizes if kind == "np.float64" else f"{sizes}, {kind}"
                 return f"np.{'zeros' if zeroed else 'empty'}({arguments})"

@@ -9,7 +9,7 @@ from typing import Protocol
 import sympy as sp
 
 from prspec.compiler.ir import tree
-from prspec.compiler.ir.symbols import Index, Read
+from prspec.compiler.ir.symbols import Index, Read, Within, size_of, size_read
 from prspec.compiler.ir.tree import Choice, Constant, Expression, Variable, call
 from prspec.compiler.schedule import variables as v
 from prspec.compiler.schedule.contractions import Contraction, Side
@@ -22,6 +22,7 @@ class Writer(Protocol):
 
     code: tree.Code
     lower: Lowering
+    bindings: dict[Expression, tree.Operand]
 
     def index(self, index: Index) -> Variable: ...
     def size(self, name: str) -> Variable: ...
@@ -38,16 +39,17 @@ def add_contraction(writer: Writer, target: Read, found: Contraction, *, overwri
     tables = [
         _table(writer, side, array) for side, array in zip((first, second), arrays, strict=True)
     ]
+    rows = [call("as_rows", array) for array in arrays]
     if SAMPLE in target.subscripts:
         with _Matrix(writer, "factors", second.down, first.down, "real") as (factors, element):
             code.assign(element, writer.lower.real(found.rest))
         keep = float(not overwrite)
         code.add(
-            call("contraction", arrays[0], tables[0], keep, factors, arrays[1], tables[1], v.count)
+            call("contraction", rows[0], tables[0], keep, factors, rows[1], tables[1], v.count)
         )
         return
     dots = _Matrix(writer, "dots", first.across, second.across, "real")
-    code.add(call("listed_dots", dots.array, arrays[0], tables[0], arrays[1], tables[1], v.count))
+    code.add(call("listed_dots", dots.array, rows[0], tables[0], rows[1], tables[1], v.count))
     with dots as (_, element):
         value = element if found.rest == 1 else writer.lower(found.rest) * element
         code.assign(writer.element(target), value, None if overwrite else "+")
@@ -55,6 +57,8 @@ def add_contraction(writer: Writer, target: Read, found: Contraction, *, overwri
 
 def _table(writer: Writer, side: Side, array: Variable) -> Variable:
     subscripts = side.read.subscripts[:-1]
+    if side.condition == sp.true and all(isinstance(s, Index | Within) for s in subscripts):
+        return _affine_table(writer, side)
     lengths = [tree.size(array, axis) for axis in range(len(subscripts))]
     row = _flat([*map(writer.lower.integer, subscripts)], lengths)
     with _Matrix(writer, "table", side.down, side.across, "integer") as (table, element):
@@ -62,6 +66,22 @@ def _table(writer: Writer, side: Side, array: Variable) -> Variable:
         writer.code.assign(
             element, row if whole else Choice(writer.lower(side.condition), row, Constant(-1))
         )
+    return table
+
+
+def _affine_table(writer: Writer, side: Side) -> Variable:
+    """With no loop of its own: a kernel's time to compile grows faster than their number."""
+    row = sp.S.Zero
+    for subscript in side.read.subscripts[:-1]:
+        position = subscript.args[0] if isinstance(subscript, Within) else subscript
+        row = sp.expand(row * size_read(str(size_of(subscript))) + position)
+    letters = (*side.down, *side.across)
+    rows = call("first_row", writer.lower.integer(row.xreplace(dict.fromkeys(letters, sp.S.Zero))))
+    for index in letters:
+        rows = call("stepped", rows, writer.size(index.size), writer.lower.integer(row.diff(index)))
+    height = reduce(operator.mul, [writer.size(i.size) for i in side.down] or [Constant(1)])
+    table = writer.new_array("table", (), "integer")
+    writer.bindings[table] = call("reshape", rows, height, -1)
     return table
 
 

@@ -17,15 +17,35 @@ _LINE, _SLACK = 64, 256
 _DEPTH = 64
 
 
-@inline
-def lined_up(shape: Any, kind: Any) -> Any:
-    """An array that a contraction can read."""
-    count = 1
-    for length in shape:
-        count *= length
+@kernel
+def lined_up(count: int, kind: Any) -> Any:
+    """Memory that a contraction can read."""
     room = np.empty(count + (_LINE + _SLACK) // 4, kind)
     start = -np.intp(room.ctypes.data) % _LINE // room.itemsize
-    return room[start : start + count].reshape(shape)
+    return room[start : start + count]
+
+
+@kernel
+def stepped(rows: Any, count: int, stride: int) -> Any:
+    """Each of `rows`, followed by those that one more letter steps through from there."""
+    out = np.empty(len(rows) * count, np.int32)
+    for place in range(len(rows)):
+        line = out[place * count : (place + 1) * count]
+        for step in range(count):
+            line[step] = rows[place] + step * stride
+    return out
+
+
+@inline
+def first_row(row: int) -> Any:
+    rows = np.empty(1, np.int32)
+    rows[0] = row
+    return rows
+
+
+@inline
+def as_rows(array: Any) -> Any:
+    return array.reshape(-1, array.shape[-1])
 
 
 @inline
@@ -57,18 +77,28 @@ def tiled_contraction(
                 )
 
 
+@inline
+def tile_count(length: int, side: int) -> int:
+    return -(-length // side)
+
+
 @kernel
 def tiled_dots(out: Any, A: Any, A_rows: Any, B: Any, B_rows: Any, count: int) -> None:
     """out[m, n] = Σ A[A_rows[k, m]]·B[B_rows[k, n]], over k and `count` samples."""
-    (height, width), zeros = out.shape, np.zeros(count, out.dtype)
     tall, wide = primitives.dot_tile_shape()
+    result, zeros = out[:, :], np.zeros(count, out.dtype)
+    height, width = out.shape
+    if tile_count(width, tall) * tile_count(height, wide) < tile_count(height, tall) * tile_count(
+        width, wide
+    ):
+        result, A, A_rows, B, B_rows, height, width = out.T, B, B_rows, A, A_rows, width, height
     out[:, :] = 0
     for first in range(0, len(A_rows), _DEPTH):
         depth = min(_DEPTH, len(A_rows) - first)
         for top in range(0, height, tall):
             for left in range(0, width, wide):
                 primitives.add_dot_tile(
-                    out[top:, left:],
+                    result[top:, left:],
                     listed_rows(A, 0, A_rows, first, top),
                     listed_rows(B, 0, B_rows, first, left),
                     (depth, count),

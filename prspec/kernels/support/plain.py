@@ -60,7 +60,6 @@ def matrix_product(
 def contraction(
     out: Any, out_rows: Any, keep: float, A: Any, B: Any, B_rows: Any, count: int
 ) -> None:
-    out, B = out.reshape(-1, out.shape[-1]), B.reshape(-1, B.shape[-1])
     for m in range(A.shape[1]):
         for n in range(B_rows.shape[1]):
             for s in range(count if out_rows[m, n] >= 0 else 0):
@@ -72,7 +71,6 @@ def contraction(
 
 @njit(fastmath={"reassoc", "contract"})
 def listed_dots(out: Any, A: Any, A_rows: Any, B: Any, B_rows: Any, count: int) -> None:
-    A, B = A.reshape(-1, A.shape[-1]), B.reshape(-1, B.shape[-1])
     for m in range(out.shape[0]):
         for n in range(out.shape[1]):
             out[m, n] = 0.0

@@ -24,6 +24,12 @@ from prspec.verify.reference.numbers import Arithmetic, Undefined, Value
 #: An array's name, and a position in it.
 Element = tuple[str, tuple[int, ...]]
 _PLAIN_NUMBERS = (int, float)
+_WHOLE: dict[str, Callable[..., int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "neg": operator.neg,
+}
 _TESTS = {
     "<": operator.lt,
     "<=": operator.le,
@@ -101,13 +107,23 @@ class Evaluator:
         position: tuple[int, ...] = ()
         for s in node.subscripts:
             if isinstance(s, Position):
-                position += (int(self.arithmetic.real(self.value(s.formula, bound))),)
+                position += (self._whole(s.formula, bound),)
                 assert position[-1] >= 0, "a condition has ruled this out"
             else:
                 position += (
                     s if isinstance(s, int) else bound[s] if s in bound else self.inputs[s],
                 )
         return position
+
+    def _whole(self, node: Expr, bound: Mapping[str, int]) -> int:
+        """A computed subscript, which needs no precision."""
+        if isinstance(node, Call):
+            return int(
+                _WHOLE[node.function](*[self._whole(part, bound) for part in node.arguments])
+            )
+        if isinstance(node, Name):
+            return int(bound[node.name] if node.name in bound else self.inputs[node.name])
+        return int(node.value if isinstance(node, Number) else self.value(node, bound))
 
     def value(self, node: Expr, bound: Mapping[str, int]) -> Value:
         mp = self.arithmetic.mp

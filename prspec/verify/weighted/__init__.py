@@ -56,7 +56,7 @@ def check(kernels: Kernels, name: str, layout: str) -> Verdict:
     if plain == "should_stop":
         chosen = stop_check(kernels)
     else:
-        chosen = CHECKS.get(plain) or run_check(kernels, plain)
+        chosen = CHECKS.get(plain) or run_check(kernels, plain, layout)
     watched = kernels.watched(name)
     if watched and plain != "sample_values":
         chosen = chosen.watching(watched)

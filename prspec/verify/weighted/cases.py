@@ -288,7 +288,7 @@ class Cases:
             raise SpecError(
                 f"the spec reads `{spec.least_sizes[TERMS][1]}`, but y has {terms} terms"
             )
-        sizes, self._sizing[block] = consistent_sizes(spec, {**sizes, TERMS: terms})
+        sizes, self._sizing[block] = consistent_sizes(spec, (*sizes.items(), (TERMS, terms)), block)
         shapes = Shapes(spec, {**sizes, "block": block})
         work = max(shapes.work, *sizes.values(), shapes.work_of("penalty"))
         if work > _MOST_WORK and wide:

@@ -1,9 +1,11 @@
 """A probe's sizes, array constants, statistics and columns."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -28,20 +30,31 @@ from prspec.verify.reference.weighted import Sample
 
 Columns = Mapping[str, float | tuple[float, ...]]
 
-_ATTEMPTS = 300
+_Sizing = tuple[dict[str, int], dict[str, float]]
+
+_ATTEMPTS, _CANDIDATES = 300, 12
+#: The operations for a sample that the reference can afford.
+_CHEAP = 1000
 _DOMAINS = {"real": (-1.5, 1.5), "positive": (0.2, 3), "nonnegative": (0, 2), "unit": (0.05, 0.95)}
 
 
-def consistent_sizes(
-    spec: WeightedSpec, wanted: dict[str, int]
-) -> tuple[dict[str, int], dict[str, float]]:
+@lru_cache(16)
+def consistent_sizes(spec: WeightedSpec, wanted: tuple[tuple[str, int], ...], seed: int) -> _Sizing:
     """Small sizes at which every subscript is in range, and the constants that go with them.
 
     Kernels hold for any such sizes, whatever the spec's formulas for them say.
     """
     if not spec.computed:
-        return wanted, {}
-    rng, first = np.random.default_rng(wanted[FEATURES]), None
+        return dict(wanted), {}
+
+    def cost(found: _Sizing) -> tuple[float, int]:
+        return max(Shapes(spec, found[0]).work, _CHEAP), [*found[0].values()].count(1)
+
+    return min(itertools.islice(_in_range(spec, dict(wanted), seed), _CANDIDATES), key=cost)
+
+
+def _in_range(spec: WeightedSpec, wanted: dict[str, int], seed: int) -> Iterator[_Sizing]:
+    rng, first, found = np.random.default_rng(seed), None, False
     tied = {
         name: size
         for name, size in spec.sizes.items()
@@ -55,9 +68,9 @@ def consistent_sizes(
             for name in sorted(spec.sizing & spec.constants.keys())
             if spec.constants[name].is_integer()
         }
-        # Of many sizes, most are 2 and some are 1 or 3, or else the reference would take minutes.
+        # Of many sizes, most are 2 and some are 1, or else the reference would take minutes.
         drawn = (
-            rng.choice([1, 2, 2, 2, 3], len(free))
+            rng.choice([1, 2, 2], len(free))
             if len(free) > 4
             else rng.integers(2, most + 2, len(free))
         )
@@ -68,10 +81,14 @@ def consistent_sizes(
                 sizes = _grown(spec, values, stated_sizes(spec, tied, values, sizes))
             check_least_sizes(spec, sizes)
             check_ranges(spec, values, sizes)
-            return sizes, constants
+            found = True
+            yield sizes, constants
         except DataError as error:
             first = first or error
-    raise SpecError(f"no sizes were found at which `{spec.name}` stays inside its arrays: {first}")
+    if not found:
+        raise SpecError(
+            f"no sizes were found at which `{spec.name}` stays inside its arrays: {first}"
+        )
 
 
 def _grown(

@@ -54,7 +54,7 @@ def _stepper(problem: Problem, case: Case, *, in_kernel: bool) -> Stepper:
     return stepper
 
 
-def run_check(kernels: Kernels, name: str) -> Check:
+def run_check(kernels: Kernels, name: str, layout: str) -> Check:
     """The check of `steps`, of `rule` or of `sample_values`."""
     rule = kernels.spec.rule if isinstance(kernels.spec, WeightedSpec) else None
     assert rule is not None
@@ -91,12 +91,12 @@ def run_check(kernels: Kernels, name: str) -> Check:
 
     def expected(case: Case) -> Quantities:
         case, rule = runnable(case), _rule(case)
-        run = _interpreter(kernels, case)
+        run = _interpreter(kernels, case, layout)
         visited = case.visited
         size = {"batch": len(visited), "mini-batch": _BATCH}.get(rule.protocol, 1)
         if rule.protocol == "mini-batch" and len(visited) > 1:
             # The largest pre-activation is that of a step over one sample, which must exist.
-            _interpreter(kernels, case).take(visited[:1], len(visited))
+            _interpreter(kernels, case, layout).take(visited[:1], len(visited))
         for start in [*range(0, len(visited), size)] * _epochs(case):
             run.take(visited[start : start + size], len(visited))
         quantities = {
@@ -151,9 +151,9 @@ def _largest_in_step(problem: Problem, case: Case) -> float:
     return math.nan if largest else largest
 
 
-def _interpreter(kernels: Kernels, case: Case) -> RuleInterpreter:
+def _interpreter(kernels: Kernels, case: Case, layout: str = DENSE) -> RuleInterpreter:
     many = case.shapes.count > (_MANY_WEIGHTS if case.seed == 100 else FEW_WEIGHTS)
-    new_step = partial(_KernelStep, kernels=kernels, case=case) if many else Step
+    new_step = partial(_KernelStep, kernels=kernels, case=case, layout=layout) if many else Step
     return RuleInterpreter(case.reference, _rule(case), [*case.weights], new_step, _SHIFT)
 
 
@@ -163,11 +163,12 @@ class _KernelStep(Step):
 
     kernels: Kernels
     case: Case
+    layout: str
 
     @cached_property
     def _problem(self) -> Problem:
         alone = replace(self.case, samples=self.samples, visits=range(len(self.samples)))
-        problem, whole = alone.problem(self.kernels, DENSE), self.reference.constants["n"]
+        problem, whole = alone.problem(self.kernels, self.layout), self.reference.constants["n"]
         return replace(
             problem,
             samples=replace(problem.samples, group_totals=np.array([whole])),
