@@ -39,11 +39,12 @@ def test_fisher_gives_the_direction_of_linear_discriminant_analysis():
     X, y, _ = table()
     X = np.column_stack([X * [1, 1e3, 1e-3, 1, 1] + [0, 0, 0, 2000, 0], np.ones(len(X))])
     model = prspec.Classifier("fisher").fit(X, y)
-    peer = LinearDiscriminantAnalysis(priors=[0.5, 0.5], solver="lsqr").fit(X[:, :5], y)
+    peer = LinearDiscriminantAnalysis().fit(X[:, :5], y)
     ratios = model.coef_[0, :5] / peer.coef_[0]
     assert model.converged_ and ratios[0] > 0
     np.testing.assert_allclose(ratios, ratios[0], rtol=1e-5)
-    assert (model.predict(X) == peer.predict(X[:, :5])).mean() > 0.97
+    g = model.decision_function(X)
+    assert g[y == 1].mean() == pytest.approx(-g[y == 0].mean(), abs=1e-5)
 
 
 def test_a_maximum_is_reported_as_written():
