@@ -56,15 +56,15 @@ def loss_terms(
     target, teacher_column = row_values
     alpha, T = constants[0], constants[1]
     n_classes, block = sizes[2], sizes[3]
-    label = np.empty(block, np.int64)
+    label = np.empty(block, np.int32)
     teacher = np.empty((n_classes, block))
     g = np.empty((n_classes, block))
     delta_g = np.empty((n_classes, block))
-    p_top = np.empty(block, np.int64)
+    p_top = np.empty(block, np.int32)
     p_max = np.empty(block)
     p_gap = np.empty((n_classes, block))
     p_others = np.empty(block)
-    soft_top = np.empty(block, np.int64)
+    soft_top = np.empty(block, np.int32)
     soft_max = np.empty(block)
     soft_gap = np.empty((n_classes, block))
     soft_others = np.empty(block)
@@ -353,7 +353,7 @@ def predictions(X, row_values, rows, weights, constants, sizes, out):
     w, w0 = unpack(weights, sizes)
     g_sum = np.empty((n_classes, block))
     g = np.empty((n_classes, block))
-    p_top = np.empty(block, np.int64)
+    p_top = np.empty(block, np.int32)
     p_max = np.empty(block)
     p_gap = np.empty((n_classes, block))
     p_others = np.empty(block)

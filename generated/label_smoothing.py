@@ -49,10 +49,10 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
     """For given predictors: each loss, its slope, and its curvature times `direction`."""
     epsilon = constants[0]
     n_classes, block = sizes[2], sizes[3]
-    label = np.empty(block, np.int64)
+    label = np.empty(block, np.int32)
     g = np.empty((n_classes, block))
     delta_g = np.empty((n_classes, block))
-    p_top = np.empty(block, np.int64)
+    p_top = np.empty(block, np.int32)
     p_max = np.empty(block)
     p_gap = np.empty((n_classes, block))
     p_others = np.empty(block)
@@ -229,7 +229,7 @@ def predictions(X, target, rows, weights, constants, sizes, out):
     w, w0 = unpack(weights, sizes)
     g_sum = np.empty((n_classes, block))
     g = np.empty((n_classes, block))
-    p_top = np.empty(block, np.int64)
+    p_top = np.empty(block, np.int32)
     p_max = np.empty(block)
     p_gap = np.empty((n_classes, block))
     p_others = np.empty(block)

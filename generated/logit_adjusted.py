@@ -54,10 +54,10 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
     tau = constants[0]
     n_classes, block = sizes[2], sizes[3]
     prior = constants[4:n_classes + 4]
-    label = np.empty(block, np.int64)
+    label = np.empty(block, np.int32)
     g = np.empty((n_classes, block))
     delta_g = np.empty((n_classes, block))
-    loss_top = np.empty(block, np.int64)
+    loss_top = np.empty(block, np.int32)
     loss_max = np.empty(block)
     loss_gap = np.empty((n_classes, block))
     loss_others = np.empty(block)
@@ -212,7 +212,7 @@ def predictions(X, target, rows, weights, constants, sizes, out):
     w, w0 = unpack(weights, sizes)
     g_sum = np.empty((n_classes, block))
     g = np.empty((n_classes, block))
-    probability_top = np.empty(block, np.int64)
+    probability_top = np.empty(block, np.int32)
     probability_max = np.empty(block)
     probability_gap = np.empty((n_classes, block))
     probability_others = np.empty(block)

@@ -49,7 +49,7 @@ FACTS = {
 def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses, slope, curvature):
     """For given predictors: each loss, its slope, and its curvature times `direction`."""
     size_m, block = sizes[3], sizes[4]
-    label = np.empty(block, np.int64)
+    label = np.empty(block, np.int32)
     eta_value2 = np.empty(block)
     delta_eta_value2 = np.empty(block)
     cut_value1 = np.empty((size_m, block))

@@ -263,7 +263,8 @@ class Stepper:
         fixed = problem.constant_array, problem.shapes.array, state.k + 1, state.seen
         rule = problem.kernels.get(interface.COMPILED_RULE)
         with state.arrays(problem.spec.precision) as arrays:
-            tally.updates += rule(*arrays, problem.rounded(gradient), *fixed, 0, problem.size)
+            arguments = *arrays, problem.rounded(gradient), *fixed
+            tally.updates += rule(*arguments, 0, problem.size)
         state.k, state.seen = state.k + 1, state.seen + 1
 
     def _step(self, state: RuleState, rows: Rows, tally: Tally) -> None:

@@ -173,7 +173,7 @@ class _Linker:
 
     def _ranges(self, name: str, condition: Expr | None) -> tuple[Link, list[Expr]]:
         """The link with the tests that sorting can serve, and the other tests."""
-        link, rest = Link(name, "sum"), []
+        link, rest = Link(name, "sum"), list[Expr]()
         for place, test in enumerate(conjuncts(condition)):
             assert isinstance(test, Call)
             relation, sides = test.function, test.arguments

@@ -2,10 +2,11 @@
 
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from prspec.arrays import Floats
+from prspec.arrays import Vector
 from prspec.errors import ValidationError
 
 #: Height, width and depth. They reach each width of tile, whole and partial, with the right
@@ -13,12 +14,12 @@ from prspec.errors import ValidationError
 _SHAPES = ((1, 1, 1), (6, 8, 8), (7, 13, 9), (5, 16, 3), (13, 53, 131), (25, 64, 17), (31, 77, 259))
 
 
-def check_products(multiply: Callable[..., None], kind: type = np.float64) -> int:
+def check_products(multiply: Callable[..., None], kind: type[np.floating[Any]] = np.float64) -> int:
     """On whole numbers, so that the result is exact in any order. Returns the cases' count."""
     rng = np.random.default_rng(0)
     cases = [*itertools.product(_SHAPES, (False, True), (False, True), (0.0, 0.5))]
 
-    def operand(height: int, width: int, *, transposed: bool) -> tuple[Floats, Floats]:
+    def operand(height: int, width: int, *, transposed: bool) -> tuple[Vector, Vector]:
         """A matrix, and the corner of it that is multiplied."""
         shape = (width, height) if transposed else (height, width)
         whole = rng.integers(-9, 10, np.add(shape, 3)).astype(kind)
@@ -40,7 +41,9 @@ def check_products(multiply: Callable[..., None], kind: type = np.float64) -> in
     return len(cases)
 
 
-def check_contractions(contract: Callable[..., None], dots: Callable[..., None], kind: type) -> int:
+def check_contractions(
+    contract: Callable[..., None], dots: Callable[..., None], kind: type[np.floating[Any]]
+) -> int:
     """With rows that repeat, rows that are left out, and rubbish past the last sample."""
     rng = np.random.default_rng(0)
     for (height, width, depth), count in zip(_SHAPES, (1, 8, 13, 16, 32, 37, 70), strict=True):

@@ -39,7 +39,8 @@ _DOES = {
 
 def parts(derivation: Derivation) -> tuple[dict[str, Callable[[], Function | Definition]], object]:
     """The functions, and the table of the steps that call them."""
-    links, functions, table = linked(derivation.spec).links, {}, []
+    links, table = linked(derivation.spec).links, []
+    functions: dict[str, Callable[[], Function | Definition]] = {}
     for step in steps_of(derivation.spec):
         inputs, outputs, name = step.inputs, step.outputs, None
         if step.link is not None and step.program and links[step.link].reducer == "max":

@@ -163,7 +163,8 @@ def _of_penalty(
 def penalty_gradient(derivation: Derivation) -> Function:
     kernel, program = Kernel(derivation), derivation.penalty_gradient
     parameters = _of_penalty(kernel, {v.gradient: "∇"}, program, "∇", "penalty")
-    kernel.code.add(Return(call("real", kernel.variable("penalty"))))
+    value = kernel.variable("penalty")
+    kernel.code.add(Return(value if kernel.precision == "float64" else call("real", value)))
     doc = "Add the penalty's gradient, times the share, to `gradient`. Returns the whole penalty."
     return kernel.finish("penalty_gradient", parameters, doc)
 

@@ -79,10 +79,15 @@ def _affine_table(writer: Writer, side: Side) -> Variable:
     rows = call("first_row", writer.lower.integer(row.xreplace(dict.fromkeys(letters, sp.S.Zero))))
     for index in letters:
         rows = call("stepped", rows, writer.size(index.size), writer.lower.integer(row.diff(index)))
-    height = reduce(operator.mul, [writer.size(i.size) for i in side.down] or [Constant(1)])
+    height = _count(writer, side.down)
     table = writer.new_array("table", (), "integer")
     writer.bindings[table] = call("reshape", rows, height, -1)
     return table
+
+
+def _count(writer: Writer, letters: Sequence[Index]) -> Expression:
+    sizes: list[Expression] = [writer.size(index.size) for index in letters]
+    return reduce(operator.mul, sizes) if sizes else Constant(1)
 
 
 def _flat(positions: Sequence[Expression], lengths: Sequence[Expression]) -> Expression:
@@ -104,11 +109,7 @@ class _Matrix:
         scalar: tree.Scalar,
     ) -> None:
         self._writer, self._groups, self._loops = writer, (down, across), ExitStack()
-        sizes = ([writer.size(index.size) for index in letters] for letters in self._groups)
-        shape = tuple(
-            reduce(operator.mul, lengths) if lengths else Constant(1) for lengths in sizes
-        )
-        self.array = writer.new_array(stem, shape, scalar)
+        self.array = writer.new_array(stem, (_count(writer, down), _count(writer, across)), scalar)
 
     def __enter__(self) -> tuple[Variable, Expression]:
         writer, places = self._writer, []

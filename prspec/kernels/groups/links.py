@@ -35,7 +35,7 @@ class Scan:
                 (ranges.order, ranges.continues, self._weight, given),
             )
             if self._reducer == "max":
-                scans.scan_max(*terms, *more, self._keep, self._share, prefix)
+                scans.scan_max(*terms, more[0], self._keep, self._share, prefix)
             else:
                 scans.scan_logsumexp(*terms, self._keep, self._share, prefix)
             prefix[-1] = -math.inf

@@ -61,7 +61,7 @@ class GroupLoss:
         columns = zip(spec.columns, samples.columns, strict=True)
         self._values: dict[str, Floats] = {
             "z": target,
-            "t": target if spec.task == "regression" else 1.0 * (target > 0),
+            "t": target if spec.task == "regression" else (target > 0).astype(np.float64),
             ROW: rows.astype(np.float64),
             PLACE: np.arange(len(rows), dtype=np.float64),
             WEIGHT: weight * (totals / at_hand).take(self._group),

@@ -11,12 +11,12 @@ f32 = np.float32
 
 
 @inline
-def power_of_two(biased: int) -> Any:
+def power_of_two(biased: Any) -> Any:
     return np.int32(biased << 23).view(np.float32)
 
 
 @inline
-def split_exp_f32(u: float) -> Any:
+def split_exp_f32(u: Any) -> Any:
     """As `split_exp`."""
     v = f32(-104.0) if u < f32(-104.0) else f32(u)
     v = f32(89.0) if v > f32(89.0) else v
@@ -32,13 +32,13 @@ def split_exp_f32(u: float) -> Any:
 
 
 @inline
-def exp_f32(u: float) -> Any:
+def exp_f32(u: Any) -> Any:
     p, s, t = split_exp_f32(u)
     return (s + s * p) * t
 
 
 @inline
-def expm1_f32(u: float) -> Any:
+def expm1_f32(u: Any) -> Any:
     p, s, t = split_exp_f32(u)
     return (s + s * p) * t if u > f32(20.0) else s * t * p + (s * t - f32(1.0))
 
@@ -51,7 +51,7 @@ def log_ratio_f32(s: Any) -> Any:
 
 
 @inline
-def log_f32(value: float) -> Any:
+def log_f32(value: Any) -> Any:
     u = f32(value)
     tiny = u < f32(1e-37)
     bits = f32(u * f32(33554432.0) if tiny else u).view(np.int32)  # 2^25 lifts subnormal numbers
@@ -71,13 +71,13 @@ def log1p_f32(u: Any) -> Any:
 
 
 @inline
-def sigmoid_f32(u: float) -> Any:
+def sigmoid_f32(u: Any) -> Any:
     e = exp_f32(-abs(u))
     return (f32(1.0) if u >= f32(0.0) else e) / (f32(1.0) + e)
 
 
 @inline
-def softplus_f32(u: float) -> Any:
+def softplus_f32(u: Any) -> Any:
     e = exp_f32(-abs(u))
     large = e > f32(0.41421356)
     s = (e - f32(1.0) if large else e) / (e + (f32(3.0) if large else f32(2.0)))
@@ -86,12 +86,12 @@ def softplus_f32(u: float) -> Any:
 
 
 @inline
-def tanh_f32(u: float) -> Any:
+def tanh_f32(u: Any) -> Any:
     e = expm1_f32(f32(-2.0) * abs(u))
     return math.copysign(e / (f32(2.0) + e), f32(u))
 
 
 @inline
-def sech2_f32(u: float) -> Any:
+def sech2_f32(u: Any) -> Any:
     e = exp_f32(f32(-2.0) * abs(u))
     return f32(4.0) * e / ((f32(1.0) + e) * (f32(1.0) + e))
