@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Literal
 
@@ -18,12 +19,13 @@ from prspec.kernels.problem import LossTerms, Problem
 from prspec.kernels.samples import Samples
 from prspec.kernels.statistics import statistics_of
 from prspec.language import Spec, WeightedSpec
+from prspec.language.invariance import ignores_common_shift
 from prspec.language.model import Value
 from prspec.language.sizes import FEATURES, TERMS
 from prspec.language.structure import structure_of
 from prspec.language.syntax import needed_for
 from prspec.training.build import kernels_of
-from prspec.training.inputs import numbers, with_columns
+from prspec.training.inputs import group_numbers, numbers, with_columns
 from prspec.training.weighted import constants_for, problem_for
 
 Library = Literal["xgboost", "lightgbm"]
@@ -33,10 +35,15 @@ Curvature = Literal["safe", "exact"] | float
 _LEAST_CURVATURE = 1e-16
 #: Times the median curvature: a row that is fitted exactly must not hold its whole leaf still.
 _STIFFEST = 4
+#: Hessian products for the curvatures of a loss over groups. Groups of this size get exact ones.
+_PROBES = 16
 
 
 class Objective:
-    """Called as `f(scores, dataset)` by the native interfaces, or as `f(y, scores, weight)`."""
+    """Called as `f(scores, dataset)` by the native interfaces, or as `f(y, scores, weight)`.
+
+    LightGBM's estimators add the sizes of their groups.
+    """
 
     def __init__(
         self,
@@ -45,6 +52,7 @@ class Objective:
         constants: Mapping[str, object] | None = None,
         curvature: Curvature = "safe",
         columns: Mapping[str, ArrayLike] | None = None,
+        groups: ArrayLike | None = None,
     ) -> None:
         if library not in ("xgboost", "lightgbm"):
             raise DataError(f"the library must be 'xgboost' or 'lightgbm', not {library!r}")
@@ -54,7 +62,9 @@ class Objective:
                 f"`curvature` must be 'safe', 'exact' or a positive number, not {curvature!r}"
             )
         # A margin loss is 0 or close to it for most rows, which leaves "safe" nothing to go by.
-        substitutes = constant or (curvature == "safe" and spec.task == "regression")
+        substitutes = (
+            constant or (curvature == "safe" and spec.task == "regression") or spec.grouped
+        )
         self.spec = _with_loss_of_scores(spec, needs_curvature=not substitutes)
         if spec.several_targets and library == "lightgbm":
             raise SpecError(
@@ -68,16 +78,19 @@ class Objective:
         }
         self.curvature = curvature
         self._columns = _columns_read(self.spec, columns or {})
-        #: Of the labels that the columns were first used with.
+        self._groups = None if groups is None else group_numbers(groups, np.size(groups))
+        #: Of the labels that the columns and groups were first used with.
         self._labels_seen: str | None = None
 
     def __repr__(self) -> str:
         return f"prspec.load({self.spec.name!r}).objective({self.library!r})"
 
-    def __call__(self, first: Any, second: Any, sample_weight: Any = None) -> tuple[Any, Any]:
+    def __call__(
+        self, first: Any, second: Any, sample_weight: Any = None, group: Any = None
+    ) -> tuple[Any, Any]:
         """Each sample's slope and curvature in its scores, times its weight."""
-        problem, scores, weight = self._bind(first, second, sample_weight)
-        exact = _diagonal_terms(problem, scores)
+        problem, scores, weight = self._bind(first, second, sample_weight, group)
+        exact = (_group_terms if self.spec.grouped else _diagonal_terms)(problem, scores)
         if self.spec.several_targets:  # each has its share of the row's loss
             exact = exact._replace(loss=exact.loss / len(scores))
         slope, curvature = self._for_trees(exact, weight > 0)
@@ -96,7 +109,7 @@ class Objective:
 
     def _for_trees(self, exact: LossTerms, counted: Any) -> tuple[Floats, Floats]:
         """The slope and the curvature that the library gets. `counted` marks the rows in use."""
-        regression = self.spec.task == "regression" and counted.any()
+        regression = self.spec.task == "regression" and counted.any() and not self.spec.grouped
         if self.curvature == "exact":
             return exact.slope, exact.curvature
         if self.curvature != "safe":
@@ -133,17 +146,25 @@ class Objective:
         least = max(2, count) if spec.task == "multiclass" else 2 * (spec.task != "regression")
         if any(len(own) < least for own, _ in cases):
             raise DataError("a class has no sample, so its best score would be minus infinity")
-        if not (several or self._columns):  # the rows with one label then have one loss
+        if spec.grouped and ignores_common_shift(spec):
+            return 0.0
+        if not (
+            several or self._columns or spec.grouped
+        ):  # the rows with one label then have one loss
             y, weight = labels, totals
         problem = self._bind(y, np.zeros((len(y), count)), weight)[0]
-        rows = problem.samples.rows[weight > 0]
-        limit, shares = problem.kernel(interface.LOSS_TERMS).limit, weight[rows] / weight.sum()
+        rows = np.flatnonzero(weight).astype(np.uint32)
+        limit, shares = _limit(problem), weight[rows] / weight.sum()
 
         def mean(scores: Floats) -> tuple[float, Floats]:
             spread = np.repeat(scores[:, None], len(rows), axis=1)
-            terms = problem.loss_terms(rows, spread)
             with np.errstate(all="ignore"):
-                value, slope = float(terms.loss @ shares), terms.slope @ shares
+                if spec.grouped:
+                    each, _, slopes = problem.groups.at(spread[0])
+                    value, slope = float(each @ shares), slopes.sum(keepdims=True) / weight.sum()
+                else:
+                    terms = problem.loss_terms(rows, spread)
+                    value, slope = float(terms.loss @ shares), terms.slope @ shares
             if math.isfinite(value) and np.abs(scores).max() <= limit:
                 return value, slope
             return math.inf, np.full(count, math.nan)
@@ -155,11 +176,17 @@ class Objective:
         order = rows[np.argsort(y[rows])]
         return constant.best_score(mean, y[order], weight[order])
 
-    def mean_loss(self, first: Any, second: Any, sample_weight: Any = None) -> Any:
+    def mean_loss(
+        self, first: Any, second: Any, sample_weight: Any = None, group: Any = None
+    ) -> Any:
         """The loss as an evaluation metric, in the form that the calling interface expects."""
-        problem, scores, weight = self._bind(first, second, sample_weight)
-        loss = problem.loss_terms(problem.samples.rows, scores).loss
-        value = float(np.average(np.where(weight > 0, loss, 0), weights=weight))
+        problem, scores, weight = self._bind(first, second, sample_weight, group)
+        rows = problem.samples.rows
+        if self.spec.grouped:
+            value = problem.groups.at(scores[0, rows]).total / float(weight.sum())
+        else:
+            loss = problem.loss_terms(rows, scores).loss
+            value = float(np.average(np.where(weight > 0, loss, 0), weights=weight))
         if self.library == "lightgbm":
             return "mean_loss", value, False
         return ("mean_loss", value) if _is_dataset(second) else value
@@ -170,11 +197,17 @@ class Objective:
             return 1
         return 2 if self.library == "xgboost" else classes / (classes - 1)
 
-    def _bind(self, first: Any, second: Any, weight: Any) -> tuple[Problem, Floats, Floats]:
+    def _bind(
+        self, first: Any, second: Any, weight: Any, sizes: Any = None
+    ) -> tuple[Problem, Floats, Floats]:
         """The problem for these labels, the scores with a column for each sample, and weights."""
         labels, scores = first, second
         if _is_dataset(second):
             labels, scores, weight = second.get_label(), first, second.get_weight()
+            sizes = second.get_group() if hasattr(second, "get_group") else None
+        sizes = np.asarray(() if sizes is None else sizes, np.int64)
+        if len(sizes) and self.library == "xgboost" and np.size(weight) == len(sizes):
+            weight = np.repeat(weight, sizes)  # it weights whole groups
         spec = self.spec
         if spec.several_targets and np.size(labels) == np.size(scores):
             labels = np.reshape(labels, (len(scores), -1))  # XGBoost gives them flat
@@ -189,17 +222,21 @@ class Objective:
         # The loss reads no feature, but the discriminant's shapes must still be possible.
         width = max([1, *(least for least, _ in spec.least_sizes.values()), *self._widths()])
         X, target = np.broadcast_to(0.0, (len(labels), width)), _target(spec, labels, len(scores))
-        columns = self._columns_for(Batch.of(X, weight=weight), labels, count)
+        self._check_rows(labels)
+        columns = self._columns_for(Batch.of(X, weight=weight), count)
         constants = constants_for(spec, self.constants, width, count)
-        problem = problem_for(spec, constants, Samples.of(X, target, columns=columns), count)
+        samples = Samples.of(X, target, weight if spec.grouped else None, columns=columns)
+        if spec.grouped and (self._groups is not None or len(sizes)):
+            own = np.repeat(np.arange(len(sizes)), sizes) if self._groups is None else self._groups
+            samples = replace(samples, group=group_numbers(own, len(labels)))
+        problem = replace(problem_for(spec, constants, samples, count), scale=1.0)
         if _read_by_loss(spec) & {formula.name for formula in spec.statistics}:
             weighted = Samples.of(X, target, weight, columns=columns)
             found = statistics_of(problem_for(spec, constants, weighted, count))
         else:
             found = {f.name: np.ones(problem.shapes.shape(f)) for f in spec.statistics}
         problem = problem.with_constants({**found, "n": float(weight.sum())})
-        limit = problem.kernel(interface.LOSS_TERMS).limit
-        problem.check_range(float(np.abs(scores).max()), limit, "while boosting")
+        problem.check_range(float(np.abs(scores).max()), _limit(problem), "while boosting")
         return problem, scores, weight
 
     def _widths(self) -> Iterator[int]:
@@ -210,17 +247,20 @@ class Objective:
                 if size in (FEATURES, TERMS):
                     yield length - (size == TERMS)
 
-    def _columns_for(self, batch: Batch, labels: Floats, count: int) -> list[Floats]:
-        """Those that the loss does not read are ones, which lie in every domain."""
-        if self._columns:
+    def _check_rows(self, labels: Floats) -> None:
+        """A library hands one function its training set and its validation sets alike."""
+        given = *self._columns.values(), self._groups
+        if lengths := {len(values) for values in given if values is not None and values.ndim}:
             seen = digest(labels.astype(np.float32))  # as the libraries hold them
-            lengths = {len(values) for values in self._columns.values() if np.ndim(values)}
-            if lengths - {len(batch)} or self._labels_seen not in (None, seen):
+            if lengths != {len(labels)} or self._labels_seen not in (None, seen):
                 raise DataError(
-                    "this objective's `columns` belong to other rows. Make one for each data set, "
-                    "and score a validation set with the `mean_loss` of its own."
+                    "this objective's `columns` or `groups` belong to other rows. Make one for "
+                    "each data set, and score a validation set with the `mean_loss` of its own."
                 )
             self._labels_seen = seen
+
+    def _columns_for(self, batch: Batch, count: int) -> list[Floats]:
+        """Those that the loss does not read are ones, which lie in every domain."""
         shapes = {c.name: (len(batch), *[count] * c.per_class) for c in self.spec.columns}
         batch = with_columns(batch, {n: np.ones(s) for n, s in shapes.items()} | self._columns)
         check_columns(self.spec.columns, count, batch)
@@ -319,6 +359,21 @@ def _target(spec: Spec, labels: Floats, score_count: int) -> Floats:
             f"`{spec.name}` needs the labels {wanted}, not {labels.flat[known.argmin()]:g}"
         )
     return labels if spec.task == "multiclass" else np.where(labels == 1, 1.0, -1.0)
+
+
+def _limit(problem: Problem) -> float:
+    grouped = problem.spec.grouped
+    return problem.limit_of_terms() if grouped else problem.kernel(interface.LOSS_TERMS).limit
+
+
+def _group_terms(problem: Problem, scores: Floats) -> LossTerms:
+    """A score moves other rows' losses too, so no loss is its own, to be brought to 0."""
+    groups, rows, terms = problem.groups, problem.samples.rows, np.zeros((2, *scores.shape))
+    own = scores[0, rows]
+    terms[:, 0, rows] = (
+        np.array([groups.at(own).slopes, groups.diagonal(own, _PROBES)]) / groups.shares
+    )
+    return LossTerms(np.zeros(scores.shape[1]), terms[0], terms[1])
 
 
 def _diagonal_terms(problem: Problem, scores: Floats) -> LossTerms:

@@ -14,6 +14,7 @@ from prspec.data.batch import Batch
 from prspec.data.rules import NumberRule
 from prspec.data.source import InMemory
 from prspec.errors import DataError
+from prspec.kernels.columns import check_columns
 from prspec.kernels.samples import as_matrix
 from prspec.language import WeightedSpec
 from prspec.language.density import DensitySpec
@@ -54,12 +55,13 @@ class ModelView:
     target_name: str = "target"
     #: Of several targets, if they have any.
     target_names: Sequence[str] = ()
-    #: The spec's columns that prediction reads.
+    #: Those of the spec's columns that are at hand, and the number of each row's group.
     named: Mapping[str, Vector] = field(default_factory=dict)
+    group: Vector | None = None
 
     @cached_property
     def batch(self) -> Batch:
-        return Batch.of(self.inputs.X, target=self.target).with_named(self.named)
+        return Batch.of(self.inputs.X, target=self.target, group=self.group).with_named(self.named)
 
     @property
     def targets(self) -> list[str]:
@@ -151,9 +153,9 @@ class ModelView:
         assert isinstance(rows.source, InMemory) and rows.table
         batch = rows.source.batch
         spaces = _encoded(rows.encoder, batch.X)
-        named = {c.name: rows.table.named[c.name] for c in fitted.spec.prediction_columns}
+        more = rows.table.named, batch.group
         names = rows.target_name, rows.encoder.schema.origin.target_names * bool(fitted.n_targets)
-        return cls(fitted, list(rows.source.labels), *spaces, batch.target, *names, named)
+        return cls(fitted, list(rows.source.labels), *spaces, batch.target, *names, *more)
 
     @classmethod
     def of(
@@ -164,6 +166,7 @@ class ModelView:
         columns: Any = None,
         *,
         need_rows: bool = True,
+        for_loss: bool = False,
     ) -> "ModelView":
         """From an estimator, a pipeline that ends in one, or a search over either."""
         if isinstance(model, ModelView):
@@ -183,8 +186,11 @@ class ModelView:
             from prspec.api.estimators.inputs import rows
 
             given = X if before is None else before.transform(X)
-            inputs, values = rows(estimator, given, estimator._columns(given, columns), reset=False)
+            own = estimator._columns(given, columns, training=fitted.spec.grouped and for_loss)
+            inputs, values = rows(estimator, given, own, reset=False)
             batch = with_columns(Batch.of(inputs := as_matrix(inputs)), values)
+            classes = fitted.n_targets or fitted.n_classes
+            check_columns(fitted.spec.prediction_columns, classes, batch)
             named = {name: np.asarray(batch.named(name)) for name in values}
         if encoder := getattr(estimator, "encoder_", None):
             view = cls(fitted, labels, *_encoded(encoder, inputs))

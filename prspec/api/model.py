@@ -46,13 +46,14 @@ class CompiledSpec:
         curvature: Curvature = "safe",
         *,
         columns: Mapping[str, Any] | None = None,
+        groups: Any = None,
     ) -> Objective:
         """The loss as a custom objective for "xgboost" or "lightgbm". The penalty has no part.
 
         `curvature` is "safe" (exact where it is positive), "exact", or a number to use throughout.
-        `columns` holds the spec's columns for the rows of one data set.
+        `columns` and `groups` are for the rows of one data set, whose own groups serve by default.
         """
-        return Objective(self.spec, library, constants, curvature, columns)
+        return Objective(self.spec, library, constants, curvature, columns, groups)
 
     def criterion(
         self,

@@ -26,7 +26,8 @@ MetricName = Annotated[
         "--metric",
         metavar="NAME",
         help="accuracy (default), balanced-accuracy or log-loss; for regression, rmse (default) "
-        "or mae; for several labels, label-accuracy (default), accuracy or log-loss.",
+        "or mae; for several labels, label-accuracy (default), accuracy or log-loss; "
+        "for a loss over groups, loss.",
     ),
 ]
 _MAX_CANDIDATES = 10_000
@@ -72,7 +73,7 @@ def compare(
     has = [{*spec.constants, *spec.arrays} for spec in specs]
     for name in {*map(name_in, values)}.difference(*has):
         raise DataError(f"none of these specs has a constant `{name}`")
-    (chosen,) = {metric_name(spec, metric) for spec in specs}
+    chosen = metric_name(*specs, asked=metric)
     candidates = []
     for spec, known in zip(specs, has, strict=True):
         own = {key: value for key, value in values.items() if name_in(key) in known}
@@ -137,13 +138,17 @@ def search(
         raise DataError(f"`{name}` is given under both --grid and --set")
     points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     candidates = [comparison.Candidate(loaded, shared.options(loaded, fixed | p)) for p in points]
-    chosen = metric_name(loaded, metric)
+    chosen = metric_name(loaded, asked=metric)
     measure = METRICS[chosen]
     if out:
         destinations.check_for_model(out, inputs=[spec, data, test])
     dataset = shared.dataset(data, loaded)
     _place_elements(candidates, dataset)
-    held_back = read_test_dataset(test, dataset, shared.encoding) if test else None
+    held_back = (
+        read_test_dataset(test, dataset, shared.encoding, for_loss=chosen == "loss")
+        if test
+        else None
+    )
     with progress_bar(f"{len(points)} × {cv} fits") as progress:
         comparison.evaluate(candidates, dataset, measure, cv, shared.standardize, progress)
 

@@ -103,7 +103,7 @@ class Scale:
             if needs_rows:
                 raise DataError(
                     f"{needs_rows} needs all the rows in memory, so it cannot be used with a "
-                    "folder, --stream or --scheduler. --test and --holdout can."
+                    "folder, --stream or --scheduler. --test and --holdout alone can."
                 )
         elif needs_rows or not streams(spec):
             who = needs_rows or f"`{spec.name}`"
@@ -112,7 +112,7 @@ class Scale:
         return True
 
     def test_rows(
-        self, source: str, training: "Encoded", encoding: str | None, *, whole: bool
+        self, source: str, training: "Encoded", encoding: str | None, *, whole: bool, for_loss: bool
     ) -> "Encoded":
         """Labelled rows to score on."""
         from prspec.data import read_test_dataset
@@ -120,12 +120,14 @@ class Scale:
 
         whole = (
             whole
+            or for_loss
             or training.encoder.schema.sparse
             or not is_streamed(source, self.stream, encoding)
         )
         if training.table and whole:
             return Encoded.for_scoring(
-                read_test_dataset(source, training.table, encoding), training.encoder
+                read_test_dataset(source, training.table, encoding, for_loss=for_loss),
+                training.encoder,
             )
         return self.context.with_resource(streamed_for_scoring(source, training, encoding))
 

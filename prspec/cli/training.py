@@ -64,19 +64,21 @@ def train(
     options = shared.options(loaded, shared.constants, average=scale.average, **own)
     keeping = scale.checkpointing([spec, data, test, out, report])
     needs_rows = "--report" if report else "--cv" if cv is not None else None
+    needs_rows = needs_rows or ("--holdout with --group" if holdout and shared.group else None)
     rows = scale.training_rows(data, loaded, shared, needs_rows)
     classes = rows.source.labels
     options = common.on_table(loaded, options, rows.encoder, classes)
     options = replace(
         options, priors=decisions.priors(priors, classes), costs=decisions.costs(costs, classes)
     )
-    held_back = scale.test_rows(test, rows, shared.encoding, whole=bool(report)) if test else None
+    metric = METRICS[name := metric_name(loaded)]
+    how = {"whole": bool(report), "for_loss": name == "loss"}
+    held_back = scale.test_rows(test, rows, shared.encoding, **how) if test else None
     if cv is not None and rows.table:
         comparison.folds(
             rows.table, cv, shared.seed
         )  # a bad count fails before a long run, not after
 
-    metric = METRICS[name := metric_name(loaded)]
     with keeping as journal:
         folds = comparison.Candidate(loaded, replace(options, checkpoint=journal))
         fitted = common.trained(loaded, rows, folds.options)

@@ -121,9 +121,10 @@ class Reading:
             missing=tuple(choice.missing),
             targets=choice.targets_in(origin),
             bindings=choice.bindings_in(origin),
+            group=choice.group_in(origin),
         )
         self.target_name = ", ".join(targets := origin.target_names)
-        self.weight_name, self._group = choice.weights_in(origin), choice.group_in(origin)
+        self.weight_name = choice.weights_in(origin)
         for target in (unwanted := choice.unwanted(origin)) & {*targets}:
             raise DataError(
                 f"{quoted(str(target))} is the target, so it cannot be dropped or a weight."
@@ -137,7 +138,8 @@ class Reading:
             choice, [name for name in origin.names if name not in unwanted], standardize
         )
         if choice.complete:  # only now is it known what a missing value looks like in each column
-            self._required, rows = (self.columns, sources_of(origin.bindings)), self.rows
+            others = [*sources_of(origin.bindings), *filter(None, [origin.group])]
+            self._required, rows = (self.columns, others), self.rows
             self._settle_all(choice, [column.name for column in self.columns], standardize)
             self.notes.count("Left out {count} with a missing value.", rows - self.rows, "row")
         units = ((column.name, column.unit) for column in (*self.columns, *self._targets))
@@ -269,7 +271,7 @@ class Reading:
         return None
 
     def pieces(self) -> Iterator[Dataset]:
-        weights, group, origin = self.weight_name, self._group, self.origin
+        weights, group, origin = self.weight_name, self.origin.group, self.origin
         names = [column.name for column in self.columns] + sources_of(origin.bindings)
         for piece in self._labelled([*names, *filter(None, [weights, group])], Notes()):
             columns = {column.name: column.read(piece) for column in self.columns}
@@ -300,9 +302,12 @@ def read_dataset(source: str | Path, **choice: Any) -> Dataset:
 
 
 def read_test_dataset(
-    source: str | Path, training: Dataset, encoding: str | None = None
+    source: str | Path, training: Dataset, encoding: str | None = None, *, for_loss: bool = False
 ) -> Dataset:
-    """Read labelled rows to score a model on, with the training data's columns and classes."""
+    """Read labelled rows to score a model on, with the training data's columns and classes.
+
+    The spec's own loss also needs the groups, and the columns that prediction does not read.
+    """
     table, notes = training.features, Notes()
     schema = Schema(table.origin, table.names, table.texts, table.sparse is not None)
     (dataset,) = pieces_to_score(
@@ -313,6 +318,7 @@ def read_test_dataset(
         notes,
         streamed=False,
         encoding=encoding,
+        for_loss=for_loss,
     )
     return replace(dataset, notes=list(notes))
 
@@ -326,13 +332,15 @@ def pieces_to_score(
     *,
     streamed: bool,
     encoding: str | None,
+    for_loss: bool = False,
 ) -> Iterator[Dataset]:
     """Labelled rows, with the columns and classes of the training data."""
     name, several = features.origin.target, features.origin.targets
     assert name is not None
-    bindings = [binding for binding in features.origin.bindings if binding.predicts]
-    targets, sources = features.origin.target_names, sources_of(bindings)
-    texts = [*features.texts, name] if classes else features.texts
+    bindings = [binding for binding in features.origin.bindings if for_loss or binding.predicts]
+    groups = [group] if for_loss and (group := features.origin.group) else []
+    targets, sources = features.origin.target_names, sources_of(bindings) + groups
+    texts = [*features.texts, *groups, *[name] * bool(classes)]
     wanted = [*dict.fromkeys([*features.wanted, *targets, *sources])]
     schema, rows = replace(features, wanted=wanted, texts=texts), 0
     unchecked = [*texts, weights or "", *({*sources} - {*features.wanted, *targets})]
@@ -362,7 +370,8 @@ def pieces_to_score(
             else as_numbers(table, name),
             classes,
             weight=weight,
-            named={binding.name: read(binding, table) for binding in bindings},
+            named={binding.name: read(binding, table, weight) for binding in bindings},
+            group=row_groups(table, groups[0]) if groups else None,
         )
         rows += len(table)
         unseen_rows += len(strangers := np.flatnonzero(piece.codes < 0))

@@ -16,6 +16,7 @@ from prspec.data.parsed import ParsedOnDisk
 from prspec.data.source import InMemory, Source
 from prspec.data.streaming.scratch import Scratch, check_room
 from prspec.data.streaming.spill import Spill
+from prspec.data.table import Indices
 
 #: Of the time that reading takes; encoding takes the rest.
 _PARSING_SHARE = 0.7
@@ -49,13 +50,15 @@ class Encoded:
         )
 
 
-def _batch(table: Dataset, encoder: Encoder, notes: Notes) -> Batch:
+def _batch(table: Dataset, encoder: Encoder, notes: Notes, group: Indices | None = None) -> Batch:
     X = encoder.transform(table.features, notes)
-    return Batch.of(X, target=table.target, weight=table.weight).with_named(table.named)
+    columns = {"target": table.target, "weight": table.weight, "group": group}
+    return Batch.of(X, 0, **columns).with_named(table.named)
 
 
 def _in_memory(table: Dataset, encoder: Encoder, notes: Notes) -> InMemory:
-    return InMemory(_batch(table, encoder, notes), table.classes)
+    group = None if table.group is None else table.group.codes
+    return InMemory(_batch(table, encoder, notes, group), table.classes)
 
 
 def _append(spill: Spill, piece: Dataset, encoder: Encoder, notes: Notes) -> None:

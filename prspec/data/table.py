@@ -86,6 +86,7 @@ class Origin:
     targets: Binding | None = None
     #: The spec's columns.
     bindings: tuple[Binding, ...] = ()
+    group: str | None = None
 
     @property
     def target_names(self) -> list[str]:

@@ -103,7 +103,7 @@ def loss_curves(
     spec = with_weights(spec)
     if not isinstance(spec, WeightedSpec):
         raise SpecError(f"`{spec.name}` has no loss of a single sample to draw")
-    if spec.coupled:
+    if spec.coupled or spec.grouped:
         raise SpecError(f"the criterion of `{spec.name}` is no sum of losses of single samples")
     if spec.several_targets or structure_of(spec).link == "other":
         raise SpecError(f"the loss of `{spec.name}` is no function of one free score")

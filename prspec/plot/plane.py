@@ -75,7 +75,7 @@ class Plane:
     @cached_property
     def _held(self) -> dict[str, Floats]:
         """Each of the spec's columns at a value that some row has, and so is in its domain."""
-        named = self.view.named
+        named = {c.name: self.view.named[c.name] for c in self.view.fitted.spec.prediction_columns}
         return {n: np.quantile(v, 0.5, axis=0, method="lower") for n, v in named.items()}
 
     def _as_rows(self, inputs: Any) -> Any:

@@ -109,7 +109,7 @@ def regression(
         style.label(ax, "true value", "predicted value")
         style.legend(ax, entries[-1:] if len(entries) > _MOST_WRITTEN else entries)
         return ax
-    if len(view.original.names) == 1 and not view.named:
+    if len(view.original.names) == 1 and not view.fitted.spec.prediction_columns:
         (points,) = ax.plot(plane.points[:, 0], target, "o", **dots)
         fit = plane.over_grid(lambda inputs: training.decide(view.fitted, inputs))[0]
         line, meaning = ax.plot(plane.ticks[0], fit, color=colour(1), linewidth=2)[0], "prediction"

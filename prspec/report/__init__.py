@@ -1,6 +1,7 @@
 """One self-contained page about a spec, before or after training."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,18 +41,30 @@ def training_page(
 
 
 def save_report(
-    model: Any, X: Any, y: Any, path: str | Path, *, columns: Any = None, test: Any = None
+    model: Any,
+    X: Any,
+    y: Any,
+    path: str | Path,
+    *,
+    columns: Any = None,
+    groups: Any = None,
+    test: Any = None,
 ) -> None:
     """Write the page about a fitted model and its training samples.
 
-    `test` is a pair (X, y), with its columns as a third if the spec needs them.
+    `test` is a pair (X, y), followed by its columns and its groups if the spec needs them.
     """
     from prspec.api.inspection import ModelView
+    from prspec.training.inputs import group_numbers
 
-    if test is not None and not (isinstance(test, tuple | list) and len(test) in (2, 3)):
+    if test is not None and not (isinstance(test, tuple | list) and len(test) in (2, 3, 4)):
         raise DataError("`test` must be a pair, as in test=(X_test, y_test)")
-    held_back = None if test is None else ModelView.of(model, *test)
-    page = training_page(ModelView.of(model, X, y, columns), held_back)
+
+    def view(X: Any, y: Any, columns: Any = None, groups: Any = None) -> ModelView:
+        own = ModelView.of(model, X, y, columns, for_loss=True)
+        return own if groups is None else replace(own, group=group_numbers(groups, len(own.target)))
+
+    page = training_page(view(X, y, columns, groups), None if test is None else view(*test))
     write_result(path, page.encode())
 
 

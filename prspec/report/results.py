@@ -48,7 +48,10 @@ def sections(
             *([] if no_plots else _feature_space(view)),
             *_errors(view, "training", plots=not no_plots),
             *(_errors(test, "test", plots=not no_plots) if test else []),
-        ],
+        ]
+        # Scores that only compare rows make no decisions or values to hold against the targets.
+        if metric_name(view.fitted.spec) != "loss"
+        else [],
         "Learned values": [*_weights(view, plots=not no_plots)],
     }
     return [Part(title, "\n".join(markup)) for title, markup in parts.items() if markup]

@@ -46,7 +46,7 @@ class Selection:
             return replace(self, stride=1).samples(few)
         target, weight = self._targets(batch)
         samples = Samples.of(batch.X, target, weight, self.rivals, columns_of(self.columns, batch))
-        if batch.group is not None and self.rivals == 1:
+        if batch.group is not None:
             samples = replace(samples, group=batch.group)
         if self.lots != (0, 1):
             lot = _lots(batch.place_array, self.seed)[samples.rows_of_X(samples.rows)]

@@ -358,11 +358,11 @@ def _prepared(fitted: Fitted, rows: Batch, n_jobs: int | None) -> list[tuple[Pro
     spec = in_float32(spec) if fitted.precision == "float32" else spec
     problem = problem_for(spec, {**fitted.constants, **fitted.arrays}, samples, classes, n_jobs)
     return [
-        (problem.with_constants(own), weights) for own, weights in _models(fitted, problem.shapes)
+        (problem.with_constants(own), weights) for own, weights in models_of(fitted, problem.shapes)
     ]
 
 
-def _models(fitted: Fitted, shapes: Shapes) -> list[tuple[dict[str, Value], Floats]]:
+def models_of(fitted: Fitted, shapes: Shapes) -> list[tuple[dict[str, Value], Floats]]:
     """Each one's constants and weights."""
     count = len(strategies.subproblems(fitted.strategy, fitted.n_classes))
     weights = shapes.join(fitted.weights, (count,) if fitted.strategy else ()).reshape(count, -1)
@@ -436,6 +436,6 @@ def linear_form(fitted: Fitted) -> tuple[Floats, Floats] | None:
     if (structure := structure_of(spec)).score.terms is None or structure.link == "other":
         return None
     shapes = Shapes.of(spec, {**fitted.constants, **fitted.arrays}, fitted.n_features, classes)
-    count, models = classes if spec.per_class else 1, _models(fitted, shapes)
+    count, models = classes if spec.per_class else 1, models_of(fitted, shapes)
     rows = np.vstack([Coefficients.of(shapes, own)(weights)[0][:count] for own, weights in models])
     return rows[:, :-1].copy(), rows[:, -1].copy()

@@ -6,7 +6,7 @@ import lightgbm
 import numpy as np
 import pytest
 import xgboost
-from scipy.special import expit
+from scipy.special import expit, softmax
 from sklearn.base import clone
 from sklearn.metrics import log_loss
 
@@ -276,3 +276,38 @@ def test_several_targets_in_xgboost(multi_ridge):
 def test_what_trees_cannot_stand_for_is_refused(spec, complaint):
     with pytest.raises(prspec.PrspecError, match=complaint):
         Objective(load_spec(spec), "lightgbm")
+
+
+def test_a_loss_over_groups_takes_those_of_the_data_set():
+    model, y = prspec.load("conditional-logit"), SIGNAL.reshape(100, 4)
+    y, weight = 1.0 * (y == y.max(axis=1, keepdims=True)).ravel(), np.r_[0, WEIGHT[1:100]]
+    query, each = np.arange(400) // 4, np.repeat(weight, 4)
+
+    def by_hand(y, g, weight):
+        p = softmax(g.reshape(100, 4), axis=1).ravel()
+        return weight * (p - y), weight * p * (1 - p)
+
+    ours, data = model.objective("xgboost"), xgboost.DMatrix(X, y, qid=query, weight=weight > 0)
+    np.testing.assert_allclose(ours(X[:, 0], data), by_hand(y, X[:, 0], each > 0), atol=1e-12)
+    assert ours.start(y) == 0 and ours.mean_loss(0 * y, data)[1] == pytest.approx(np.log(4) / 4)
+    order = np.random.default_rng(0).permutation(400)
+    labelled = model.objective("xgboost", groups=query.astype(str)[order])
+    expected = np.array(by_hand(y, X[:, 0], each))[:, order]
+    np.testing.assert_allclose(labelled(y[order], X[order, 0], each[order]), expected, atol=1e-12)
+
+    ours, sizes = model.objective("lightgbm"), [4] * 100
+    theirs = lightgbm.LGBMRegressor(objective=lambda y, g: by_hand(y, g, 1), n_estimators=8, **LGB)
+    ranker = lightgbm.LGBMRanker(objective=ours, n_estimators=8, **LGB).fit(X, y, group=sizes)
+    native = lightgbm.train(LGB | {"objective": ours}, lightgbm.Dataset(X, y, group=sizes), 8)
+    for booster in (ranker, native):
+        same_scores(booster.predict(X), theirs.fit(X, y).predict(X))
+
+
+def test_cox_gives_nearly_the_trees_of_xgboost():
+    time, event = np.argsort(np.argsort(-SIGNAL)) + 1.0, WEIGHT > 1
+    data = xgboost.DMatrix(X, np.where(event, time, -time), base_margin=np.zeros(400))
+    theirs = xgboost.train(XGB | {"objective": "survival:cox"}, data, 1)
+    objective = prspec.load("cox").objective("xgboost", columns={"event": event})
+    data.set_label(time)
+    ours = xgboost.train(XGB, data, 1, obj=objective)
+    np.testing.assert_allclose(ours.predict(data), theirs.predict(data, output_margin=True), 0.02)

@@ -1,13 +1,16 @@
 """A spec's columns, several targets, array constants and groups, from the command line."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from numpy.testing import assert_allclose
-from scipy.special import xlogy
+from scipy.special import logsumexp, xlogy
 from sklearn.linear_model import PoissonRegressor
+from sklearn.model_selection import cross_validate
 
 import prspec
 from prspec.api.experiment.comparison import folds
@@ -241,3 +244,49 @@ def test_lung(published, how):
     assert ran.json["samples"] == 227
     found = [w["w0"], w["sex"], w["age"], w["ph.ecog"], np.exp(w["log_scale"])]
     assert_allclose(found, [6.273435, 0.401091, -0.007475, -0.339638, 0.731109], atol=1e-6)
+
+
+def test_rossi(published, reference_data):
+    path = reference_data / "models/rossi.csv"
+    ran = published("cox", "rossi", f"--target week --column event=arrest --test {path}")
+    expected = [-0.3794222, -0.0574377, 0.3138998, -0.1497957, -0.4337039, -0.0848711, 0.0914971]
+    assert_allclose(ran.json["weights"]["w"], expected, atol=1e-6)
+    assert 432 * ran.json["test_loss"] == pytest.approx(658.7477, abs=1e-4)
+
+
+def test_travel_mode(cli, reference_data):
+    rows = pd.read_csv(reference_data / "models/TravelMode.csv")
+    modes = pd.get_dummies(rows["mode"], dtype=int)
+    rows = rows[["gcost", "wait"]].assign(
+        air=modes.air,
+        rich=rows.income * modes.air,
+        train=modes.train,
+        bus=modes.bus,
+        who="no. " + rows.individual.astype(str),
+        choice=rows.choice,
+    )
+    rows.sample(frac=1, random_state=0).to_csv("t.csv", index=False)
+    ran = cli("train", "conditional-logit", "t.csv", "--group=who", "--test=t.csv", "--json")
+    expected = [-0.0155015, -0.0961246, 5.2074329, 0.0132870, 3.8690357, 3.1631903]
+    assert_allclose(ran.json["weights"]["w"], expected, atol=2e-5)
+    assert 840 * ran.json["test_loss"] == pytest.approx(199.1284, abs=1e-4)
+
+
+def test_groups_reach_the_loss_in_every_fold(cli, table):
+    table["ward"] = np.random.default_rng(0).permutation([f"w{k % 50}" for k in range(400)])
+    table[["age", "years", "ward", "old"]].to_csv("t.csv", index=False)
+    X, fold = table[["age", "years"]], folds(read_dataset("t.csv", group="ward"), 3, 0)
+    splits = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(3)]
+    with sklearn.config_context(enable_metadata_routing=True):
+        model, given = prspec.Classifier("conditional-logit"), {"groups": table.ward}
+        found = cross_validate(model, X, table.old, cv=splits, params=given, return_estimator=True)
+    expected = []
+    for fitted, (_, held) in zip(found["estimator"], splits, strict=True):
+        g = pd.Series(X.iloc[held] @ fitted.coef_[0])
+        expected.append(((g.groupby(table.ward).transform(logsumexp) - g) * table.old).mean())
+    data = "conditional-logit", "t.csv", "--group=ward"
+    ran = cli("train", *data, "--cv=3", "--json", "--report=r.html")
+    assert_allclose(ran.json["cv_scores"], expected)
+    assert "Training loss" in Path("r.html").read_text("utf-8")
+    assert "no metric suits" in cli("compare", "logistic", *data, status=2).err
+    assert "neither streamed" in cli("train", *data, "--stream", status=2).err

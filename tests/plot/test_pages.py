@@ -179,3 +179,19 @@ def test_in_a_browser_equations_are_typeset_offline_and_text_stays_text(blobs, t
     assert len(seen["stacked"]) > 5 and all(seen["stacked"])
     assert len(seen["images"]) == 4 and all(seen["images"])
     assert set(seen["links"]) == {"data:", "#part"}
+
+
+def test_a_page_has_what_columns_and_several_targets_leave_meaningful(blobs, multi_ridge, tmp_path):
+    X, y = blobs
+    exposure, labels = 1 + np.arange(60) % 4, np.c_[y == 1, y > 0]
+    cases = {
+        "false positives": (prspec.Classifier("multilabel-logistic"), labels, None),
+        "Predictions on the test": (prspec.Regressor("poisson-rate"), y, {"exposure": exposure}),
+        "w0, by target": (prspec.Regressor(multi_ridge), X[:, ::-1], None),
+    }
+    for phrase, (model, target, columns) in cases.items():
+        model.fit(X, target, columns=columns)
+        path = tmp_path / "page.html"
+        prspec.save_report(model, X, target, path, columns=columns, test=(X, target, columns))
+        text = text_of(path.read_text("utf-8"))
+        assert phrase in text and "A plot is left out" not in text

@@ -22,7 +22,7 @@ from prspec.arrays import Floats
 from prspec.data.batch import Batch
 from prspec.data.labels import encode, ranking, ranks_of
 from prspec.data.source import Source
-from prspec.errors import PrspecError, TrainingWarning
+from prspec.errors import DataError, PrspecError, TrainingWarning
 from prspec.language import Spec
 from prspec.language.primal import KernelSpec
 from prspec.progress import progress_bar
@@ -65,7 +65,7 @@ class Estimator(BaseEstimator, ABC):
     #: The names in X that `fit` was given for the spec's columns.
     frame_columns_: Sources
 
-    __metadata_request__fit = __metadata_request__partial_fit = ROUTED
+    __metadata_request__fit = __metadata_request__partial_fit = ROUTED | {"groups": True}
     __metadata_request__predict = __metadata_request__score = ROUTED
 
     def _current_spec(self) -> Spec:
@@ -117,17 +117,19 @@ class Estimator(BaseEstimator, ABC):
         initial_weights: Any = None,
         *,
         columns: Any = None,
+        groups: Any = None,
         checkpoint: str | Path | None = None,
         average: bool = False,
     ) -> Self:
         """`columns` maps the spec's columns to their values, or to names of X's own columns.
+        `groups` labels the rows that a loss compares with each other, and a holdout keeps together.
 
         `checkpoint` is a file that keeps the progress; if it exists, the fit goes on from it.
         With Dask data and `average`, a rule runs on all partitions at once, and is then averaged.
         """
         more = {"initial_weights": initial_weights, "checkpoint": checkpoint, "average": average}
         with self._all_or_nothing():
-            return self._fit(X, y, sample_weight, columns, **more)
+            return self._fit(X, y, sample_weight, columns, groups=groups, **more)
 
     @abstractmethod
     def _fit(
@@ -146,6 +148,7 @@ class Estimator(BaseEstimator, ABC):
         y: Any,
         weight: Any,
         given: Any,
+        groups: Any,
         *,
         resume: bool,
         whole: bool,
@@ -158,13 +161,15 @@ class Estimator(BaseEstimator, ABC):
             columns = Columns.of(spec, X, given, {}, training=True)
             self.frame_columns_ = columns.sources
         if whole and lazy.is_dask(X):
+            if groups is not None and not spec.grouped:  # such a spec has a refusal of its own
+                raise DataError("`groups` are not supported with Dask: they need rows in memory")
             return lazy.source(self, spec, X, y, weight, columns)
         X, values = inputs.rows(self, X, columns, reset=not resume)
         target, labels = inputs.target(self, spec, y), []
         if spec.has_classes:
             classes, target = encode(target, classes, ranks_of(classes) if resume else ranking(y))
             labels = [*map(str, classes)]
-        return training.in_memory(X, target, labels, weight, values), classes
+        return training.in_memory(X, target, labels, weight, values, groups), classes
 
     def _train(
         self,

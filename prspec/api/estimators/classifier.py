@@ -92,7 +92,14 @@ class Classifier(ClassifierMixin, Estimator):
 
     @available_if(learns_in_pieces)
     def partial_fit(
-        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, *, columns: Any = None
+        self,
+        X: Any,
+        y: Any,
+        classes: Any = None,
+        sample_weight: Any = None,
+        *,
+        columns: Any = None,
+        groups: Any = None,
     ) -> Self:
         """Go on from the last call with these rows. A rule takes one pass over them."""
         resume = hasattr(self, "fitted_")
@@ -103,7 +110,14 @@ class Classifier(ClassifierMixin, Estimator):
         classes = self.classes_ if resume else classes
         with self._all_or_nothing():
             return self._fit(
-                X, y, sample_weight, columns, resume=resume, classes=classes, in_pieces=True
+                X,
+                y,
+                sample_weight,
+                columns,
+                groups=groups,
+                resume=resume,
+                classes=classes,
+                in_pieces=True,
             )
 
     def _fit(
@@ -113,6 +127,7 @@ class Classifier(ClassifierMixin, Estimator):
         weight: Any,
         columns: Any,
         *,
+        groups: Any = None,
         resume: bool = False,
         classes: Any = None,
         **more: Any,
@@ -122,7 +137,7 @@ class Classifier(ClassifierMixin, Estimator):
             raise SpecError(f"`{spec.name}` is a regression spec: use prspec.Regressor")
         whole = "in_pieces" not in more
         source, classes = self._source(
-            spec, X, y, weight, columns, resume=resume, whole=whole, classes=classes
+            spec, X, y, weight, columns, groups, resume=resume, whole=whole, classes=classes
         )
         if not spec.has_classes:
             self._train(spec, source, resume=resume, **more)

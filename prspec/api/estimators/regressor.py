@@ -47,22 +47,36 @@ class Regressor(RegressorMixin, Estimator):
 
     @available_if(learns_in_pieces)
     def partial_fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, columns: Any = None
+        self, X: Any, y: Any, sample_weight: Any = None, *, columns: Any = None, groups: Any = None
     ) -> Self:
         """Go on from the last call with these rows. A rule takes one pass over them."""
         with self._all_or_nothing():
             return self._fit(
-                X, y, sample_weight, columns, resume=hasattr(self, "fitted_"), in_pieces=True
+                X,
+                y,
+                sample_weight,
+                columns,
+                groups=groups,
+                resume=hasattr(self, "fitted_"),
+                in_pieces=True,
             )
 
     def _fit(
-        self, X: Any, y: Any, weight: Any, columns: Any, *, resume: bool = False, **more: Any
+        self,
+        X: Any,
+        y: Any,
+        weight: Any,
+        columns: Any,
+        *,
+        groups: Any = None,
+        resume: bool = False,
+        **more: Any,
     ) -> Self:
         spec = self._current_spec() if resume else spec_of(self.spec)
         if spec.task != "regression":
             raise SpecError(f"`{spec.name}` is a {spec.task} spec: use prspec.Classifier")
         whole = "in_pieces" not in more
-        source, _ = self._source(spec, X, y, weight, columns, resume=resume, whole=whole)
+        source, _ = self._source(spec, X, y, weight, columns, groups, resume=resume, whole=whole)
         return self._train(spec, source, resume=resume, **more)
 
     def predict(self, X: Any, *, columns: Any = None) -> Any:

@@ -12,9 +12,11 @@ from prspec.arrays import Floats, Vector
 from prspec.data.batch import Batch
 from prspec.data.source import InMemory, Source
 from prspec.errors import DataError
-from prspec.language import Spec
+from prspec.language import Spec, WeightedSpec
+from prspec.language.invariance import ignores_common_shift
 from prspec.language.schema import Task
 from prspec.training import Fitted
+from prspec.training.losses import mean_loss
 
 #: Scores for all classes, or for all pairs of them, can take more room than the rows themselves.
 _SCORES_AT_ONCE = 1 << 22
@@ -31,7 +33,8 @@ class Metric:
     """A mean over rows and targets. A class that training never saw has the target -1."""
 
     title: str
-    of_rows: Callable[[Fitted, int | None, Batch], Vector]
+    #: None for the spec's own loss over groups, which takes all the rows at once.
+    of_rows: Callable[[Fitted, int | None, Batch], Vector] | None
     tasks: tuple[Task, ...] = ("binary", "multiclass", "multilabel")
     #: A share of the rows, where more is better. The others are errors, where less is.
     is_share: bool = False
@@ -40,6 +43,8 @@ class Metric:
     finish: Callable[[float], float] = float
 
     def over(self, fitted: Fitted, source: Source) -> float:
+        if self.of_rows is None:
+            return mean_loss(fitted, source.whole())
         length = len(source.batch) if isinstance(source, InMemory) else rows_at_once(fitted)
         totals, counts = source.fold(partial(self._sums, fitted, source.n_jobs, length))
         if not counts.any():
@@ -48,6 +53,7 @@ class Metric:
 
     def _sums(self, fitted: Fitted, n_jobs: int | None, length: int, batch: Batch) -> Floats:
         """The sum of the rows' values and their count, for each class or for all."""
+        assert self.of_rows
         of_rows = partial(self.of_rows, fitted, n_jobs)
         values = np.concatenate([some.given_to(of_rows) for some in batch.slices(length)])
         values = values.mean(axis=1) if values.ndim > 1 else values
@@ -96,16 +102,28 @@ METRICS = {
     "log-loss": Metric("log loss", _log_loss),
     "rmse": Metric("RMSE", partial(_error, 2), ("regression",), finish=math.sqrt),
     "mae": Metric("MAE", partial(_error, 1), ("regression",)),
+    "loss": Metric("loss", None, ()),
 }
 
 
-def metric_name(spec: Spec, asked: str | None = None) -> str:
-    """The metric that was asked for, if it suits the spec, or else the task's usual one."""
-    suitable = [name for name, metric in METRICS.items() if spec.task in metric.tasks]
+def metric_name(*specs: Spec, asked: str | None = None) -> str:
+    """The metric that was asked for, if it suits the specs, or else their usual one."""
+    suitable = [name for name in METRICS if all(name in _suitable(spec) for spec in specs)]
+    names = " and ".join(dict.fromkeys(f"`{spec.name}`" for spec in specs))
+    if not suitable:
+        raise DataError(f"no metric suits {names} alike: only some give scores that stand alone")
     if asked is not None and asked not in suitable:
-        raise DataError(
-            f"--metric for `{spec.name}` is one of {', '.join(suitable)}, not `{asked}`"
-        )
-    if asked == "log-loss" and not training.has_probabilities(spec):
-        raise DataError(f"--metric log-loss needs probabilities, and `{spec.name}` gives none")
+        raise DataError(f"--metric for {names} is one of {', '.join(suitable)}, not `{asked}`")
+    for spec in specs:
+        if asked == "log-loss" and not training.has_probabilities(spec):
+            raise DataError(f"--metric log-loss needs probabilities, and `{spec.name}` gives none")
     return asked or suitable[0]
+
+
+def _suitable(spec: Spec) -> list[str]:
+    names = [name for name, metric in METRICS.items() if spec.task in metric.tasks]
+    if not (isinstance(spec, WeightedSpec) and spec.grouped):
+        return names
+    # Scores that the loss only compares have no origin, unless a statistic gives them one.
+    anchored = spec.needed_for("g") & {formula.name for formula in spec.statistics}
+    return ["loss"] if ignores_common_shift(spec) and not anchored else [*names, "loss"]

@@ -20,6 +20,7 @@ def trace(
     sample_weight: Any = None,
     initial_weights: Any = None,
     columns: Any = None,
+    groups: Any = None,
     **parameters: Any,
 ) -> Trace:
     """Train as `Classifier(spec, **parameters).fit(X, y)` does, and record each step.
@@ -38,7 +39,13 @@ def trace(
         raise DataError(f"`{name}` is not a parameter of prspec.{type(estimator).__name__}")
     estimator.set_params(**parameters)
     estimator._fit(
-        X, y, sample_weight, columns, initial_weights=initial_weights, observer=recorder.observe
+        X,
+        y,
+        sample_weight,
+        columns,
+        groups=groups,
+        initial_weights=initial_weights,
+        observer=recorder.observe,
     )
     labels = getattr(estimator, "classes_", ()) if loaded.has_classes else ()
     return recorder.finish(estimator.fitted_, [*map(str, labels)])
