@@ -1,14 +1,16 @@
 """A compiled spec: its criterion as a function of the weights, and its loss as an objective."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from prspec.api.boosting import Curvature, Library, Objective
+from prspec.api.order import check_order_of
 from prspec.arrays import Floats
 from prspec.data.labels import encode
-from prspec.errors import DataError, SpecError, TrainingError
+from prspec.errors import DataError, SpecError, TrainingError, TrainingWarning
 from prspec.kernels.columns import check_columns
 from prspec.kernels.hessian import hessian
 from prspec.kernels.problem import Evaluation, Problem
@@ -72,8 +74,10 @@ class CompiledSpec:
             raise SpecError(f"`{spec.name}` has no weights for a criterion to be a function of")
         labels: tuple[str, ...] = ()
         if spec.has_classes:
-            classes, y = encode(y, _evident_classes(spec, y) if classes is None else classes)
-            labels = tuple(map(str, classes))
+            classes, codes = encode(y, _evident_classes(spec, y) if classes is None else classes)
+            for sentence in check_order_of(spec, y, classes):
+                warnings.warn(sentence, TrainingWarning, stacklevel=2)
+            labels, y = tuple(map(str, classes)), codes
         if len(labels) == 1 or (spec.task == "binary" and len(labels) > 2):
             raise DataError(
                 f"the criterion of `{spec.name}` needs two classes, and y has {len(labels)}. "

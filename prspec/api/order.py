@@ -2,11 +2,21 @@
 
 from collections.abc import Sequence
 
+from prspec.arrays import Vector
 from prspec.data.cells import any_number
+from prspec.data.labels import ranking
 from prspec.errors import DataError
 from prspec.language import Spec
 from prspec.language.order import counts_classes, steps_through_classes
 from prspec.wording import listed
+
+
+def check_order_of(spec: Spec, y: object, classes: Vector) -> list[str]:
+    """For labels in Python."""
+    if classes.dtype.kind in "biuf" or ranking(y):
+        return []
+    remedy = "State it with an ordered categorical or a Polars Enum, or number the classes."
+    return check_unstated_order(spec, [*map(str, classes)], remedy)
 
 
 def check_unstated_order(spec: Spec, classes: Sequence[str], remedy: str) -> list[str]:

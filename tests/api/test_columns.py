@@ -194,6 +194,8 @@ def test_the_alphabet_is_no_order_of_classes():
     codes = np.digitize(VALUES[:, 0], [0, 1])
     with pytest.raises(prspec.DataError, match="only the alphabet"):
         prspec.Classifier("ordinal").fit(X, np.take(order, codes))
+    with pytest.raises(prspec.DataError, match="only the alphabet"):
+        prspec.load("ordinal").criterion(X, np.take(order, codes))
     stated = pd.Series(pd.Categorical.from_codes(codes, order, ordered=True))
     found = [prspec.Classifier("ordinal").fit(X, y).weights_["cut"] for y in (stated, codes)]
     assert_array_equal(*found)

@@ -13,13 +13,10 @@ from prspec import training
 from prspec.api.estimators import inputs, lazy
 from prspec.api.estimators.base import ROUTED, Estimator, learns_in_pieces, warn
 from prspec.api.model import spec_of
-from prspec.api.order import check_unstated_order
+from prspec.api.order import check_order_of
 from prspec.arrays import Floats
-from prspec.data.labels import ranking
 from prspec.errors import DataError, SpecError
 from prspec.language.dual import DualSpec
-
-_STATE_ORDER = "State it with an ordered categorical or a Polars Enum, or number the classes."
 
 
 class Classifier(ClassifierMixin, Estimator):
@@ -150,9 +147,8 @@ class Classifier(ClassifierMixin, Estimator):
                 f"training needs at least two classes{remedy}"
             )
         inputs.check_discrete(classes)
-        if not (resume or classes.dtype.kind in "biuf" or ranking(y)):
-            for sentence in check_unstated_order(spec, source.labels, _STATE_ORDER):
-                warn(sentence)
+        for sentence in () if resume else check_order_of(spec, y, classes):
+            warn(sentence)
         self._train(spec, source, resume=resume, class_weight=self._class_factors(classes), **more)
         self.classes_ = classes
         return self

@@ -30,7 +30,8 @@ class Columns:
         values, sources = {}, {}
         for name, value in _by_name(spec, given).items():
             names = [value] if isinstance(value, str) else value
-            if isinstance(names, list | tuple) and names and all(isinstance(n, str) for n in names):
+            words = isinstance(names, list | tuple) and all(isinstance(n, str) for n in names)
+            if isinstance(value, str) or (words and {*names} & {*_names(X)}):
                 for absent in {*names} - {*_names(X)}:
                     raise DataError(f"`columns` names `{absent}`, and X has no column of that name")
                 sources[name] = list(names)
