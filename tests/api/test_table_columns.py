@@ -93,14 +93,12 @@ def test_a_flag_may_be_words_or_a_code(cli, table):
     assert_allclose(np.double(cli("predict", "m", "new.csv").labels), model.predict(table[["age"]]))
 
 
-def test_a_column_for_each_class_is_streamed_and_sent(cli, table, small_blocks):
+def test_a_column_for_each_class_is_streamed(cli, table, small_blocks):
     table = table.assign(p=1 / (1 + np.exp(10 - table.age / 5))).assign(q=lambda t: 1 - t.p)
     table[["age", "p", "q", "old"]].to_csv("t.csv", index=False)
     model = prspec.Classifier("distillation")
     model.fit(table[["age"]], table.old, columns={"teacher": table[["q", "p"]]})
-    ran = cli(
-        "train", "distillation", "t.csv", "--column=teacher=q,p", "--scheduler=local", "--json"
-    )
+    ran = cli("train", "distillation", "t.csv", "--column=teacher=q,p", "--stream", "--json")
     assert ran.json["criterion"] == pytest.approx(model.criterion_)
     assert "from `q`, `p`, for `False`, `True`" in ran.err
     assert "names 1" in cli("train", "distillation", "t.csv", "--column=teacher=q", status=2).err
