@@ -18,6 +18,7 @@ SPECS = [
     *("perceptron", "perceptron-margin", "focal", "backprop", "factorization-machine"),
     *("svm-gaussian", "gaussian-ml", "naive-poisson", "parzen", "knn"),
     *("kernel-perceptron", "kernel-logistic", "svr"),
+    *("distillation", "ldam", "multilabel-logistic", "ordinal", "soft-f1", "auc", "cox"),
 ]
 
 

@@ -23,11 +23,14 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
     parser.add_argument("--only", type=int, nargs="+", metavar="SEED")
+    parser.add_argument("--family", nargs="+", help="skip the seeds of all others")
     parser.add_argument("--compiled", action="store_true")
     arguments = parser.parse_args()
     gc.set_threshold(50_000)  # the collector would spend a tenth of the time on SymPy's objects
     kind, tally = Kernels if arguments.compiled else InterpretedKernels, Counter[tuple[str, str]]()
     for seed in arguments.only or range(arguments.seed, arguments.seed + arguments.count):
+        if arguments.family and family_of(seed) not in arguments.family:
+            continue
         start, document = time.process_time(), spec_for(seed)
         result = outcome(document, kind)
         tally[family_of(seed), result.kind] += 1

@@ -1,5 +1,6 @@
 """Check a `criterion` block, and sort its terms into a loss, a penalty and a formula of means."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -8,21 +9,29 @@ from prspec.errors import did_you_mean
 from prspec.language import schema
 from prspec.language.document import Document
 from prspec.language.model import COUPLED
+from prspec.language.parser import NAME
 from prspec.language.schema import check_block, key_of
 from prspec.language.scope import MEANS, WEIGHTS, Scope
 from prspec.language.source import Text
 from prspec.language.syntax import Call, Expr, Formula, Mean, call, names_in, number, renamed, total
+from prspec.language.unsupported import KEYS, SETTINGS, refusal
 
 _AIMS = ("loss", "minimize", "maximize")
 
 
-def read_criterion(block: Document, owner: Text, scope: Scope) -> dict[str, Any]:
+def read_criterion(document: Document, scope: Scope) -> dict[str, Any]:
     """The fields of a `WeightedSpec` that come from it."""
+    block, owner = document["criterion"], key_of(document, "criterion")
+    later = (document.get(key, {}) for key in ("criterion", "update", "predict", "expect"))
+    used = set().union(*map(_words, later))
+    # Any key is a valid helper, so one that was meant as a setting would silently do nothing.
+    for key in (key for key in block if key in SETTINGS and key not in used):
+        raise refusal(key, f"nothing reads `{key}`, and as a setting it", KEYS[key])
     settings = check_block(schema.Criterion, block, owner)
     scope.takes_means = True
     formulas = scope.define_all(block, ["reduce"])
     scope.takes_means = False
-    aim = _aim(block, owner, formulas)
+    aim = _aim(block, owner, formulas, used)
     _check_inputs(formulas, aim, scope)
     fields = {"criterion": formulas, "reduce": settings.reduce}
     if aim == "loss" and not ("penalty" in block and scope.entries["penalty"].inputs & MEANS):
@@ -34,9 +43,17 @@ def read_criterion(block: Document, owner: Text, scope: Scope) -> dict[str, Any]
     }
 
 
-def _aim(block: Document, owner: Text, formulas: tuple[Formula, ...]) -> str:
+def _words(value: Any) -> set[str]:
+    """Of all the formulas in a block."""
+    if isinstance(value, str):
+        return set(re.findall(NAME, value))
+    return set().union(*map(_words, value.values() if isinstance(value, dict) else value))
+
+
+def _aim(block: Document, owner: Text, formulas: tuple[Formula, ...], words: set[str]) -> str:
     """A formula that another reads is a helper, whatever its name."""
     used = names_in(*(formula.body for formula in formulas))
+    used |= words & {"minimize", "maximize"} if "loss" in block else set()
     aims = [aim for aim in _AIMS if aim in block and aim not in used] or [
         aim for aim in _AIMS[:1] if aim in block
     ]

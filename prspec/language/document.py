@@ -15,6 +15,7 @@ import yaml
 
 from prspec.errors import SpecError
 from prspec.language.source import Source, Text
+from prspec.language.unsupported import CONDITIONS
 
 MAX_BYTES = 256 * 1024
 _MAX_LEVELS = 10
@@ -97,7 +98,7 @@ def _check_events(source: Source) -> None:
             raise source.error(
                 position,
                 "YAML aliases are not allowed",
-                "Put a formula that starts with `*` in quotes; reuse a spec with `extends`.",
+                "No formula starts with `*`. Reuse a spec with `extends`.",
             )
         if getattr(event, "tag", None):
             raise source.error(position, "YAML tags are not allowed: a spec is only data")
@@ -113,6 +114,13 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> SpecError:
         return source.error(position, "YAML does not allow a tab here", "Use spaces.")
     if source.content.startswith("```", position):
         return source.error(position, "this is Markdown, not YAML", "Delete the lines with ```.")
+    # Quotes would not help: no formula starts with these.
+    line = source.content[source.content.rfind("\n", 0, position) + 1 :].partition("\n")[0]
+    if re.match(r"[^#:]*: +\|\S", line):
+        norm = "Write `abs(...)`, or `sqrt(sum(i, w[i]^2))` for a norm."
+        return source.error(position, "bars are not supported", norm)
+    if re.match(r"[^#:]*: +(\[[^][:]*]|{[^{}:]*}) *[^\s#,]", line):
+        return source.error(position, "brackets of this shape are not supported", CONDITIONS)
     # Text pasted from a web page has these, and YAML notices only further on.
     if unbreakable := re.search(r"(?m)^([^#:\n]*:| *)\xa0", source.content):
         return source.error(
@@ -121,8 +129,8 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> SpecError:
     return source.error(
         position,
         f"this is not valid YAML: {error.problem}",
-        "Check the indentation, and the space after each `:`. Put a formula in quotes if it starts "
-        "with `[`, `*` or `- `, or stands inside `{...}` or `[...]`.",
+        "Check the indentation, and the space after each `:`. Inside `{...}` or `[...]`, put "
+        "formulas, and names with indices, in quotes.",
     )
 
 

@@ -19,7 +19,10 @@ def array_keys(document: Document) -> list[Text]:
     keys = constants if isinstance(constants, dict) else {}
     for key in keys:
         if isinstance(keys[key], list) and "[" not in key:
-            raise key.error("an array constant needs an index", f"Write `{key}[i]`.")
+            raise key.error(
+                "an array constant needs an index",
+                f"Write `{key}[c]` for the classes, or `{key}[i]` for the features.",
+            )
     return [key for key in keys if "[" in key]
 
 
@@ -57,7 +60,9 @@ def sizes_of_lists(arrays: dict[str, ArrayConstant], scope: Scope) -> dict[str, 
         for place, (letter, axis) in enumerate(
             zip(array.formula.indices, array.formula.axes, strict=True)
         ):
-            if array.listed is not None and not axis.known:
+            if array.listed is None and not axis.known:  # as the same letter has it elsewhere
+                axis.join(scope.sizes.of_any(letter, array.formula.at))
+            elif not axis.known:
                 axis.join(Axis(size := f"length_{len(sizes) + 1}"))
                 scope.sizes.of_letter.setdefault(letter, size)
                 sizes[size] = Call("length", (Name(name), number(place)), at=array.formula.at)

@@ -6,6 +6,7 @@ import unicodedata
 from fractions import Fraction
 from typing import NamedTuple
 
+from prspec.language import unsupported
 from prspec.language.source import Place, Text, composed
 from prspec.language.syntax import (
     AVERAGES,
@@ -26,6 +27,7 @@ from prspec.language.syntax import (
     children,
     leading_index,
 )
+from prspec.language.unsupported import refusal
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 100
@@ -54,10 +56,20 @@ _ADVICE = {
     "|": "Write `abs(...)` for an absolute value, and `or` between conditions.",
     "&": "Write `and` between conditions.",
     "!": "Write `not`, or `lgamma(m + 1)` for the logarithm of a factorial.",
-    "'": "A spec needs no derivatives: prspec works them out.",
-    ".": "Functions have plain names, as in `exp(g)`.",
+    ".": f"Functions have plain names, as in `exp(g)`. {unsupported.MATRICES}",
     "if": "Write `where(condition, a, b)`. `if` belongs in `sum(i if …, …)` and `mean(… if …)`.",
     "{": "Only round brackets group terms.",
+}
+#: What a sign or a word begins in other languages, and the nearest thing here.
+_UNSUPPORTED = {
+    ":": ("a slice", unsupported.SLICES),
+    "[": ("`[` after anything but a name", f"{unsupported.CONDITIONS} {unsupported.LISTS}"),
+    "in": ("`in`", "Join comparisons with `or`, as in `t == 1 or t == 2`."),
+    "'": ("`'`", f"A spec needs no derivatives, and has no strings. {unsupported.MATRICES}"),
+    "for": ("`for`", "Write `sum(i, body)`."),
+    "%": ("a remainder", unsupported.FUNCTIONS["mod"]),
+    "~": ("a model formula with `~`", unsupported.KEYS["family"]),
+    "\\": ("LaTeX", "Write plain text, as in `log(1 + exp(-z*g))`."),
 }
 
 
@@ -110,6 +122,11 @@ def _tokens(text: Text) -> list[_Token]:
     return [*tokens, _Token("end", "", Place(text, len(text)))]
 
 
+def _check_supported(token: _Token) -> None:
+    if token.text in _UNSUPPORTED:
+        raise refusal(token.at, *_UNSUPPORTED[token.text])
+
+
 class _Parser:
     def __init__(self, text: Text) -> None:
         self._tokens = _tokens(text)[::-1]
@@ -130,6 +147,7 @@ class _Parser:
             return
         if token.kind == "end":
             raise token.at.error(f"the formula ends where `{sign}` is needed")
+        _check_supported(token)
         advice = _ADVICE.get(token.text, "")
         if not advice and (token.kind != "sign" or token.text == "("):
             advice = "Is a `*` missing before it?"
@@ -174,6 +192,7 @@ class _Parser:
             return Call(operator, (self.expression(PRECEDENCE[operator]),), at=token.at)
         if token.kind == "end":
             raise token.at.error("the formula ends where a value is needed")
+        _check_supported(token)
         raise token.at.error(
             f"unexpected `{token.text}`, where a value is needed", _ADVICE.get(token.text, "")
         )
@@ -206,9 +225,14 @@ class _Parser:
             )
         has_condition = name.text in (*REDUCERS, *AVERAGES) and self._accept("if")
         condition = self.expression() if has_condition else None
+        if name.text in REDUCERS and self._next.text == "=":
+            raise refusal(self._next.at, "a range of an index", unsupported.SLICES)
         while self._accept(","):
             arguments.append(self.expression())
         self.expect(")")
+        if self._next.text == "[" and name.text not in MATRIX_FUNCTIONS:
+            nearest = unsupported.FUNCTIONS.get(name.text, "Put the subscript on the argument.")
+            raise refusal(name.at, f"`{name.text}(...)[...]`", nearest)
         if name.text in REDUCERS:
             found = _reduction(name, arguments, condition)
             parts = found.reducer, found.index, found.condition, found.body
@@ -275,7 +299,9 @@ def _chain(first: Expr, links: list[tuple[_Token, Expr]]) -> Expr:
 def _reduction(name: _Token, arguments: list[Expr], condition: Expr | None) -> Reduction:
     usage = f"Write `{name.text}(i, body)`, or `{name.text}(i if i != 0, body)` to leave terms out."
     if len(arguments) != 2:
-        raise name.at.error(f"`{name.text}` takes an index and a formula", usage)
+        raise name.at.error(
+            f"`{name.text}` takes an index and a formula; any other form is not supported", usage
+        )
     head, body = arguments
     if (index := leading_index(head)) is None or (condition and not isinstance(head, Name)):
         raise head.at.error(f"the first argument of `{name.text}` must be an index", usage)

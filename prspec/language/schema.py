@@ -6,8 +6,10 @@ import pydantic
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt
 
 from prspec.errors import SpecError, did_you_mean
+from prspec.language import unsupported
 from prspec.language.document import Document, plain
 from prspec.language.source import Text
+from prspec.language.unsupported import refusal
 
 Task = Literal["binary", "multiclass", "multilabel", "regression"]
 Domain = Literal["real", "positive", "nonnegative", "unit", "flag"]
@@ -125,12 +127,23 @@ def _explain(model: type[Block], value: Any, key: Text, problem: dict[str, Any])
             key, value = key_of(value, step), value[step]
     if problem["type"] == "extra_forbidden":
         known = model.model_fields
+        if model is TopLevel and key in unsupported.KEYS:
+            return refusal(key, f"the top-level key `{key}`", unsupported.KEYS[key])
         advice = did_you_mean(key, known) or f"The keys here are: {', '.join(known)}."
         return key.error(f"unknown key `{key}`", advice)
     place = value if isinstance(value, Text) and value else key
     if problem["type"] == "literal_error":
         expected = problem["ctx"]["expected"]
+        if nearest := unsupported.CHOICES.get(str(value)):
+            return refusal(place, f"`{key}: {value}`", nearest)
         advice = did_you_mean(str(value), expected.split("'")[1::2])
         return place.error(f"`{key}` must be {expected.replace(chr(39), '`')}", advice)
-    advice = "Put a formula that starts with `[` in quotes." if isinstance(value, list) else ""
-    return place.error(f"`{key}` must be {_WANTED.get(problem['type'], 'something else')}", advice)
+    wanted = f"`{key}` must be {_WANTED.get(problem['type'], 'something else')}"
+    if isinstance(value, list):
+        nearest = unsupported.KEYS.get(key) if key.startswith("constraint") else None
+        if problem["type"] == "string_type" and not nearest:
+            nearest = f"Add terms with `+`. {unsupported.LISTS}"
+        return place.error(f"a list is not supported here: {wanted}", nearest or "")
+    if problem["loc"][:1] == ("constants",) and problem["type"] == "float_parsing":
+        return place.error(wanted, "A formula of constants goes among the other formulas.")
+    return place.error(wanted)

@@ -5,18 +5,19 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from prspec.errors import SpecError, did_you_mean
+from prspec.language import unsupported
 from prspec.language.document import Document
 from prspec.language.parser import parse, parse_head
 from prspec.language.sizes import CLASSES, Access, Sizes, check_affine
 from prspec.language.source import Place, Text, composed
 from prspec.language.syntax import (
     FUNCTIONS,
+    MATRIX_FUNCTIONS,
     NOISE_FUNCTIONS,
     PRECEDENCE,
     REDUCERS,
     ROW,
     SOFT_FUNCTIONS,
-    VECTOR_FUNCTIONS,
     Axis,
     Call,
     Expr,
@@ -37,7 +38,9 @@ from prspec.language.syntax import (
     names_in,
     number,
     unparse,
+    walk,
 )
+from prspec.language.unsupported import LOOKUPS, MATRICES, refusal
 from prspec.wording import counted
 
 RESERVED = frozenset({*FUNCTIONS, *REDUCERS, "x", "d", "y", "z", "t", "label", "n", "pi"}) - {
@@ -49,14 +52,9 @@ SAMPLE, TARGET, WEIGHTS, MEANS, GROUP, RULE = (
 )
 CONSTANT = "a constant"
 _OTHER_SPELLINGS = {
-    "ln": "Write `log`: it is the natural logarithm.",
-    "relu": "Write `max(0, ...)`.",
-    "pow": "Write a power with `^`.",
     "sgn": "Did you mean `sign`?",
     **dict.fromkeys(("epoch", "epochs"), "Only a rule under `update` knows it."),
     "e": "Write `exp(...)`.",
-    "softmax": "Write `exp(g[c]) / sum(j, exp(g[j]))`.",
-    **dict.fromkeys(VECTOR_FUNCTIONS, "It belongs in `update`; elsewhere, write `sum(i, ...)`."),
     **dict.fromkeys(
         NOISE_FUNCTIONS,
         "Noise is not supported here. It can stand in the discriminant and the loss under a stated "
@@ -193,6 +191,8 @@ class Scope:
             case Name():
                 return self._name(node, bound)
             case Size(index):
+                if index not in bound and index in self.entries and self.entries[index].axes:
+                    raise refusal(node.at, "the size of an array", unsupported.FUNCTIONS["len"])
                 return replace(node, axis=bound.get(index) or self.sizes.of_any(index, node.at))
             case Mean(reducer, None, body) if reducer in self.functions:  # a density's own
                 return self.value(Call(reducer, (body,), at=node.at), bound)
@@ -331,10 +331,12 @@ class Scope:
     def _check_function(self, node: Call) -> None:
         name = node.function
         if name == "@" and "dot" not in self.functions:
-            raise node.at.error("`@` belongs in `update`", "Write `sum(i, w[i]*x[i])`.")
+            raise refusal(node.at, "`@` outside `update`", MATRICES)
         if name in PRECEDENCE:
             return
         if name not in self.functions:
+            if name in unsupported.FUNCTIONS and name not in self.entries:
+                raise refusal(node.at, f"`{name}(...)`", unsupported.FUNCTIONS[name])
             advice = _OTHER_SPELLINGS.get(name) or did_you_mean(name, [*self.functions, *REDUCERS])
             if name in self.entries:
                 advice = f"`{name}` is {self.entries[name].meaning}. Is a `*` missing, or `[...]`?"
@@ -354,10 +356,16 @@ class Scope:
         if entry is None:
             raise self._unknown(node, bound)
         if len(node.subscripts) != len(entry.axes):
-            example = unparse(Name(name, tuple("ijklm"[: len(entry.axes)])))
+            usual = (
+                "c" if axis.known and axis.size == CLASSES else k
+                for k, axis in zip("ijklmpqrsu", entry.axes, strict=False)
+            )
+            example = unparse(Name(name, tuple(usual)))
             advice = f"Write `{example}`."
             if name == "y" and not node.subscripts:
                 advice = "`y[i]` are the mapped features. The target is `z` (±1) or `t`."
+            elif not node.subscripts:
+                advice = f"{advice} Matrix notation is not supported. {MATRICES}"
             count = len(entry.axes)
             takes = {0: "no index", 1: "one index"}.get(count, f"{count} indices")
             raise node.at.error(f"`{name}` takes {takes}", advice)
@@ -383,10 +391,19 @@ class Scope:
             return subscript
         constants = {name for name, entry in self.entries.items() if entry.meaning == CONSTANT}
         if isinstance(subscript, str) and subscript not in constants:
+            if subscript in self.entries and self.entries[subscript].inputs:
+                own = "The sample's class is `label`. " * ("label" in self.entries)
+                raise refusal(read.at, f"`{subscript}` as a subscript", own + LOOKUPS)
             raise read.at.error(
                 f"the index `{subscript}` is not defined here",
-                f"Sum over it, `sum({subscript}, ...)`, or add it to the formula's name.",
+                "A feature is read by its place, as in `x[0]`. To name one, list it in `columns`."
+                if read.name == "x" and len(subscript) > 1
+                else f"Sum over it, `sum({subscript}, ...)`, or add it to the formula's name.",
             )
+        if any(isinstance(part, Name) and part.subscripts for part in walk(formula)):
+            raise refusal(formula.at, f"`{unparse(formula)}` as a subscript", LOOKUPS)
+        if isinstance(formula, Call) and formula.function == "neg" and not names_in(formula):
+            raise refusal(formula.at, "a negative subscript", "The last feature is `x[d - 1]`.")
         formula = self.value(formula, bound)
         check_affine(formula, letters, constants | {"d"})
         self.sizes.computed.append(Access(read, formula, axis, letters, self.guards))
@@ -398,6 +415,8 @@ class Scope:
             return node.at.error(f"`{name}` cannot be used here", self.absent[name])
         if name in self.functions or name in REDUCERS:
             return node.at.error(f"`{name}` is a function", f"Write `{name}(...)`.")
+        if name.startswith(tuple(f"{function}(" for function in MATRIX_FUNCTIONS)):
+            return refusal(node.at, f"`{name}`", "It takes a density's `positive-definite` matrix.")
         advice = (
             did_you_mean(name, [*self.entries, *bound])
             or _OTHER_SPELLINGS.get(name)

@@ -16,6 +16,7 @@ from prspec.language.syntax import (
     unparse,
     walk,
 )
+from prspec.language.unsupported import LOOKUPS
 
 #: The sizes that come from the data: features, mapped features, and classes or targets.
 FEATURES, TERMS, CLASSES = "d", "n_terms", "n_classes"
@@ -134,5 +135,5 @@ def check_affine(position: Expr, letters: Collection[str], constants: Collection
         "a whole number or a constant."
     )
     if isinstance(position, Name):
-        advice = "To pick elements by a value, use a condition, as in `sum(i if group[i] == k, …)`."
+        advice = LOOKUPS
     raise position.at.error(f"`{unparse(position)}` is not supported in a subscript", advice)

@@ -95,7 +95,7 @@ def read_weighted(document: Document, common: dict[str, Any]) -> WeightedSpec:
 
     scope.absent |= dict.fromkeys(("z", "t", "label"), _TARGET_ADVICE[task])
     scope.entries |= targets
-    criterion = read_criterion(document["criterion"], key_of(document, "criterion"), scope)
+    criterion = read_criterion(document, scope)
     scope.functions = FUNCTIONS
     scope = scope.without(MEANS, "A mean that reads weights belongs in the criterion alone.")
     scope = scope.without(GROUP, "A reduction over the group belongs in the criterion alone.")

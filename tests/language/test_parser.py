@@ -64,7 +64,7 @@ def test_any_word_is_a_name(name):
         ("sum(w[i])", "an index and a formula"),
         ("log(1 + g", r"ends where `\)` is needed"),
         ("g/0", "no real value"),
-        ("__import__('os').system('true')", "unexpected"),
+        ("__import__('os').system('true')", "not supported"),
     ],
     ids=lambda case: case[:20],
 )

@@ -44,6 +44,19 @@ def density(log_density, parameters):
 
 
 MUST_AGREE = {
+    "a sparse feature within bounds": weighted("g^2", "sum(i, w[i]*where(0 < x[i] < 1, x[i], 0))"),
+    "mini-batches with a column": weighted(
+        "(g - O)^2", update={"protocol": "mini-batch", "rule": {"a": "a - eta*grad"}}
+    )
+    | {"columns": {"O": "real"}},
+    "a column of another row, and a row that comes twice": weighted(
+        "sum(q in group if q != row and O[q] <= O, g[q]*g)",
+        update={"protocol": "batch", "rule": {"a": "a - eta*grad"}},
+    )
+    | {"columns": {"O": "real"}},
+    "reductions that differ only in their rows": weighted(
+        "logsumexp(q in group if t[q] >= t, g[q]) - logsumexp(q in group, g[q])"
+    ),
     "one minus the square of a product": voting("max(0, 1 - (distance*b)^2)"),
     "a condition that cancels": voting("max(0, 1 - tanh(distance)^2)"),
     "one minus a squared erf": voting("1 - erf(3*distance)^2"),

@@ -2,15 +2,14 @@
 
 import math
 import os
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 import pytest
-from fuzzing.interpreted import InterpretedKernels
+from fuzzing import interpreted
 
 import prspec
-from prspec.compiler.stages import Generator
-from prspec.training import build
 
 SOFTMAX = {"p[c]": "exp(g[c]) / sum(j, exp(g[j]))"}
 CONSTANTS = {"tau": 1.5, "s": 30, "C": 0.5, "beta": 0.999, "gamma": 2, "epsilon": 0.1, "m": 0.2}
@@ -145,16 +144,10 @@ def in_jax(name, X, y, columns, weights):
 
 
 @pytest.fixture
-def kernels(monkeypatch):
+def kernels():
     """To compile and validate them all takes minutes, so that is left to PRSPEC_SLOW_TESTS=1."""
-    if not os.environ.get("PRSPEC_SLOW_TESTS"):
-        monkeypatch.setattr(build, "_built", {})
-        monkeypatch.setattr(build, "validate", lambda spec: [])
-        monkeypatch.setattr(
-            build,
-            "gated",
-            lambda spec, _: InterpretedKernels(spec, Generator(spec), build.kernels_of),
-        )
+    with nullcontext() if os.environ.get("PRSPEC_SLOW_TESTS") else interpreted.everywhere():
+        yield
 
 
 @pytest.mark.parametrize("name", PAPERS)

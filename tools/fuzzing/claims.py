@@ -9,6 +9,7 @@ import numpy as np
 
 from prspec.kernels import interface
 from prspec.kernels.module import DENSE, Kernels
+from prspec.language.structure import structure_of
 from prspec.verify.reference.numbers import Undefined
 from prspec.verify.weighted.cases import Cases
 
@@ -22,7 +23,7 @@ def has_derivative(spec: Any, *, second: bool) -> bool:
         case = cases.ordinary(number)
         case = replace(case, weights=scale * case.weights)
         with suppress(Undefined):
-            near = case.reference.near([*case.weights], case.samples, 1, int(second))
+            near = case.reference.near([*case.weights], case.samples, 1, int(second), 1)
             along = case.random(case.shapes.count).tolist()
             if abs(near.curvature(along, along) if second else near.slope(along)) > 1e-30:
                 return True
@@ -33,7 +34,9 @@ def check_facts(kernels: Kernels) -> None:
     """Along random lines, the validated kernels must have the shapes that solvers rely on."""
     cases, rng = Cases(kernels.spec, "loss"), np.random.default_rng(0)  # type: ignore[arg-type]
     for number, scale in enumerate(_SCALES):
-        case = replace(cases.ordinary(number), visits=[number % 3])
+        case = cases.ordinary(number)
+        if not (case.shapes.spec.coupled or case.shapes.spec.grouped):
+            case = replace(case, visits=[number % 3])
         start, direction = scale * rng.uniform(-1, 1, (2, case.shapes.count))
         with np.errstate(all="ignore"):
             _check_line(case.problem(kernels, DENSE), start, direction)
@@ -46,7 +49,7 @@ def _check_line(problem: Any, start: Any, direction: Any) -> None:
         return np.diff(values, order, axis=0) / (1 + np.abs(values).max())
 
     facts = problem.facts
-    if facts.linear:
+    if facts.linear and structure_of(problem.spec).link != "other":
         bends = differences(
             lambda a: problem.outputs(interface.SCORES, a, problem.score_count)[0], 2
         )

@@ -7,7 +7,7 @@ from typing import Any
 CONSTANTS = {"b": 0.5, "gamma": 1.5}
 #: Index letters by what they count.
 LETTERS = {"features": "im", "units": "jl", "classes": "ce", "terms": "qr"}
-_SHAPES = [
+SHAPES = [
     *("{u} + {v}", "{u} - {v}", "{u}*{v}", "{u}*{v}", "-{u}", "{u}^2", "{u}/(1 + {v}^2)"),
     *("tanh({u})", "sigmoid({u})", "softplus({u})", "exp(-{u}^2)", "exp(sin({u}))", "atan({u})"),
     *("log(1 + exp({u}))", "1/(1 + exp({u}))", "1 - sigmoid({u})", "log(cosh({u}))", "Phi({u})"),
@@ -24,6 +24,7 @@ class Writer:
         self._random = random
         #: What each array's axes count.
         self.arrays = {"b": (), **arrays}
+        self.shapes, self.has_label = SHAPES, False
 
     def pick(self, choices: Sequence[Any]) -> Any:
         return self._random.choice(list(choices))
@@ -35,10 +36,13 @@ class Writer:
         subscripts = []
         for kind in self.arrays[name]:
             letters = [letter for letter in bound if letter in LETTERS[kind]]
-            fixed = ["label"] if kind == "classes" and "t" in self.arrays else ["0", "1"]
+            fixed = ["label"] if kind == "classes" and self.has_label else ["0", "1"]
             subscripts.append(using if using and using in letters else self.pick(letters or fixed))
             using = "" if using in subscripts else using
         return f"{name}[{','.join(subscripts)}]" if subscripts else name
+
+    def leaf(self, bound: str) -> str:
+        return self.read(self.pick(self.arrays), bound)
 
     def over(self, letter: str, bound: str) -> str:
         """A read that ties the letter to its size."""
@@ -48,7 +52,7 @@ class Writer:
     def formula(self, bound: str, depth: int, start: str = "") -> str:
         """A random formula, which holds `start` if that is given."""
         if depth == 0:
-            return start or self.read(self.pick(self.arrays), bound)
+            return start or self.leaf(bound)
         kinds = sorted({kind for axes in self.arrays.values() for kind in axes})
         free = [letter for kind in kinds for letter in LETTERS[kind] if letter not in bound]
         if free and not start and len(bound) < 2 and self.chance(1 / 3):
@@ -56,7 +60,7 @@ class Writer:
             reducer = self.pick(["sum", "sum", "sum", "max_over", "min_over", "logsumexp"])
             body = self.formula(bound + letter, depth - 1, self.over(letter, bound + letter))
             return self.reduced(reducer, letter, body)
-        shape = self.pick(_SHAPES)
+        shape = self.pick(self.shapes)
         other = self.formula(bound, depth - 1) if "{v}" in shape else ""
         return f"({shape.format(u=self.formula(bound, depth - 1, start), v=other)})"
 

@@ -6,15 +6,18 @@ way. An index out of range also raises here, where compiled code would read stra
 
 import builtins
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import numba
 import numpy as np
 from scipy import special
 
+from prspec.compiler.stages import Generator
 from prspec.kernels import support
 from prspec.kernels.module import Kernels
 from prspec.kernels.support import (
@@ -28,6 +31,8 @@ from prspec.kernels.support import (
     windows,
 )
 from prspec.kernels.support import special as special_functions
+from prspec.language import Spec
+from prspec.training import build
 
 _MATH = SimpleNamespace(
     **{name: getattr(math, name) for name in ("inf", "nan", "pi", "isnan", "isinf", "isfinite")},
@@ -94,6 +99,17 @@ def _helpers() -> SimpleNamespace:
 def _import(name: str, *arguments: Any) -> Any:
     own = {"math": _MATH, "numpy": _NUMPY, support.__name__: _helpers()}
     return own.get(name) or builtins.__import__(name, *arguments)
+
+
+@contextmanager
+def everywhere() -> Iterator[None]:
+    """All kernels that training asks for are interpreted, and none is validated."""
+
+    def ungated(spec: Spec, _: Any) -> Kernels:
+        return InterpretedKernels(spec, Generator(spec), build.kernels_of)
+
+    with patch.multiple(build, _built={}, gated=ungated, validate=lambda spec: []):
+        yield
 
 
 class InterpretedKernels(Kernels):

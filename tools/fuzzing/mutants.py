@@ -14,9 +14,11 @@ import numpy as np
 from scipy import sparse
 
 import prspec
+from fuzzing.fits import table_for
 from fuzzing.interpreted import InterpretedKernels
 from prspec.kernels.module import Kernels
-from prspec.language import Spec
+from prspec.language import Spec, WeightedSpec
+from prspec.language.means import lagrangian
 from prspec.language.provenance import code_of
 from prspec.training.build import kernels_of, source_of
 from prspec.verify.families import checks_of
@@ -122,13 +124,16 @@ def _copied(value: Any) -> Any:
     return value.copy() if isinstance(value, np.ndarray) else value
 
 
-def calls_in_training(spec: Spec) -> list[tuple[str, tuple[Any, ...]]]:
-    """The kernel calls of real runs, on data that owe nothing to validation's probes."""
+def calls_in_training(trained: Spec, spec: Spec) -> list[tuple[str, tuple[Any, ...]]]:
+    """The kernel calls of real runs, on data that owe nothing to validation's probes.
+
+    They are those of `spec`, which is the `trained` one or is made from it.
+    """
     calls, get, counts = [], Kernels.get, Counter[Any]()
 
     def recording(kernels: Kernels, name: str, *layout: str) -> Any:
         function = get(kernels, name, *layout)
-        if kernels is not kernels_of(spec):
+        if kernels.spec.digest != spec.digest:
             return function
 
         def record(*arguments: Any) -> Any:
@@ -143,15 +148,21 @@ def calls_in_training(spec: Spec) -> list[tuple[str, tuple[Any, ...]]]:
     X, y = rng.poisson(1.0, (24, 5)).astype(float), np.arange(24) % 3
     real = X * rng.uniform(0.5, 1.5, X.shape)
     estimator = prspec.Regressor if spec.task == "regression" else prspec.Classifier
+    given: dict[str, Any] = {}
+    if isinstance(trained, WeightedSpec):
+        _, target, _, _, columns, _ = table_for(trained, 5, 3, len(X))
+        y = target if spec.several_targets or spec.grouped else y
+        given = {"columns": columns} if columns else {}
     small = {name: 3 for name in ("hidden", "rank") if name in spec.constants}
     runs = [(X, None), (real, rng.uniform(0.5, 2, 24)), (sparse.csr_array(X), None)]
     with patch.object(Kernels, "get", recording):
         for run, (data, weight) in enumerate(runs):  # noqa: B007 (`record` reads it)
             with suppress(prspec.DataError):  # not every rule takes sample weights
-                model = estimator(spec, small, epochs=5).fit(data, y, sample_weight=weight)
-                model.predict(data)
+                model = estimator(trained, small, epochs=5)
+                groups = {"groups": np.arange(len(X)) // 9} if spec.grouped and run else {}
+                model.fit(data, y, sample_weight=weight, **given, **groups).predict(data, **given)
                 if hasattr(model, "predict_proba"):
-                    model.predict_proba(data)
+                    model.predict_proba(data, **given)
     return calls
 
 
@@ -180,11 +191,16 @@ def behaves_alike(mutant: Mutant, calls: list[Any], original: list[Any]) -> bool
 
 def try_all(spec: Spec, every: int = 1) -> tuple[Counter[str], list[Mutant]]:
     """Counts of what became of the mutants, and those that passed validation."""
+    # The kernels of a criterion with means are those of its Lagrangian.
+    trained, spec = (
+        spec,
+        lagrangian(spec) if isinstance(spec, WeightedSpec) and spec.coupled else spec,
+    )
     validation, source = checks_of(spec), source_of(spec, everything=True)
     own = _interpreted(spec)
     wanted = validation.kernels_to_check(own, everything=True)
     limits = {kernel: validation.check(own, *kernel).limit for kernel in wanted}
-    calls = calls_in_training(spec)
+    calls = calls_in_training(trained, spec)
     original = behaviour(code_of(source), calls)
     tally, passed = Counter[str](), []
     for mutant in list(mutants(source))[::every]:

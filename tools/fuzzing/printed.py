@@ -5,14 +5,20 @@ import operator
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import product
 from random import Random
 from typing import Any
 
 import mpmath as mp
+import numpy as np
 
+from prspec import DataError
 from prspec.compiler.explain import Document, write
 from prspec.compiler.explain.weighted.symbols import aim_of
+from prspec.kernels.module import DENSE, Kernels
+from prspec.kernels.statistics import statistics_of
 from prspec.language import WeightedSpec
 from prspec.language.parser import parse
 from prspec.language.syntax import (
@@ -69,6 +75,9 @@ class Point:
     def __init__(self, spec: WeightedSpec) -> None:
         case, more = map(Cases(spec, "loss").ordinary, (0, 6))
         samples = [*case.samples, *more.samples][:8]  # so that every class has some
+        self.case = replace(
+            case, samples=[replace(s, weight=1.0) for s in samples], visits=range(len(samples))
+        )
         self._spec, self._sizes, self._random = spec, case.shapes.sizes, Random(0)
         self._rows = [case.reference.at([*case.weights], s).inputs for s in samples]
         stated = (*spec.statistics, *spec.discriminant, *(spec.stated_criterion or spec.criterion))
@@ -225,6 +234,14 @@ class Point:
             return self.value(rule.lines[-1].body, {"a": now, "grad": grad}, self.row)
 
         return self.check(key, formula, wanted)
+
+
+def check_statistics(kernels: Kernels, spec: WeightedSpec) -> None:
+    point = Point(spec)
+    with suppress(DataError):  # no row meets a condition
+        for name, values in statistics_of(point.case.problem(kernels, DENSE)).items():
+            for at, value in np.ndenumerate(values):
+                assert np.isclose(value, float(point.read((name, at), 0)), 1e-9, 1e-12), name
 
 
 def _equations(document: Document) -> Iterator[tuple[str, Any, Expr, Any]]:

@@ -2,19 +2,31 @@
 
 import math
 import re
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from random import Random
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
 from hypothesis import strategies as st
 
-from fuzzing import claims, density_specs, pair_specs, weighted_specs
+from fuzzing import (
+    claims,
+    data_specs,
+    density_specs,
+    fits,
+    interpreted,
+    pair_specs,
+    printed,
+    weighted_specs,
+)
 from prspec import SpecError, ValidationError
-from prspec.compiler.stages import Generator
+from prspec.compiler.explain import write
+from prspec.compiler.stages import Generator, explain
 from prspec.kernels import windows
 from prspec.kernels.module import DENSE, Kernels, Verdict
-from prspec.language import WeightedSpec, load_spec
+from prspec.language import Spec, WeightedSpec, load_spec
+from prspec.language.groups import pullback
+from prspec.language.means import lagrangian, of_statistics
 from prspec.language.primal import with_weights
 from prspec.training.build import kernels_of
 from prspec.verify.families import checks_of
@@ -24,6 +36,7 @@ _FAMILIES = [
     *(weighted_specs.weighted, pair_specs.neighbours, weighted_specs.weighted),
     density_specs.density,
     pair_specs.primal,
+    *(data_specs.columns, data_specs.means, data_specs.groups, data_specs.columns),
 ]
 #: The refusals that a well-formed spec can truly meet.
 _REFUSALS = re.compile("zero everywhere|no real value|no finite real value|lose their digits")
@@ -50,6 +63,22 @@ specs = st.builds(spec_for, st.integers(0, 2**32))
 def validate_everything(document: dict[str, Any], kind: type[Kernels]) -> list[Verdict]:
     """Build the spec, and compare every kernel, dense and sparse, with the reference."""
     spec = load_spec(document)
+    with nullcontext() if kind is Kernels else interpreted.everywhere():
+        verdicts = _validate(spec, kind)
+        if isinstance(spec, WeightedSpec):
+            if spec.statistics:
+                printed.check_statistics(kernels_of(spec), spec)
+            fits.check_fits(spec)
+            derivation = explain(spec)
+            assert not printed.internal_names(write(derivation, "text")), (
+                "it shows an internal name"
+            )
+            with suppress(printed.NoValue):
+                printed.check_document(spec, derivation)
+    return verdicts
+
+
+def _validate(spec: Spec, kind: type[Kernels]) -> list[Verdict]:
     kernels, validation = kind(spec, Generator(spec), kernels_of), checks_of(spec)
     wanted = validation.kernels_to_check(kernels, everything=True)
     # A window's integral is advice, not a check, and takes seconds unless it is compiled.
@@ -59,7 +88,18 @@ def validate_everything(document: dict[str, Any], kind: type[Kernels]) -> list[V
         claims.check_facts(kernels)
         if spec.rule is None:
             verdicts.append(validation.check(kernels, "structure", DENSE))
+        helpers = [lagrangian(spec)] if spec.coupled else []
+        helpers += [of_statistics(spec)] if spec.statistics else []
+        helpers += [pullback(spec)] if spec.grouped else []
+        for own in map(kernels_of, helpers):
+            wanted = validation.kernels_to_check(own, everything=True)
+            verdicts += [validation.check(own, *k) for k in wanted if _is_used(own.spec, k[0])]
     return verdicts
+
+
+def _is_used(helper: Spec, kernel: str) -> bool:
+    is_whole = helper.variant == "lagrangian"
+    return kernel.startswith("loss_gradient") or (is_whole and "scores" not in kernel)
 
 
 def outcome(document: dict[str, Any], kind: type[Kernels]) -> Outcome:

@@ -24,6 +24,7 @@ PREDICTIONS = {
         ["exp(g[c])/sum(e, exp(g[e]))", "sigmoid(g[c])/sum(e, sigmoid(g[e]))"],
     ),
 }
+PROTOCOLS = (*("single-sample", "mini-batch") * 2, "online", "batch", "auto")
 _RULES: list[dict[str, Any]] = [
     *({"rule": name} for name in ("gradient-descent", "momentum", "adam")),
     {"rule": {"a": "a - eta*grad"}},
@@ -45,27 +46,28 @@ def weighted(random: Random) -> dict[str, Any]:
     writer = Writer(random, {"x": ("features",)})
     task = writer.pick(MARGINS)
     classes = ("classes",) * (task == "multiclass")
-    discriminant = _discriminant(writer, classes)
+    block = discriminant(writer, classes)
     weights = {name: writer.arrays[name] for name in ("w", "w0", "v") if name in writer.arrays}
-    discriminant["weights"] = {_head(*weight): "normal(0, 0.1)" for weight in weights.items()}
+    block["weights"] = {head(*weight): "normal(0, 0.1)" for weight in weights.items()}
 
     if writer.chance(1 / 3):  # a loss of the scores alone has kernels of its own
         writer = Writer(random, {})
     writer.arrays |= {"g": classes, "t": classes} | ({"z": ()} if task == "binary" else {})
+    writer.has_label = task == "multiclass"
     margin = writer.pick(MARGINS[task])
     criterion = {"p": writer.formula("", writer.pick([0, 1]), margin)}
     writer.arrays["p"] = ()
     criterion["loss"] = writer.formula("", writer.pick([1, 2, 2, 3]), "p")
     criterion["reduce"] = writer.pick(["mean", "sum"])
     if writer.chance(1 / 2):
-        criterion["penalty"] = _penalty(Writer(random, weights))
+        criterion["penalty"] = penalty(Writer(random, weights))
     key, predictions = PREDICTIONS[task]
     return {
         "task": task,
         "constants": CONSTANTS | {"eta": 0.1},
-        "discriminant": discriminant,
+        "discriminant": block,
         "criterion": criterion,
-        "update": _update(writer, margin),
+        "update": update(writer, margin),
         **({"predict": {key: writer.pick(predictions)}} if writer.chance(1 / 5) else {}),
     }
 
@@ -74,11 +76,11 @@ def _letters(axes: tuple[str, ...]) -> str:
     return "".join(LETTERS[axis][0] for axis in axes)
 
 
-def _head(name: str, axes: tuple[str, ...]) -> str:
+def head(name: str, axes: tuple[str, ...]) -> str:
     return f"{name}[{','.join(_letters(axes))}]" if axes else name
 
 
-def _discriminant(writer: Writer, classes: tuple[str, ...]) -> dict[str, Any]:
+def discriminant(writer: Writer, classes: tuple[str, ...]) -> dict[str, Any]:
     pick, arrays, c = writer.pick, writer.arrays, _letters(classes)
     block: dict[str, Any] = {"sizes": {"j": 3, "l": 3}, "weights": {}}
     i, kind = pick([("i", "features"), ("i", "features"), ("q", "terms")])
@@ -99,25 +101,25 @@ def _discriminant(writer: Writer, classes: tuple[str, ...]) -> dict[str, Any]:
         term = writer.formula(c + i, pick([0, 0, 1]), feature)
         score = f"sum({i}, {writer.read('w', c + i)}*{term})"
         score += f" + {writer.read('w0', c)}" if bias else ""
-    block[_head("g", classes)] = writer.formula(c, pick([0, 0, 1]), f"({score})")
+    block[head("g", classes)] = writer.formula(c, pick([0, 0, 1]), f"({score})")
     return block
 
 
-def _penalty(writer: Writer) -> str:
+def penalty(writer: Writer) -> str:
     letters = _letters(writer.arrays["w"])
     size = writer.pick(["{}^2", "{}^2", "abs({})"]).format(writer.read("w", letters))
-    penalty = writer.formula(letters, writer.pick([0, 1]), f"({size})")
+    total = writer.formula(letters, writer.pick([0, 1]), f"({size})")
     for letter in letters:
-        penalty = writer.reduced("sum", letter, penalty)
-    return f"b*{penalty}"
+        total = writer.reduced("sum", letter, total)
+    return f"b*{total}"
 
 
-def _update(writer: Writer, margin: str) -> Any:
-    protocol = writer.pick([*("single-sample", "mini-batch") * 2, "online", "batch", "auto"])
+def update(writer: Writer, margin: str, protocols: tuple[str, ...] = PROTOCOLS) -> Any:
+    protocol = writer.pick(protocols)
     if protocol == "auto":
         return protocol
-    update = {"protocol": protocol, "keep": writer.pick(["last", "last", "average"])}
-    update |= writer.pick(_RULES)
+    block = {"protocol": protocol, "keep": writer.pick(["last", "last", "average"])}
+    block |= writer.pick(_RULES)
     if protocol in ("single-sample", "online") and writer.chance(1 / 3):
-        update["when"] = f"{margin} <= b"
-    return update
+        block["when"] = f"{margin} <= b"
+    return block

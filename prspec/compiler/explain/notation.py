@@ -54,6 +54,8 @@ class Notation:
         #: Reductions over rows that stand inside other formulas, and those that keep no name.
         self.unnamed: dict[str, Formula] = {}
         self.written_out: set[str] = set()
+        #: The letters that stand for other rows, and so for no index.
+        self.row_letters: set[str] = set()
         self._ranks = ranks
         self._taken = {*names, *(GREEK.get(name, name) for name in names)}
         self._letters: dict[str, set[str]] = {}
@@ -80,7 +82,7 @@ class Notation:
 
     def another(self, index: Index, taken: Iterable[Index]) -> Index:
         """`index`, or if its letter is taken, another for the same range."""
-        letters = {other.letter for other in taken}
+        letters = {other.letter for other in taken} | self.row_letters
         own = index.letter.rstrip("'")
         if own not in letters:
             return Index(own, index.size)

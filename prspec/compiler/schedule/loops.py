@@ -136,7 +136,9 @@ class Loops:
             for index in loops:
                 if index == stored:
                     stack.enter_context(self.code.loop(v.stored, v.stop, v.start))
-                    others = content.xreplace(dict.fromkeys(nests.feature_reads(content), sp.pi))
+                    others = content.xreplace(
+                        dict.fromkeys(nests.feature_reads(content), Read("x"))
+                    )
                     if index in indices(others):
                         self.code.assign(self.index(index), v.columns[v.stored])
                 else:

@@ -107,11 +107,8 @@ def mini_batch_steps(
     entries: dict[tuple[Any, ...], tuple[Any, Any, Any]] = {}
 
     def steps(data: Any, weights: Any, state: Any, *rest: Any) -> Any:
-        arrays, fixed = (
-            (a for part in data for a in (part if isinstance(part, tuple) else [part])),
-            rest[:2],
-        )
-        key = types_of(*arrays, weights, state, *fixed)
+        fixed = rest[:2]
+        key = types_of(*data, weights, state, *fixed)
         if key not in entries:
             gradient = np.empty(1, weights.dtype)
             entries[key] = (

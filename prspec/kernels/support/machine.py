@@ -12,7 +12,12 @@ prefetch, prefetch_to_l2 = primitives.prefetch, primitives.prefetch_to_l2
 
 def types_of(*arrays: Any) -> tuple[Any, ...]:
     """Arrays that agree in this can share an `entry_point`. Numba's `typeof` is far slower."""
-    return tuple([(array.dtype, array.ndim, array.flags.c_contiguous) for array in arrays])
+    return tuple(
+        [
+            types_of(*a) if isinstance(a, tuple) else (a.dtype, a.ndim, a.flags.c_contiguous)
+            for a in arrays
+        ]
+    )
 
 
 @inline

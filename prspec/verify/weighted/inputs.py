@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
@@ -161,9 +160,9 @@ def _thresholds(spec: WeightedSpec, name: str) -> list[float]:
     marks = set()
     for test in _tests(spec):
         for own, other in (test.arguments, test.arguments[::-1]):
-            if own == Name(name):
-                with suppress(KeyError):  # it is compared with more than constants
-                    marks.add(float(evaluate(other, spec.constants)))
+            is_plain = all(isinstance(part, Number | Name | Call) for part in walk(other))
+            if own == Name(name) and is_plain and names_in(other) <= spec.constants.keys():
+                marks.add(float(evaluate(other, spec.constants)))
     return sorted(marks)
 
 

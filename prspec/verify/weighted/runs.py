@@ -168,6 +168,8 @@ class _KernelStep(Step):
     @cached_property
     def _problem(self) -> Problem:
         alone = replace(self.case, samples=self.samples, visits=range(len(self.samples)))
+        if self.case.shapes.spec.reads_row:  # a sample that comes twice is the same row
+            alone = replace(self.case, visits=[sample.row for sample in self.samples])
         problem, whole = alone.problem(self.kernels, self.layout), self.reference.constants["n"]
         return replace(
             problem,

@@ -44,6 +44,7 @@ class _Chained(Gradient, ABC):
         """`part` is the term of J that reads them."""
         super().__init__(spec)
         self._part = part
+        self.weights = [self._element_of(weight, ()) for weight in spec.weights]
         self._symbol = (
             Name(part.array) if part in (LOSS, PENALTY) and self.has_loss else self.criterion
         )

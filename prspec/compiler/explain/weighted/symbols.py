@@ -85,6 +85,7 @@ def notation_of(spec: WeightedSpec, program: Program) -> Notation:
     calculus = Calculus(program, one_hot=spec.task == "multiclass")
     names = {*fixed, *spec.formulas, *weights, *own, *(column.name for column in spec.columns)}
     notation = Notation(calculus, names, ranks, (*spec.weights, *spec.fixed))
+    notation.row_letters = {f.body.index for f in spec.criterion if isinstance(f.body, OverGroup)}
     notation.unnamed = _unnamed(spec)
     notation.written_out = notation.unnamed.keys() - spec.learned
     symbols = {aim_of(spec): ("F", "Q"), "loss": ("ℓ", "L"), "penalty": ("R", "Ω")}
