@@ -156,7 +156,7 @@ def calls_in_training(trained: Spec, spec: Spec) -> list[tuple[str, tuple[Any, .
     small = {name: 3 for name in ("hidden", "rank") if name in spec.constants}
     runs = [(X, None), (real, rng.uniform(0.5, 2, 24)), (sparse.csr_array(X), None)]
     with patch.object(Kernels, "get", recording):
-        for run, (data, weight) in enumerate(runs):  # noqa: B007 (`record` reads it)
+        for run, (data, weight) in enumerate(runs):
             with suppress(prspec.DataError):  # not every rule takes sample weights
                 model = estimator(trained, small, epochs=5)
                 groups = {"groups": np.arange(len(X)) // 9} if spec.grouped and run else {}

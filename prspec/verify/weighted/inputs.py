@@ -21,6 +21,7 @@ from prspec.language.syntax import (
     COMPARISONS,
     Call,
     Name,
+    Number,
     Size,
     names_in,
     walk,
