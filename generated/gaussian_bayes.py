@@ -26,6 +26,7 @@ from prspec.kernels.support import (
     all_column_products,
     column_products,
     kernel,
+    lgamma,
     log,
     log1p,
     matrix_product,
@@ -33,7 +34,7 @@ from prspec.kernels.support import (
 )
 
 MEANS = {
-    "x": True,
+    "x": ["d"],
 }
 MOMENTS = {
     "cov(x)": ("x", "x", True),
@@ -47,8 +48,8 @@ ESTIMATES = ["kappa", "nu", "m", "Psi"]
 def log_densities(X, arguments, constants, out):
     """One class's log_predictive for each row of X."""
     kappa, nu, m, inverse_root_Psi, logdet_Psi = arguments
+    d = int(constants[3])
     block = 64
-    d = X.shape[1]
     r_vector = np.empty((d, block))
     r_white = np.empty((d, block))
     r = np.empty(block)
@@ -58,8 +59,8 @@ def log_densities(X, arguments, constants, out):
     #     − d/2) − ½·logdet_Psi
     # log_predictive_fixed2 = kappa/(1 + kappa)
     log_predictive_fixed = (
-        0.5 * d * log(kappa / math.pi / (kappa + 1.0)) + math.lgamma(0.5 * nu + 0.5)
-        - 0.5 * logdet_Psi - math.lgamma(0.5 * nu + 0.5 - 0.5 * d)
+        0.5 * d * log(kappa / math.pi / (kappa + 1.0)) + lgamma(0.5 * nu + 0.5) - 0.5 * logdet_Psi
+        - lgamma(0.5 * nu + 0.5 - 0.5 * d)
     )
     log_predictive_fixed2 = kappa / (kappa + 1.0)
 
@@ -95,7 +96,7 @@ def log_densities(X, arguments, constants, out):
 @kernel
 def statistics(X, share, constants):
     """Means, and second moments about them, of rows whose shares of the weight sum to 1."""
-    d = X.shape[1]
+    d = int(constants[3])
     values_x = np.empty((len(X), d))
 
     for row in range(len(X)):

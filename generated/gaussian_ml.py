@@ -19,7 +19,7 @@ import numpy as np
 from prspec.kernels.support import all_column_products, kernel, log, matrix_product, take_out_means
 
 MEANS = {
-    "x": True,
+    "x": ["d"],
 }
 MOMENTS = {
     "cov(x)": ("x", "x", True),
@@ -32,8 +32,8 @@ ESTIMATES = ["mu", "Sigma"]
 def log_densities(X, arguments, constants, out):
     """One class's log_density for each row of X."""
     mu, inverse_root_Sigma, logdet_Sigma = arguments
+    d = int(constants[1])
     block = 64
-    d = X.shape[1]
     q_vector = np.empty((d, block))
     q_white = np.empty((d, block))
     q = np.empty(block)
@@ -72,7 +72,7 @@ def log_densities(X, arguments, constants, out):
 @kernel
 def statistics(X, share, constants):
     """Means, and second moments about them, of rows whose shares of the weight sum to 1."""
-    d = X.shape[1]
+    d = int(constants[1])
     values_x = np.empty((len(X), d))
 
     for row in range(len(X)):

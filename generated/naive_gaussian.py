@@ -18,7 +18,7 @@ import numpy as np
 from prspec.kernels.support import column_products, kernel, log, take_out_means
 
 MEANS = {
-    "x": True,
+    "x": ["d"],
 }
 MOMENTS = {
     "var(x)": ("x", "x", False),
@@ -31,8 +31,8 @@ ESTIMATES = ["mu", "v"]
 def log_densities(X, arguments, constants, out):
     """One class's log_density for each row of X."""
     mu, v = arguments
+    d = int(constants[1])
     block = 64
-    d = X.shape[1]
     log_density_fixed = np.empty(d)
     log_density_fixed2 = np.empty(d)
     log_density = np.empty(block)
@@ -61,7 +61,7 @@ def log_densities(X, arguments, constants, out):
 @kernel
 def statistics(X, share, constants):
     """Means, and second moments about them, of rows whose shares of the weight sum to 1."""
-    d = X.shape[1]
+    d = int(constants[1])
     values_x = np.empty((len(X), d))
 
     for row in range(len(X)):

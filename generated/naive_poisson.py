@@ -10,14 +10,12 @@ With L the Cholesky factor of a matrix, its root is Lᵀ and its inverse_root is
 prspec.kernels.interface describes the arguments and the results.
 """
 
-import math
-
 import numpy as np
 
-from prspec.kernels.support import kernel, log, take_out_means
+from prspec.kernels.support import kernel, lgamma, log, take_out_means
 
 MEANS = {
-    "x": True,
+    "x": ["d"],
 }
 MOMENTS = {
 }
@@ -29,8 +27,8 @@ ESTIMATES = ["rate"]
 def log_densities(X, arguments, constants, out):
     """One class's log_density for each row of X."""
     (rate,) = arguments
+    d = int(constants[1])
     block = 64
-    d = X.shape[1]
     log_density_fixed = np.empty(d)
     log_density = np.empty(block)
 
@@ -46,7 +44,7 @@ def log_densities(X, arguments, constants, out):
             x = X[first + s]
             total = 0.0
             for i in range(d):
-                total += log_density_fixed[i] * x[i] - rate[i] - math.lgamma(x[i] + 1.0)
+                total += log_density_fixed[i] * x[i] - rate[i] - lgamma(x[i] + 1.0)
             log_density[s] = total
 
         for row in range(count):
@@ -56,7 +54,7 @@ def log_densities(X, arguments, constants, out):
 @kernel
 def statistics(X, share, constants):
     """Means, and second moments about them, of rows whose shares of the weight sum to 1."""
-    d = X.shape[1]
+    d = int(constants[1])
     values_x = np.empty((len(X), d))
 
     for row in range(len(X)):

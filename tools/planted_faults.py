@@ -19,6 +19,7 @@ SPECS = [
     *("svm-gaussian", "gaussian-ml", "naive-poisson", "parzen", "knn"),
     *("kernel-perceptron", "kernel-logistic", "svr"),
     *("distillation", "ldam", "multilabel-logistic", "ordinal", "soft-f1", "auc", "cox"),
+    *("gaussian-mixture", "naive-multinomial", "naive-gaussian"),
 ]
 
 

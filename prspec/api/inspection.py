@@ -124,7 +124,9 @@ class ModelView:
             return [*kinds, FEATURES if name == "w" else _SUPPORT][: len(shape)]
         assert isinstance(spec, DensitySpec)
         parameter = next(p for p in spec.learned if p.name == name)
-        return ([] if parameter.shared else [CLASSES]) + [FEATURES] * len(parameter.indices)
+        pairs = zip(parameter.sizes, parameter.indices, strict=True)
+        own = [size if size == FEATURES else f"index {i}" for size, i in pairs]
+        return own if parameter.shared else [CLASSES, *own]
 
     def _axis(self, kind: str, length: int) -> Axis:
         fitted, spec = self.fitted, self.fitted.spec

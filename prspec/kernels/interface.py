@@ -139,10 +139,12 @@ VECTOR_RULE = Kernel[Callable[[*RuleInputs, Hessian, Floats], bool]]("rule")
 SHOULD_STOP = Kernel[Callable[[*RuleInputs, Hessian], bool]]("should_stop")
 
 #: What a density takes of one class: the parameters, or views of them, that ARGUMENTS names.
+#: Its `constants` end with the stated sizes. Its sparse rows have, in place of `indptr`, a row
+#: each with their first place and their end.
 Arguments = tuple[Floats | float, ...]
 ARGUMENTS, ESTIMATES = Table[list[str]]("ARGUMENTS"), Table[list[str]]("ESTIMATES")
-#: For each averaged function of x, whether it has a value for each feature.
-MEANS = Table[dict[str, bool]]("MEANS")
+#: For each averaged function of x, the sizes of its indices.
+MEANS = Table[dict[str, list[str]]]("MEANS")
 #: For each second moment: its two means, and whether it is a whole matrix.
 MOMENTS = Table[dict[str, tuple[str, str, bool]]]("MOMENTS")
 LOG_DENSITIES = Kernel[Callable[[Features, Arguments, Constants, Out], None]]("log_densities")
@@ -152,6 +154,8 @@ Likelihood = Callable[
     [Features, SampleWeight, Arguments, Constants], tuple[float, Arguments, Arguments]
 ]
 LOG_LIKELIHOOD = Kernel[Likelihood]("log_likelihood")
+#: One class's log prior, and its gradient by each argument.
+LOG_PRIOR = Kernel[Callable[[Arguments, Constants], tuple[float, Arguments]]]("log_prior")
 #: The MEANS, then the MOMENTS about them, for weights that sum to 1.
 Statistics = tuple[Floats, ...]
 STATISTICS = Kernel[Callable[[Features, SampleWeight, Constants], Statistics]]("statistics")

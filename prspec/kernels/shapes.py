@@ -13,6 +13,7 @@ from prspec.errors import DataError, did_you_mean
 from prspec.kernels.constants import Constants, filled
 from prspec.kernels.ranges import check_ranges
 from prspec.language import Spec, WeightedSpec
+from prspec.language.density import DensitySpec
 from prspec.language.evaluation import evaluate, grids
 from prspec.language.model import Value
 from prspec.language.sizes import CLASSES, FEATURES, TERMS
@@ -147,7 +148,7 @@ class Shapes:
 
 
 def with_arrays(
-    spec: WeightedSpec,
+    spec: Spec,
     constants: Mapping[str, Value],
     sizes: Mapping[str, int],
     only: Collection[str] | None = None,
@@ -158,7 +159,7 @@ def with_arrays(
 
 
 def stated_sizes(
-    spec: WeightedSpec,
+    spec: Spec,
     formulas: Mapping[str, Expr],
     constants: Mapping[str, Value],
     known: Mapping[str, int],
@@ -189,6 +190,13 @@ def whole(formula: Expr, values: Mapping[str, Value], least: int, sizes: Mapping
             f"`{unparse(formula)}` must be a whole number of at least {least}, not {value:g}"
         )
     return round(value)
+
+
+def density_sizes(spec: DensitySpec, constants: Mapping[str, float], width: int) -> dict[str, int]:
+    """With that of the features, which is left for the caller to check."""
+    sizes = stated_sizes(spec, spec.sizes, {**constants, "d": float(width)}, {FEATURES: width})
+    check_least_sizes(spec, sizes | {FEATURES: max(width, spec.least_features)})
+    return sizes
 
 
 def check_least_sizes(spec: Spec, sizes: Mapping[str, int]) -> None:

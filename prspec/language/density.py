@@ -1,5 +1,6 @@
 """Check a spec that states each class's density, with or without a prior on its parameters."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -9,8 +10,9 @@ from pydantic import Field
 from prspec.errors import did_you_mean
 from prspec.language import schema
 from prspec.language.document import Document
+from prspec.language.mixture import NoMixture, Splitter, without
 from prspec.language.model import Auto, Spec
-from prspec.language.parser import parse_head
+from prspec.language.parser import parse, parse_head
 from prspec.language.schema import check_block, key_of
 from prspec.language.scope import Entry, Scope, constant_scope
 from prspec.language.sizes import FEATURES, Sizes
@@ -29,20 +31,27 @@ from prspec.language.syntax import (
     walk,
 )
 from prspec.language.update import require_auto
+from prspec.language.weighted import name_sizes
 
-MATRIX = "positive-definite"
-DOMAINS = ("real", "positive", "unit", MATRIX)
+MATRIX, SIMPLEX = "positive-definite", "simplex"
+DOMAINS = ("real", "positive", "unit", SIMPLEX, MATRIX)
 #: Functions of a class's samples, with their numbers of arguments.
 STATISTICS = {"mean": 1, "cov": 2}
 #: What a prior may know of all classes together, so that it need not depend on the units.
 POOLED = ("pooled_mean", "pooled_variance")
 _NO_RULE = "a likelihood is maximised by `update: auto`"
+_NO_SAMPLES = "A prior does not see the samples."
 _SAMPLE, _PARAMETERS, _POOLED = (frozenset([name]) for name in ("sample", "parameters", "pooled"))
 
 
 class Density(schema.FormulaBlock):
+    sizes: schema.Formulas = Field({}, description="The size of an index letter.")
     parameters: schema.Formulas = Field(description="Each array, with its domain: `mu[i]: real`.")
     log_density: str = Field(description="The logarithm of p(x | class).")
+
+
+class PosteriorMode(schema.FormulaBlock):
+    log_prior: str = Field(description="The logarithm of the parameters' density.")
 
 
 class Prior(schema.FormulaBlock):
@@ -61,8 +70,9 @@ class Predictive(schema.FormulaBlock):
 @dataclass(frozen=True)
 class Parameter:
     name: str
-    #: Each counts the features.
     indices: tuple[str, ...]
+    #: The name of each index's size.
+    sizes: tuple[str, ...]
     domain: str = "real"
     #: One value serves all the classes.
     shared: bool = False
@@ -71,8 +81,8 @@ class Parameter:
     def head(self) -> Name:
         return Name(self.name, self.indices)
 
-    def shape(self, classes: int, width: int) -> tuple[int, ...]:
-        return (() if self.shared else (classes,)) + (width,) * len(self.indices)
+    def shape(self, classes: int, sizes: Mapping[str, int]) -> tuple[int, ...]:
+        return (() if self.shared else (classes,)) + tuple(sizes[size] for size in self.sizes)
 
 
 @dataclass(frozen=True)
@@ -89,16 +99,37 @@ class Bayes:
     predictive: tuple[Formula, ...]
 
 
+@dataclass(frozen=True)
+class Mixture:
+    """A density that is a sum over components."""
+
+    #: One term of the sum, weight included. Its classes are the components, so a parameter that
+    #: all components have is shared, and the weights are a simplex without an index.
+    component: "DensitySpec"
+    #: The letter that counts the components, its size, and its place in each parameter.
+    index: str
+    size: str
+    places: Mapping[str, int | None]
+    #: Whether a parameter is shared by the classes, so that they must be fitted together.
+    joint: bool
+    #: Whether each parameter belongs to one component, or else to all that are fitted together.
+    nested: bool
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DensitySpec(Spec):
     """A density for each class, joined by Bayes' rule."""
 
     family: ClassVar[str] = "density"
 
+    #: The formula of each size that the author fixed.
+    sizes: Mapping[str, Expr]
     parameters: tuple[Parameter, ...]
     #: In order; one is `log_density`.
     density: tuple[Formula, ...]
-    #: None for maximum likelihood.
+    #: If the likelihood is maximised together with a `log_prior`, the formulas that lead to that.
+    prior: tuple[Formula, ...]
+    #: None if the parameters are estimated.
     bayes: Bayes | None
     update: Auto
 
@@ -109,9 +140,23 @@ class DensitySpec(Spec):
             return self.parameters
         used = names_in(*(f.body for f in (*self.bayes.prior, *self.bayes.predictive)))
         return tuple(
-            Parameter(h.name, h.indices, MATRIX if used & {*matrix_views(h.name)} else "real")
+            Parameter(
+                h.name, h.indices, h.shape, MATRIX if used & {*matrix_views(h.name)} else "real"
+            )
             for h in self.bayes.hyperparameters
         )
+
+    @cached_property
+    def mixture(self) -> Mixture | None:
+        try:
+            return None if self.bayes or self.variant else _mixture(self)
+        except NoMixture:
+            return None
+
+    @property
+    def component(self) -> "DensitySpec":
+        """What the kernels are made of. A density that is no mixture is its own only component."""
+        return self.mixture.component if self.mixture else self
 
     @property
     def scoring(self) -> tuple[str, tuple[Formula, ...]]:
@@ -131,6 +176,34 @@ def split_view(view: str) -> tuple[str, str]:
     return function, name
 
 
+def _mixture(spec: DensitySpec) -> Mixture:
+    views = {v: p for p in spec.parameters for v in (p.name, *matrix_views(p.name))}
+    splitter = Splitter((*spec.density, *spec.prior), views)
+    formulas, places, parameters = splitter.component(), {}, []
+    for p in spec.parameters:
+        own = {place for name, place in splitter.places.items() if views.get(name) is p}
+        place = places[p.name] = own.pop()
+        # A matrix or a simplex stays whole, unless it is the components' weights.
+        whole = {MATRIX: 2, SIMPLEX: len(p.indices) > 1}.get(p.domain, 0)
+        if own or (place is not None and place >= len(p.indices) - whole):
+            raise NoMixture
+        indices, sizes = without(p.indices, place), without(p.sizes, place)
+        parameters.append(Parameter(p.name, indices, sizes, p.domain, shared=place is None))
+    if splitter.axis.size == FEATURES or all(p.shared for p in parameters):
+        raise NoMixture
+    stated = {formula.name for formula in spec.density}
+    component = replace(
+        spec,
+        variant="component",
+        parameters=tuple(parameters),
+        density=tuple(formula for formula in formulas if formula.name in stated),
+        prior=tuple(formula for formula in formulas if formula.name not in stated),
+    )
+    joint = any(p.shared for p in spec.parameters)
+    nested = not joint or all(p.shared == (places[p.name] is None) for p in spec.parameters)
+    return Mixture(component, splitter.index, splitter.axis.size, places, joint, nested)
+
+
 class _FeatureSizes(Sizes):
     def new_axis(self, letter: str, at: Place) -> Axis:
         if letter == "c":
@@ -138,7 +211,10 @@ class _FeatureSizes(Sizes):
                 "`c` counts the classes, and a density is stated for one class",
                 "Leave it out: each class gets its own parameters. Other indices count features.",
             )
-        return Axis(FEATURES)
+        return Axis(self.of_letter.get(letter, FEATURES))
+
+    def of_any(self, letter: str, at: Place) -> Axis:
+        return self.new_axis(letter, at)
 
 
 def check_classifies(document: Document, kind: str, unused: tuple[str, ...]) -> None:
@@ -154,33 +230,42 @@ def check_classifies(document: Document, kind: str, unused: tuple[str, ...]) -> 
 
 def read_density(document: Document, common: dict[str, Any]) -> DensitySpec:
     has_prior = isinstance(document.get("criterion"), dict)
-    unused = ("expect",) if has_prior else ("expect", "predict")
+    conjugate = has_prior and "hyperparameters" in document["criterion"]
+    unused = ("expect",) if conjugate else ("expect", "predict")
     check_classifies(document, "class densities", unused)
     block, owner = document["discriminant"], key_of(document, "discriminant")
     check_block(Density, block, owner)
     constants = replace(constant_scope(document["constants"]), sizes=_FeatureSizes())
     del constants.entries["n"]
     constants.absent["n"] = "Only a `posterior` sees the number of samples."
+    stated = name_sizes(block.get("sizes", {}), constants)
+    sizes = {name: constants.value(parse(text)) for name, text in stated.items()}
     scope = constants.copy()
     parameters = tuple(_parameter(key, text, scope) for key, text in block["parameters"].items())
     scope.entries["x"] = Entry((Axis(FEATURES),), _SAMPLE)
-    density = scope.define_all(block, ["parameters"])
+    density = scope.define_all(block, ["sizes", "parameters"])
     _check_used(density, parameters, block, scope)
-    bayes = None
+    bayes, prior = None, tuple[Formula, ...]()
     if has_prior:
         if shared := [key for key, text in block["parameters"].items() if "shared" in text]:
             raise shared[0].error("under a prior, each class has its own parameters")
-        bayes = _read_bayes(document, scope)
+        if conjugate:
+            bayes = _read_bayes(document, scope)
+        else:
+            check_block(PosteriorMode, document["criterion"], key_of(document, "criterion"))
+            prior = scope.without(_SAMPLE, _NO_SAMPLES).define_all(document["criterion"])
     elif document.get("criterion") != "likelihood":
         raise (key_of(document, "criterion") if "criterion" in document else owner).error(
             "class densities need `criterion: likelihood`, or a prior",
-            "A prior is a `criterion` block with `hyperparameters` and `log_prior`.",
+            "A prior is a `criterion` block with `log_prior`.",
         )
     return DensitySpec(
         **common,
         least_sizes=scope.sizes.finish(),
+        sizes=sizes,
         parameters=parameters,
         density=density,
+        prior=prior,
         bayes=bayes,
         update=Auto() if bayes else require_auto(document, _NO_RULE),
     )
@@ -195,13 +280,20 @@ def _parameter(key: Text, text: Text, scope: Scope) -> Parameter:
             did_you_mean(domain, DOMAINS)
             or f"Write one of {', '.join(DOMAINS)}, after `shared` if all classes have one value.",
         )
-    if domain == MATRIX and len(head.subscripts) != 2:
-        raise key.error(f"a {MATRIX} parameter has two indices, as in `Sigma[i,j]`")
     bound: dict[str, Axis] = {}
     for letter in map(str, head.subscripts):
         bound = scope.bind(letter, bound, head.at)
+    sizes = tuple(axis.size for axis in bound.values())
+    if domain == MATRIX and not _ends_square(sizes):
+        raise key.error(f"a {MATRIX} parameter ends in two indices of one size, as in `Sigma[i,j]`")
+    if domain == SIMPLEX and not sizes:
+        raise key.error(f"a {SIMPLEX} adds up to 1 over its last index, as in `P[m]`")
     _declare(scope, head, Entry(tuple(bound.values()), _PARAMETERS, "a parameter"), domain)
-    return Parameter(head.name, tuple(bound), domain, "shared" in words)
+    return Parameter(head.name, tuple(bound), sizes, domain, "shared" in words)
+
+
+def _ends_square(sizes: tuple[str, ...]) -> bool:
+    return len(sizes) > 1 and sizes[-1] == sizes[-2]
 
 
 def _declare(scope: Scope, head: Name, entry: Entry, domain: str) -> None:
@@ -210,7 +302,7 @@ def _declare(scope: Scope, head: Name, entry: Entry, domain: str) -> None:
     scope.declare(head.name, entry, head.at)
     inverse, logdet = matrix_views(head.name)
     if domain == MATRIX:
-        scope.entries |= {inverse: entry, logdet: replace(entry, axes=())}
+        scope.entries |= {inverse: entry, logdet: replace(entry, axes=entry.axes[:-2])}
     else:
         scope.absent |= dict.fromkeys((inverse, logdet), f"It needs a `{MATRIX}` matrix.")
 
@@ -248,10 +340,10 @@ def _read_bayes(document: Document, density: Scope) -> Bayes:
     hyperparameters = tuple(before.formula(k, text) for k, text in block["hyperparameters"].items())
     for h in hyperparameters:
         entry = Entry(h.axes, meaning="a hyperparameter")
-        _declare(scope, h.head, entry, MATRIX if len(h.axes) == 2 else "real")
+        _declare(scope, h.head, entry, MATRIX if _ends_square(h.shape) else "real")
     scope = scope.without(_POOLED, "Only the values of `hyperparameters` can use it.")
 
-    of_parameters = scope.without(_SAMPLE, "A prior does not see the samples.")
+    of_parameters = scope.without(_SAMPLE, _NO_SAMPLES)
     prior = of_parameters.define_all(block, ["hyperparameters"])
     scope = scope.without(_PARAMETERS, "The parameters are unknown; use the hyperparameters.")
     posterior = _read_posterior(document["update"], hyperparameters, scope.copy())

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ from prspec import training
 from prspec.api.inspection import ModelView, described
 from prspec.arrays import Floats, Integers
 from prspec.errors import DataError
+from prspec.language.density import DensitySpec
 from prspec.plot import style
 from prspec.plot.plane import Features, Plane, plane_of
 from prspec.plot.style import INK, Entry, Look, colour, key
 from prspec.training import Fitted, strategies
+from prspec.training.density import component_log_densities
 
 #: Beyond these counts of classes, a legend or a set of lines is only clutter.
 _MOST_NAMED, _MOST_PAIRED = 32, 5
@@ -153,7 +156,10 @@ def densities(
     features: Features = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each class's density p(x | class): curves over one feature, or contours over two."""
+    """Each class's density p(x | class): curves over one feature, or contours over two.
+
+    A mixture's components are dashed: each with its weight, or at 14% of its own peak.
+    """
     plane = plane_of(_classifier(model, X, y, columns), features)
     fitted = plane.view.fitted
     if not training.has_densities(fitted.spec):
@@ -161,13 +167,17 @@ def densities(
     ax = style.axes(ax)
     logs = plane.over_grid(lambda inputs: training.class_log_densities(fitted, inputs))
     _regions(ax, plane)
-    entries = _samples(ax, plane)
+    entries, components = _samples(ax, plane), _components(plane)
+    dashed: Look = {"linestyle": "--", "linewidth": 0.9}
+    entries += [(key(color="#777777", **dashed), "components")] if components else []
     if len(plane.names) == 1:
         # A slice, or the density of a transformed feature, does not integrate to 1 over this axis.
         is_part = bool(plane.what) or plane.space is not plane.view.inputs
         shift = np.nanmax(logs) if is_part else 0
         for place, log in enumerate(logs):
             ax.plot(plane.ticks[0], np.exp(log - shift), color=colour(place))
+        for place, log in components:
+            ax.plot(plane.ticks[0], np.exp(log - shift), color=colour(place), **dashed)
         return _finish(ax, plane, entries, "p(x | class), relative" if is_part else "p(x | class)")
     # A Gaussian falls to these shares of its peak at 3, 2 and 1 standard deviations.
     drops = np.array([-4.5, -2.0, -0.5])
@@ -176,8 +186,21 @@ def densities(
             relative = np.maximum(log - np.nanmax(log), -50)
             lines = {"colors": [colour(place)], "linewidths": [0.6, 1.0, 1.5], "linestyles": "-"}
             _contour(ax, plane, relative, [*drops], **lines)
+    for place, log in components:
+        lines = {"colors": [colour(place)], "linewidths": [0.9], "linestyles": "--"}
+        _contour(ax, plane, np.maximum(log - np.nanmax(log), -50), [drops[1]], **lines)
     shares = ", ".join(f"{share:.0%}" for share in np.exp(drops[::-1]))
     return _finish(ax, plane, [*entries, (key(color="#777777"), f"{shares} of the peak")])
+
+
+def _components(plane: Plane) -> list[tuple[int, Floats]]:
+    """Of a mixture: each component's class, and its log density on the grid."""
+    fitted = plane.view.fitted
+    if not (isinstance(fitted.spec, DensitySpec) and fitted.spec.mixture):
+        return []
+    logs = plane.over_grid(partial(component_log_densities, fitted))
+    each = len(logs) // fitted.n_classes
+    return [(place // each, log) for place, log in enumerate(logs) if np.isfinite(log).any()]
 
 
 def _classifier(model: Any, X: Any, y: Any, columns: Any) -> ModelView:

@@ -28,7 +28,7 @@ def depends_on_total_weight(spec: Spec, constants: Mapping[str, float]) -> bool:
         case PrimalSpec():
             return "n" in spec.kernel.reads or _criterion_depends(spec.linear, constants)
         case DensitySpec():
-            return spec.bayes is not None  # the prior counts as so many samples
+            return bool(spec.bayes or spec.prior)  # the prior counts as so many samples
         case WindowSpec():
             return "n" in spec.pair.reads
     return True  # neighbours vote until their weights add up to k

@@ -1,18 +1,23 @@
 """Probes of a spec with class densities: small random samples inside the density's support."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from prspec.arrays import Floats
+from prspec.arrays import Floats, Matrix
 from prspec.errors import DataError, ValidationError
 from prspec.kernels.density.estimates import as_parameter, at_edge, computed
-from prspec.kernels.density.passes import Labelled, Passes, Values
+from prspec.kernels.density.mixtures import MixturePasses, passes_for
+from prspec.kernels.density.passes import Labelled, Likelihood, Passes, Values
 from prspec.kernels.module import DENSE, Kernels, Verdict
-from prspec.language.density import MATRIX, DensitySpec, Parameter
+from prspec.kernels.samples import in_layout
+from prspec.kernels.shapes import density_sizes
+from prspec.language.density import MATRIX, SIMPLEX, DensitySpec, Parameter
+from prspec.language.syntax import names_in
 from prspec.verify.compare import (
     NOISE_FLOOR,
     TOLERANCE,
@@ -21,7 +26,7 @@ from prspec.verify.compare import (
     probe_around,
     separately,
 )
-from prspec.verify.harness import Extremes, in_words, settings_of, validate
+from prspec.verify.harness import SPARSE, Extremes, in_words, settings_of, validate
 from prspec.verify.reference.density import NUMBERS, Reference, Samples, mp
 from prspec.verify.reference.evaluator import Branches, Neighbourhood
 from prspec.verify.reference.numbers import Undefined
@@ -30,6 +35,7 @@ _CLASSES = range(2)
 #: A density may have values in only some of these ranges.
 _REGIONS = ((-1.5, 1.5), (0.05, 0.95), (1.1, 4.0))
 _RANGES = {"real": (-0.7, 0.7), "positive": (0.6, 2.5), "unit": (0.15, 0.85), MATRIX: (-1, 1)}
+_RANGES[SIMPLEX] = _RANGES["positive"]
 #: Sums of raw squares would lose eight digits here.
 _FAR_ORIGIN = 1e4
 _CAUSES = (
@@ -40,58 +46,71 @@ _CAUSES = (
 
 @dataclass(frozen=True)
 class _Case:
+    spec: DensitySpec
     passes: Passes
     constants: Mapping[str, float]
     #: The rows belong to the classes in turn.
     X: Floats
     weight: Floats
     rng: np.random.Generator
+    layout: str
 
     @cached_property
     def reference(self) -> Reference:
-        return Reference(self.passes.spec, self.constants, self.X.shape[1])
+        return Reference(self.spec, self.constants, self.passes.sizes)
 
     @cached_property
     def classes(self) -> list[Samples]:
         rows = list(zip(self.X.tolist(), self.weight.tolist(), strict=True))
         return [rows[c :: len(_CLASSES)] for c in _CLASSES]
 
+    def stored(self, X: Floats) -> Matrix:
+        return in_layout(X, self.layout)
+
     def labelled(self, rows: slice = slice(None)) -> Labelled:
         target = np.arange(len(self.X)) % len(_CLASSES)
-        return Labelled.of(self.X[rows], target[rows], self.weight[rows], len(_CLASSES))
+        return Labelled.of(
+            self.stored(self.X[rows]), target[rows], self.weight[rows], len(_CLASSES)
+        )
 
     def random_parameters(self) -> dict[str, Floats]:
-        values, width = {}, self.X.shape[1]
-        for parameter in self.passes.spec.parameters:
-            shape = parameter.shape(len(_CLASSES), width)
+        values = {}
+        for parameter in self.spec.parameters:
+            shape = parameter.shape(len(_CLASSES), self.passes.sizes)
             value = np.asarray(self.rng.uniform(*_RANGES[parameter.domain], shape))
             if parameter.domain == MATRIX:
-                value = value @ value.mT + np.eye(width) / 2
+                value = value @ value.mT + np.eye(shape[-1]) / 2
                 value = (value + value.mT) / 2
+            if parameter.domain == SIMPLEX:
+                value /= value.sum(axis=-1, keepdims=True)
             values[parameter.name] = value
         return values
 
-    def direction(self, parameter: Parameter) -> Floats:
-        """A random one, along which an error in any element shows. A matrix stays symmetric."""
-        shape = parameter.shape(len(_CLASSES), self.X.shape[1])
+    def direction(self, parameter: Parameter, value: Floats) -> Floats:
+        """A random one, along which an error in any element shows. It stays in the domain."""
+        shape = value.shape
         direction = np.asarray(self.rng.uniform(0.2, 1, shape) * self.rng.choice([-1, 1], shape))
+        if parameter.domain == SIMPLEX:
+            direction = value * (direction - (value * direction).sum(axis=-1, keepdims=True))
         return direction + direction.mT if parameter.domain == MATRIX else direction
 
     def of_class(self, values: Values, c: int) -> dict[str, Any]:
         """As the reference takes them."""
-        shared = {parameter.name for parameter in self.passes.spec.parameters if parameter.shared}
+        shared = {parameter.name for parameter in self.spec.parameters if parameter.shared}
         return {k: np.asarray(v if k in shared else v[c]).tolist() for k, v in values.items()}
 
-    def along(self, values: Values, name: str, direction: Floats) -> Neighbourhood:
-        """The log-likelihood on a line through `values`."""
+    def along(
+        self, values: Values, name: str, direction: Floats, classes: list[Samples], prior: bool
+    ) -> Neighbourhood:
+        """The log-likelihood, perhaps with the log prior, on a line through `values`."""
 
         def likelihood(step: Sequence[Any], branches: Branches) -> Any:
             there = values[name].astype(object) + direction.astype(object) * step[0]
+            each = [self.of_class({**values, name: there}, c) for c in range(len(classes))]
             return mp.fsum(
-                self.reference.log_likelihood(
-                    self.of_class({**values, name: there}, c), own, branches
-                )
-                for c, own in enumerate(self.classes)
+                self.reference.log_likelihood(point, own, branches)
+                + (self.reference.log_prior_beside(point, branches) if prior else 0)
+                for point, own in zip(each, classes, strict=True)
             )
 
         return Neighbourhood(NUMBERS, likelihood, [0])
@@ -102,7 +121,7 @@ class _Case:
         return {name: np.array([own[name] for own in each], np.float64) for name in prior}
 
     def learned(self) -> dict[str, Floats]:
-        return computed(self.passes, self.passes.statistics(self.labelled()), self.X.shape[1])
+        return computed(self.passes, self.passes.statistics(self.labelled()))
 
     def probe(
         self, found: Quantities, expected: Callable[["_Case"], Quantities], floor: float = 0.0
@@ -120,16 +139,16 @@ def _flattened(arrays: Mapping[str, Floats]) -> Quantities:
 
 
 def _log_densities(case: _Case, scale: float = 1.0) -> Probe:
-    passes, (name, formulas) = case.passes, case.passes.spec.scoring
-    values = case.posteriors() if passes.spec.bayes else case.random_parameters()
+    passes, (name, formulas) = case.passes, case.spec.scoring
+    values = case.posteriors() if case.spec.bayes else case.random_parameters()
     views = [
-        case.reference.with_views(passes.spec.learned, case.of_class(values, c)) for c in _CLASSES
+        case.reference.with_views(case.spec.learned, case.of_class(values, c)) for c in _CLASSES
     ]
     # One row more than a block holds. The first and the last few are compared, and no other is
     # like them, so that a wrong index shows.
     others, case = case.X[5:] * scale, replace(case, X=case.X[:5] * scale)
     X = np.vstack([case.X[:1], np.resize(others, (60, case.X.shape[1])), case.X[1:]])
-    found = passes.log_densities(X, passes.arguments(values, len(_CLASSES)))
+    found = passes.log_densities(case.stored(X), values, len(_CLASSES))
 
     def expected(case: _Case) -> Quantities:
         inputs = (own | {"x": x} for own in views for x in case.X.tolist())
@@ -143,16 +162,26 @@ def _log_likelihood(case: _Case, scale: float = 1.0) -> Probe:
         case.random_parameters(),
         replace(case, X=case.X[:3] * scale, weight=case.weight[:3]),
     )
-    lines = {p.name: case.direction(p) for p in case.passes.spec.parameters}
+    result = case.passes.likelihood(case.labelled(), values)
+    return _with_slopes(case, "the log-likelihood", values, result, prior=False)
+
+
+def _log_prior(case: _Case) -> Probe:
+    result = case.passes.prior(values := case.random_parameters(), len(_CLASSES))
+    return _with_slopes(case, "the log prior", values, result, prior=True)
+
+
+def _with_slopes(case: _Case, what: str, values: Values, result: Likelihood, prior: bool) -> Probe:
+    lines = {p.name: case.direction(p, values[p.name]) for p in case.spec.parameters}
 
     def named(value: Any, slopes: Mapping[str, Any]) -> Quantities:
-        return {"the log-likelihood": [value]} | {f"its slope by {k}": [slopes[k]] for k in lines}
+        return {what: [value]} | {f"its slope by {k}": [slopes[k]] for k in lines}
 
     def expected(case: _Case) -> Quantities:
-        near = {name: case.along(values, name, line) for name, line in lines.items()}
+        classes: list[Samples] = [[] for _ in _CLASSES] if prior else case.classes
+        near = {k: case.along(values, k, line, classes, prior) for k, line in lines.items()}
         return named(next(iter(near.values())).value, {k: near[k].slope([1]) for k in lines})
 
-    result = case.passes.likelihood(case.labelled(), values)
     slopes = {name: (result.gradient[name] * line).sum() for name, line in lines.items()}
     return case.probe(named(result.value, slopes), expected, NOISE_FLOOR)
 
@@ -162,6 +191,10 @@ def _statistics(case: _Case) -> Probe:
     whole, first, second = (
         case.passes.statistics(case.labelled(rows)) for rows in np.s_[:, :1, 1:]
     )
+    if (
+        case.layout != DENSE
+    ):  # the dense kernel answers for the functions of x, through the estimate
+        whole = case.passes.statistics(replace(case, layout=DENSE).labelled())
     if not all(np.isfinite(array).all() for array in whole.arrays().values()):
         raise Undefined
 
@@ -174,14 +207,40 @@ def _statistics(case: _Case) -> Probe:
     return case.probe(_flattened((first + second).arrays()), expected, floor)
 
 
+def _components(case: _Case, passes: MixturePasses) -> tuple[dict[str, Floats], list[Samples]]:
+    """What an E step and the estimator give, and the samples as the reference shares them out."""
+    parts = passes.split(case.random_parameters(), len(_CLASSES))
+    # Alike, so that none is left with a single sample.
+    own = {k: 0.9 * part[0] + 0.1 * part[: passes.components] for k, part in parts.items()}
+    found = passes.expectation(
+        Labelled(case.X, [np.arange(len(case.X))], case.weight), np.zeros(1, np.int64), own
+    )
+    assert found is not None
+    reference = Reference(passes.spec, case.constants, passes.sizes)
+    each = [{k: part[m].tolist() for k, part in own.items()} for m in range(passes.components)]
+    rows = case.X.tolist()
+    terms = np.array(
+        [[mp.exp(reference.log_likelihood(at, [(x, 1)])) for x in rows] for at in each]
+    )
+    weights = terms / terms.sum(axis=0) * case.weight
+    return computed(passes, found.statistics), [[*zip(rows, own, strict=True)] for own in weights]
+
+
 def _estimate(case: _Case) -> Probe:
     """The score vanishes at the estimate, and the likelihood has a maximum there."""
-    spec, values, steps = case.passes.spec, case.learned(), {}
+    passes, steps = case.passes, {}
+    if isinstance(passes, MixturePasses):
+        values, classes = _components(case, passes)
+    else:
+        values, classes = case.learned(), case.classes
+    case = replace(case, spec=(spec := passes.spec))
     if any(at_edge(p, values[p.name]).any() for p in spec.parameters):
         raise Undefined
-    values = {p.name: as_parameter(case.passes, p, values[p.name]) for p in spec.parameters}
+    values = {p.name: as_parameter(passes, p, values[p.name]) for p in spec.parameters}
     for parameter in spec.parameters:
-        line = case.along(values, parameter.name, case.direction(parameter))
+        if not (direction := case.direction(parameter, values[parameter.name])).any():
+            continue  # a simplex of one element
+        line = case.along(values, parameter.name, direction, classes, prior=True)
         slope, curvature = line.slope([1]), line.curvature([1], [1])
         size = abs(values[parameter.name]).max() or 1
         step = float(slope / curvature / size) if curvature else np.inf
@@ -201,7 +260,7 @@ def _posterior(case: _Case) -> Probe:
 
 
 def _check_bayes_rule(case: _Case) -> None:
-    spec, reference, (samples, others) = case.passes.spec, case.reference, case.classes
+    spec, reference, (samples, others) = case.spec, case.reference, case.classes
     assert spec.bayes is not None
     points = [case.of_class(case.random_parameters(), c) for c in _CLASSES for _ in range(2)]
     prior = reference.prior(case.classes)
@@ -245,12 +304,27 @@ _CHECKS: dict[str, tuple[str, Callable[..., Probe]]] = {
     "estimate": ("the estimator: the score vanishes, at a maximum", _estimate),
     "posterior": ("the posterior and the predictive, against prior × likelihood", _posterior),
     "log_likelihood": ("the log-likelihood and its gradient", _log_likelihood),
+    "log_prior": ("the log prior and its gradient", _log_prior),
+    "log_densities_sparse": ("the log density", _log_densities),
+    "statistics_sparse": ("the sufficient statistics", _statistics),
 }
 
 
 def kernels_to_check(kernels: Kernels, *, everything: bool) -> list[tuple[str, str]]:
-    """Kernels see only dense float64 pieces, whatever the data's layout."""
-    return [(name, DENSE) for name in _CHECKS if kernels.has(name)]
+    """Kernels see only float64, whatever the data's type."""
+    layouts = {name: SPARSE if name.endswith("_sparse") else DENSE for name in _CHECKS}
+    wanted = (kernel for kernel in layouts.items() if everything or kernel[1] == DENSE)
+    return [(name, layout) for name, layout in wanted if kernels.has(name)]
+
+
+def _small(spec: DensitySpec, varied: Mapping[str, float], width: int) -> dict[str, float]:
+    """With sizes that the reference can afford, and that differ from the width."""
+    sizing = {k: v for k, v in spec.constants.items() if k in names_in(*spec.sizes.values())}
+    with suppress(DataError):
+        small = {**varied, **dict.fromkeys(sizing, 3.0 if width == 2 else 2.0)}
+        density_sizes(spec, small, width)
+        return small
+    return {**varied, **sizing}
 
 
 def check(kernels: Kernels, name: str, layout: str) -> Verdict:
@@ -269,17 +343,19 @@ def check(kernels: Kernels, name: str, layout: str) -> Verdict:
         for attempt in range(2 * len(_REGIONS)):
             width = max(spec.least_features, 3 - attempt % 2)
             X = rng.uniform(*_REGIONS[attempt // 2], (len(_CLASSES) * (width + 3) + 1, width))
-            constants = settings[attempt % 2 * (1 + attempt // 2 % 2)]
-            case = _Case(Passes(kernels, constants), constants, X, rng.uniform(0.5, 2, len(X)), rng)
+            if layout != DENSE and attempt % 3 < 2:
+                X[rng.random(X.shape) < 0.3] = 0
+            constants = _small(spec, settings[attempt % 2 * (1 + attempt // 2 % 2)], width)
+            passes, weight = passes_for(kernels, constants, width), rng.uniform(0.5, 2, len(X))
+            case = _Case(spec, passes, constants, X, weight, rng, layout)
             if found := probe(case):
                 inside.append(case)
                 yield found
-        if inside and not of_one_sample:
+        if inside and not of_one_sample and not (spec.mixture and draw is _estimate):
             yield probe(replace(inside[-1], X=inside[-1].X + _FAR_ORIGIN))
 
     extremes = Extremes(lambda level: [probe(inside[0], level / abs(inside[0].X).max())], 1.5)
     if spec.bayes and draw is _log_densities:
-        subject = "the log predictive density"
-    return validate(
-        spec, name, subject, ordinary(), extremes if of_one_sample else None, causes=_CAUSES
-    )
+        subject = subject.replace("log density", "log predictive density")
+    largest = extremes if of_one_sample else None
+    return validate(spec, name, subject, ordinary(), largest, layout=layout, causes=_CAUSES)

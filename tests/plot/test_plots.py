@@ -192,6 +192,16 @@ def test_a_density_over_one_feature_is_in_the_users_units(ax, blobs):
     assert "relative" in ax.get_ylabel()
 
 
+def test_a_mixture_shows_its_weighted_components(ax, blobs):
+    x, y = blobs[0][:, :1], blobs[1]
+    plot.densities(model := Classifier("gaussian-mixture").fit(x, y), x, y, ax=ax)
+    P, mu, Sigma = (array.ravel() for array in model.weights_.values())
+    for m, (across, height) in enumerate(line.get_data() for line in ax.lines[-6:]):
+        np.testing.assert_allclose(
+            height, P[m] * norm.pdf(across, mu[m], Sigma[m] ** 0.5), atol=1e-12
+        )
+
+
 def test_where_the_formulas_have_no_value_is_left_blank(ax, blobs):
     model = Classifier("logistic")
     X = np.exp(blobs[0] / 2)

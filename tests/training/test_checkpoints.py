@@ -60,6 +60,7 @@ def fit(spec, X, y, in_blocks, **options):
         ("perceptron-pocket", 3, {"epochs": 5, "order": "shuffled"}),
         ("logistic", 3, {}),
         ("hinge", 2, {"tol": 1e-4}),
+        ("gaussian-mixture", 2, {"tol": 1e-9}),
     ],
 )
 def test_ctrl_c_twice_then_the_same_run(tmp_path, blobs, spec, classes, options, in_blocks):

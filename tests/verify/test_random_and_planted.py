@@ -1,8 +1,10 @@
 """A seeded handful of what `tools/random_specs.py` and `tools/planted_faults.py` do at length."""
 
 import math
+from random import Random
 
 import pytest
+from fuzzing.density_specs import density
 from fuzzing.interpreted import InterpretedKernels
 from fuzzing.mutants import is_rejected, mutants, try_all
 from fuzzing.random_specs import outcome, spec_for, specs
@@ -20,6 +22,13 @@ def test_random_specs_agree_with_the_reference(document):
     assert result.kind != "FAILED", result.message
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_random_mixtures_and_simplices_agree_with_the_reference(seed):
+    documents = (density(Random(100 * seed + draw)) for draw in range(100))
+    document = next(d for d in documents if "sizes" in d["discriminant"])
+    assert outcome(document, InterpretedKernels).kind.startswith("agreed")
+
+
 def test_a_random_spec_agrees_when_compiled():
     assert outcome(spec_for(3), Kernels).kind == "agreed"
 
@@ -28,6 +37,12 @@ def test_a_random_spec_agrees_when_compiled():
 def test_no_planted_fault_survives():
     tally, _ = try_all(load_spec("perceptron-margin"), every=7)
     assert tally["rejected"] > 40
+    assert tally["SURVIVED"] == 0
+
+
+def test_no_fault_in_the_kernels_of_sparse_counts_survives():
+    tally, _ = try_all(load_spec("naive-multinomial"), every=3)
+    assert tally["rejected"] > 15
     assert tally["SURVIVED"] == 0
 
 

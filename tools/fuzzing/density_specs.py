@@ -1,5 +1,8 @@
 """Random specs with class densities. None needs to integrate to 1 for its kernels to be right."""
 
+import re
+from collections.abc import Callable
+from functools import partial
 from random import Random
 from typing import Any
 
@@ -22,7 +25,8 @@ _OF_QUADRATIC = ["-q/2", "-q/2", "-(gamma + d)/2*log(1 + q/gamma)", "-sqrt(b + q
 def density(random: Random) -> dict[str, Any]:
     writer = Writer(random, {})
     value = writer.formula("i", writer.pick([0, 0, 1]), "x[i]")
-    kind = writer.pick([_closed_form, _closed_form, _any_form, _any_form, _elliptical, conjugate])
+    kinds = [_closed_form, _closed_form, _any_form, _any_form, _elliptical]
+    kind = writer.pick([*kinds, conjugate, _counts, *(partial(_mixture, k) for k in kinds[1:])])
     return {"task": "multiclass", "constants": CONSTANTS, "criterion": "likelihood"} | kind(
         writer, value
     )
@@ -66,6 +70,61 @@ def _elliptical(writer: Writer, value: str) -> dict[str, Any]:
         "log_density": f"{writer.pick(_OF_QUADRATIC)} {sign} logdet(S)/2",
     }
     return {"discriminant": discriminant}
+
+
+def _counts(writer: Writer, value: str) -> dict[str, Any]:
+    """A simplex over the features or over categories, perhaps shared or under a prior."""
+    head, term = writer.pick(
+        [
+            ("p[i]", "{f}^2*log(p[i])"),
+            ("p[i]", "log(b + p[i]*{f}^2)"),
+            ("p[i,k]", "sum(k, ({f} - k)^2*log(p[i,k]))"),
+        ]
+    )
+    discriminant = {
+        "sizes": {"k": 2},
+        "parameters": {head: "simplex"},
+        "log_density": f"sum(i, {term.format(f=value)})",
+    }
+    prior = writer.pick(["b*log({})", "-b*{}^2"]).format(head)
+    prior = f"sum(i, {f'sum(k, {prior})' if 'k' in head else prior})"
+    return {"discriminant": discriminant} | (
+        {"criterion": {"log_prior": prior}} if writer.chance(2 / 3) else {}
+    )
+
+
+def _mixture(
+    kind: Callable[[Writer, str], dict[str, Any]], writer: Writer, value: str
+) -> dict[str, Any]:
+    """Another kind as the component. Its first parameter, and most others, get the index o."""
+    block = kind(writer, value)["discriminant"]
+    names = [head.partition("[")[0] for head in block["parameters"]]
+    own = [name for place, name in enumerate(names) if not place or writer.chance(2 / 3)]
+    own += [key.partition("[")[0] for key in block if key not in ("parameters", "log_density")]
+
+    def indexed(text: str) -> str:
+        pattern = rf"\b({'|'.join(own)})\b((?<=S)\))?(?:\[(.*?)\])?"
+        return re.sub(pattern, lambda m: f"{m[1]}{m[2] or ''}[o{f',{m[3]}' if m[3] else ''}]", text)
+
+    parameters = {indexed(head): domain for head, domain in block.pop("parameters").items()}
+    term = indexed(block.pop("log_density"))
+    # The last is a mixture in which no component is found, so the whole formula is compiled.
+    total = writer.pick(
+        [
+            "logsumexp(o, log(P[o]) + {})",
+            "log(sum(o, P[o]*exp({}))) - b",
+            "logsumexp(o, log(P[o]) + o + {})",
+        ]
+    )
+    discriminant = {
+        "sizes": {"o": writer.pick([2, 3])},
+        "parameters": {"P[o]": "simplex", **parameters},
+        **{indexed(key): indexed(text) for key, text in block.items()},
+        "log_density": total.format(term),
+    }
+    with_prior = "shared" not in str(parameters) and writer.chance(1 / 3)
+    prior = {"criterion": {"log_prior": "gamma + b*sum(o, log(P[o]))"}} if with_prior else {}
+    return {"discriminant": discriminant} | prior
 
 
 def conjugate(writer: Writer, value: str) -> dict[str, Any]:

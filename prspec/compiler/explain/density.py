@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import reduce
+from itertools import product
 
 import sympy as sp
 
@@ -18,8 +19,17 @@ from prspec.compiler.explain.text import as_text
 from prspec.compiler.explain.tidy import size
 from prspec.compiler.ir.program import Statement, inputs_of
 from prspec.compiler.ir.symbols import Index, Read, indices
-from prspec.language.density import MATRIX, POOLED, DensitySpec, Parameter, matrix_views, split_view
+from prspec.language.density import (
+    MATRIX,
+    POOLED,
+    SIMPLEX,
+    DensitySpec,
+    Parameter,
+    matrix_views,
+    split_view,
+)
 from prspec.language.parser import parse
+from prspec.language.sizes import FEATURES
 from prspec.language.syntax import (
     Call,
     Expr,
@@ -32,7 +42,9 @@ from prspec.language.syntax import (
     unparse,
 )
 
-_LOG_P = call("log", Name("p"))
+_LOG_P, _LOG_PRIOR = call("log", Name("p")), parse("log(prior)")
+#: A component's log density with its weight, and its responsibility for a sample.
+_PER_COMPONENT = _TERM, _SHARE = "ℓ", "𝑟"
 
 
 def explain(spec: DensitySpec) -> Document:
@@ -41,10 +53,18 @@ def explain(spec: DensitySpec) -> Document:
     if spec.bayes:
         parts |= {"Prior": writer.prior(), "Posterior": writer.posterior()}
         parts["Predictive density"] = writer.predictive()
+    elif spec.mixture:
+        parts |= {"E step": writer.responsibilities(), "M step": writer.maximisation()}
     else:
         parts |= {"Score equations": writer.score_equations(), "Estimator": writer.estimator()}
     parts |= {"Discriminant": writer.discriminant(), "Notation": writer.notation()}
-    return stated.document(spec, {title: _whole(spec, blocks) for title, blocks in parts.items()})
+    # Matrix form cannot show which index counts something other than the features.
+    whole = {
+        k: _whole(spec.component, v)
+        for k, v in parts.items()
+        if not (spec.sizes and k == "Density")
+    }
+    return stated.document(spec, parts | whole)
 
 
 def update_lines(spec: DensitySpec) -> list[str]:
@@ -53,14 +73,18 @@ def update_lines(spec: DensitySpec) -> list[str]:
     lead, blocks = [], writer.posterior() if spec.bayes else writer.estimator()
     if writer.derivation.estimator is None:
         lead, blocks = ["maximise the likelihood numerically, with"], writer.score_equations()
-    return lead + [as_text(b.shown) for b in _whole(spec, blocks) if isinstance(b, Equation)]
+    elif spec.mixture:
+        lead = ["EM, with each component's samples weighted by its responsibilities:"]
+    shown = _whole(spec.component, blocks)
+    return lead + [as_text(b.shown) for b in shown if isinstance(b, Equation)]
 
 
 def _whole(spec: DensitySpec, blocks: Iterable[Block]) -> list[Block]:
     """A density with a matrix in it reads best in vectors and matrices throughout."""
     matrices = {p.name for p in (*spec.parameters, *spec.learned) if p.domain == MATRIX}
-    form = MatrixForm(matrices, numbers=("g", "n"))
-    return [form.of_block(block) if matrices else block for block in blocks]
+    form = MatrixForm(matrices, numbers=("g", "n", *_PER_COMPONENT))
+    plain = not matrices or any(size != FEATURES for p in spec.parameters for size in p.sizes)
+    return [form.of_block(block) if not plain else block for block in blocks]
 
 
 def _shown(node: Expr) -> Expr:
@@ -70,7 +94,7 @@ def _shown(node: Expr) -> Expr:
         if name in POOLED:
             return call(name.replace("_", " "), Name("x", node.subscripts))
         if function == "logdet":
-            return call("log", call("abs", Name(name)))
+            return call("log", call("abs", Name(name, node.subscripts)))
         if function == "inverse":
             return call("element", call("^", Name(name), parse("-1")), node)
     return map_children(node, _shown)
@@ -95,7 +119,11 @@ def _sum_of(parts: Iterable[Expr]) -> Expr:
 
 class _Writer:
     def __init__(self, spec: DensitySpec) -> None:
-        self.spec, self.derivation = spec, Derivation(spec)
+        self.whole, self.derivation = spec, Derivation(spec)
+        self.spec = spec = spec.component
+        self._log_p = Name(_TERM) if self.whole.mixture else _LOG_P
+        #: What counts the sets of samples that a shared parameter pools.
+        self._set = self.whole.mixture.index if self.whole.mixture else "c"
         formulas = (*spec.density, *spec.scoring[1])
         names = {*spec.constants, *(p.name for p in spec.learned), *(f.name for f in formulas)}
         self._calculus = Calculus(self.derivation.stated, one_hot=False)
@@ -118,46 +146,88 @@ class _Writer:
         return _sum_of(parts)
 
     def density(self) -> Iterator[Block]:
-        for formula in self.spec.density:
+        for formula in self.whole.density:
             yield _stated(formula, _LOG_P if formula.name == "log_density" else None)
         for shared, words in ((False, "Each class has its own"), (True, "All classes share")):
-            if chosen := [p for p in self.spec.parameters if p.shared == shared]:
+            if chosen := [p for p in self.whole.parameters if p.shared == shared]:
                 items = listing(len(chosen)).format(*(f"{{}} ({p.domain})" for p in chosen))
                 yield say(f"{words} {items}.", *(p.head for p in chosen))
 
-    def _score(self, parameter: Parameter) -> tuple[Read, Expr]:
+        if self.whole.prior:
+            yield say("The likelihood is maximised together with their prior:")
+            for formula in self.whole.prior:
+                yield _stated(formula, _LOG_PRIOR if formula.name == "log_prior" else None)
+
+    def responsibilities(self) -> Iterator[Block]:
+        m = self._set
+        yield say(
+            "The density is a sum over the components {}. With that index left out, the logarithm "
+            "of one term is:",
+            Name(m),
+        )
+        for formula in self.spec.density:
+            yield Equation(
+                _stated(formula, self._log_p if formula.name == "log_density" else None).shown
+            )
+        yield say("A component's responsibility for a sample is its share of the sum:")
+        term = call("exp", Name(_TERM, (m,)))
+        yield Equation(
+            tree.equals(Name(_SHARE, (m,)), call("/", term, Reduction("sum", m, None, term)))
+        )
+
+    def maximisation(self) -> Iterator[Block]:
+        yield say(
+            "With the responsibilities held fixed, each component is fitted to the class's "
+            "samples, of which each counts {} times. Its scores are:",
+            Name(_SHARE, (self._set,)),
+        )
+        yield from self.score_equations()
+        yield from self.estimator()
+
+    def _score(self, parameter: Parameter, output: str) -> tuple[Read, Expr]:
         by, unknown = self.derivation.unknown_of(parameter)
         try:
-            return by, self._terms(self.derivation.score(parameter), by.subscripts)
+            return by, self._terms(self.derivation.score(parameter, output), by.subscripts)
         except Intractable:
             pass
-        density = Read(self.derivation.output)
+        density = Read(output)
         slope = self._calculus.derivative(density, by)
         if parameter.domain != MATRIX:
             return by, self._notation.tree(slope, by.subscripts)
         sign = 1 if by.array == parameter.name else -1
-        logdet = Read(matrix_views(parameter.name)[1])
+        *outer, i, j = by.subscripts
+        logdet = Read(matrix_views(parameter.name)[1], *outer)
         slope += sign * unknown * self._calculus.derivative(density, logdet)
         if unknown.array in inputs_of(self.derivation.stated):
-            i, j = by.subscripts
-            k = self._notation.another(i, (i, j))
-            m = self._notation.another(j, (i, j, k))
-            through = self._calculus.derivative(density, Read(unknown.array, k, m))
-            through *= Read(unknown.array, k, i) * Read(unknown.array, j, m)
+            k = self._notation.another(i, by.subscripts)
+            m = self._notation.another(j, (*by.subscripts, k))
+            through = self._calculus.derivative(density, Read(unknown.array, *outer, k, m))
+            through *= Read(unknown.array, *outer, k, i) * Read(unknown.array, *outer, j, m)
             slope -= self._calculus.total(k, self._calculus.total(m, through))
         return by, self._notation.tree(slope, by.subscripts)
 
     def score_equations(self) -> Iterator[Block]:
-        for parameter in self.spec.parameters:
-            by, slope = self._score(parameter)
+        outputs = {
+            "log_density": self._log_p,
+            **({"log_prior": _LOG_PRIOR} if self.spec.prior else {}),
+        }
+        for (output, head), parameter in product(outputs.items(), self.spec.parameters):
+            by, slope = self._score(parameter, output)
             variable = Name(by.array, parameter.indices)
-            shown = tree.equals(tree.partial(_LOG_P, _shown(variable)), _shown(slope))
-            key = f"diff(log_density, {unparse(variable)})"
-            yield Equation(shown, key, unparse(tree.in_spec_language(slope)))
-        over = "the class's samples"
-        if any(parameter.shared for parameter in self.spec.parameters):
-            over += ", or for a shared parameter, over all samples"
-        yield say(f"At the maximum of the likelihood, each of these sums to 0 over {over}.")
+            shown = tree.equals(tree.partial(head, _shown(variable)), _shown(slope))
+            key = None if self.whole.mixture else f"diff({output}, {unparse(variable)})"
+            yield Equation(shown, key, key and unparse(tree.in_spec_language(slope)))
+        over = "the component's samples" if self.whole.mixture else "the class's samples"
+        if any(parameter.shared for parameter in (*self.spec.parameters, *self.whole.parameters)):
+            over += ", or for a shared parameter, over all " + (
+                "that share it" if self.whole.mixture else "samples"
+            )
+        if self.spec.prior:
+            yield say(f"At the maximum, each score summed over {over}, plus the prior's, is 0.")
+        else:
+            yield say(f"At the maximum of the likelihood, each of these sums to 0 over {over}.")
+        if any(parameter.domain == SIMPLEX for parameter in self.spec.parameters):
+            yield say("For a simplex, the sums are equal for all its elements instead.")
 
     def estimator(self) -> Iterator[Block]:
         estimator = self.derivation.estimator
@@ -165,31 +235,59 @@ class _Writer:
             yield say(
                 "No closed form was found. The likelihood is maximised numerically, with each "
                 "parameter held inside its domain."
+                + " Its gradient is these weighted sums."
+                * bool(self.whole.mixture)
             )
             return
+        simplices = {p.name for p in self.spec.parameters if p.domain == SIMPLEX}
         known = {s.name: s for s in (*estimator.helpers, *estimator.program)}
         per_class = for_each_class(estimator.program, ["n", *estimator.moments.names])
         for statement, lifted in zip(estimator.program, per_class, strict=True):
             if statement.name in estimator.results:
                 head = Name(statement.name, tuple(index.letter for index in statement.indices))
-                value = self._estimate(statement.body, known, pooled=CLASS not in lifted.indices)
+                pooled = CLASS not in lifted.indices
+                value = self._estimate(statement.body, known, pooled=pooled)
+                if statement.reduced:
+                    value = Reduction("sum", self._set, None, value)
+                if statement.name in simplices:
+                    value = call("/", value, self._total(statement, known, pooled))
                 yield Equation(
                     tree.equals(_shown(head), _shown(value)), unparse(head), unparse(value)
                 )
         means = "Means and covariances are over a class's samples, and are divided by their number"
         cost = "One pass over the data gives them."
-        if any(parameter.shared for parameter in self.spec.parameters):
+        if self.whole.mixture:
+            yield say(
+                "Means and covariances are weighted by the responsibilities, whose sum is {}. "
+                "One pass over the data gives both steps, and they take turns until the "
+                "likelihood stops rising.",
+                Name("n"),
+            )
+        elif any(parameter.shared for parameter in self.spec.parameters):
             yield say(f"{means}, which for the class c is {{}}. {cost}", Name("n", ("c",)))
+        elif simplices or self.spec.prior:
+            yield say(f"{means}, {{}}. {cost}", Name("n"))
         else:
             yield say(f"{means}. {cost}")
+
+    def _total(self, counts: Statement, known: dict[str, Statement], pooled: bool) -> Expr:
+        """What a simplex is divided by: the sum over its last index, or over the components."""
+        if not counts.indices:
+            return Reduction(
+                "sum", self._set, None, self._estimate(counts.body, known, pooled=True)
+            )
+        last = self._notation.another(counts.indices[-1], counts.indices)
+        inner = self._estimate(counts.at((*counts.indices[:-1], last)), known, pooled=pooled)
+        inner = Reduction("sum", self._set, None, inner) if counts.reduced else inner
+        return Reduction("sum", last.letter, None, inner)
 
     def _estimate(self, body: sp.Expr, known: dict[str, Statement], *, pooled: bool) -> Expr:
         assert self.derivation.estimator is not None
         moments = self.derivation.estimator.moments
 
-        def feature(name: str, place: sp.Expr) -> Expr:
+        def feature(name: str, *place: sp.Expr) -> Expr:
             values = moments.features[name]
-            return convert(values.at([place][: len(values.indices)]))
+            return convert(values.at(place[: len(values.indices)]))
 
         def leaf(read: sp.Symbol) -> Expr:
             if isinstance(read, Index):
@@ -205,10 +303,11 @@ class _Writer:
                 part = known[read.array]
                 inner = convert(part.at(read.subscripts))
                 for index in reversed(part.reduced):
-                    inner = Reduction(part.reducer, index.letter, None, inner)
+                    letter = self._set if index == CLASS else index.letter
+                    inner = Reduction(part.reducer, letter, None, inner)
                 return inner
             if read.array == "n" and pooled:
-                return Name("n", ("c",))
+                return Name("n", (self._set,))
             return Name(
                 read.array, tuple(getattr(s, "letter", None) or int(s) for s in read.subscripts)
             )
@@ -222,7 +321,7 @@ class _Writer:
     def prior(self) -> Iterator[Block]:
         assert self.spec.bayes is not None
         for formula in self.spec.bayes.prior:
-            yield _stated(formula, parse("log(prior)") if formula.name == "log_prior" else None)
+            yield _stated(formula, _LOG_PRIOR if formula.name == "log_prior" else None)
         yield say("Before any sample, the hyperparameters are:")
         yield from map(_stated, self.spec.bayes.hyperparameters)
 
@@ -245,7 +344,8 @@ class _Writer:
 
     def discriminant(self) -> Iterator[Block]:
         yield from stated.bayes_rule()
-        polynomial = {x: terms for x, terms in (self.derivation.polynomial or {}).items() if terms}
+        found = None if self.spec.sizes else self.derivation.polynomial
+        polynomial = {x: terms for x, terms in (found or {}).items() if terms}
         if not any(polynomial):
             return
         polynomial.setdefault((), [])
@@ -264,7 +364,8 @@ class _Writer:
             for index in reversed(free):
                 part = Reduction("sum", index.letter, None, part)
             parts.append(part)
-            shown = _shown(value if features else _sum_of([value, call("log", stated.PRIOR)]))
+            prior = [*[value] * bool(terms), call("log", stated.PRIOR)]
+            shown = _shown(value if features else _sum_of(prior))
             key = unparse(head) if features else f"{name} - log(P(c))"
             coefficients.append(Equation(tree.equals(head, shown), key, unparse(value)))
         kind = "quadratic" if max(map(len, polynomial)) == 2 else "linear"

@@ -1,6 +1,8 @@
 """The module for a spec with class densities."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import sympy as sp
@@ -15,6 +17,7 @@ from prspec.compiler.derive.logdomain import stable_form
 from prspec.compiler.ir.program import Program, dependents
 from prspec.compiler.ir.symbols import Index, Read
 from prspec.compiler.ir.tree import (
+    Choice,
     Constant,
     Expression,
     Function,
@@ -30,20 +33,27 @@ from prspec.compiler.ir.tree import (
 from prspec.compiler.schedule import nests
 from prspec.compiler.schedule import variables as v
 from prspec.compiler.schedule.loops import Loops
-from prspec.compiler.schedule.nests import SAMPLE
-from prspec.language.density import POOLED, DensitySpec
-from prspec.language.sizes import CLASSES
+from prspec.compiler.schedule.nests import SAMPLE, NotSparse
+from prspec.compiler.schedule.zeros import from_zero, zero_and_stored
+from prspec.kernels.interface import constant_names
+from prspec.language.density import POOLED, SIMPLEX, DensitySpec
+from prspec.language.sizes import CLASSES, FEATURES
 from prspec.language.syntax import unparse
 
 #: The rows taken at once: enough to fill the vector lanes, and few enough to stay in the cache.
 _BLOCK = 64
+_SPANS = Variable("spans", "integer", 2)
+_STORED = Group((v.values, v.columns, _SPANS), "X")
 
 
 class _Kernel(Loops):
     objective = "log p"
 
-    def __init__(self, spec: DensitySpec) -> None:
-        super().__init__(spec, [parameter.name for parameter in spec.learned])
+    def __init__(self, spec: DensitySpec, *, sparse: bool = False) -> None:
+        super().__init__(spec, [parameter.name for parameter in spec.learned], sparse=sparse)
+        # d ends the usual constants, and the stated sizes follow.
+        for place, name in enumerate((FEATURES, *spec.sizes), len(constant_names(spec)) - 1):
+            self.bindings[self.size(name)] = call("integer", v.constants[place])
 
     def enter(self, index: Index, content: sp.Basic) -> None:
         if index == SAMPLE and nests.feature_reads(content):
@@ -51,7 +61,6 @@ class _Kernel(Loops):
 
     def fixed_part(self, program: Program) -> Program:
         """Compute what does not depend on the sample, and return the rest."""
-        self.bindings[v.d] = size(v.X, 1)
         self.originals |= {statement.name: statement for statement in program}
         varying = dependents(program, ["x"])
         self.compute([s for s in program if s.name not in varying])
@@ -61,35 +70,62 @@ class _Kernel(Loops):
         views = (self.variable(view, len(axes)) for view, axes in derivation.variables.items())
         return Group(tuple(views), "arguments")
 
+    def over_sparse_rows(self, name: str, parameters: Iterable[Expression], doc: str) -> Function:
+        function = self.function(f"{name}_sparse", (_STORED, *parameters), doc)
+        return replace(function, arithmetic="ordered")
+
+
+def _if_sparse(make: Callable[[], Function]) -> Function | None:
+    try:
+        return make()
+    except NotSparse:
+        return None  # the runtime hands the dense kernel a few rows at a time
+
 
 def module(spec: DensitySpec) -> Module:
     derivation = Derivation(spec)
     estimator = derivation.estimator
     moments = estimator.moments if estimator else derivation.starting_moments
     tables: dict[str, Callable[[], object]] = {
-        "MEANS": lambda: {name: bool(mean.indices) for name, mean in moments.features.items()},
+        "MEANS": lambda: {
+            name: [index.size for index in mean.indices] for name, mean in moments.features.items()
+        },
         "MOMENTS": lambda: moments.pairs,
         "ARGUMENTS": lambda: list(derivation.variables),
     }
-    functions: dict[str, Callable[[], Function]] = {
+    helpers = estimator.helpers if estimator else []
+    functions: dict[str, Callable[[], Function | None]] = {
         "log_densities": partial(_log_densities, derivation),
-        "statistics": partial(_statistics, spec, moments, estimator.helpers if estimator else []),
+        "statistics": partial(_statistics, derivation.spec, moments, helpers),
     }
     if estimator:
         tables["ESTIMATES"] = lambda: [name.removesuffix("#new") for name in estimator.results]
-        functions["posterior" if spec.bayes else "estimate"] = partial(_estimate, spec, estimator)
+        name = "posterior" if spec.bayes else "estimate"
+        functions[name] = partial(_estimate, derivation.spec, estimator)
     else:
         functions["log_likelihood"] = partial(_log_likelihood, derivation)
-    return Module(partial(_header, spec), functions, tables)
+    if spec.prior:
+        functions["log_prior"] = partial(_log_prior, derivation)
+    usual = [*functions, *tables]
+    sparse = {
+        "log_densities_sparse": partial(_sparse_log_densities, derivation),
+        "statistics_sparse": partial(_sparse_statistics, derivation.spec, moments, helpers),
+    }
+    functions |= {name: partial(_if_sparse, make) for name, make in sparse.items()}
+    return Module(partial(_header, spec), functions, tables, usual)
 
 
 def _header(spec: DensitySpec) -> Iterator[str]:
     from prspec.compiler.explain.density import update_lines
 
-    for formula in (*spec.density, *(spec.bayes.predictive if spec.bayes else ())):
+    for formula in (*spec.density, *spec.prior, *(spec.bayes.predictive if spec.bayes else ())):
         yield f"    {unparse(formula.head)} = {unparse(formula.body)}"
     yield from (f"    {line}" for line in update_lines(spec))
     yield ""
+    if spec.sizes:
+        yield f"`constants` ends with {', '.join(spec.sizes)}, after those named below."
+    if spec.mixture:
+        yield "The kernels are those of one component, weight included, which they take as a class."
     yield "With L the Cholesky factor of a matrix, its root is Lᵀ and its inverse_root is L⁻¹."
 
 
@@ -109,22 +145,84 @@ def _log_densities(derivation: Derivation) -> Function:
     return kernel.function("log_densities", parameters, doc)
 
 
+def _sparse_log_densities(derivation: Derivation) -> Function:
+    kernel, out = _Kernel(derivation.spec, sparse=True), Variable("out", rank=1)
+    program, accurate = from_zero(with_constants_lifted(derivation.values))
+    code, program = kernel.code, kernel.fixed_part(program)
+    code.paragraph()
+    with code.loop(v.row, size(out)):
+        code.assign(group(v.start, v.stop), group(_SPANS[v.row, 0], _SPANS[v.row, 1]))
+        kernel.compute(program)
+        code.paragraph()
+        value: Expression = kernel.variable(derivation.output)
+        if accurate != sp.true:
+            value = Choice(kernel.lower(accurate), value, Constant(math.inf))
+        code.assign(out[v.row], value)
+    doc = "The same from a row's stored features. Infinite where that would lose digits."
+    return kernel.over_sparse_rows(
+        "log_densities", (kernel.arguments(derivation), v.constants, out), doc
+    )
+
+
+def _sparse_statistics(spec: DensitySpec, moments: Moments, helpers: Program) -> Function:
+    kernel, share = _Kernel(spec, sparse=True), Variable("share", rank=1)
+    code, arrays, absent = kernel.code, {}, Variable("absent", rank=1)
+    if helpers:
+        raise NotSparse
+    kernel.bindings[absent] = call("absent_shares", _STORED, share, v.d)
+    for name, feature in moments.features.items():
+        zero, stored = zero_and_stored(feature)
+        values, mean = v.values, kernel.variable(f"mean({name})", 1)
+        code.paragraph(kernel.describe(feature))
+        if name != "x":
+            values = kernel.variable(feature.name, 1)
+            kernel.bindings[values] = NewArray((size(v.values),))
+            span = _SPANS[v.row, 1], _SPANS[v.row, 0]
+            with code.loop(v.row, size(share)), code.loop(v.stored, *span):
+                code.assign(values[v.stored], kernel.lower(stable_form(split_cases(stored))))
+        arrays[name] = values, kernel.lower.real(zero), mean
+        if zero == 0 and not moments.pairs:
+            code.assign(mean, call("stored_means", _STORED, share, values, v.d))
+        else:
+            code.assign(mean, call("sparse_means", _STORED, share, absent, *arrays[name][:2]))
+    for name, (left, right, outer) in moments.pairs.items():
+        if outer:
+            raise NotSparse
+        sides = group(*arrays[left]), group(*arrays[right])
+        code.assign(
+            kernel.variable(name, 1), call("sparse_products", _STORED, share, absent, *sides)
+        )
+    code.add(Return(group(*map(kernel.variable, moments.names))))
+    doc = "The same from the stored features."
+    return kernel.over_sparse_rows("statistics", (share, v.constants), doc)
+
+
 def _statistics(spec: DensitySpec, moments: Moments, helpers: Program) -> Function:
     kernel, share = _Kernel(spec), Variable("share", rank=1)
     code, helpers = kernel.code, kernel.fixed_part(helpers)
-    values = {name: kernel.variable(feature.name, 2) for name, feature in moments.features.items()}
+    shapes: dict[str, list[Expression]] = {
+        name: [kernel.size(index.size) for index in feature.indices] or [Constant(1)]
+        for name, feature in moments.features.items()
+    }
+    values = {
+        name: kernel.variable(feature.name, 1 + len(shapes[name]))
+        for name, feature in moments.features.items()
+    }
     with code.loop(v.row, size(v.X)):
         code.let(v.x, v.X[v.row])
         kernel.compute(helpers)
         for name, feature in moments.features.items():
-            width = v.d if feature.indices else Constant(1)
-            kernel.bindings[values[name]] = NewArray((size(v.X), width))
+            kernel.bindings[values[name]] = NewArray((size(v.X), *shapes[name]))
             code.paragraph(kernel.describe(feature))
             target = Read(feature.name, kernel.read(v.row), *feature.indices or [0])
             kernel.store(feature.indices, [(target, stable_form(split_cases(feature.body)))])
     code.paragraph()
     for name, array in values.items():
-        code.assign(kernel.variable(f"mean({name})", 1), call("take_out_means", array, share))
+        mean = call("take_out_means", array, share)
+        if shapes[name][1:]:
+            mean = call("take_out_means", call("reshape", array, size(v.X), -1), share)
+            mean = call("reshape", mean, *shapes[name])
+        code.assign(kernel.variable(f"mean({name})", len(shapes[name])), mean)
     for name, (left, right, outer) in moments.pairs.items():
         function, rank = ("all_column_products", 2) if outer else ("column_products", 1)
         code.assign(kernel.variable(name, rank), call(function, values[left], values[right]))
@@ -135,22 +233,36 @@ def _statistics(spec: DensitySpec, moments: Moments, helpers: Program) -> Functi
 
 def _estimate(spec: DensitySpec, estimator: Estimator) -> Function:
     kernel, statistics = _Kernel(spec), ["n", *estimator.moments.names]
+    del kernel.bindings[v.d]
     kernel.bindings[kernel.size(CLASSES)] = size(kernel.variable("n", 1))
     kernel.compute(for_each_class(estimator.program, statistics))
     kernel.code.paragraph()
     kernel.code.add(Return(group(*map(kernel.variable, estimator.results))))
     name, doc = "estimate", "The parameters at which the score vanishes."
+    if any(parameter.domain == SIMPLEX for parameter in spec.learned):
+        doc += " A simplex is yet to be divided by its sum."
     if spec.bayes:
         name, doc = "posterior", "The hyperparameters after each class's n samples."
     inputs = map(kernel.variable, (*statistics, *(POOLED if spec.bayes else ())))
     return kernel.function(name, (Group(tuple(inputs), "statistics"), v.d, v.constants), doc)
 
 
+def _log_prior(derivation: Derivation) -> Function:
+    kernel = _Kernel(derivation.spec)
+    kernel.objective = "log_prior"
+    kernel.fixed_part(derivation.gradient("log_prior"))
+    slopes = group(*(kernel.variable(gradient_name(view)) for view in derivation.variables))
+    kernel.code.paragraph()
+    kernel.code.add(Return(group(kernel.variable("log_prior"), slopes)))
+    parameters = kernel.arguments(derivation), v.constants
+    return kernel.function("log_prior", parameters, "One class's log_prior, and its slopes.")
+
+
 def _log_likelihood(derivation: Derivation) -> Function:
     kernel = _Kernel(derivation.spec)
     likelihood = Variable("likelihood")
     weight = Variable("weight")
-    code, program = kernel.code, kernel.fixed_part(derivation.gradient)
+    code, program = kernel.code, kernel.fixed_part(derivation.gradient(derivation.output))
     real = {p.name for p in derivation.spec.learned if p.domain == "real"}
     scores, information = {}, {}
     for view, axes in derivation.variables.items():
@@ -161,7 +273,7 @@ def _log_likelihood(derivation: Derivation) -> Function:
     code.paragraph("The sums over the samples.")
     code.assign(likelihood, 0.0)
     for target in scores | information:
-        shape: tuple[Expression, ...] = (v.d,) * len(target.subscripts)
+        shape = tuple(kernel.size(index.size) for index in target.subscripts)
         zero = NewArray(shape, zeroed=True) if shape else 0.0
         code.assign(kernel.variable(target.array, len(shape)), zero)
     with code.loop(v.row, size(v.X)):

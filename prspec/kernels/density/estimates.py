@@ -22,7 +22,8 @@ from prspec.kernels.density.matrices import (
 )
 from prspec.kernels.density.passes import Passes
 from prspec.kernels.density.statistics import Statistics
-from prspec.language.density import MATRIX, Parameter, split_view
+from prspec.language.density import MATRIX, SIMPLEX, Parameter, split_view
+from prspec.language.sizes import FEATURES
 
 EDGE = 1e-9
 #: The share of the pooled variance that is lent. Any less would magnify rounding past 1e-9.
@@ -33,7 +34,7 @@ _NARROW = 1e-4
 _ROUNDING = 1e-15
 
 
-def _variances(moment: Floats) -> Floats:
+def variances(moment: Floats) -> Floats:
     return moment.diagonal(axis1=1, axis2=2) if moment.ndim == 3 else moment
 
 
@@ -41,7 +42,7 @@ def without_rounding(statistics: Statistics) -> Statistics:
     moments = dict(statistics.moments)
     for name, (left, right, outer) in statistics.pairs.items():
         if left == right:
-            varies = np.sqrt(_variances(moments[name])) > _ROUNDING * abs(statistics.means[left])
+            varies = np.sqrt(variances(moments[name])) > _ROUNDING * abs(statistics.means[left])
             moments[name] = moments[name] * (
                 varies[:, None] & varies[..., None] if outer else varies
             )
@@ -52,10 +53,10 @@ def pooled_variance(statistics: Statistics, overall: Statistics, moment: str) ->
     """Each feature's variance within the classes; if that is 0, over them all; failing that, 1."""
     within = (
         statistics.total_weight
-        @ _variances(statistics.moments[moment])
+        @ variances(statistics.moments[moment])
         / statistics.total_weight.sum()
     )
-    total = _variances(overall.moments[moment])[0]
+    total = variances(overall.moments[moment])[0]
     return np.where(within > 0, within, np.where(total > 0, total, 1))
 
 
@@ -136,17 +137,18 @@ def at_edge(parameter: Parameter, value: Floats) -> Any:
     return ~((value > lowest) & (value < (1 if parameter.domain == "unit" else np.inf)))
 
 
-def _inside(parameter: Parameter, value: Floats) -> Floats:
+def inside(parameter: Parameter, value: Floats) -> Floats:
     """For what is still at the edge because no class has anything to lend."""
-    if parameter.domain not in ("positive", "unit"):
+    if parameter.domain in ("real", MATRIX):
         return value
     highest, high = (1, 1 - EDGE) if parameter.domain == "unit" else (np.inf, 1 / EDGE)
     return np.where(value <= 0, EDGE, np.where(value >= highest, high, value))
 
 
-def computed(passes: Passes, statistics: Statistics, width: int) -> dict[str, Floats]:
-    """What the kernel makes of the statistics: each learned array, or a matrix's inverse."""
+def computed(passes: Passes, statistics: Statistics) -> dict[str, Floats]:
+    """What the kernel makes of the statistics: each learned array, or what leads to it."""
     pooled: list[Floats] = []
+    width = passes.width
     if passes.spec.bayes:
         pooled = [np.zeros(width), np.ones(width)]
         if "var(x)" in statistics.moments:
@@ -157,7 +159,7 @@ def computed(passes: Passes, statistics: Statistics, width: int) -> dict[str, Fl
     results = kernel(tuple(arrays), width, passes.constants)
     values = {}
     for parameter, result in zip(passes.spec.learned, results, strict=True):
-        shape = parameter.shape(len(statistics.total_weight), width)
+        shape = parameter.shape(len(statistics.total_weight), passes.sizes)
         values[parameter.name] = np.array(np.broadcast_to(result, shape))
     return values
 
@@ -166,29 +168,27 @@ def as_parameter(passes: Passes, parameter: Parameter, value: Floats) -> Floats:
     """The parameter itself, from what `computed` gives. Raises LinAlgError if there is none."""
     if not np.isfinite(value).all():
         raise np.linalg.LinAlgError
+    if parameter.domain == SIMPLEX:
+        return np.asarray(value / value.sum(axis=-1, keepdims=True))
     view = passes.kernels.table(interface.ESTIMATES)[passes.spec.learned.index(parameter)]
-    for place in np.ndindex(value.shape[:-2]) if parameter.domain == MATRIX else ():
-        value[place] = Factored(value[place]).view(split_view(view)[0])
-    return value
+    return Factored(value).view(split_view(view)[0]) if parameter.domain == MATRIX else value
 
 
-def estimates(
-    passes: Passes, statistics: Statistics, width: int
-) -> tuple[dict[str, Floats], list[str]]:
+def estimates(passes: Passes, statistics: Statistics) -> tuple[dict[str, Floats], list[str]]:
     """The learned arrays for classes that all have samples, and the names of those at an edge."""
     statistics = without_rounding(statistics)
-    values = computed(passes, statistics, width)
+    values = computed(passes, statistics)
     moved, again = [], None
     shared = all(p.shared for p in passes.spec.learned if p.domain == MATRIX)
     for parameter in passes.spec.learned:
         name, value = parameter.name, values[parameter.name]
-        _check_domain(parameter, value)
+        check_domain(parameter, value)
         least = value
         if parameter.domain == MATRIX and not passes.spec.bayes:
-            least = computed(passes, _less_noise(statistics), width)[name]
+            least = computed(passes, _less_noise(statistics))[name]
         if not passes.spec.bayes and (edge := at_edge(parameter, least)).any():
-            again = again or computed(passes, softened(statistics, shared=shared), width)
-            value = np.where(edge, _inside(parameter, again[name]), value)
+            again = again or computed(passes, softened(statistics, shared=shared))
+            value = np.where(edge, inside(parameter, again[name]), value)
             moved.append(name)
         try:
             values[name] = as_parameter(passes, parameter, value)
@@ -200,12 +200,16 @@ def estimates(
     return values, moved
 
 
-def _check_domain(parameter: Parameter, value: Floats) -> None:
-    if parameter.domain in ("positive", "unit"):
+def check_domain(parameter: Parameter, value: Floats) -> None:
+    if parameter.domain not in ("real", MATRIX):
         outside = (value < -1e-14) | (value > (1 + 1e-14 if parameter.domain == "unit" else np.inf))
         if outside.any():
             place = np.unravel_index(outside.argmax(), value.shape)
-            column = f" for column {place[-1]} (counted from 0)" if parameter.indices else ""
+            column = (
+                f" for column {place[-1]} (counted from 0)"
+                if parameter.sizes[-1:] == (FEATURES,)
+                else ""
+            )
             raise DataError(
                 f"the estimate of `{parameter.name}`{column} is {value[place]:g}, outside its "
                 f"domain, `{parameter.domain}`. The data hold values that this density cannot give."

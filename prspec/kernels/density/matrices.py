@@ -50,7 +50,7 @@ def part_along(null: Floats, root: Floats) -> Floats:
 
 
 class Factored:
-    """Raises LinAlgError if the matrix is not positive definite."""
+    """A matrix, or an array of them. Raises LinAlgError if one is not positive definite."""
 
     def __init__(self, matrix: Floats) -> None:
         if not np.isfinite(matrix).all():
@@ -62,18 +62,19 @@ class Factored:
     def inverse_root(self) -> Any:
         from scipy.linalg.lapack import dtrtri
 
-        return dtrtri(self.lower, lower=1)[0]
+        each = self.lower.reshape(-1, *self.lower.shape[-2:])
+        return np.array([dtrtri(lower, lower=1)[0] for lower in each]).reshape(self.lower.shape)
 
     @cached_property
     def inverse(self) -> Any:
-        return self.inverse_root.T @ self.inverse_root
+        return self.inverse_root.mT @ self.inverse_root
 
     def view(self, function: str) -> Any:
         match function:
             case "logdet":
-                return 2 * np.log(self.lower.diagonal()).sum()
+                return 2 * np.log(self.lower.diagonal(axis1=-2, axis2=-1)).sum(axis=-1)
             case "root":
-                return self.lower.T
+                return self.lower.mT
         return getattr(self, function or "matrix")
 
     def pulled_back(self, function: str, slope: Any) -> Any:
@@ -83,11 +84,13 @@ class Factored:
         """
         match function:
             case "logdet":
-                slope = slope * self.inverse
+                slope = np.asarray(slope)[..., None, None] * self.inverse
             case "inverse":
                 slope = -self.inverse @ slope @ self.inverse
             case "root":
-                slope = self.inverse_root.T @ slope / 2
+                slope = self.inverse_root.mT @ slope / 2
             case "inverse_root":
-                slope = -self.inverse_root.T @ (slope @ self.inverse_root.T) @ self.inverse_root / 2
-        return (slope + slope.T) / 2
+                slope = (
+                    -self.inverse_root.mT @ (slope @ self.inverse_root.mT) @ self.inverse_root / 2
+                )
+        return (slope + slope.mT) / 2

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from prspec.arrays import Floats
+from prspec.arrays import Floats, Vector
 
 #: For each second moment: its two features, and whether it pairs all their elements.
 Pairs = Mapping[str, tuple[str, str, bool]]
 
 
-def along_classes(values: Floats, like: Floats) -> Floats:
+def along_classes(values: Vector, like: Floats) -> Vector:
     return values.reshape(-1, *[1] * (like.ndim - 1))
 
 
@@ -41,9 +41,9 @@ class Statistics:
         # From the heavier side, so that a light piece far away costs no digits.
         means = {
             name: np.where(
-                (own >= theirs)[:, None],
-                self.means[name] + theirs[:, None] * gap,
-                other.means[name] - own[:, None] * gap,
+                along_classes(own >= theirs, gap),
+                self.means[name] + along_classes(theirs, gap) * gap,
+                other.means[name] - along_classes(own, gap) * gap,
             )
             for name, gap in gaps.items()
         }
@@ -70,12 +70,10 @@ class Statistics:
     def stacked(cls, classes: Sequence["Statistics | None"]) -> "Statistics":
         """From the statistics of each class, with None for one that has no samples."""
         some = next(part for part in classes if part is not None)
-
-        def joined(name: str) -> Floats:
-            zeros = np.zeros_like(some.arrays()[name])
-            return np.concatenate([part.arrays()[name] if part else zeros for part in classes])
-
-        return cls.from_arrays({name: joined(name) for name in some.arrays()}, some.pairs)
+        zeros = {name: np.zeros_like(array) for name, array in some.arrays().items()}
+        parts = [part.arrays() if part else zeros for part in classes]
+        joined = {name: np.concatenate([part[name] for part in parts]) for name in zeros}
+        return cls.from_arrays(joined, some.pairs)
 
     def arrays(self) -> dict[str, Floats]:
         """In the order that kernels take them."""

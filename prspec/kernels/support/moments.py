@@ -47,3 +47,58 @@ def all_column_products(left: Any, right: Any) -> Any:
     shape = left.shape[1], right.shape[1], len(left)
     matrix_product(products, 0.0, 1.0, left, right, (True, False), shape)
     return products
+
+
+@unreordered_kernel
+def absent_shares(X: Any, share: Any, width: int) -> Any:
+    """For each column of a sparse X, the share of the rows that do not store it.
+
+    Both sums are taken in one order, so it is exactly 0 for a column that all rows store.
+    """
+    (_, columns, spans), shares, total = X, np.zeros(width), 0.0
+    for row in range(len(share)):
+        total += share[row]
+        for stored in range(spans[row, 0], spans[row, 1]):
+            shares[columns[stored]] += share[row]
+    for column in range(width):
+        shares[column] = total - shares[column]
+    return shares
+
+
+@unreordered_kernel
+def stored_means(X: Any, share: Any, values: Any, width: int) -> Any:
+    """Each column's mean, of `values` where a sparse X stores something and of 0 elsewhere."""
+    (_, columns, spans), means = X, np.zeros(width)
+    for row in range(len(share)):
+        own = share[row]
+        for stored in range(spans[row, 0], spans[row, 1]):
+            means[columns[stored]] += own * values[stored]
+    return means
+
+
+@unreordered_kernel
+def sparse_means(X: Any, share: Any, absent: Any, values: Any, zero: float) -> Any:
+    """The same with `zero` elsewhere, and accurate enough to take deviations from."""
+    (_, columns, spans), means, rest = X, np.zeros(len(absent)), np.zeros(len(absent))
+    for _ in range(2):  # the mean of the deviations is what rounding lost
+        for row in range(len(share)):
+            for stored in range(spans[row, 0], spans[row, 1]):
+                rest[columns[stored]] += share[row] * (values[stored] - means[columns[stored]])
+        for column in range(len(means)):
+            means[column] += rest[column] + absent[column] * (zero - means[column])
+            rest[column] = 0.0
+    return means
+
+
+@unreordered_kernel
+def sparse_products(X: Any, share: Any, absent: Any, left: Any, right: Any) -> Any:
+    """Each column's covariance. A side is the `values`, `zero` and result of `sparse_means`."""
+    (_, columns, spans), products = X, np.empty(len(absent))
+    (u, u_zero, u_mean), (v, v_zero, v_mean) = left, right
+    for column in range(len(absent)):
+        products[column] = absent[column] * (u_zero - u_mean[column]) * (v_zero - v_mean[column])
+    for row in range(len(share)):
+        for stored in range(spans[row, 0], spans[row, 1]):
+            i = columns[stored]
+            products[i] += share[row] * (u[stored] - u_mean[i]) * (v[stored] - v_mean[i])
+    return products

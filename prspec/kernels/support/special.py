@@ -3,8 +3,18 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from prspec.kernels.support.elementary import exp, expm1, log, log1p, sigmoid, softplus
 from prspec.kernels.support.jit import inline
+
+_WHOLE_LGAMMAS = np.array([math.inf, *(math.log(math.factorial(k)) for k in range(63))])
+
+
+@inline
+def lgamma(u: float) -> float:
+    """Small counts are looked up."""
+    return float(_WHOLE_LGAMMAS[int(u)]) if 0 < u < 64 and u == int(u) else math.lgamma(u)
 
 
 @inline

@@ -22,7 +22,7 @@ MEANINGS = {
     "discriminant.g": "The score. For two classes, the positive one is chosen if g > 0.",
     "discriminant.kernel": "The kernel of two samples, x and u.",
     "discriminant.parameters": "What is learned for each class, with its domain: real, positive, "
-    "unit or positive-definite. After `shared`, all classes have one value.",
+    "unit, simplex or positive-definite. After `shared`, all classes have one value.",
     "discriminant.log_density": "log p(x | class). A matrix M also gives inverse(M)[i,j] and "
     "logdet(M).",
     "discriminant.window": "The density at x that the training sample u contributes.",
@@ -30,7 +30,8 @@ MEANINGS = {
     "discriminant.neighbours": "How many of the nearest samples vote.",
     "discriminant.vote": "A neighbour's vote: a formula in `distance`.",
     "criterion.hyperparameters": "The prior's own parameters, with their first values.",
-    "criterion.log_prior": "The logarithm of the parameters' normalised density.",
+    "criterion.log_prior": "The logarithm of the parameters' density. With `hyperparameters` it "
+    "is normalised; without, it is maximised together with the likelihood.",
     "update.posterior": "The hyperparameters after n samples, from mean(...) and cov(..., ...).",
     "predict.log_predictive": "log p(x | class), with the parameters integrated out.",
     "criterion": "What training optimises. Never write a derivative: prspec works them out.",

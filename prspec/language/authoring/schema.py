@@ -68,6 +68,7 @@ def _criterion() -> Schema:
     of_dual = _block(dual.DualCriterion, "criterion")
     others["properties"] = of_dual["properties"] | others["properties"]
     others["anyOf"] = [{"required": [aim]} for aim in ("loss", "minimize", "maximize")]
+    others = _if_it_has("log_prior", _block(density.PosteriorMode, "criterion"), others)
     return _if_it_has("hyperparameters", prior, others)
 
 

@@ -147,6 +147,12 @@ class _Search:
             if there is None:
                 return np.zeros_like(rising)
             rising &= point.slopes_at(steps, values, there)[name] * slope > 0
+        # A component that moves so far may instead have come upon the samples of another.
+        least = point.here.value - self.tol * self.totals.sum()
+        for place in np.flatnonzero(rising) if there and there.value < least else ():
+            alone = steps[name] * (np.arange(rising.size) == place).reshape(rising.shape)
+            there = tried(self.evaluate, point.moved({name: alone}))
+            rising.flat[place] = there is not None and there.value >= least
         return rising
 
     def split(self, first: _Iterate, rng: np.random.Generator) -> dict[str, Floats] | None:

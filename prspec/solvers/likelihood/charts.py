@@ -9,7 +9,8 @@ from prspec.arrays import Floats
 from prspec.kernels.density.estimates import EDGE
 from prspec.kernels.density.passes import Likelihood
 from prspec.kernels.density.statistics import along_classes
-from prspec.language.density import MATRIX, Parameter
+from prspec.language.density import MATRIX, SIMPLEX, Parameter
+from prspec.language.sizes import FEATURES
 
 #: How far a logarithm may move: in one round, and in all.
 STRIDE, _RANGE = 3.0, float(-np.log(EDGE))
@@ -32,6 +33,8 @@ def _whitening(information: Floats, matrices: Sequence[Floats]) -> Floats | None
     """
     best, root = np.log(_LIKE), None
     for matrix in matrices:
+        if matrix.shape[:-1] != information.shape[1 - matrix.ndim :]:
+            continue
         inverse = np.linalg.inv(matrix)
         for covariance, precision in ((matrix, inverse), (inverse, matrix)):
             ratio = information / precision.diagonal(axis1=-2, axis2=-1)
@@ -74,7 +77,7 @@ class Chart:
         if self._domain == "real":
             information = here.information[parameter.name] / totals.sum() / share
             self.resolution = np.spacing(abs(centre)) * np.sqrt(information)
-            if len(parameter.indices) == 1:
+            if parameter.sizes[-1:] == (FEATURES,):
                 self._root = _whitening(information, matrices)
             if self._root is None:
                 self._scale = self._scale / np.sqrt(np.where(information > 0, information, np.inf))
@@ -84,6 +87,8 @@ class Chart:
             return
         place: Any = ...
         extent: Any = _RANGE
+        if self._domain == SIMPLEX:
+            self._scale = self._scale / np.sqrt(centre)
         if self._domain == MATRIX:
             self._lower = np.linalg.cholesky(centre)
             place = ..., *np.diag_indices(centre.shape[-1])
@@ -108,6 +113,8 @@ class Chart:
             lower = self._lower @ self._factor(step)
             return lower @ lower.mT
         grown = self._centre * np.exp(step * self._scale)
+        if self._domain == SIMPLEX:
+            return grown / grown.sum(axis=-1, keepdims=True)
         return np.asarray(grown / (grown + (1 - self._centre)) if self._domain == "unit" else grown)
 
     def slope(self, step: Floats, value: Floats, gradient: Floats) -> Any:
@@ -119,4 +126,6 @@ class Chart:
             gradient = (self._root.mT @ gradient[..., None])[..., 0]
         if self._domain == "real":
             return gradient * self._scale
+        if self._domain == SIMPLEX:
+            gradient = gradient - (gradient * value).sum(axis=-1, keepdims=True)
         return gradient * self._scale * (value * (1 - value) if self._domain == "unit" else value)

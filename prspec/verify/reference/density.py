@@ -39,26 +39,33 @@ class _WithStatistics(Evaluator):
         return mp.fdot(shares, map(mp.fmul, *columns)) - means[0] * means[1]
 
 
+def _views(matrix: Any, depth: int) -> tuple[Any, ...]:
+    """The inverse and the log-determinant, of matrices that are nested `depth` deep."""
+    if depth:
+        return tuple(zip(*(_views(each, depth - 1) for each in matrix), strict=True))
+    if not (determinant := mp.det(matrix := mp.matrix(matrix))) > 0:
+        raise Undefined
+    return mp.inverse(matrix).tolist(), mp.log(determinant)
+
+
 class Reference:
-    def __init__(self, spec: DensitySpec, constants: Mapping[str, float], width: int) -> None:
-        self._spec, self._width = spec, width
-        self._fixed = {**constants, FEATURES: width}
+    def __init__(
+        self, spec: DensitySpec, constants: Mapping[str, float], sizes: Mapping[str, int]
+    ) -> None:
+        self._spec, self._sizes, self._width = spec, sizes, sizes[FEATURES]
+        self._fixed = {**constants, FEATURES: self._width}
 
     def _evaluator(self, formulas: Iterable[Formula], inputs: Arrays, **more: Any) -> Any:
         known = {formula.name: formula for formula in formulas}
-        sizes = {FEATURES: self._width}
-        return _WithStatistics(NUMBERS, known, {**self._fixed, **inputs}, sizes, **more)
+        return _WithStatistics(NUMBERS, known, {**self._fixed, **inputs}, self._sizes, **more)
 
     def with_views(self, parameters: Iterable[Parameter], values: Arrays) -> dict[str, Any]:
         """The values, with each matrix's inverse and log-determinant."""
         found = dict(values)
         for parameter in parameters:
             if parameter.domain == MATRIX:
-                matrix = mp.matrix(values[parameter.name])
-                if not (determinant := mp.det(matrix)) > 0:
-                    raise Undefined
-                inverse, logdet = matrix_views(parameter.name)
-                found |= {inverse: mp.inverse(matrix).tolist(), logdet: mp.log(determinant)}
+                views = _views(values[parameter.name], len(parameter.indices) - 2)
+                found |= zip(matrix_views(parameter.name), views, strict=True)
         return found
 
     def value(self, formulas: Iterable[Formula], name: str, inputs: Arrays) -> Any:
@@ -75,6 +82,20 @@ class Reference:
             total += weight * NUMBERS.real(evaluator.element("log_density"))
         return total
 
+    def log_prior_beside(self, parameters: Arrays, branches: Branches) -> Any:
+        """That which is maximised together with the likelihood, or 0."""
+        spec = self._spec
+        inputs = self.with_views(spec.parameters, parameters)
+        formulas, more = (
+            (*spec.density, *spec.prior),
+            {"branches": branches, "learned": inputs.keys()},
+        )
+        return (
+            NUMBERS.real(self._evaluator(formulas, inputs, **more).element("log_prior"))
+            if spec.prior
+            else 0
+        )
+
     def log_prior(self, parameters: Arrays, hyperparameters: Arrays) -> Any:
         spec = self._spec
         assert spec.bayes is not None
@@ -86,7 +107,8 @@ class Reference:
     def _arrays(self, formulas: Iterable[Formula], evaluator: Evaluator) -> dict[str, Any]:
         def nested(formula: Formula, position: tuple[int, ...]) -> Any:
             if len(position) < len(formula.indices):
-                return [nested(formula, (*position, i)) for i in range(self._width)]
+                size = self._sizes[formula.shape[len(position)]]
+                return [nested(formula, (*position, i)) for i in range(size)]
             bound = dict(zip(formula.indices, position, strict=True))
             return NUMBERS.real(evaluator.value(formula.body, bound))
 

@@ -165,7 +165,7 @@ def test_the_discriminant_shown_is_the_one_that_runs(iris, name, kind):
             node.axis.join(Axis("d"))
     X, y = iris
     model, spec, x = prspec.Classifier(name).fit(X, y), load_spec(name), X[70]
-    reference, g = Reference(spec, {}, 4), []
+    reference, g = Reference(spec, {}, {"d": 4}), []
     for c in range(3):
         own = {
             p.name: model.weights_[p.name][... if p.shared else c].tolist() for p in spec.learned

@@ -9,7 +9,7 @@ import sympy as sp
 
 from prspec.compiler.derive.density.forms import with_cholesky
 from prspec.compiler.derive.density.moments import ALONG, Moments
-from prspec.compiler.derive.density.solve import Solver, views_of
+from prspec.compiler.derive.density.solve import TOTAL_WEIGHT, Solver, views_of
 from prspec.compiler.derive.density.terms import Flattener, Intractable, Term, bounded, derivative
 from prspec.compiler.derive.differentiate import Variables, reverse
 from prspec.compiler.derive.stable import stabilise
@@ -19,6 +19,7 @@ from prspec.compiler.ir.symbols import Index, Read, arrays, reindex
 from prspec.language.density import (
     MATRIX,
     POOLED,
+    SIMPLEX,
     STATISTICS,
     DensitySpec,
     Parameter,
@@ -30,7 +31,7 @@ from prspec.language.syntax import Call
 
 
 def axes_of(parameter: Parameter) -> tuple[Index, ...]:
-    return tuple(Index(letter, FEATURES) for letter in parameter.indices)
+    return tuple(map(Index, parameter.indices, parameter.sizes))
 
 
 @dataclass(frozen=True)
@@ -48,29 +49,37 @@ class Estimator:
 
 class Derivation:
     def __init__(self, spec: DensitySpec) -> None:
-        self.spec = spec
-        self.output, self._formulas = spec.scoring
+        """Of a mixture, it is the component that is derived."""
+        self._solvable = spec.mixture is None or spec.mixture.nested
+        self.spec = spec = spec.component
+        self.output, formulas = spec.scoring
+        self._formulas = (*formulas, *spec.prior)
         self._views = {view for parameter in spec.learned for view in views_of(parameter)}
         matrices = [p.name for p in spec.learned if p.domain == MATRIX]
         self._symmetric = {*matrices, *(matrix_views(name)[0] for name in matrices)}
-        #: The density that classifies, in the author's own form.
-        self.stated = needed_for(lower(self._formulas, self._views), [self.output])
+        self._outputs = [self.output, *(["log_prior"] if spec.prior else [])]
+        #: The density that classifies, and any prior beside it, in the author's own form.
+        self.stated = needed_for(lower(self._formulas, self._views), self._outputs)
         self._of_sample = dependents(self.stated, ["x"])
         self._unknown = dependents(self.stated, self._views)
         self._flattener = Flattener(self.stated, self._symmetric, self._unknown)
 
     @cached_property
-    def values(self) -> Program:
-        """The same density as kernels compute it."""
-        program = needed_for(with_cholesky(self.stated, self._symmetric), [self.output])
+    def _stable(self) -> Program:
+        program = needed_for(with_cholesky(self.stated, self._symmetric), self._outputs)
         plain = [f.name for f in self._formulas if not self._is_whitened(f.name, program)]
         program = stabilise(program, plain, positive=self._is_positive)
-        return needed_for(program, [self.output])
+        return needed_for(program, self._outputs)
+
+    @property
+    def values(self) -> Program:
+        """The same density as kernels compute it."""
+        return needed_for(self._stable, [self.output])
 
     def _is_positive(self, node: sp.Expr) -> bool:
         domains = {parameter.name: parameter.domain for parameter in self.spec.parameters}
         if isinstance(node, Read):
-            return domains.get(node.array) in ("positive", "unit")
+            return domains.get(node.array) in ("positive", "unit", SIMPLEX)
         return isinstance(1 - node, Read) and domains.get((1 - node).array) == "unit"
 
     @staticmethod
@@ -80,23 +89,22 @@ class Derivation:
 
     @cached_property
     def variables(self) -> Variables:
-        """What `values` reads of the learned arrays: each itself, or a function of a matrix."""
+        """What kernels read of the learned arrays: each itself, or a function of a matrix."""
         axes = {parameter.name: axes_of(parameter) for parameter in self.spec.learned}
-        views = ((view, *split_view(view)) for view in sorted(inputs_of(self.values)))
+        views = ((view, *split_view(view)) for view in sorted(inputs_of(self._stable)))
         return {
-            view: () if function == "logdet" else axes[name]
+            view: axes[name][:-2] if function == "logdet" else axes[name]
             for view, function, name in sorted(views, key=lambda v: [*axes, v[2]].index(v[2]))
             if name in axes
         }
 
-    @cached_property
-    def gradient(self) -> Program:
-        return [*self.values, *reverse(self.values, self.output, self.variables)]
+    def gradient(self, output: str) -> Program:
+        values = needed_for(self._stable, [output])
+        return [*values, *reverse(values, output, self.variables)]
 
-    @cached_property
-    def terms(self) -> list[Term]:
-        """The density's terms. Raises Intractable if a parameter hides in a function of a sum."""
-        terms = self._flattener.terms(Read(self.output))
+    def terms(self, output: str) -> list[Term]:
+        """Raises Intractable if a parameter hides in a function of a sum."""
+        terms = self._flattener.terms(Read(output))
         if arrays(*(term.body for term in terms)) & (self._unknown - self._views):
             raise Intractable
         return terms
@@ -113,18 +121,18 @@ class Derivation:
         inverse = Read(matrix_views(parameter.name)[0], *own.subscripts)
         return (inverse, own) if inverse.array in inputs_of(self.stated) else (own, inverse)
 
-    def score(self, parameter: Parameter) -> list[Term]:
-        """One sample's derivative of the log density."""
+    def score(self, parameter: Parameter, output: str = "log_density") -> list[Term]:
+        """The derivative of one sample's log density, or of the log prior."""
         by, unknown = self.unknown_of(parameter)
-        free = by.subscripts
-        terms = derivative(self.terms, by.array, free)
+        free, stated = by.subscripts, self.terms(output)
+        terms = derivative(stated, by.array, free)
         if parameter.domain == MATRIX:
-            if unknown.array in inputs_of(self.stated):
-                raise Intractable  # both the matrix and its inverse
+            if unknown.array in inputs_of(self.stated) or free[2:]:
+                raise Intractable  # both the matrix and its inverse, or several matrices
             mirror = dict(zip(free, free[::-1], strict=True))
             terms = [Term(s, u / 2) for s, body in terms for u in (body, reindex(body, mirror))]
             slope = unknown if by.array == parameter.name else -unknown
-            logdet = derivative(self.terms, matrix_views(parameter.name)[1], ())
+            logdet = derivative(stated, matrix_views(parameter.name)[1], ())
             terms += [Term(summed, body * slope) for summed, body in logdet]
         return self._flattener.collected(terms, free)
 
@@ -133,18 +141,24 @@ class Derivation:
         """None if the likelihood has to be maximised numerically."""
         if self.spec.bayes:
             return self._posterior()
+        if not self._solvable:
+            return None
         moments, equations = Moments(), {}
         try:
             for parameter in self.spec.parameters:
                 equations[self.unknown_of(parameter)[1]] = [
                     Term(summed, moments.average(body, self._of_sample, self._unknown))
                     for summed, body in self.score(parameter)
+                ] + [
+                    Term(summed, body / TOTAL_WEIGHT)
+                    for prior in self._outputs[1:]
+                    for summed, body in self.score(parameter, prior)
                 ]
             solved = Solver(self.spec.parameters, moments.names, self._flattener).solve(equations)
         except Intractable:
             return None
         results = tuple(unknown.array for unknown in equations)
-        return _estimator(moments, [*self.stated[:-1], *solved], results)
+        return _estimator(moments, [*self.stated, *solved], results)
 
     def _posterior(self) -> Estimator:
         assert self.spec.bayes is not None
@@ -175,7 +189,7 @@ class Derivation:
         own = {view for p in self.spec.learned if not p.shared for view in views_of(p)}
         found: dict[tuple[Read, ...], list[Term]] = defaultdict(list)
         try:
-            for summed, body in self.terms:
+            for summed, body in self.terms(self.output):
                 for addend in sp.Add.make_args(sp.expand_mul(sp.expand_multinomial(bounded(body)))):
                     if arrays(addend) & own:
                         features, coefficient = self._monomial(Term(summed, addend))

@@ -50,7 +50,7 @@ def _quadratic_form(
         sp.Mul(*(factor for factor in factors if indices(factor) == wanted))
         for wanted in (set(), {i}, {j}, {i, j})
     )
-    if not isinstance(matrix, Read) or matrix.array not in matrices:
+    if not isinstance(matrix, Read) or matrix.array not in matrices or matrix.subscripts[2:]:
         return None
     for sign in (1, -1):  # SymPy may have moved a minus sign into one of the brackets
         if reindex(right, {j: i}) == sign * left:

@@ -10,15 +10,20 @@ import sympy as sp
 
 from prspec.compiler.derive.density.terms import Intractable
 from prspec.compiler.ir.program import Statement
-from prspec.compiler.ir.symbols import Index, Read, arrays, indices, reindex
+from prspec.compiler.ir.symbols import Index, Read, Where, arrays, indices, reindex
 from prspec.language.sizes import FEATURES
 
 ALONG = Index("i", FEATURES)
 
 
+def _picks(condition: sp.Basic) -> bool:
+    """Whether it tests an index of the author's, as `x[i] == k` does for a category."""
+    return any(index.size != FEATURES for index in condition.atoms(Index))
+
+
 class Moments:
     def __init__(self) -> None:
-        #: The functions of one sample, each with one index or none. x itself is called `x`.
+        #: The functions of one sample, with one index over the features at most. x is called `x`.
         self.features: dict[str, Statement] = {}
         #: For each second moment: its two features, and whether it pairs all their elements.
         self.pairs: dict[str, tuple[str, str, bool]] = {}
@@ -28,24 +33,28 @@ class Moments:
         """The arrays, in the order that kernels pass them."""
         return [*(f"mean({name})" for name in self.features), *self.pairs]
 
-    def _feature(self, function: sp.Expr) -> tuple[str, sp.Expr]:
+    def _feature(self, function: sp.Expr) -> tuple[str, tuple[sp.Expr, ...]]:
         """The name of the array that holds this function's values, and its place there."""
-        free = tuple(indices(function))
-        if len(free) > 1:
+        free = sorted(indices(function), key=lambda index: index.size != FEATURES)
+        if [index.size == FEATURES for index in free] not in ([], [True], [True, False]):
             raise Intractable
-        body = reindex(function, dict.fromkeys(free, ALONG))
+        own = tuple(map(Index, "ik", (index.size for index in free)))
+        body = reindex(function, dict(zip(free, own, strict=True)))
         name = next((name for name, known in self.features.items() if known.body == body), None)
         if name is None:
             name = "x" if body == Read("x", ALONG) else f"f{len(self.features.keys() - {'x'}) + 1}"
-            self.features[name] = Statement(f"values({name})", (ALONG,) * len(free), body)
-        return name, free[0] if free else sp.S.Zero
+            self.features[name] = Statement(f"values({name})", own, body)
+        return name, (*free,) or (sp.S.Zero,)
 
     def mean(self, function: sp.Expr) -> Read:
         name, place = self._feature(function)
-        return Read(f"mean({name})", place)
+        return Read(f"mean({name})", *place)
 
     def covariance(self, first: sp.Expr, second: sp.Expr) -> Read:
-        (left, i), (right, j) = sorted((self._feature(first), self._feature(second)), key=str)
+        both = sorted((self._feature(first), self._feature(second)), key=str)
+        if any(place[1:] for _, place in both):
+            raise Intractable
+        (left, (i,)), (right, (j,)) = both
         kind = "var" if (left, i) == (right, j) else "cross" if i == j else "cov"
         name = f"{kind}({left})" if left == right else f"{kind}({left},{right})"
         self.pairs[name] = left, right, i != j
@@ -66,6 +75,8 @@ class Moments:
             if node.is_Add or node.is_Mul or (node.is_Pow and node.exp == 2):
                 return node.func(*map(masked, node.args))
             if arrays(node) & {*unknown}:
+                if isinstance(node, Where) and node.args[2] == 0 and _picks(node.args[0]):
+                    return masked(Where(node.args[0], 1, 0)) * masked(node.args[1])
                 raise Intractable
             return atoms.setdefault(node, sp.Dummy(real=True))
 

@@ -12,12 +12,12 @@ import sympy as sp
 from prspec.compiler.derive.density.terms import Flattener, Intractable, Term, bounded
 from prspec.compiler.ir.program import Builder, Program, Statement, dependents, inline
 from prspec.compiler.ir.symbols import Index, Read, arrays, indices, reads, reindex
-from prspec.language.density import MATRIX, Parameter, matrix_views, split_view
+from prspec.language.density import MATRIX, SIMPLEX, Parameter, matrix_views, split_view
 from prspec.language.sizes import CLASSES
 
 CLASS = Index("c", CLASSES)
 #: The summed weight of a class's samples.
-_TOTAL_WEIGHT = Read("n")
+TOTAL_WEIGHT = Read("n")
 
 
 def views_of(parameter: Parameter) -> tuple[str, ...]:
@@ -59,7 +59,7 @@ class Solver:
         self._flattener = flattener
         self._unknown = {view for parameter in parameters for view in views_of(parameter)}
         own = (view for p in parameters if not p.shared for view in views_of(p))
-        self._roots = {_TOTAL_WEIGHT.array, *statistics, *own}
+        self._roots = {TOTAL_WEIGHT.array, *statistics, *own}
         self._builder = Builder()
         self._inlined: dict[str, Statement] = {}
 
@@ -86,6 +86,9 @@ class Solver:
         terms = [Term(t.summed, inline(t.body, self._inlined)) for t in terms]
         terms = self._without_matrix(self._flattener.collected(terms, unknown.subscripts), unknown)
         try:
+            if parameter.domain == SIMPLEX:
+                self._builder.add(self._counts(unknown, terms, parameter))
+                return True
             power, a, b = self._binomial(unknown, terms, parameter)
         except Intractable:
             return False
@@ -93,8 +96,8 @@ class Solver:
         if parameter.shared:
             if not self._differs(a):
                 a, b = sp.S.One, b / a
-            above = lift(parameter.name, "total", free, -_TOTAL_WEIGHT * b, (CLASS,))
-            ratio = above / lift(parameter.name, "weight", free, _TOTAL_WEIGHT * a, (CLASS,))
+            above = lift(parameter.name, "total", free, -TOTAL_WEIGHT * b, (CLASS,))
+            ratio = above / lift(parameter.name, "weight", free, TOTAL_WEIGHT * a, (CLASS,))
         else:
             ratio = -b / a
         statement = Statement(unknown.array, free, ratio ** sp.Rational(1, power))
@@ -103,6 +106,19 @@ class Solver:
         if not parameter.shared:
             self._inlined[unknown.array] = statement
         return True
+
+    def _counts(self, unknown: Read, terms: list[Term], parameter: Parameter) -> Statement:
+        """A simplex θ, up to a factor. It stays unknown to the other equations.
+
+        At its maximum all its scores are equal. If they are c/θ, then θ is proportional to c.
+        """
+        masks = _Masks(self._unknown)
+        total = sp.Add(*(self._summed(term, masks, unknown) for term in terms))
+        share = sp.cancel(bounded(masks.hide(total) * unknown))
+        if reads(share) or share == 0:
+            raise Intractable
+        counts = sp.expand_mul(TOTAL_WEIGHT * share.xreplace(masks.parts))
+        return Statement(unknown.array, unknown.subscripts, counts, (CLASS,) * parameter.shared)
 
     def _without_matrix(self, terms: list[Term], unknown: Read) -> list[Term]:
         """M·e = 0 means e = 0, if M is positive definite."""

@@ -77,7 +77,7 @@ class Flattener:
         node = self.opened(expression)
         if isinstance(node, Read) and node.array in self._sums:
             total = self._sums[node.array]
-            own = tuple(Index(f"#{next(self._numbers)}", FEATURES) for _ in total.reduced)
+            own = tuple(Index(f"#{next(self._numbers)}", index.size) for index in total.reduced)
             places = zip((*total.indices, *total.reduced), (*node.subscripts, *own), strict=True)
             inner = self.terms(reindex(total.body, dict(places)))
             return [Term((*own, *term.summed), term.body) for term in inner]
@@ -94,24 +94,31 @@ class Flattener:
         ]
 
     def ordered(self, expression: sp.Expr) -> sp.Expr:
-        """With the two subscripts of each symmetric matrix in one order."""
+        """With the last two subscripts of each symmetric matrix in one order."""
         matrices = (r for r in expression.atoms(Read) if r.array in self._symmetric)
         return expression.xreplace(
-            {r: Read(r.array, *sorted(r.subscripts, key=str)) for r in matrices}
+            {
+                r: Read(r.array, *r.subscripts[:-2], *sorted(r.subscripts[-2:], key=str))
+                for r in matrices
+            }
         )
 
     def collected(self, terms: Iterable[Term], free: Sequence[Index]) -> list[Term]:
         """Add up terms that differ only in the letters of their sums."""
-        letters = [Index(k, FEATURES) for k in "ijlmqrs" if k not in {f.letter for f in free}]
+        letters = [k for k in "ijlmqrs" if k not in {f.letter for f in free}]
         groups: dict[tuple[Index, ...], list[sp.Expr]] = defaultdict(list)
         for summed, body in terms:
             for addend in sp.Add.make_args(body):
                 used = [index for index in summed if index in indices(addend)]
                 if len(used) > min(_MOST_SUMS, len(letters)):
                     raise Intractable
-                own = tuple(letters[: len(used)])
-                renamings = (dict(zip(order, own, strict=True)) for order in permutations(used))
+                sizes = sorted(index.size for index in used)
+                own = tuple(map(Index, letters, sizes))
+                orders = (o for o in permutations(used) if [index.size for index in o] == sizes)
+                renamings = (dict(zip(order, own, strict=True)) for order in orders)
                 spellings = (self.ordered(reindex(addend, renaming)) for renaming in renamings)
+                if any(index.size != FEATURES for index in summed if index not in used):
+                    raise Intractable
                 repeats = Read(FEATURES) ** (len(summed) - len(used))
                 groups[own].append(repeats * min(spellings, key=str))
         totals = (Term(own, sp.Add(*addends)) for own, addends in groups.items())
