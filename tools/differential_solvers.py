@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections import Counter
 
-from differential.trials import draw, judge
+from differential.trials import draw, judge, with_structure
 
 
 def main() -> int:
@@ -15,10 +15,12 @@ def main() -> int:
     parser.add_argument("--most-rows", type=int, default=1_000_000)
     parser.add_argument("--slow", type=float, default=10, help="list fits of over so many seconds")
     parser.add_argument("--limit", type=float, default=60, help="processor seconds for a fit")
+    parser.add_argument("--structured", action="store_true", help="add norms and constraints")
     arguments = parser.parse_args()
     tally: Counter[str] = Counter()
     for seed in arguments.only or range(arguments.seed, arguments.seed + arguments.count):
-        verdict = judge(trial := draw(seed, arguments.most_rows), arguments.limit)
+        trial = draw(seed, arguments.most_rows)
+        verdict = judge(with_structure(trial) if arguments.structured else trial, arguments.limit)
         tally[verdict.kind] += 1
         tally["solved, where CVXPY fell short"] += (
             verdict.kind == "solved" and not verdict.confirmed

@@ -29,7 +29,7 @@ def hessian(problem: Problem, weights: Floats) -> Floats:
             if problem.spec.coupled
             else problem.merged(_of_loss, weights)
         )
-        return Penalty(problem).added_to(of_loss, weights)
+        return Penalty(problem, with_norms=False).added_to(of_loss, weights)
 
 
 def _of_loss(problem: Problem, weights: Floats) -> Floats:

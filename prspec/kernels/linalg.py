@@ -92,6 +92,10 @@ class Factor:
         """Rows that span the null space."""
         return np.where(np.abs(self._combinations * self.units) < _NO_PART, 0.0, self._combinations)
 
+    def whitened(self, rows: Floats) -> Floats:
+        """R⁻ᵀ times those of the `rows` that belong to the pivots."""
+        return self._back((rows / self.units[:, None])[self.order[: self.rank]], transposed=True)
+
     def without(self, dropped: np.ndarray) -> "Factor":
         """A factor of full rank, less the rows and columns of a mask, by Givens rotations."""
         R, stays = np.triu(self.R), ~dropped[self.order]

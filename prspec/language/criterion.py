@@ -16,7 +16,7 @@ from prspec.language.source import Text
 from prspec.language.syntax import Call, Expr, Formula, Mean, call, names_in, number, renamed, total
 from prspec.language.unsupported import KEYS, SETTINGS, refusal
 
-_AIMS = ("loss", "minimize", "maximize")
+_AIMS, _OTHER_KEYS = ("loss", "minimize", "maximize"), ("penalty", "reduce", "subject_to")
 
 
 def read_criterion(document: Document, scope: Scope) -> dict[str, Any]:
@@ -64,8 +64,8 @@ def _aim(block: Document, owner: Text, formulas: tuple[Formula, ...], words: set
         )
     # Any key is a valid helper, so a misspelt one would silently drop the penalty.
     for key in block:
-        advice = did_you_mean(key, ["penalty", "reduce"] if aims else _AIMS)
-        if advice and key not in used and key not in ("penalty", "reduce"):
+        advice = did_you_mean(key, _OTHER_KEYS if aims else _AIMS)
+        if advice and key not in used and key not in _OTHER_KEYS:
             raise key.error(f"nothing uses `{key}`" if aims else "`loss` is missing", advice)
     if not aims:
         raise owner.error(

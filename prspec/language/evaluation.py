@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from prspec.arrays import Integers
-from prspec.language.syntax import Call, Expr, Name, Number, Reduction, Size, formula_of
+from prspec.arrays import Floats, Integers
+from prspec.language.syntax import Call, Expr, Name, Number, Reduction, Size, formula_of, letters_in
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict(zip("+-*/^", (np.add, np.subtract, np.multiply, np.divide, np.power), strict=True)),
@@ -73,6 +73,12 @@ def evaluate(
                 array = np.asarray(given[name])
                 places = (np.asarray(value(formula_of(s), bound), np.intp) for s in subscripts)
                 return array.take(np.ravel_multi_index([*places], array.shape, mode="clip"))
+            case Reduction(reducer, index, _, body) if keys := _grouping(node, bound):
+                own = {index: np.arange(known[node.axis.size])}
+                labels, terms, _ = np.broadcast_arrays(
+                    value(keys[0], own), value(body, own), own[index]
+                )
+                return _by_group(reducer, labels, terms, value(keys[1], bound))
             case Reduction(reducer, index, condition, body):
                 depth = max((grid.ndim for grid in bound.values()), default=0)
                 inner = {**bound, index: np.arange(known[node.axis.size]).reshape(-1, *[1] * depth)}
@@ -94,3 +100,21 @@ def evaluate(
     given = {**{name: float(known[name]) for name in known.keys() & {"d"}}, **values, "pi": math.pi}
     with np.errstate(all="ignore"):
         return value(node, letters or {})
+
+
+def _grouping(node: Reduction, bound: Mapping[str, Integers]) -> tuple[Expr, Expr] | None:
+    """For `sum(i if group[i] == k, …)`, its two sides. That needs no grid of all i and all k."""
+    match node.condition:
+        case Call("==", (left, right)):
+            own, other = (left, right) if node.index in letters_in(left) else (right, left)
+            if node.index not in letters_in(other) and not letters_in(own, node.body) & {*bound}:
+                return own, other
+    return None
+
+
+def _by_group(reducer: str, labels: Floats, terms: Floats, wanted: Floats) -> Floats:
+    combine, empty = _REDUCERS[reducer]
+    distinct, places = np.unique(labels, return_inverse=True)
+    combine.at(results := np.full(len(distinct), empty), places, terms)
+    found = np.minimum(np.searchsorted(distinct, wanted), len(distinct) - 1)
+    return np.where(distinct[found] == wanted, results[found], empty)

@@ -33,6 +33,11 @@ def kesler(spec: WeightedSpec) -> WeightedSpec:
             "samples are pairs of classes and not rows",
             "Use `one-vs-rest`, or a `multiclass` spec with `g[c]`.",
         )
+    for constraint in spec.constraints:
+        raise constraint.formula.at.error(
+            "Kesler's construction is not supported with constraints",
+            "Use `one-vs-rest`, or a `multiclass` spec with `g[c]`.",
+        )
     if spec.loss_reads_weights:
         raise spec.formulas["loss"].at.error(
             "Kesler's construction needs a loss that depends on the weights only through `g`"

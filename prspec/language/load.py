@@ -10,6 +10,7 @@ from typing import Any
 
 from prspec.errors import SpecError
 from prspec.language import library
+from prspec.language.constraints import projected
 from prspec.language.density import read_density
 from prspec.language.document import Document, plain, read_mapping
 from prspec.language.dual import read_dual
@@ -23,6 +24,7 @@ from prspec.language.primal import read_primal, states_a_loss
 from prspec.language.rounding import rounded
 from prspec.language.schema import TopLevel, check_block, key_of
 from prspec.language.source import Text, composed, without_marks
+from prspec.language.structure import without_norms
 from prspec.language.weighted import read_weighted
 
 SpecLike = str | Path | Mapping[str, Any] | Spec
@@ -44,6 +46,8 @@ _TRANSFORMATIONS: dict[str, Callable[[WeightedSpec], WeightedSpec]] = {
     "statistics": of_statistics,
     "noisy": noisy,
     "float32": in_float32,
+    "projected": projected,
+    "without_norms": without_norms,
 }
 
 #: Checking takes longer than a small fit, so this many specs are kept.

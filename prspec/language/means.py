@@ -133,6 +133,7 @@ def lagrangian(spec: WeightedSpec) -> WeightedSpec:
         criterion=(*criterion, replace(loss, body=body), replace(coupled, name="penalty")),
         reduce="mean",
         stated_criterion=(),
+        constraints=(),
         update=Auto(),
         expect=(),
     )
@@ -156,6 +157,7 @@ def of_statistics(spec: WeightedSpec) -> WeightedSpec:
         criterion=(replace(score, name="loss", body=score.head),),
         reduce="mean",
         stated_criterion=(),
+        constraints=(),
         update=Auto(),
         predict=(),
         expect=(),

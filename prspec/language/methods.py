@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from prspec.language.facts import Facts
 from prspec.language.model import WeightedSpec
+from prspec.language.structure import structure_of
 
 
 class Method(Enum):
@@ -29,7 +30,9 @@ def choose(spec: WeightedSpec, facts: Facts) -> Choice:
         name = "Newton's method on ever sharper roundings of its hinges"
         return Choice(
             Method.HINGES,
-            f"ascent on its dual, or else {name}" if facts.penalty == "quadratic" else name,
+            f"ascent on its dual, or else {name}"
+            if facts.penalty == "quadratic" and not spec.constraints
+            else name,
             "the loss is convex and piecewise linear in one linear score, so a duality gap can "
             "certify the minimum",
         )
@@ -40,6 +43,12 @@ def choose(spec: WeightedSpec, facts: Facts) -> Choice:
             "Newton's method on ever sharper roundings of any kinks",
             f"the {part} is not known to be smooth, and gradient steps stall at a kink{local}",
         )
+    if spec.constraints or structure_of(spec).penalty.norms:
+        kinds = ["norms of linear forms of the weights"] * bool(structure_of(spec).penalty.norms)
+        kinds += ["absolute values"] * bool(structure_of(spec).penalty.absolutes)
+        kinds += ["linear constraints"] * bool(spec.constraints)
+        reason = f"J is smooth but for {' and '.join(kinds)}, which each step keeps exactly{local}"
+        return Choice(Method.NEWTON, "a proximal Newton method", reason)
     if facts.penalty == "l1":
         return Choice(
             Method.NEWTON,

@@ -13,7 +13,7 @@ from prspec.errors import DataError, did_you_mean
 from prspec.language.schema import Domain, Keep, Order, Precision, Protocol, Strategy, Task
 from prspec.language.sizes import CLASSES, FEATURES, TERMS, Access
 from prspec.language.source import composed
-from prspec.language.syntax import ROW, Expr, Formula, Name, OverGroup, names_in, needed_for
+from prspec.language.syntax import ROW, Call, Expr, Formula, Name, OverGroup, names_in, needed_for
 
 #: The formula for the part of J that is made of means, with the sign that is minimised.
 COUPLED = "J#means"
@@ -170,6 +170,22 @@ class Expectation:
     stated: Formula
 
 
+@dataclass(frozen=True)
+class Constraint:
+    """One comparison, for each value of its free indices at which the `condition` holds."""
+
+    #: Named as it is written. Its body, the difference of the sides, is 0 or at most 0.
+    formula: Formula
+    stated: Call
+    condition: Expr | None
+    #: The same body, as a sum of weights times constants and statistics.
+    linear: Expr
+
+    @property
+    def is_equality(self) -> bool:
+        return self.stated.function == "=="
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class WeightedSpec(Spec):
     """A discriminant with weights, trained by minimising a criterion."""
@@ -193,6 +209,9 @@ class WeightedSpec(Spec):
     #: The means that read no weight, in order. Other formulas take them as constants.
     statistics: tuple[Formula, ...] = ()
     computed: tuple[Access, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
+    #: The means of weights that those read.
+    constraint_means: tuple[Formula, ...] = ()
     #: Whether the loss reads the positions of rows.
     reads_row: bool = False
     #: Formulas with random draws, as they are stated. In `formulas`, draws are their means.

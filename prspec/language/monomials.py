@@ -50,9 +50,9 @@ class _TooLargeError(Exception):
     pass
 
 
-def expand(spec: WeightedSpec, node: Expr) -> list[Monomial]:
+def expand(spec: WeightedSpec, node: Expr, *, keep_squares: bool = False) -> list[Monomial]:
     """The monomials of `node`, with the formulas that it names written out."""
-    expansion = _Expansion(spec)
+    expansion = _Expansion(spec, keep_squares)
     try:
         return expansion.of(expansion.inlined(node, {}))
     except _TooLargeError:
@@ -60,8 +60,8 @@ def expand(spec: WeightedSpec, node: Expr) -> list[Monomial]:
 
 
 class _Expansion:
-    def __init__(self, spec: WeightedSpec) -> None:
-        self._formulas = spec.formulas
+    def __init__(self, spec: WeightedSpec, keep_squares: bool) -> None:
+        self._formulas, self._keep_squares = spec.formulas, keep_squares
         self._varying = {weight.name for weight in spec.weights} | spec.row_inputs
         self._nodes = itertools.count()
 
@@ -106,7 +106,7 @@ class _Expansion:
             case Call("/", (above, below)) if self._is_constant(below):
                 return [replace(m, factor=call("/", m.factor, below)) for m in self.of(above)]
             case Call("where", (condition, yes, no)) if self._is_constant(condition):
-                cases = (yes, condition), (no, call("not", condition))
+                cases = [(yes, condition), (no, call("not", condition))][: 2 - (no == number(0))]
                 return [m.only_if(holds) for branch, holds in cases for m in self.of(branch)]
             case Call("abs", (inner,)):
                 match self.of(inner):
@@ -118,6 +118,8 @@ class _Expansion:
         return [Monomial(atoms=(node,))]
 
     def _product(self, node: Expr, left: Expr, right: Expr) -> list[Monomial]:
+        if self._keep_squares and left == right:
+            return [Monomial(atoms=(left, left))]
         pairs = list(itertools.product(self.of(left), self.of(right)))
         if len(pairs) > _MOST_MONOMIALS or any(u.summed and v.summed for u, v in pairs):
             return [Monomial(atoms=(node,))]

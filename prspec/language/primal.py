@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
+from prspec.language.constraints import stated_constraints
 from prspec.language.document import Document, plain
 from prspec.language.dual import DualSpec
 from prspec.language.inputs import array_keys
@@ -78,6 +79,11 @@ def read_primal(document: Document, common: dict[str, Any]) -> PrimalSpec:
         raise document["multiclass"].error(
             "Kesler's construction is not supported with a kernel",
             "Use `one-vs-one`, `one-vs-rest`, or `task: multiclass`.",
+        )
+    for text in stated_constraints(document)[1]:
+        raise text.error(
+            "constraints are not supported with a kernel and a loss",
+            "State the features, in a spec with `weights`.",
         )
     if not document.get("update"):
         raise key_of(document, "discriminant").error(

@@ -18,12 +18,16 @@ from prspec.language.syntax import (
     Formula,
     Name,
     Reduction,
+    call,
     calls_in,
     letters_in,
     map_children,
     names_in,
     needed_for,
+    number,
+    summed,
     total,
+    unparse,
 )
 
 
@@ -51,12 +55,32 @@ class Predictor:
 
 
 @dataclass(frozen=True)
+class Square:
+    """`factor` times the square of the sum of some terms, summed over some indices."""
+
+    factor: Expr
+    terms: tuple[Term, ...]
+    summed: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Norm:
+    """`factor` times the root of a sum of squares, summed over some indices. |u| has one square."""
+
+    factor: Expr
+    squares: tuple[Square, ...]
+    summed: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
 class PenaltyParts:
-    """The penalty is the sum of these three."""
+    """The penalty is the sum of these four."""
 
     #: Terms in the square of a weight, and in its absolute value: the proximal part.
     squares: tuple[Term, ...] = ()
     absolutes: tuple[Term, ...] = ()
+    #: Group and fused terms.
+    norms: tuple[Norm, ...] = ()
     #: All else.
     rest: tuple[Monomial, ...] = ()
 
@@ -147,7 +171,7 @@ def _shared(spec: WeightedSpec, penalty: PenaltyParts) -> Structure | None:
     return Structure(tuple(found), split, penalty, "other")
 
 
-def _is_weight(spec: WeightedSpec, atom: Expr) -> bool:
+def is_weight(spec: WeightedSpec, atom: Expr) -> bool:
     """A weight that the sample's class picks, as in Kesler's construction, does not count."""
     return (
         isinstance(atom, Name)
@@ -160,7 +184,7 @@ def _terms(spec: WeightedSpec, node: Expr) -> tuple[Term, ...] | None:
     columns, terms = ("x", "y") if spec.features.augmented else ("x",), []
     for monomial in expand(spec, node):
         names = [atom for atom in monomial.atoms if isinstance(atom, Name)]
-        weight = next((name for name in names if _is_weight(spec, name)), None)
+        weight = next((name for name in names if is_weight(spec, name)), None)
         feature = next((name for name in names if name.name in columns), None)
         if len(monomial.atoms) > (weight is not None) + (feature is not None):
             return None
@@ -171,16 +195,74 @@ def _terms(spec: WeightedSpec, node: Expr) -> tuple[Term, ...] | None:
 def _penalty_parts(spec: WeightedSpec) -> PenaltyParts:
     if "penalty" not in spec.formulas:
         return PenaltyParts()
-    squares, absolutes, rest = [], [], []
+    squares, absolutes, norms, rest = [], [], [], []
     for monomial in expand(spec, spec.formulas["penalty"].body):
         match monomial.atoms:
-            case (Name() as weight, other) if weight == other and _is_weight(spec, weight):
+            case (Name() as weight, other) if weight == other and is_weight(spec, weight):
                 squares.append(Term(monomial.factor, weight, None, monomial.summed))
-            case (Call("abs", (Name() as weight,)),) if _is_weight(spec, weight):
+            case (Call("abs", (Name() as weight,)),) if is_weight(spec, weight):
                 absolutes.append(Term(monomial.factor, weight, None, monomial.summed))
+            case (atom,) if under := _squares_under(spec, atom):
+                norms.append(Norm(monomial.factor, under, monomial.summed))
             case _:
                 rest.append(monomial)
-    return PenaltyParts(tuple(squares), tuple(absolutes), tuple(rest))
+    return PenaltyParts(tuple(squares), tuple(absolutes), tuple(norms), tuple(rest))
+
+
+def linear_terms(spec: WeightedSpec, node: Expr) -> tuple[Term, ...] | None:
+    """None unless it is affine in the weights, and reads no row."""
+    terms = _terms(spec, node)
+    return None if terms is None or any(term.feature for term in terms) else terms
+
+
+def _squares_under(spec: WeightedSpec, atom: Expr) -> tuple[Square, ...]:
+    """Empty unless the atom is the Euclidean norm of some linear forms."""
+    match atom:
+        case Call("abs", (inner,)):
+            inner = call("*", inner, inner)
+        case Call("sqrt", (inner,)):
+            pass
+        case Call("^", (inner, power)) if unparse(power) in ("0.5", "1/2"):
+            pass
+        case _:
+            return ()
+    squares = []
+    for monomial in expand(spec, inner, keep_squares=True):
+        bases = [
+            base.arguments[0] if isinstance(base, Call) and base.function == "abs" else base
+            for base in monomial.atoms
+        ]
+        is_square = len(bases) == 2 and monomial.atoms[0] == monomial.atoms[1]
+        if not (is_square and (terms := linear_terms(spec, bases[0]))):
+            return ()
+        squares.append(Square(monomial.factor, terms, monomial.summed))
+    return tuple(squares)
+
+
+@lru_cache(64)
+def without_norms(spec: WeightedSpec) -> WeightedSpec:
+    """Its kernels serve for the rest of a penalty, since a norm, or `abs`, has no gradient at 0."""
+    penalty = spec.formulas["penalty"]
+    body = total(
+        [
+            # A factor of 0 may be all that rules out a read beyond an array.
+            summed(
+                call(
+                    "where",
+                    call("!=", m.factor, number(0)),
+                    replace(m, summed=()).formula,
+                    number(0),
+                ),
+                m.summed,
+            )
+            for m in expand(spec, penalty.body)
+            if not (len(m.atoms) == 1 and _squares_under(spec, m.atoms[0]))
+        ]
+    )
+    criterion = tuple(replace(f, body=body) if f is penalty else f for f in spec.criterion)
+    return replace(
+        spec, variant=spec.variant_after("without_norms"), criterion=criterion, expect=()
+    )
 
 
 class _Splitter:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from prspec.language import schema
+from prspec.language.constraints import constrained, read_constraints, stated_constraints
 from prspec.language.criterion import read_criterion
 from prspec.language.document import Document
 from prspec.language.groups import check_grouped
@@ -95,8 +96,10 @@ def read_weighted(document: Document, common: dict[str, Any]) -> WeightedSpec:
 
     scope.absent |= dict.fromkeys(("z", "t", "label"), _TARGET_ADVICE[task])
     scope.entries |= targets
-    criterion = read_criterion(document, scope)
+    of_criterion, texts = stated_constraints(document)
+    criterion = read_criterion({**document, "criterion": of_criterion}, scope)
     scope.functions = FUNCTIONS
+    constraints = read_constraints(texts, scope)
     scope = scope.without(MEANS, "A mean that reads weights belongs in the criterion alone.")
     scope = scope.without(GROUP, "A reduction over the group belongs in the criterion alone.")
     scope.sizes.settle()
@@ -126,7 +129,7 @@ def read_weighted(document: Document, common: dict[str, Any]) -> WeightedSpec:
         predict=predict,
         expect=expect,
     )
-    spec = without_noise(spec)
+    spec = constrained(without_noise(spec), *constraints, scope)
     if spec.grouped:
         check_grouped(spec)
     if spec.rule and (spec.coupled or spec.grouped):

@@ -35,7 +35,7 @@ class Separation:
         self._applies = (
             spec.task != "regression"
             and not (spec.coupled or spec.grouped)
-            and objective.penalty.free.all()
+            and objective.penalty.unpenalised.all()
         )
         self._most = 0.0
 
@@ -46,6 +46,8 @@ class Separation:
         problem = objective.original or objective.problem
         self._most = max(self._most, curvature)
         vanished = 0 < curvature <= _VANISHED * self._most
+        if vanished and (part := objective.nonsmooth):
+            vanished = part.allows_growth(point.weights)
         if vanished and not mistakes(problem, objective.outward(point.weights)):
             raise SeparableError(point.weights)
 
@@ -60,8 +62,16 @@ def runs_away(objective: Objective, check: Check) -> bool:
     moves = np.abs(check.step.vector) > _STRIDE * np.abs(check.point.weights)
     if not (moves.any() and check.step.decrease > _NOISE * check.allowed):
         return False
+    if (
+        objective.nonsmooth
+        and objective.nonsmooth.room(check.point.weights, check.step.vector) < math.inf
+    ):
+        return False
     far = objective.at(check.point.weights + _FAR * check.step.vector)
-    return far.value < math.inf and float(far.gradient @ check.step.vector) < 0
+    slope = float(far.gradient @ check.step.vector)
+    if objective.nonsmooth:
+        slope += objective.nonsmooth.slope(far.weights, check.step.vector, 1)
+    return far.value < math.inf and slope < 0
 
 
 def columns_behind(objective: Objective, step: Floats, null: NullSpace) -> tuple[int, ...]:

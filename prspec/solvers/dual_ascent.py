@@ -37,7 +37,9 @@ def solve(objective: Objective, progress: Progress) -> Check | None:
     plain = (
         c.one_to_one and (owners[:-1] >= 0).all() and (c.factor == 1).all() and not c.fixed.any()
     )
-    if not (plain and objective.l1 is None and np.ptp(ridge[owners[:-1]]) == 0 < ridge[owners[0]]):
+    if not (
+        plain and not objective.proximal and np.ptp(ridge[owners[:-1]]) == 0 < ridge[owners[0]]
+    ):
         return None
     strength, of_bias = float(ridge[owners[0]]), float(ridge[owners[-1]]) if has_bias else math.inf
     kinks, slopes, _ = design.hinges

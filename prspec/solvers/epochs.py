@@ -15,6 +15,7 @@ from prspec.arrays import Floats, Rows
 from prspec.errors import TrainingError
 from prspec.kernels import advice
 from prspec.kernels.indices import draw
+from prspec.kernels.penalty import Penalty
 from prspec.kernels.problem import Evaluation, Problem
 from prspec.kernels.stepper import RuleState, Stepper, Tally
 from prspec.language import Rule
@@ -208,11 +209,17 @@ class RuleRun:
         list(self._epoch(trial, "cyclic", 0, Monitor()))
         return trial.tally.updates == 0
 
+    def _slope(self, weights: Floats, gradient: Floats) -> float:
+        """Without the parts that only press weights against their bounds."""
+        if self._problem.spec.constraints and (part := Penalty(self._problem).nonsmooth):
+            gradient = gradient * (weights != np.where(gradient > 0, *part.bounds))
+        return _norm(gradient)
+
     def _rests(self) -> bool:
         """Whether the gradient is small beside the one that the run began with."""
-        first_slope = _norm(self._at_start.gradient)
+        first_slope = self._slope(self._start, self._at_start.gradient)
         result = self._stepper.whole_criterion(self._state.weights)
-        slope, size = _norm(result.gradient), _norm(self._state.weights)
+        slope, size = self._slope(self._state.weights, result.gradient), _norm(self._state.weights)
         small = math.sqrt(max(self._rule.tol, 1e-16))
         # The second test serves a run that began at the optimum.
         return bool(

@@ -27,7 +27,7 @@ _POLISH = 1e-12
 
 
 def applies(objective: Objective) -> bool:
-    small = objective.size <= _MOST_WEIGHTS and objective.l1 is None
+    small = objective.size <= _MOST_WEIGHTS and not objective.proximal
     return small and objective.problem.spec.task == "regression" and has_design(objective.problem)
 
 

@@ -68,14 +68,14 @@ class DenseHessian:
             shifts = np.searchsorted(self.only, shifts[:, np.isin(shifts, self.only).all(axis=0)])
         self._shifts, self._stiffness = shifts, self.diagonal[shifts].mean(axis=0) / len(shifts)
         self.matrix[shifts[:, None], shifts] += self._stiffness
-        self._sizes = self._restricted(objective.column_sizes(self._whole(self.diagonal)))
+        self.sizes = self._restricted(objective.column_sizes(self._whole(self.diagonal)))
         self._factor: Factor | None = None
         self._is_refined = False
         self._face: tuple[np.ndarray, Factor] | None = None
         #: A direction in which J curves down. Such curvature is turned round in `matrix`.
         self.downhill: Floats | None = None
         if not objective.convex:
-            self._factor = linalg.cholesky(self.matrix, self._sizes)
+            self._factor = linalg.cholesky(self.matrix, self.sizes)
             if not self._factor.is_trusted:
                 self.matrix, self.downhill = linalg.made_positive(self.matrix)
                 self._factor = self._factor if self.downhill is None else None
@@ -111,9 +111,9 @@ class DenseHessian:
 
     @property
     def factor(self) -> Factor:
-        factor = self._factor or linalg.cholesky(self.matrix, self._sizes)
+        factor = self._factor or linalg.cholesky(self.matrix, self.sizes)
         if not (factor.is_trusted or self._is_refined):
-            factor = linalg.refined(factor, self._from_rows, self._sizes, self.objective.resolution)
+            factor = linalg.refined(factor, self._from_rows, self.sizes, self.objective.resolution)
             self._is_refined = True
         self._factor = factor
         return factor
@@ -143,10 +143,10 @@ class DenseHessian:
             ):
                 self._face = free, factor.without(~free[last])
                 return self._face[1]
-        factor = linalg.cholesky(self.matrix[free][:, free], self._sizes[free])
+        factor = linalg.cholesky(self.matrix[free][:, free], self.sizes[free])
         if not factor.is_trusted:
             root, resolution = self.factor.root[:, free], self.objective.resolution
-            factor = linalg.of_root(root, self._sizes[free], resolution)
+            factor = linalg.of_root(root, self.sizes[free], resolution)
         self._face = free, factor
         return factor
 
@@ -225,10 +225,11 @@ class IterativeHessian:
         return preconditioners.BlockJacobi(*given, self.damping)
 
     def times(self, vector: Floats) -> Floats:
+        return np.asarray(self.products(vector[None])[0])
+
+    def products(self, directions: Floats) -> Floats:
         self._tick()
-        return np.asarray(
-            _product(self.objective, self.weights, self.damping, self._curved, vector[None])[0]
-        )
+        return _product(self.objective, self.weights, self.damping, self._curved, directions)
 
     def solve(
         self,

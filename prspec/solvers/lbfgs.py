@@ -35,7 +35,7 @@ def approach(
         _, change, curvature = secants.pairs[-1]
         return vector * (curvature / float(change @ change))
 
-    for _ in range(epochs if objective.l1 is None else 0):
+    for _ in range(epochs if not objective.proximal else 0):
         gain = 0.0
         for _ in range(_STEPS_AN_EPOCH):
             step = secants.solve(-point.gradient, scaled)

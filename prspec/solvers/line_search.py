@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from prspec.arrays import Floats
+from prspec.kernels.nonsmooth import Nonsmooth
 from prspec.solvers.objective import Point
 
 _MOST_TRIALS = 50
@@ -20,6 +21,8 @@ ROUNDING = 1e-14
 class Function(Protocol):
     @property
     def l1(self) -> Floats | None: ...
+    @property
+    def nonsmooth(self) -> Nonsmooth | None: ...
     @property
     def convex(self) -> bool: ...
     @property
@@ -42,14 +45,23 @@ def search(
     tick: Callable[[], None],
     *,
     flatness: float,
+    end: Floats | None = None,
 ) -> Found:
     """A lower point, where the slope is at most `flatness` times the first.
 
-    It goes no further than `step` if that ends with some weights exactly at zero.
+    It goes no further than `step` if that ends on a kink or a constraint, at exactly its `end`.
     """
-    l1 = function.l1
+    l1, part = function.l1, function.nonsmooth
+
+    def along(length: float) -> Floats:
+        if end is not None and length == 1:
+            return end
+        moved = start.weights + length * step
+        return np.clip(moved, *part.bounds) if part else moved
 
     def slope(point: Point, side: int) -> float:
+        if part:
+            return float(point.gradient @ step) + part.slope(point.weights, step, side)
         if l1 is None:
             return float(point.gradient @ step)
         signs = np.where(point.weights == 0, side * np.sign(step), np.sign(point.weights))
@@ -58,11 +70,20 @@ def search(
     first, noise = slope(start, 1), ROUNDING * abs(start.value)
     lands = l1 is not None and bool(np.any((start.weights + step == 0) & (step != 0)))
     longest, length, shrink, barred = 1.0 if lands else math.inf, 1.0, 0.1, 0.0
+    if part:
+        lands = bool((part.held(along(1)) & ~part.held(start.weights)).any())
+        # Further out, rounding in the step would carry the weights off the rows that are held.
+        drifts = (part.held(along(1))[part.block] & part.is_general).any()
+        longest = (
+            1.0
+            if lands
+            else max(1.0, min(0.9 * part.room(start.weights, step), 10 if drifts else math.inf))
+        )
     best, low, low_slope = start, 0.0, first
     high, high_value, high_slope = math.inf, math.inf, math.nan
     for _ in range(_MOST_TRIALS if first < 0 else 0):
         tick()
-        trial = function.at(start.weights + length * step)
+        trial = function.at(along(length))
         here = slope(trial, -1) if trial.value < math.inf else math.nan
         if trial.value == math.inf and function.limit < trial.max_score < math.inf:
             barred = trial.max_score
@@ -99,7 +120,7 @@ def search(
                     else shrink
                 )
             length = low + width * place
-        if np.array_equal(start.weights + length * step, best.weights):
+        if np.array_equal(along(length), best.weights):
             break
     return Found(best, low, barred)
 

@@ -19,6 +19,7 @@ from prspec.kernels import threads
 from prspec.kernels.design.derivatives import Derivatives
 from prspec.kernels.design.design import Design
 from prspec.solvers import optimality
+from prspec.solvers.active_set import feasible
 from prspec.solvers.centring import Centring
 from prspec.solvers.hessians import DenseHessian, Hessian, Hessians, IterativeHessian, Tolerance
 from prspec.solvers.line_search import ROUNDING, Found, search
@@ -91,10 +92,11 @@ class Newton:
             self._reusable = False
             return self.propose()
         self.check, step, self._hessian = check, check.step, hessian
-        if step.unbounded and objective.quadratic and objective.l1 is None:
+        if step.unbounded and objective.quadratic and not objective.proximal:
             raise unbounded()
+        exact = objective.quadratic and objective.nonsmooth
         far = step.unbounded or (
-            objective.l1 is not None and step.decrease > FAR * tolerance.scale > 0
+            objective.proximal and not exact and step.decrease > FAR * tolerance.scale > 0
         )
         if far and not self._damping:
             # Enough for a step of about 1 in the scores; the search finds the true scale.
@@ -120,7 +122,7 @@ class Newton:
         """A step from the last Hessian, unless that is worn or it is time for a check."""
         hessian, objective, point = self._hessian, self.objective, self.point
         assert isinstance(hessian, DenseHessian)
-        if objective.l1 is None:
+        if not objective.proximal:
             noise = partial(objective.gradient_noise, point)
             vector = self._secants.solve(-point.gradient, lambda v: hessian.factor.solve(v, noise))
             step = Step(vector, abs(float(point.gradient @ vector)) / 2)
@@ -141,7 +143,9 @@ class Newton:
         before, hessian, hessians = self.point, self._hessian, self._hessians
         assert hessian is not None
         flatness = 0.6 if self._age or whole else 0.25
-        found = search(self.objective, before, step.vector, self._tick, flatness=flatness)
+        found = search(
+            self.objective, before, step.vector, self._tick, flatness=flatness, end=step.end
+        )
         self.point, self._decrease = found.point, step.decrease
         self._check_range(found)
         if not self._age:
@@ -154,7 +158,7 @@ class Newton:
         costly = costly and isinstance(hessian, DenseHessian)
         exact = hessian.objective.quadratic and hessians.stride == 1
         dear = hessian.objective.matrix_work > _DEAR_MATRIX * self.objective.pass_work
-        stale = hessian.damping and not (dear and self.objective.l1 is None)
+        stale = hessian.damping and not (dear and not self.objective.proximal)
         self._reusable = costly and not (exact or stale) and found.length >= _SHORT
         if self._reusable:
             self._secants.add(found.length * step.vector, found.point.gradient - before.gradient)
@@ -174,7 +178,7 @@ class Newton:
     def _adjust_damping(self, hessian: Hessian, step: Floats, length: float) -> None:
         """Damp the Hessian so that it would have given the length that the search found."""
         objective = self.objective
-        wide = objective.linear and objective.count <= objective.size and objective.l1 is None
+        wide = objective.linear and objective.count <= objective.size and not objective.proximal
         if wide and np.mean(objective.penalty.ridge > 0) > 0.9 and not self._damping:
             return  # it would keep the few samples from moving to their places
         moved = hessian.objective.loss_product(hessian.weights, step[None], metric=True)[0]
@@ -199,11 +203,13 @@ class Newton:
         downhill = self._hessian.downhill if self._hessian and self.objective.l1 is None else None
         if downhill is None or not self.objective.problem.facts.linear:
             return False
-        if self.objective.quadratic:
+        if self.objective.quadratic and not self.objective.proximal:
             raise unbounded()
         unit = math.sqrt(self._tolerance(self.point).scale or 1.0)
         for length in (1.0, -1.0, 0.1, -0.1, 0.01, -0.01):
-            trial = self.objective.at(self.point.weights + length * unit * downhill)
+            trial = self.objective.at(
+                feasible(self.objective, self.point.weights + length * unit * downhill)
+            )
             if trial.value < self.point.value - check.allowed - ROUNDING * abs(trial.value):
                 self.point, self._reusable = trial, False
                 return True
@@ -297,7 +303,8 @@ def _hidden_point(
 def _beyond(objective: Objective, check: Check, progress: Progress) -> Point:
     """The end of a run that starts so far along the step that what fades is gone."""
     assert check.step is not None
-    starts = (objective.at(check.point.weights + length * check.step.vector) for length in _LEAPS)
+    leaps = (check.point.weights + length * check.step.vector for length in _LEAPS)
+    starts = (objective.at(feasible(objective, leap)) for leap in leaps)
     if start := next((start for start in starts if start.value < math.inf), None):
         tolerance = partial(optimality.tolerance, objective, tol=progress.tol)
         hessians = Hessians(objective, progress.tick, sampled=True)
@@ -311,7 +318,7 @@ def _refined_precisely(hessian: DenseHessian, point: Point) -> Point:
     """Along nearly dependent columns, a plain gradient is too noisy for the last digits."""
     objective, weights = hessian.objective, point.weights
     plain = type(objective) is Objective and type(objective.design) is Design
-    plain = plain and objective.l1 is None and objective.has_metric
+    plain = plain and not objective.proximal and objective.has_metric
     if not (plain and hessian.factor.is_narrow):
         return point
     for _ in range(2):
@@ -332,7 +339,8 @@ def head_start(objective: Objective, start: Floats, tick: Callable[[], None]) ->
         # The mean of a run in each batch takes one round trip in place of a dozen.
         sums = pilot.total("pilots", _own_pilot, start, pilot.problem.total_weight)
         if sums[0] > pilot.problem.total_weight / 2:
-            point, promised = objective.at(sums[2:] / sums[0]), sums[1] / sums[0]
+            point = objective.at(feasible(objective, sums[2:] / sums[0]))
+            promised = sums[1] / sums[0]
             # Batches that are unlike one another each promise far more than their mean keeps.
             if point.value - promised < (first.value - promised) / 4:
                 return point

@@ -15,6 +15,7 @@ from prspec.kernels.design.derivatives import Derivatives, LossSums, Moments
 from prspec.kernels.design.design import Design, has_design
 from prspec.kernels.design.grouped import derivatives_of
 from prspec.kernels.linalg import EPSILON, RESOLUTION
+from prspec.kernels.nonsmooth import Nonsmooth
 from prspec.kernels.penalty import Penalty
 from prspec.kernels.problem import Problem
 from prspec.language.invariance import ignores_common_shift
@@ -80,6 +81,15 @@ class Objective:
     def l1(self) -> Floats | None:
         return self.penalty.l1
 
+    @property
+    def nonsmooth(self) -> Nonsmooth | None:
+        return self.penalty.nonsmooth
+
+    @property
+    def proximal(self) -> bool:
+        """Whether steps must heed absolute values, norms or constraints."""
+        return self.l1 is not None or self.nonsmooth is not None
+
     @cached_property
     def linear(self) -> bool:
         """Whether the loss is a function of predictors that are all linear in the weights."""
@@ -101,7 +111,7 @@ class Objective:
     @property
     def has_free_slopes(self) -> bool:
         """Whether more weights than a bias for each score have no penalty."""
-        return bool(self.penalty.free.sum() > self.bias_count)
+        return bool(self.penalty.unpenalised.sum() > self.bias_count)
 
     @property
     def bias_count(self) -> int:
@@ -129,7 +139,7 @@ class Objective:
 
     def with_median_zero(self, weights: Floats) -> Floats:
         """Under an L1 term alone, a common shift of the classes is best at their median."""
-        if self.l1 is None or self.penalty.general:
+        if self.l1 is None or self.penalty.general or self.nonsmooth:
             return weights
         places = self._shiftable((self.l1 > 0) & (self.penalty.ridge == 0), self.l1)
         ordered, moved = np.sort(weights[places], axis=0), self.outward(weights).copy()
@@ -276,7 +286,7 @@ class Objective:
         return float(of_loss + self.penalty_scale(point.weights))
 
     def penalty_scale(self, weights: Floats) -> float:
-        absolute = 0.0 if self.l1 is None else self.l1 @ np.abs(weights)
+        absolute = self.penalty.absolute(weights)
         return float(abs(weights @ self.penalty.at(weights)[1]) / 2 + absolute)
 
     def gradient_noise(self, point: Point) -> Floats:
@@ -288,7 +298,8 @@ class Objective:
         else:
             variance = self._kept("variance", point.weights, "diagonal", point.weights)
             squares = variance * self.problem.scale * self.problem.total_weight
-        pull = np.abs(self.penalty.at(point.weights)[1]) + (0 if self.l1 is None else self.l1)
+        pull = self.nonsmooth.pulls if self.nonsmooth else 0 if self.l1 is None else self.l1
+        pull = pull + np.abs(self.penalty.at(point.weights)[1])
         return np.asarray(4 * EPSILON * (np.sqrt(squares) + pull))
 
     def column_sizes(self, diagonal: Floats) -> Floats:

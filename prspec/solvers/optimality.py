@@ -15,6 +15,7 @@ import numpy as np
 from prspec.arrays import Floats
 from prspec.kernels.design.design import Design
 from prspec.kernels.linalg import EPSILON
+from prspec.solvers import active_set
 from prspec.solvers.hessians import DenseHessian, Hessian, Tolerance
 from prspec.solvers.objective import Objective, Point
 from prspec.solvers.proximal import l1_step
@@ -40,6 +41,8 @@ class Step(NamedTuple):
     slack: float = 0.0
     #: Whether the model falls along a direction with no curvature.
     unbounded: bool = False
+    #: Where it ends, if adding the vector could round a tie apart or miss a bound.
+    end: Floats | None = None
 
 
 class Check(NamedTuple):
@@ -74,7 +77,12 @@ def tolerance(objective: Objective, point: Point, tol: float, polish: float = 1.
 def newton_step(hessian: Hessian, objective: Objective, point: Point, tolerance: Tolerance) -> Step:
     noise: Callable[[], Floats] = cache(lambda: objective.gradient_noise(point))
     weights, gradient, l1 = point.weights, point.gradient, objective.l1
-    if l1 is None:
+    end = None
+    if part := objective.nonsmooth:
+        end, slack, rays = active_set.minimum(hessian, point, part, noise, tolerance)
+        step = end - weights
+        decrease = -float((gradient + hessian.times(step) / 2) @ step) - part.rise(weights, end)
+    elif l1 is None:
         dense = isinstance(hessian, DenseHessian)
         step, slack, rays = hessian.solve(-gradient, noise, *(() if dense else (tolerance,)))
         decrease = -float(gradient @ step) / 2
@@ -84,7 +92,7 @@ def newton_step(hessian: Hessian, objective: Objective, point: Point, tolerance:
         rise = np.where(kept, np.sign(weights) * step, np.abs(weights + step) - np.abs(weights))
         decrease = -float(np.sum((gradient + hessian.times(step) / 2) * step + l1 * rise))
     decrease = abs(decrease) if math.isfinite(decrease) else math.inf
-    return Step(step, decrease, slack, rays is not None)
+    return Step(step, decrease, slack, rays is not None, end)
 
 
 def by_newton_decrement(

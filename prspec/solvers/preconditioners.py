@@ -129,7 +129,7 @@ class LowRank:
     @staticmethod
     def applies(objective: Objective) -> bool:
         problem, penalty = objective.problem, objective.penalty
-        plain = problem.in_memory and problem.facts.one_score and objective.l1 is None
+        plain = problem.in_memory and problem.facts.one_score and not objective.proximal
         dense_enough = objective.count * objective.size <= _MOST_PASSES * objective.pass_work
         held = not penalty.general and np.sum(penalty.ridge <= 0) <= _MOST_FREE
         return bool(plain and held and dense_enough and objective.count < objective.size)

@@ -68,7 +68,7 @@ def l1_step(
         step[only] = found.vector
         weights, slopes = point.weights + step, point.gradient + hessian.times(step)
         gained, before = inner.gain(inner.centre, inner.gradient, weights[only]), gained
-        if found.rays is not None or _is_enough(gained - before, gained, tolerance):
+        if found.rays is not None or is_enough(gained - before, gained, tolerance):
             return found._replace(vector=step, slack=math.inf)
         if rounds and not found.slack and gained - before <= 1e-3 * tolerance.goal:
             return Solution(step)  # only rounding calls the others in
@@ -76,7 +76,7 @@ def l1_step(
     return Solution(weights - point.weights, math.inf)
 
 
-def _is_enough(last: float, gained: float, tolerance: Tolerance) -> bool:
+def is_enough(last: float, gained: float, tolerance: Tolerance) -> bool:
     """Whether a step is good already, and too long to be the last."""
     return gained > tolerance.allowed and (
         last < _ENOUGH * gained or gained > FAR * tolerance.scale
@@ -149,7 +149,7 @@ def _by_active_sets(
         gained += (last := model.gain(before, earlier, weights))
         if found and not steepest(slopes, weights, l1)[(weights == 0) & (l1 > 0)].any():
             break
-        if _is_enough(last, gained, tolerance):
+        if is_enough(last, gained, tolerance):
             return Solution(weights - model.centre, math.inf)
         same = np.array_equal(np.sign(weights), np.sign(before))
         if not found and sweeps == _MOST_SWEEPS and last <= 0:

@@ -73,7 +73,9 @@ def _applies(objective: Objective) -> bool:
         return False
     penalty = objective.penalty
     return (
-        not penalty.general and penalty.l1 is None and int(np.sum(penalty.ridge <= 0)) <= _MOST_FREE
+        not penalty.general
+        and not objective.proximal
+        and int(np.sum(penalty.ridge <= 0)) <= _MOST_FREE
     )
 
 
@@ -102,7 +104,7 @@ def _products(design: Design, inverse_ridge: Floats, progress: Progress) -> tupl
 class _InSpan:
     """J as a function of β, Kβ and b, end to end. Carrying Kβ along makes a line search cheap."""
 
-    l1 = None
+    l1 = nonsmooth = None
 
     def __init__(self, objective: Objective, design: Design, gram: SampleGram) -> None:
         self.problem, self.count, self._gram = objective.problem, objective.count, gram

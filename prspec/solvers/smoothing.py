@@ -14,6 +14,7 @@ import numpy as np
 from prspec.arrays import Floats
 from prspec.language.rounding import RADIUS, rounded
 from prspec.solvers import lbfgs, optimality
+from prspec.solvers.faces import Face
 from prspec.solvers.hessians import Hessians, Tolerance
 from prspec.solvers.line_search import ROUNDING, search
 from prspec.solvers.newton import Newton
@@ -44,6 +45,14 @@ class _Path:
         if len(self.minima) < 3:
             return point
         last, step = self.minima[-1], (self.minima[-1] - self.minima[-2]) / _SHRINK
+        if part := stage.nonsmooth:
+            held = part.held(last)
+            held |= part.arrivals(last, step, held) <= 1
+            landed = Face(part, held, np.ones(len(last))).landing(last + step, held)
+            end = landed[0] if landed else last
+            return search(
+                stage, point, end - last, self._progress.tick, flatness=0.5, end=end
+            ).point
         if stage.l1 is not None:
             step = np.where((last * (last + step) <= 0) & (stage.l1 > 0), -last, step)
         return search(stage, point, step, self._progress.tick, flatness=0.5).point
@@ -69,7 +78,7 @@ def solve_hinges(objective: Objective, start: Point, progress: Progress) -> Chec
     best = Check(start, math.inf, 0.0, "the duality gap")
     polish = _POLISH if objective.is_cheap else 1.0
     for _ in range(_MOST_STAGES):
-        if not point.gradient.any() and (objective.l1 is None or not point.weights.any()):
+        if not point.gradient.any() and not objective.penalty.absolute(point.weights):
             return best._replace(point=point, distance=0.0)
         smooth = path.start(stage, stage.first(path.minima[-1]))
         expected = gap or first_gap or 1.0
@@ -150,9 +159,10 @@ def solve_rounded(
         point = inner.point
         value, moved = objective.value(point.weights), before.weights - point.weights
         pull = before.gradient + (0 if stage.l1 is None else stage.l1 * np.sign(before.weights))
-        gap = max(
-            abs(float(pull @ moved)) / _SHRINK, abs(point.value - value) - ROUNDING * abs(value)
-        )
+        fall = float(pull @ moved)
+        if part := stage.nonsmooth:
+            fall = float(before.gradient @ moved) + part.slope(before.weights, moved, -1)
+        gap = max(abs(fall) / _SHRINK, abs(point.value - value) - ROUNDING * abs(value))
         # Only the wider stages have the curvature to show how far the samples lie from the kinks.
         slope, _, curvature = stage.moments(point)
         first_gap, spread = (
@@ -199,6 +209,8 @@ def _with_exact_zeros(objective: Objective, check: Check, earlier: Floats, radiu
     candidates = shrinking | (np.abs(point.weights) < 10 * radius), shrinking
     for vanishing in candidates if objective.penalty.kinked else ():
         zeroed = np.where(vanishing & ~objective.penalty.quadratic, 0.0, point.weights)
+        if objective.nonsmooth and objective.nonsmooth.violated(zeroed).any():
+            continue
         if (value := objective.value(zeroed)) <= point.value + ROUNDING * abs(point.value):
             return check._replace(point=point._replace(weights=zeroed, value=value))
     return check

@@ -5,6 +5,7 @@ import numpy as np
 from prspec.arrays import Floats
 from prspec.kernels import linalg
 from prspec.kernels.design.design import Design
+from prspec.solvers.active_set import feasible
 from prspec.solvers.hessians import MOST_WITH_DESIGN
 from prspec.solvers.objective import Objective
 
@@ -18,6 +19,8 @@ def best_start(objective: Objective, given: Floats) -> Floats:
         other = np.zeros_like(given)
     elif not (objective.convex or given.any()) and _is_linear_regression(objective):
         other = _robust_fit(objective, given)
+    given = feasible(objective, given)
+    other = None if other is None else feasible(objective, other)
     better = other is not None and objective.value(other) < objective.value(given)
     return other if other is not None and better else given
 

@@ -15,6 +15,7 @@ from prspec.kernels import advice, interface
 from prspec.kernels.columns import check_columns, columns_of
 from prspec.kernels.constants import given_arrays
 from prspec.kernels.design.coefficients import Coefficients
+from prspec.kernels.penalty import Penalty
 from prspec.kernels.problem import Problem
 from prspec.kernels.samples import Samples, check_batch, check_finite
 from prspec.kernels.shapes import Shapes, with_arrays
@@ -22,6 +23,7 @@ from prspec.kernels.statistics import check_means, statistics_of
 from prspec.kernels.stepper import RuleState
 from prspec.kernels.threads import thread_count
 from prspec.language import Auto, Rule, WeightedSpec
+from prspec.language.constraints import projected
 from prspec.language.decisions import scores_decide
 from prspec.language.facts import Facts
 from prspec.language.kesler import kesler
@@ -46,6 +48,8 @@ _THREADED_SIZE = 200_000
 _ROUNDING = {"float64": 1e-9, "float32": 1e-5}
 #: Part of the keys under which checkpoints store a binary subproblem.
 _SUBPROBLEM_KEY = "contest"
+#: Finite, since the state of a rule may be averaged.
+_NO_BOUND = 1e200
 #: Marks a statistic among the arrays that a run returns.
 _STATISTIC = "statistic "
 
@@ -328,17 +332,40 @@ class Trainer:
                     problem, start, memory, self.class_rows, self.update, monitor
                 )
             return auto.minimise(problem, start, self.update, monitor, journal, self.shared)
+        rule, bounds = self.update, np.empty((0, problem.size))
+        if problem.spec.constraints:
+            problem, rule, bounds = _projecting(problem, rule)
+            start = np.clip(start, *bounds)
         state, epochs = RuleState.start(problem, self.update, start), 0
         if memory:
             counts = memory["counts"]
             state = RuleState(memory["last"].copy(), memory["vectors"].copy(), *counts[:2])
             epochs = int(counts[2])
+        state.vectors = np.vstack([bounds, state.vectors])
         resumed = follow_rule(journal, monitor, stopping) if journal else None
         partitioned = AveragedRuleRun if self.options.average else PartitionedRuleRun
         kind = RuleRun if problem.in_memory else partitioned
-        run = kind(problem, self.update, state, self.options.seed, epochs)
+        run = kind(problem, rule, state, self.options.seed, epochs)
         outcome = run.run(monitor, resumed)
+        state.vectors = state.vectors[len(bounds) :]
+        if len(bounds):  # an average may have rounded
+            outcome.weights = np.clip(outcome.weights, *bounds)
         return outcome, _rule_memory(state, epochs + len(outcome.history))
+
+
+def _projecting(problem: Problem, rule: Rule) -> tuple[Problem, Rule, Floats]:
+    """The problem and the rule that clip the weights, and the bounds that they clip them to."""
+    from prspec.solvers.active_set import nearest_feasible
+
+    problem.kernels.limit("structure")
+    bounds = np.outer([-_NO_BOUND, _NO_BOUND], np.ones(problem.size))
+    if part := Penalty(problem).nonsmooth:
+        nearest_feasible(part, np.zeros(problem.size), lambda: np.ones(problem.size))
+        bounds = np.clip(part.bounds, -_NO_BOUND, _NO_BOUND)
+    spec = projected(problem.spec)
+    assert spec.rule is not None
+    rule = replace(rule, state=spec.rule.state, lines=spec.rule.lines, vectors=spec.rule.vectors)
+    return problem.with_spec(spec), rule, bounds
 
 
 def _rule_memory(state: RuleState, epochs: int) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from differential import tables
+from differential import structures, tables
 from differential.criteria import LOSSES, Loss
 from prspec import training
 from prspec.data.batch import Batch
@@ -46,6 +46,8 @@ class Trial:
     wild: tuple[int, int, float] | None = None
     #: Added to the target that prspec gets, and taken off its bias.
     level: float = 0.0
+    #: The constants of any norms and constraints.
+    structure: dict[str, Any] = field(default_factory=dict)
 
     @property
     def loss(self) -> Loss:
@@ -96,6 +98,12 @@ def draw(seed: int, most_rows: int = 1_000_000) -> Trial:
     return Trial(seed, name, table, target, given, weight, rows, constants, storage, wild, level)
 
 
+def with_structure(trial: Trial) -> Trial:
+    kinds, trial.structure = structures.draw(np.random.default_rng([trial.seed, 1]), trial.table.X)
+    trial.table.traits += kinds
+    return trial
+
+
 def _targets(rng: np.random.Generator, name: str, table: tables.Table) -> tuple[Any, Any]:
     loss, (count, width) = LOSSES[name], table.plain.shape
     classes = int(rng.choice([3, 4, 8])) if loss.task == "multiclass" else 1
@@ -130,8 +138,9 @@ def _targets(rng: np.random.Generator, name: str, table: tables.Table) -> tuple[
 
 
 @cache
-def _spec(name: str) -> Any:
-    return load_spec({"name": name, **LOSSES[name].spec()})
+def _spec(name: str, structured: bool) -> Any:
+    spec = {"name": name, **LOSSES[name].spec()}
+    return load_spec(structures.added_to(spec) if structured else spec)
 
 
 def _fit(trial: Trial) -> Any:
@@ -139,7 +148,8 @@ def _fit(trial: Trial) -> Any:
     target = target + trial.level if trial.level else target
     weight = None if trial.weight is None else trial.weight[trial.rows]
     labels = () if trial.loss.task == "regression" else tuple(map(str, range(target.max() + 1)))
-    spec, options = _spec(trial.name), training.Options(trial.constants)
+    spec = _spec(trial.name, bool(trial.structure))
+    options = training.Options(trial.constants | trial.structure)
     if trial.storage != "streamed":
         X = sparse.csr_array(X) if trial.storage == "sparse" else X
         return training.fit(spec, training.in_memory(X, target, labels, weight), options)
@@ -161,6 +171,8 @@ class _Reference:
     def value(self, scores: Any, w: Any) -> float:
         constants, losses = self._trial.constants, self._trial.loss.in_numpy(scores, self._target)
         penalty = constants["lambda"] / 2 * np.square(w).sum() + constants["mu"] * np.abs(w).sum()
+        if self._trial.structure:
+            penalty += structures.penalty(self._trial.structure, cp.Constant(np.float64(w))).value
         return float(self._shares @ losses + penalty)
 
     def at(self, weights: Any) -> float:
@@ -180,16 +192,20 @@ class _Reference:
             J += trial.constants["lambda"] / 2 * cp.sum_squares(basis @ u)
         if trial.constants["mu"]:
             J += cp.sum(cp.abs(trial.constants["mu"] * basis @ u))
+        limits = structures.constraints(trial.structure, basis @ u) if trial.structure else []
+        J += structures.penalty(trial.structure, basis @ u) if trial.structure else 0
         try:
             tight = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-10)
-            cp.Problem(cp.Minimize(J)).solve(cp.CLARABEL, time_limit=20, **tight)
+            cp.Problem(cp.Minimize(J), limits).solve(cp.CLARABEL, time_limit=20, **tight)
         except cp.SolverError:
             return np.inf
         if u.value is None:
             return np.inf
         scores, w = plain @ u.value, basis @ u.value
         scores[row] += added * w[column]
-        return self.value(scores, w)
+        # What it has gained by breaking a constraint is its multiplier times the excess.
+        stolen = sum(np.sum(np.abs(limit.dual_value * limit.residual)) for limit in limits)
+        return self.value(scores, w) + 2 * float(stolen)
 
 
 class Verdict(NamedTuple):
@@ -235,6 +251,8 @@ def judge(trial: Trial, limit: float = 0) -> Verdict:
     rounding = 0 if trial.loss.smooth else 2 * np.finfo(float).eps * terms.mean()
     excess = (found - least - min(rounding, max(found - least, 0))) / scale
     detail = f"{excess:+.1e} above CVXPY at epoch {len(report.history)}; {report.stop_reason}"
+    if trial.structure and not structures.are_met(trial.structure, weights[:-1]):
+        return Verdict("false claim", True, seconds, "a constraint is broken")
     if not report.converged:
         true = found < 1e-3 * reference.at(0 * weights) and "separable" in report.stop_reason
         kind = "false claim" if "separable" in report.stop_reason else "unsolved"
@@ -242,7 +260,12 @@ def judge(trial: Trial, limit: float = 0) -> Verdict:
     unique = trial.loss.smooth and not trial.constants["mu"] and not trial.constants["lambda"]
     null, w = trial.table.null[:, :-1], weights[:-1]
     cosines = np.abs(null @ w).T / np.linalg.norm(null, axis=1) / (np.linalg.norm(w) or 1)
-    if unique and not report.warnings and cosines.max(initial=0) > _ORTHOGONAL:
+    if (
+        unique
+        and not trial.structure
+        and not report.warnings
+        and cosines.max(initial=0) > _ORTHOGONAL
+    ):
         return Verdict(
             "false claim", True, seconds, f"not the shortest: cosine {cosines.max():.1e}"
         )

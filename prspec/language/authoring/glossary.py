@@ -38,7 +38,8 @@ MEANINGS = {
     "criterion.minimize": "In place of `loss`: a formula of mean(...) and total(...) over rows.",
     "criterion.maximize": "In place of `loss`: a formula of mean(...) and total(...) over rows. "
     "With a kernel, the dual: a formula of alpha[p], the classes z[p] and K[p,q].",
-    "criterion.subject_to": "A list of bounds on alpha[p], and at most one linear equality.",
+    "criterion.subject_to": "A list of linear comparisons of the weights, such as w[i] >= 0. "
+    "For a dual: bounds on alpha[p], and at most one equality.",
     "criterion.loss": "One sample's cost. Keys above it are helper formulas of your own.",
     "criterion.penalty": "A cost on the weights or on means, counted once. Optional. With a "
     "kernel, it is a multiple of norm(w)^2.",

@@ -67,6 +67,9 @@ def _criterion() -> Schema:
     # A dual has `maximize` too, and only its discriminant tells it apart.
     of_dual = _block(dual.DualCriterion, "criterion")
     others["properties"] = of_dual["properties"] | others["properties"]
+    others["properties"]["subject_to"]["type"] = ["array", *_FORMULA["type"]]
+    listed = {"properties": {"subject_to": {"type": "array"}}}
+    others |= {"if": {"required": ["loss"]}, "else": listed}
     others["anyOf"] = [{"required": [aim]} for aim in ("loss", "minimize", "maximize")]
     others = _if_it_has("log_prior", _block(density.PosteriorMode, "criterion"), others)
     return _if_it_has("hyperparameters", prior, others)

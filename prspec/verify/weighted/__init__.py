@@ -39,7 +39,7 @@ def kernels_to_check(kernels: Kernels, *, everything: bool) -> list[tuple[str, s
     names += ["means"] if spec.coupled else []
     names += ["groups"] if spec.grouped else []
     names += ["score_changes"] if spec.grouped and (everything or not structure.in_place) else []
-    names += ["structure"] if rule is None and not everything else []
+    names += ["structure"] if (rule is None or spec.constraints) and not everything else []
     if spec.noisy_formulas:
         pass  # its steps are those of the transformation that draws the noise
     elif rule and rule.compiled:

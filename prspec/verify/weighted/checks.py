@@ -10,11 +10,13 @@ import numpy as np
 from prspec.arrays import Floats
 from prspec.kernels import interface
 from prspec.kernels.design.design import Design, has_design
+from prspec.kernels.forms import of_constraint
 from prspec.kernels.penalty import Penalty
 from prspec.kernels.problem import Problem
 from prspec.language.invariance import ignores_common_shift
 from prspec.language.predictions import prediction_outputs
 from prspec.language.structure import structure_of
+from prspec.language.syntax import names_in, needed_for
 from prspec.verify.compare import Quantities, separately
 from prspec.verify.reference.evaluator import Branches, Neighbourhood
 from prspec.verify.reference.numbers import Undefined
@@ -177,12 +179,42 @@ def _design_expected(case: Case) -> Quantities:
     return {"Y·v": case.each_visit(lambda sample: [slope(sample, p) for p in positions])}
 
 
+_BROKEN = "the number of constraints that are broken"
+
+
+def _constraints_expected(case: Case) -> Quantities:
+    """A mean in a constraint has become statistics, which a probe draws at random."""
+    spec, at, broken = case.shapes.spec, case.reference.at([*case.weights], None), 0
+    means = {formula.name for formula in spec.constraint_means}
+    expected = {}
+    for constraint in spec.constraints:
+        formula, holds = constraint.formula, constraint.condition
+        reads = needed_for(spec.formulas.values(), *names_in(formula.body))
+        body = constraint.linear if reads & means else formula.body
+        places = np.ndindex(case.shapes.shape(formula))
+        bounds = (dict(zip(formula.indices, place, strict=True)) for place in places)
+        rows = [
+            at.arithmetic.real(at.value(body, b)) for b in bounds if not holds or at.holds(holds, b)
+        ]
+        expected[f"the sides of `{formula.name}`"] = [len(rows), *rows]
+        broken += sum(row != 0 if constraint.is_equality else row > 0 for row in rows)
+    return {**expected, _BROKEN: [broken]}
+
+
 def _structure_found(problem: Problem, case: Case) -> Quantities:
     """The loss and the penalty as the solvers put them together from the exported facts."""
     penalty, spec, found = Penalty(problem), problem.spec, {}
-    if not penalty.general:
+    if penalty.has_norms or not penalty.general:
         found["the penalty, from its parts"] = [penalty.at(case.weights)[0]]
-    if penalty.l1 is not None and not penalty.kinked:
+    for constraint in spec.constraints:
+        forms = of_constraint(constraint, problem.shapes, problem.constants)
+        terms = forms.coefficient * case.weights[forms.column]
+        rows = np.bincount(forms.row, terms, len(forms.offset)) - forms.offset
+        found[f"the sides of `{constraint.formula.name}`"] = [len(rows), *rows.tolist()]
+    if spec.constraints and case.kind == "ordinary":
+        part = penalty.nonsmooth
+        found[_BROKEN] = [int(part.violated(case.weights).sum()) if part else 0]
+    if penalty.l1 is not None and not (penalty.kinked or penalty.has_norms):
         found["the penalty's absolute values"] = [float(penalty.l1 @ np.abs(case.weights))]
     if spec.grouped and has_design(problem):
         found["the linear score"] = Design(problem).all_predictors(case.weights)[0].tolist()
@@ -210,6 +242,7 @@ def _structure_expected(case: Case) -> Quantities:
     except Undefined:
         left = middle = right = 0
     return {
+        **_constraints_expected(case),
         "the penalty, from its parts": [near.value],
         "the penalty's absolute values": [(left + right - 2 * middle) / tiny / 2],
         "the linear score": case.elements(["g"])

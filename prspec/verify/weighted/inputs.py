@@ -113,7 +113,14 @@ def _grown(
 
 
 def _tests(spec: WeightedSpec) -> Iterator[Call]:
-    bodies = (formula.body for formula in (*spec.formulas.values(), *spec.statistics))
+    bodies = (
+        formula.body
+        for formula in (
+            *spec.formulas.values(),
+            *spec.statistics,
+            *(c.formula for c in spec.constraints),
+        )
+    )
     parts = (part for body in bodies for part in walk(body))
     return (part for part in parts if isinstance(part, Call) and part.function in COMPARISONS)
 

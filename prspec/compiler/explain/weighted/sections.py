@@ -7,6 +7,7 @@ from prspec.compiler.derive.properties import examine
 from prspec.compiler.derive.weighted import Derivation
 from prspec.compiler.explain import stated, tree
 from prspec.compiler.explain.document import Block, Document, Equation, Sentence, listing, say
+from prspec.compiler.explain.weighted import proximal
 from prspec.compiler.explain.weighted.curvature import Curvature
 from prspec.compiler.explain.weighted.gradient import Gradient
 from prspec.compiler.explain.weighted.properties import properties
@@ -55,6 +56,7 @@ def explain(spec: WeightedSpec) -> Document:
         "Data": data_notes(gradient),
         "Discriminant": _discriminant(gradient),
         "Criterion": _criterion(gradient),
+        "Constraints": proximal.constraints(gradient),
         "Prediction": map(gradient.notation.stated, spec.predict),
         "Gradient": [*gradient.blocks(), *curvature.least_squares()],
         "Hessian": curvature.blocks(),
@@ -126,9 +128,13 @@ def update_of(gradient: Gradient) -> Update | None:
 def _update(gradient: Gradient, facts: Facts) -> Iterator[Block]:
     if update := update_of(gradient):
         yield from update.blocks()
+        if gradient.spec.constraints:
+            yield say("At the start and after each step, every weight is clipped to its bounds.")
     else:
+        facts = proximal.with_norms_exact(gradient.spec, facts)
         _, solver, reason = choose(gradient.spec, facts)
         yield say("{} is minimised by {}, because {}.", gradient.criterion, solver, reason)
+        yield from proximal.step(gradient, facts)
     starts = [
         call(
             "~" if isinstance(w.body, Call) and w.body.function in RANDOM_FUNCTIONS else "=",

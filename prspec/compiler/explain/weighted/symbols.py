@@ -9,6 +9,7 @@ from prspec.compiler.ir.lower import lower
 from prspec.compiler.ir.program import Program
 from prspec.language import WeightedSpec
 from prspec.language.library import bare_name
+from prspec.language.model import COUPLED
 from prspec.language.syntax import (
     Expr,
     Formula,
@@ -87,9 +88,10 @@ def notation_of(spec: WeightedSpec, program: Program) -> Notation:
     notation = Notation(calculus, names, ranks, (*spec.weights, *spec.fixed))
     notation.row_letters = {f.body.index for f in spec.criterion if isinstance(f.body, OverGroup)}
     notation.unnamed = _unnamed(spec)
-    notation.written_out = notation.unnamed.keys() - spec.learned
+    of_constraints = {f.name for f in spec.constraint_means} - spec.needed_for(COUPLED)
+    notation.written_out = notation.unnamed.keys() - (spec.learned - of_constraints)
     symbols = {aim_of(spec): ("F", "Q"), "loss": ("ℓ", "L"), "penalty": ("R", "Ω")}
-    learned = [name for name in notation.unnamed if name in spec.learned]
+    learned = [name for name in notation.unnamed if name not in notation.written_out]
     symbols |= {
         name: (f"{'S' if spec.grouped else 'M'}{count}", name)
         for count, name in enumerate(learned, 1)
