@@ -261,7 +261,7 @@ class Calculus:
         for read in reads(term):
             if read.array == SAME and not any(map(_is_top, read.subscripts)):
                 for side, other in (read.subscripts, read.subscripts[::-1]):
-                    if (side - index).is_number and index not in indices(other):
+                    if index not in indices(side - index) | indices(other):
                         yield read, other - (side - index)
         if self._one_hot and term.has(Read("t", index)):
             yield Read("t", index), LABEL

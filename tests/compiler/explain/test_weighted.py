@@ -83,6 +83,17 @@ def test_no_internal_name_is_shown(any_spec, any_document):
     assert not internal_names(text)
 
 
+def test_a_draw_is_named_and_held_fixed(build):
+    g = "sum(i, normal(w[i], s)*x[i]*bernoulli(kappa))"
+    spec = build("regression", "(t - g)^2/2", {"weights": {"w[i]": 0, "s": 1}, "g": g})
+    assert update_lines(spec)[:3] == [
+        "ξ₁_i ∼ normal(0, 1)",
+        "ξ₂_i ∼ bernoulli(κ)",
+        "w_i ← w_i + η·(t − g)·ξ₂_i·x_i",
+    ]
+    assert "g = Σ_i (w_i + s·ξ₁_i)·x_i·ξ₂_i" in write(explain(spec), "text")
+
+
 def test_least_squares_form_needs_scores_that_are_ya(build):
     shifted = {"weights": {"a[i]": 0}, "g": "sum(i, a[i]*y[i]) + x[0]"}
     assert "Ya" not in write(explain(build("regression", "(t - g)^2", shifted)), "text")

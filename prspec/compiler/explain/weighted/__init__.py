@@ -22,6 +22,8 @@ __all__ = ["derived_formula", "explain", "formula_lines", "update_lines"]
 def formula_lines(spec: WeightedSpec) -> list[str]:
     """The statistics, the formulas and J, in the spec language."""
     formulas = (*spec.statistics, *spec.discriminant, *criterion_of(spec), *spec.predict)
+    noisy = {formula.name: formula for formula in spec.noisy_formulas}
+    formulas = tuple(noisy.get(formula.name, formula) for formula in formulas)
     lines = [f"{unparse(formula.head)} = {unparse(formula.body)}" for formula in formulas]
     aim = aim_of(spec)
     total = {"loss": f"{spec.reduce} of the loss", "maximize": "-maximize"}.get(aim, aim)
@@ -33,7 +35,10 @@ def update_lines(spec: WeightedSpec) -> list[str]:
     """The update as plain text, after the equations that it refers to."""
     gradient = gradient_of(spec)
     if update := update_of(gradient):
-        return [as_text(equation.shown) for equation in (*update.needs(), *update.equations())]
+        return [
+            as_text(equation.shown)
+            for equation in (*gradient.draw_equations(), *update.needs(), *update.equations())
+        ]
     totals = gradient.criterion_equations()
     equations = [*gradient.steps, *totals] if totals else gradient.sample_equations()
     if spec.coupled:

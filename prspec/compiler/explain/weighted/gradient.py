@@ -13,6 +13,7 @@ from prspec.compiler.explain.calculus import SAMPLE
 from prspec.compiler.explain.document import Block, Equation, listing, say
 from prspec.compiler.explain.notation import Alias
 from prspec.compiler.explain.tidy import size, tidy
+from prspec.compiler.explain.weighted.draws import with_named_draws
 from prspec.compiler.explain.weighted.nets import with_named_nets
 from prspec.compiler.explain.weighted.symbols import (
     aim_of,
@@ -36,6 +37,7 @@ _LONGEST_REPEATED = 7
 
 class Gradient:
     def __init__(self, spec: WeightedSpec) -> None:
+        spec, self.draws = with_named_draws(spec)
         self.spec = spec
         self._named = named = with_named_nets(spec)
         self.derivation = Derivation(named, stable=False)
@@ -226,6 +228,9 @@ class Gradient:
         if self.is_deep or self._repeats_slope:
             return equation
         return replace(equation, name=unparse(self.notation.tree(Read(_SLOPE, *self.g.subscripts))))
+
+    def draw_equations(self) -> list[Equation]:
+        return [Equation(call("~", f.head, self.notation.shown(f.body))) for f in self.draws]
 
     def net_equations(self) -> list[Equation]:
         """Define the net inputs that the author did not name."""

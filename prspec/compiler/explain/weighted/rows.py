@@ -43,7 +43,7 @@ class _Chained(Gradient, ABC):
     def __init__(self, spec: WeightedSpec, part: sp.Expr) -> None:
         """`part` is the term of J that reads them."""
         super().__init__(spec)
-        self._part = part
+        spec, self._part = self.spec, part
         self.weights = [self._element_of(weight, ()) for weight in spec.weights]
         self._symbol = (
             Name(part.array) if part in (LOSS, PENALTY) and self.has_loss else self.criterion

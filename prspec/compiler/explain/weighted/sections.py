@@ -72,10 +72,14 @@ def explain(spec: WeightedSpec) -> Document:
 
 def data_notes(gradient: Gradient) -> Iterator[Block]:
     spec, notation = gradient.spec, gradient.notation
-    heads = [Name(column.name, ("c",) * column.per_class) for column in spec.columns]
-    if heads:
-        domains = (_DOMAINS[column.domain] for column in spec.columns)
+    columns = spec.columns[: len(spec.columns) - len(gradient.draws)]
+    if heads := [Name(column.name, ("c",) * column.per_class) for column in columns]:
+        domains = (_DOMAINS[column.domain] for column in columns)
         yield say(f"Each sample also has {listing(len(heads)).format(*domains)}.", *heads)
+    if gradient.draws:
+        yield say("Drawn anew for each sample and step:")
+        yield from gradient.draw_equations()
+        yield say("Prediction, the reported criterion and the properties below take their means.")
     if named := [f for f in spec.statistics if f.name not in notation.unnamed]:
         yield say("Computed once, from the training samples:")
         yield from map(notation.stated, named)

@@ -30,7 +30,7 @@ def _rewritten(derivation: Derivation) -> list[Formula]:
 
 def stable_form(gradient: Gradient, derivation: Derivation) -> Iterator[Block]:
     spec = derivation.spec
-    if not gradient.by_rows:
+    if not gradient.by_rows or gradient.draws:
         return
     program = stable_program(spec, stated_program(spec), _rewritten(derivation))
     gaps = [s.name for s in program if "#gap" in s.name]
