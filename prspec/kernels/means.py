@@ -74,13 +74,15 @@ class Coupling(Generic[S]):
         whole = self._padded(weights)
         for means, _ in self.places:
             whole[means] = 1  # until they are known, they should at least be in a domain
-        value, max_score = 0.0, 0.0
-        for means, multipliers in self.places:
+        value, max_score, empty = 0.0, 0.0, None
+        for level, (means, multipliers) in zip(self._levels, self.places, strict=True):
             value, gradient, max_score = self.inner.loss(whole)
             whole[means] = gradient[multipliers]
-        parts = self.inner.shapes.split(whole)
-        shares = (a for level in self._levels for a in level if a.is_share and not self._moves(a))
-        empty = next((share for share in shares if not parts[share.value.name].all()), None)
+            parts = self.inner.shapes.split(whole)
+            shares = (average for average in level if average.is_share and not self._moves(average))
+            if empty := next((s for s in shares if not parts[s.value.name].all()), None):
+                whole[means] = 1  # later terms are multiplied by 0, and so must have a value
+                break
         if empty is None:
             value += self.inner.penalty(whole)[0]
         self._last = _Completion(weights.copy(), whole, value, max_score, empty)

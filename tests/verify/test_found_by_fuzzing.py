@@ -44,6 +44,9 @@ def density(log_density, parameters):
 
 
 MUST_AGREE = {
+    "a mean that reads one without rows": weighted(
+        "g^2", m="mean(g if t > 0)", penalty="mean((g - m)^2)"
+    ),
     "a sparse feature within bounds": weighted("g^2", "sum(i, w[i]*where(0 < x[i] < 1, x[i], 0))"),
     "mini-batches with a column": weighted(
         "(g - O)^2", update={"protocol": "mini-batch", "rule": {"a": "a - eta*grad"}}

@@ -60,7 +60,7 @@ _REDUCERS: dict[str, Any] = {
     "logsumexp": lambda terms: mp.log(sum(map(mp.exp, terms))),
 }
 _INTERNAL = re.compile(r"[#~!'§]|<\w|Where|Dummy|Clip|n_terms|n_classes|size_|length_")
-_DIGITS, _STEP, _MOST_ELEMENTS = 70, mp.mpf(2) ** -60, 9
+_STEP, _MOST_ELEMENTS = mp.mpf(2) ** -60, 9
 Bound = dict[str, Any]
 Element = tuple[str, tuple[int, ...]]
 
@@ -196,16 +196,24 @@ class Point:
         places, count = [*product(range(3), *ranges)], 0
         for self.row, *values in self._random.sample(places, min(len(places), _MOST_ELEMENTS)):  # noqa: B020
             bound = dict(zip(letters, values, strict=True))
-            try:
-                with mp.workdps(_DIGITS):
-                    true = wanted(bound)
-            except (NoValue, ArithmeticError):
-                continue
-            with mp.workdps(_DIGITS):
-                found = self.value(formula, bound, self.row)
-                assert found == true or abs(found - true) < 1e-14 * (1 + abs(true)), (key, bound)
-            count += 1
+            with suppress(NoValue):
+                # More digits settle whether the fault is in a difference such as 1 - Phi(u).
+                tries = (self._agrees(formula, wanted, bound, digits) for digits in (70, 1000))
+                assert any(tries), (key, bound)
+                count += 1
         return count
+
+    def _agrees(
+        self, formula: Expr, wanted: Callable[[Bound], Any], bound: Bound, digits: int
+    ) -> bool:
+        with mp.workdps(digits):
+            self._known = {}
+            try:
+                true = wanted(bound)
+            except ArithmeticError:
+                raise NoValue from None
+            found = self.value(formula, bound, self.row)
+            return found == true or abs(found - true) < 1e-14 * (1 + abs(true))
 
     def check_derivative(self, key: Call, formula: Expr) -> int:
         def wanted(bound: Bound) -> Any:

@@ -107,9 +107,9 @@ def _spelled(text: str) -> str:
 def _header(spec: WeightedSpec) -> Iterator[str]:
     from prspec.compiler.explain.weighted import formula_lines, update_lines
 
+    stated = load_stored(spec.document) if spec.variant in ("lagrangian", "noisy") else spec
+    assert isinstance(stated, WeightedSpec)
     if spec.variant == "lagrangian":
-        stated = load_stored(spec.document)
-        assert isinstance(stated, WeightedSpec)
         own = formula_lines(stated)[:-1]
         yield from (f"    {line}" for line in (*formula_lines(stated), *update_lines(stated)))
         yield ""
@@ -119,10 +119,10 @@ def _header(spec: WeightedSpec) -> Iterator[str]:
         yield ""
         yield from (f"    {_spelled(line)}" for line in formula_lines(spec) if line not in own)
     else:
-        yield from (f"    {line}" for line in formula_lines(spec))
-        yield from (f"    {line}" for line in ([] if spec.variant else update_lines(spec)))
+        yield from (f"    {line}" for line in formula_lines(stated))
+        yield from (f"    {line}" for line in ([] if stated.variant else update_lines(stated)))
     yield ""
     yield f"`weights` holds {_spelled(', '.join(unparse(w.head) for w in spec.weights))}."
     if spec.columns:
-        yield f"`row_values` holds the target, {', '.join(column.name for column in spec.columns)}."
+        yield f"`row_values` holds the target, {_spelled(', '.join(c.name for c in spec.columns))}."
     yield f"`sizes` holds {', '.join(spec.size_names)}."

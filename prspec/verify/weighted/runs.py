@@ -171,9 +171,10 @@ class _KernelStep(Step):
         if self.case.shapes.spec.reads_row:  # a sample that comes twice is the same row
             alone = replace(self.case, visits=[sample.row for sample in self.samples])
         problem, whole = alone.problem(self.kernels, self.layout), self.reference.constants["n"]
+        alike = replace(problem.samples, group_totals=np.array([whole]))
         return replace(
             problem,
-            samples=replace(problem.samples, group_totals=np.array([whole])),
+            samples=problem.samples if self.samples[0].group is not None else alike,
             constants=self.reference.constants,
             scale=float(self.scale),
             share=float(self.share),
