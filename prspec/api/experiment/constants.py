@@ -44,6 +44,7 @@ def placed(
     if not (elements := {k: v for k, v in (settings or {}).items() if "[" in k}):
         return given
     spec = with_weights(spec)
+    spec = with_weights(spec)
     assert isinstance(spec, WeightedSpec)
     classes = classes or encoder.schema.origin.target_names
     whole = constants_for(spec, given, len(encoder.feature_names), len(classes))
