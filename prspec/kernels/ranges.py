@@ -34,7 +34,8 @@ def reach(
 ) -> tuple[int, int] | None:
     """The least and the greatest position that may be read. None if none is."""
     moving = letters_in(access.position) & access.letters.keys()
-    guards = [g for g in access.guards if not moving or letters_in(g) & moving]
+    idle = access.letters.keys() - moving if moving else set()
+    guards = [g for g in access.guards if letters_in(g) & moving or not letters_in(g) & idle]
     tested = letters_in(*guards) & access.letters.keys()
     counts = {letter: sizes[access.letters[letter].size] for letter in sorted(moving | tested)}
     # An affine subscript is extreme at the ends of any letter that no condition tests.

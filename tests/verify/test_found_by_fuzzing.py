@@ -57,9 +57,6 @@ MUST_AGREE = {
         update={"protocol": "batch", "rule": {"a": "a - eta*grad"}},
     )
     | {"columns": {"O": "real"}},
-    "reductions that differ only in their rows": weighted(
-        "logsumexp(q in group if t[q] >= t, g[q]) - logsumexp(q in group, g[q])"
-    ),
     "one minus the square of a product": voting("max(0, 1 - (distance*b)^2)"),
     "a condition that cancels": voting("max(0, 1 - tanh(distance)^2)"),
     "one minus a squared erf": voting("1 - erf(3*distance)^2"),

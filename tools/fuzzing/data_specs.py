@@ -90,6 +90,8 @@ def _start(random: Random, tasks: list[str]) -> tuple[dict[str, Any], DataWriter
         discriminant[plain.head("g", classes)] += writer.pick([" + O", " + log(E)", " - b*A"])
     weights = {name: writer.arrays[name] for name in ("w", "w0", "v") if name in writer.arrays}
     discriminant["weights"] = {plain.head(*weight): "normal(0, 0.1)" for weight in weights.items()}
+    if "v" not in weights and writer.chance(1 / 4):
+        _add_convolution(writer, discriminant, plain.head("g", classes))
     if writer.chance(1 / 2) or tasks == ["binary", "regression"]:
         writer = DataWriter(random, of_row | ({"cost": classes * 2} if classes else {}))
     writer.arrays |= {"g": classes, "t": classes}
@@ -106,8 +108,24 @@ def _start(random: Random, tasks: list[str]) -> tuple[dict[str, Any], DataWriter
     return document, writer, DataWriter(random, weights | {"factor": ("features",)})
 
 
+def _add_convolution(writer: Writer, block: dict[str, Any], score: str) -> None:
+    size, term = writer.pick(
+        [
+            ("d - 1", "sum(u, K[u]*x[f + u])"),
+            ("d", "sum(u if f >= u, K[u]*x[f - u])"),
+            ("d/2", "max_over(u, K[u]*x[2*f + u])"),
+            ("d", "sum(u, K[u]*where(f + u < d, x[f + u], b))"),
+        ]
+    )
+    block["sizes"] |= {"u": 2, "f": size}
+    block["weights"] |= {"K[u]": "normal(0, 1)", "gain[f]": 1}
+    block["filtered[f]"] = writer.pick(["{}", "tanh({})"]).format(term)
+    block[score] = f"{block.pop(score)} + sum(f, gain[f]*filtered[f])"
+
+
 def _mean(writer: Writer, bound: str, start: str) -> str:
     test = writer.pick(["", "", " if A == 1", " if A == 0", " if O > 0 or A == 1"])
+    test = " if A == 1 or p > b" if "p" in writer.arrays and writer.chance(1 / 5) else test
     body = writer.formula(bound, writer.pick([0, 1]), start)
     return f"{writer.pick(['mean', 'mean', 'total'])}({body}{test})"
 

@@ -3,6 +3,7 @@
 import operator
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,7 @@ from prspec.language.syntax import (
     Subscript,
     formula_of,
     names_in,
+    number,
     walk,
 )
 
@@ -81,6 +83,7 @@ class Lowering:
         bound = {index.letter: index for index in free}
         if isinstance(body, Mean | OverGroup):
             # No kernel holds this statement. To a proof, it is a reduction like any other.
+            is_mean = body.reducer == "mean"
             reducer = body.reducer if isinstance(body, OverGroup) else "sum"
             # Which rows it takes matters only if the weights decide that.
             condition = (
@@ -88,6 +91,8 @@ class Lowering:
             )
             # A letter of its own, or two that differ only in their rows would cancel.
             body = Reduction(reducer, f"#of {formula.name}", condition, body.body, Axis(ROWS.size))
+            if condition and is_mean:  # how many they are moves too
+                body = Call("/", (body, replace(body, body=number(1))), at=body.at)
         if isinstance(body, Reduction) and body.reducer == "sum":
             index, condition, term = self._term(body, bound)
             self.builder.add(Statement(formula.name, free, Where(condition, term, 0), (index,)))
@@ -215,7 +220,7 @@ def _checked(result: Any, node: Call) -> Any:
     """Refuse what SymPy's own folding has turned into something that no kernel could compute."""
     if result.has(sp.zoo, sp.nan, sp.I) or (result.is_number and result.is_real is False):
         raise node.at.error("this has no real value")
-    for number in result.atoms(sp.Rational):
-        if abs(number) > sys.float_info.max or number.q.bit_length() > 4096:
+    for ratio in result.atoms(sp.Rational):
+        if abs(ratio) > sys.float_info.max or ratio.q.bit_length() > 4096:
             raise node.at.error("this holds a number beyond the range of float64")
     return result.replace(sp.Abs, Abs) if result.has(sp.Abs) else result

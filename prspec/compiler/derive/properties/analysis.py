@@ -185,15 +185,19 @@ class Analysis:
         return Shape()
 
     def _function(self, function: sp.FunctionClass, argument: sp.Expr) -> Shape:
-        inner, at_zero = self._of(argument), (Kink(argument, sp.S.Zero),)
+        inner, edge = self._of(argument), Kink(argument, sp.S.Zero)
+        if function in (sp.asin, sp.acos, sp.atanh):
+            edge = Kink(f.Abs(argument), sp.S.One)
+        elif function is sp.tan:
+            edge = Kink(sp.cos(argument), sp.S.Zero)
         if function in _FUNCTIONS:
             outer = _FUNCTIONS[function]
         else:
             outer = shapes.merge(_ON_POSITIVES.get(function, Shape()), inner.positive)
         if outer.smooth is None and inner.degree > 0:
-            outer = replace(outer, kinks=at_zero)
+            outer = replace(outer, kinks=(edge,))
         shape = shapes.compose(outer, inner)
-        if function in (sp.log, f.LogGamma, f.Digamma, sp.tan, sp.asin, sp.acos, sp.atanh):
+        if function in (sp.log, f.LogGamma, f.Digamma, sp.tan, sp.atanh):
             shape = replace(shape, barrier=inner.smooth)
         if function is sp.log:
             shape = shapes.best(shape, shapes.merge(known("negative"), _is_fraction(inner)))

@@ -18,13 +18,14 @@ from prspec.compiler.ir.lower import formula_indices
 from prspec.compiler.ir.symbols import Index, Read, Where, arrays
 from prspec.language import WeightedSpec
 from prspec.language.syntax import (
+    ROW,
     Expr,
     Formula,
     Mean,
     Name,
+    OfRow,
     OverGroup,
     call,
-    calls_in,
     needed_for,
     unparse,
 )
@@ -224,11 +225,21 @@ class _Groups(_Chained):
             top = share if slope == 1 else call("*", share, body)
             return call("/", replace(total, body=top), replace(total, body=share))
         if rows.reducer != "sum":
-            leads = call("==", rows.body, stage.head)
-            total = replace(
-                total, condition=call("and", rows.condition, leads) if rows.condition else leads
-            )
+            is_first = call("==", OfRow(Name(ROW), rows.index), self._leader(stage))
+            total = replace(total, condition=is_first)
         return replace(total, body=body)
+
+    def _leader(self, stage: Formula) -> Name:
+        return Name(self.notation.unused(f"row_{stage.name}"))
+
+    def _leaders(self) -> Iterator[Equation]:
+        """For each extreme, the first row that reaches it."""
+        for stage, rows in ((stage, stage.body) for stage in self._stages):
+            if isinstance(rows, OverGroup) and rows.reducer in ("max_over", "min_over"):
+                leads = call("==", rows.body, stage.head)
+                leads = call("and", rows.condition, leads) if rows.condition else leads
+                first = OverGroup("min_over", rows.index, leads, OfRow(Name(ROW), rows.index))
+                yield self.notation.stated(Formula(self._leader(stage).name, (), first))
 
     def _in_one_formula(self, stage: Formula, weight: Read) -> Equation:
         notation, slope = self.notation, _merged(self._chain(LOSS, weight))
@@ -242,10 +253,9 @@ class _Groups(_Chained):
 
     def blocks(self) -> Iterator[Block]:
         yield from self.net_equations()
+        yield from self._leaders()
         if len(self._stages) == 1 and self._stages[0].name in self.notation.unnamed:
             yield from (self._in_one_formula(self._stages[0], w) for w in self.weights)
         else:
             yield from self._chain_blocks("For each sample, through its own score and the others':")
-        if calls_in(*(stage.body for stage in self._stages)) & {"max_over", "min_over"}:
-            yield say("Of samples that tie for an extreme, only the first counts.")
         yield from self.penalty_equations()
