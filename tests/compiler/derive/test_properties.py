@@ -25,7 +25,7 @@ LOSSES = [
     ("regression", {"mu": "exp(g)", "loss": "mu - t*log(mu) + lgamma(t + 1)"}, "smooth", True, ()),
     ("regression", "softplus(g) - log(softplus(g))", "smooth", True, ()),
     ("regression", "lgamma(exp(g)) - lgamma(t + exp(g))", "smooth", False, ()),
-    ("regression", "-log(sigmoid(t - g) - sigmoid(-g))", "smooth", False, ()),
+    ("regression", "-log(sigmoid(t - g) - sigmoid(-g))", "smooth", True, ()),
     ("regression", "sigmoid(log(g^2)/2)", "kinked", False, ()),
     ("regression", "log(cosh(t - g))", "smooth", True, ()),
     ("regression", "acos(cos(g))", "kinked", False, ()),
