@@ -15,7 +15,7 @@ from prspec.plot.regions import (  # noqa: E402
     margins,
     pairwise_boundaries,
 )
-from prspec.plot.results import confusion, learning_curve, regression, weights  # noqa: E402
+from prspec.plot.results import confusion, filters, learning_curve, regression, weights  # noqa: E402
 from prspec.plot.weight_paths import weight_space  # noqa: E402
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "confusion",
     "decision_regions",
     "densities",
+    "filters",
     "learning_curve",
     "loss",
     "margins",

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
@@ -11,6 +12,7 @@ from prspec.api.inspection import ModelView, described
 from prspec.arrays import Floats
 from prspec.errors import DataError, did_you_mean
 from prspec.language.dual import DualSpec
+from prspec.language.filters import filters_of
 from prspec.plot import style
 from prspec.plot.plane import plane_of
 from prspec.plot.style import INK, colour
@@ -160,6 +162,36 @@ def weights(model: Any, name: str | None = None, *, ax: Axes | None = None) -> A
     style.name_ticks(ax.yaxis, axes[0][1])
     style.name_ticks(ax.xaxis, axes[1][1])
     style.label(ax, axes[1][0], axes[0][0])
+    return ax
+
+
+def filters(model: Any, name: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """A convolution's weights, by default the first, with a small image for each filter."""
+    fitted = ModelView.of(model, need_rows=False).fitted
+    known = filters_of(fitted.spec)
+    if (name := name or next(iter(known), "")) not in known:
+        raise DataError(
+            f"`{fitted.spec.name}` has no such filters. It has: {', '.join(known) or 'none'}."
+        )
+    values = fitted.weights[name]
+    window = [axis + bool(fitted.strategy) for axis in known[name][-2:]]
+    values = np.moveaxis(values, window, range(-len(window), 0))
+    values = values if window[1:] else values[..., None, :]
+    # Filters go across, and the channels that they read go down.
+    tiles = values.reshape(len(values) if values.ndim > 2 else 1, -1, *values.shape[-2:])
+    tiles = tiles[:_MOST_BARS, :_MOST_BARS] if window[1:] else tiles.swapaxes(0, 1)[:8, :_MOST_BARS]
+    across, down, height, width = tiles.shape
+    framed = np.pad(tiles, [(0, 0), (0, 0), (0, 1), (0, 1)], constant_values=np.nan)
+    sheet = framed.transpose(1, 2, 0, 3).reshape(down * (height + 1), -1)[:-1, :-1]
+    ax, size = style.axes(ax), float(np.abs(values).max()) or 1.0
+    colours = colormaps["RdBu_r"].with_extremes(bad="#888888")
+    image = ax.imshow(sheet, cmap=colours, vmin=-size, vmax=size, interpolation="nearest")
+    ax.figure.colorbar(image, ax=ax, pad=0.02).set_label(style.plain(name), **style.LITERAL)
+    for axis, count, side in ((ax.xaxis, across, width), (ax.yaxis, down, height)):
+        places = range(0, count if count > 1 else 0, -(-count // 16))
+        axis.set_ticks([k * (side + 1) + (side - 1) / 2 for k in places], [*map(str, places)])
+    words = ("filter", "channel") if window[1:] else ("channel", "filter")
+    style.label(ax, words[0] if across > 1 else "", words[1] if down > 1 else "")
     return ax
 
 

@@ -15,6 +15,7 @@ from prspec.compiler.explain.html import Part, paragraph, table
 from prspec.data.source import InMemory
 from prspec.language import Spec, WeightedSpec
 from prspec.language.dual import DualSpec
+from prspec.language.filters import filters_of
 from prspec.language.kesler import kesler
 from prspec.report.figures import figure, why_no_plots
 
@@ -158,6 +159,10 @@ def _weights(view: ModelView, *, plots: bool) -> Iterator[str]:
 def _weights_figure(view: ModelView, name: str, shape: tuple[int, ...]) -> str:
     from prspec import plot
 
+    if name in filters_of(view.fitted.spec):
+        flat = view.fitted.weights[name].ndim == 3
+        caption, size = f"The learned filters {name}.", (7.5, 1.8 if flat else 4.2)
+        return figure(lambda ax: plot.filters(view, name, ax=ax), caption, size)
     rows = max(shape) if shape[-1] <= 30 else shape[0] + 4 * len(shape) - 4
     size = (7.5, 1.4 + 0.2 * min(max(rows, 5), 30 if rows <= 40 else 22))
     return figure(lambda ax: plot.weights(view, name, ax=ax), f"The learned {name}.", size)

@@ -114,7 +114,8 @@ def _check(kernels: Kernels, name: str, layout: str) -> Verdict:
     from prspec.verify.products import check_contractions, check_products
 
     spec, used = kernels.spec, kernels.products(name)
-    kind = np.dtype(spec.precision if isinstance(spec, WeightedSpec) else float).type
+    single = isinstance(spec, WeightedSpec) and spec.precision == "float32"
+    kind = np.float32 if single else np.float64
     checks = {
         "products": partial(check_products, support.matrix_product, kind),
         "contractions": partial(check_contractions, support.contraction, support.listed_dots, kind),

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import scipy.sparse
 import scipy.stats
+from matplotlib.figure import Figure
 
 import prspec
+from prspec import plot
 from prspec.errors import DataError, SpecError
 from prspec.language import load_spec
 
@@ -67,6 +69,8 @@ def test_lenet_reads_digits(reference_data):
     X, y, held = table[:, :-1], table[:, -1], np.arange(len(table)) % 5 == 0
     model = prspec.Classifier("lenet", precision="float32").fit(X[~held], y[~held])
     assert model.n_iter_ == 15 and model.score(X[held], y[held]) >= 0.96
+    sheet = plot.filters(model, "L", ax=Figure().add_subplot()).images[0].get_array()
+    np.testing.assert_array_equal(sheet[12:17, 18:23], model.weights_["L"][3, 2])
 
 
 def test_sizes_that_would_read_outside_an_array_are_refused():
