@@ -4,7 +4,7 @@ those of all the rows in a group."""
 from fractions import Fraction
 from typing import NamedTuple
 
-from prspec.language.model import WeightedSpec
+from prspec.language.model import Spec, WeightedSpec
 from prspec.language.structure import structure_of
 from prspec.language.syntax import (
     COMPARISONS,
@@ -35,6 +35,14 @@ def ignores_common_shift(spec: WeightedSpec) -> bool:
         known[formula.name] = _response(formula.body, known)
     of_scores = not spec.loss_reads_weights and structure_of(spec).link != "other"
     return (spec.task == "multiclass" or spec.grouped) and of_scores and known["loss"] == _FIXED
+
+
+def scores_are_relative(spec: Spec) -> bool:
+    """Scores that a loss only compares have no origin, unless a statistic gives them one."""
+    if not (isinstance(spec, WeightedSpec) and spec.grouped):
+        return False
+    anchored = spec.needed_for("g") & {formula.name for formula in spec.statistics}
+    return ignores_common_shift(spec) and not anchored
 
 
 def _response(node: Expr, known: dict[str, _Response | None]) -> _Response | None:

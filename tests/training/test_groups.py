@@ -104,6 +104,13 @@ def test_the_travel_modes_and_a_column_that_no_choice_depends_on(reference_data)
     assert fitted.report.converged
 
 
+def test_scores_that_are_only_compared_are_scored_by_their_loss():
+    X, time, columns = survival()
+    given = {"columns": columns, "groups": np.arange(300) % 2}
+    model = prspec.Regressor("cox").fit(X, time, **given)
+    assert model.score(X, time, **given) == pytest.approx(-model.criterion_, rel=1e-12)
+
+
 def test_a_weight_is_a_repeated_row_unless_the_loss_reads_positions():
     X, time, columns = survival()
     counts = np.arange(300) % 3

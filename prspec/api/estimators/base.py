@@ -24,10 +24,12 @@ from prspec.data.labels import encode, ranking, ranks_of
 from prspec.data.source import Source
 from prspec.errors import DataError, PrspecError, TrainingWarning
 from prspec.language import Spec
+from prspec.language.invariance import scores_are_relative
 from prspec.language.primal import KernelSpec
 from prspec.progress import progress_bar
 from prspec.training.checkpoints import Checkpoint
 from prspec.training.inputs import with_columns
+from prspec.training.losses import mean_loss
 
 #: With metadata routing, they need no request: a spec that reads them cannot do without.
 ROUTED = {"columns": True}
@@ -66,7 +68,7 @@ class Estimator(BaseEstimator, ABC):
     frame_columns_: Sources
 
     __metadata_request__fit = __metadata_request__partial_fit = ROUTED | {"groups": True}
-    __metadata_request__predict = __metadata_request__score = ROUTED
+    __metadata_request__predict, __metadata_request__score = ROUTED, ROUTED | {"groups": True}
 
     def _current_spec(self) -> Spec:
         """A fitted model keeps its own spec, and does not need the file any more."""
@@ -217,8 +219,12 @@ class Estimator(BaseEstimator, ABC):
     def predict(self, X: Any, *, columns: Any = None) -> Any: ...
 
     def _score(
-        self, metric: Callable[..., float], X: Any, y: Any, weight: Any, given: Any
+        self, metric: Callable[..., float], X: Any, y: Any, weight: Any, given: Any, groups: Any
     ) -> float:
+        if scores_are_relative(spec := self._result().spec):
+            rows, classes = (X, y, weight, given, groups), getattr(self, "classes_", None)
+            source, _ = self._source(spec, *rows, resume=True, whole=False, classes=classes)
+            return -mean_loss(self.fitted_, source.whole())
         if lazy.is_dask(X):
             predict, several = self._for_a_task().predict, self.fitted_.spec.several_targets
             return lazy.score(

@@ -172,9 +172,11 @@ class Classifier(ClassifierMixin, Estimator):
             return codes.map_blocks(partial(np.take, self.classes_), meta=self.classes_[:0])
         return self.classes_[codes]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, columns: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, columns: Any = None, groups: Any = None
+    ) -> float:
         """Accuracy. For `multilabel`, a row is right if all its labels are."""
-        return self._score(accuracy_score, X, y, sample_weight, columns)
+        return self._score(accuracy_score, X, y, sample_weight, columns, groups)
 
     def decision_function(self, X: Any, *, columns: Any = None) -> Any:
         return self._apply(training.scores, X, columns)

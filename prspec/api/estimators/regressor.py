@@ -82,9 +82,11 @@ class Regressor(RegressorMixin, Estimator):
     def predict(self, X: Any, *, columns: Any = None) -> Any:
         return self._apply(training.decide, X, columns)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, columns: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, columns: Any = None, groups: Any = None
+    ) -> float:
         """R², or its mean over several targets."""
-        return self._score(r2_score, X, y, sample_weight, columns)
+        return self._score(r2_score, X, y, sample_weight, columns, groups)
 
     @property
     def coef_(self) -> Any:
