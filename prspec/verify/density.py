@@ -87,11 +87,9 @@ class _Case:
         return values
 
     def direction(self, parameter: Parameter, value: Floats) -> Floats:
-        """A random one, along which an error in any element shows. It stays in the domain."""
+        """A random one, along which an error in any element shows. A matrix stays symmetric."""
         shape = value.shape
         direction = np.asarray(self.rng.uniform(0.2, 1, shape) * self.rng.choice([-1, 1], shape))
-        if parameter.domain == SIMPLEX:
-            direction = value * (direction - (value * direction).sum(axis=-1, keepdims=True))
         return direction + direction.mT if parameter.domain == MATRIX else direction
 
     def of_class(self, values: Values, c: int) -> dict[str, Any]:
@@ -238,7 +236,10 @@ def _estimate(case: _Case) -> Probe:
         raise Undefined
     values = {p.name: as_parameter(passes, p, values[p.name]) for p in spec.parameters}
     for parameter in spec.parameters:
-        if not (direction := case.direction(parameter, values[parameter.name])).any():
+        direction = case.direction(parameter, value := values[parameter.name])
+        if parameter.domain == SIMPLEX:  # only along it does the score vanish
+            direction = value * (direction - (value * direction).sum(axis=-1, keepdims=True))
+        if not direction.any():
             continue  # a simplex of one element
         line = case.along(values, parameter.name, direction, classes, prior=True)
         slope, curvature = line.slope([1]), line.curvature([1], [1])
