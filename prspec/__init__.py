@@ -15,6 +15,7 @@ from prspec.errors import (
 if TYPE_CHECKING:
     from prspec.api.estimators import Classifier, Regressor
     from prspec.api.estimators.saving import load_model, save_model
+    from prspec.api.export import export
     from prspec.api.separable import separability
     from prspec.api.tracing import trace
     from prspec.model import load
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _LAZY = {
     "Classifier": "api.estimators",
     "Regressor": "api.estimators",
+    "export": "api.export",
     "load": "model",
     "load_model": "api.estimators.saving",
     "save_model": "api.estimators.saving",
@@ -41,6 +43,7 @@ __all__ = [
     "TrainingError",
     "TrainingWarning",
     "ValidationError",
+    "export",
     "load",
     "load_model",
     "save_model",

@@ -60,6 +60,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             (tmp_path / "example.yaml").write_text(code, "utf-8")
             assert load_spec(tmp_path / "example.yaml")
         elif language == "python":
+            for optional in re.findall(r"^import (torch|onnxruntime)", code, re.MULTILINE):
+                pytest.importorskip(optional)
             exec(code, namespace)
         elif language in ("sh", "console"):
             for line in re.findall(r"^(?:\$ )?(prspec .*)", code, re.MULTILINE):

@@ -1,7 +1,7 @@
 """A compiled spec: its criterion as a function of the weights, and its loss as an objective."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,12 @@ class CompiledSpec:
         `columns` and `groups` are for the rows of one data set, whose own groups serve by default.
         """
         return Objective(self.spec, library, constants, curvature, columns, groups)
+
+    def loss_function(self, constants: Mapping[str, object] | None = None) -> Callable[..., Any]:
+        """`loss(g, y, ...)` for NumPy, JAX and PyTorch arrays, as `prspec.export` writes it."""
+        from prspec.api.export.losses import array_code
+
+        return array_code(self.spec, constants, ["numpy"])[1]
 
     def criterion(
         self,

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from prspec.cli import authoring, comparing, compiling, predicting, tracing, training
+from prspec.cli import authoring, comparing, compiling, exporting, predicting, tracing, training
 from prspec.cli.groups import ungrouped
 from prspec.errors import PrspecError, TrainingError, ValidationError
 
@@ -32,6 +32,7 @@ for command in (
     compiling.validate,
     training.train,
     predicting.predict,
+    exporting.export,
     comparing.compare,
     comparing.search,
     tracing.trace,

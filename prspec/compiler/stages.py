@@ -3,10 +3,11 @@
 A family's code is imported when it is first needed, so that importing this loads no SymPy.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol, TypeVar, cast
 
+from prspec.arrays import Floats
 from prspec.errors import SpecError
 from prspec.language import Spec, WeightedSpec
 from prspec.language.density import DensitySpec
@@ -18,7 +19,9 @@ from prspec.language.provenance import MARK
 from prspec.language.syntax import unparse
 
 if TYPE_CHECKING:
+    from prspec.compiler.derive.loss import Loss
     from prspec.compiler.explain import Document
+    from prspec.compiler.ir.standalone import Predictor
     from prspec.compiler.ir.tree import Module
     from prspec.kernels.module import Listing
 
@@ -87,6 +90,36 @@ class Generator:
 def generate(spec: Spec) -> str:
     """The text of the spec's module, with every kernel that it can have."""
     return Generator(spec).text(everything=True)
+
+
+def as_c(spec: Spec, predictor: "Predictor", name: str) -> tuple[str, str]:
+    """The stem of the functions' names, and the file."""
+    from prspec.compiler.backends import c
+    from prspec.compiler.schedule import single_row
+
+    stem = c.identifier(name)
+    return stem, c.source(stem, predictor, single_row.loops(spec, predictor), single_row.helper)
+
+
+def as_onnx(predictor: "Predictor") -> bytes:
+    from prspec.compiler.backends import onnx
+
+    return onnx.model(predictor)
+
+
+def as_array_code(
+    spec: Spec, title: str, constants: Mapping[str, float], arrays: Mapping[str, Floats]
+) -> tuple[str, "Loss", list[str]]:
+    """The file, the loss that it computes, and the name that it has for each argument."""
+    from prspec.compiler.backends import array_api
+    from prspec.compiler.derive.loss import loss_of_scores
+    from prspec.compiler.schedule import whole_arrays
+
+    with _algebra(spec):
+        loss = loss_of_scores(spec, constants, arrays)
+    code = whole_arrays.LossCode(loss)
+    text = array_api.source(title, loss, code.parameters, code.code.body, whole_arrays.helper)
+    return text, loss, code.parameters
 
 
 def _scheduled(spec: Spec) -> "Module":

@@ -148,7 +148,7 @@ def class_log_densities(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floa
     X = rows.X
     passes = passes_for(kernels_of(fitted.spec), fitted.constants, X.shape[1], n_jobs)
     check_features(passes.kernels, X)
-    values, seen = _of_seen_classes(fitted)
+    values, seen = of_seen_classes(fitted)
     # By columns, since NumPy is slow along short rows.
     logs = np.full((X.shape[0], fitted.n_classes), -np.inf, order="F")
     logs[:, seen] = passes.log_densities(X, values, len(seen)).T
@@ -159,14 +159,14 @@ def component_log_densities(fitted: Fitted, X: Matrix) -> Floats:
     """Of a mixture, with their weights. The axes count the rows, classes and components."""
     X = rows_for(fitted, X).X
     passes = MixturePasses(kernels_of(fitted.spec), fitted.constants, X.shape[1])
-    values, seen = _of_seen_classes(fitted)
+    values, seen = of_seen_classes(fitted)
     logs = np.full((fitted.n_classes, passes.components, X.shape[0]), -np.inf)
     every = Labelled(X, [np.arange(X.shape[0])] * len(seen), None)
     logs[seen] = passes.component_logs(every, values)
     return logs.transpose(2, 0, 1)
 
 
-def _of_seen_classes(fitted: Fitted) -> tuple[Values, Integers]:
+def of_seen_classes(fitted: Fitted) -> tuple[Values, Integers]:
     assert isinstance(fitted.spec, DensitySpec)
     seen, learned = np.flatnonzero(fitted.class_totals), fitted.spec.learned
     return {p.name: fitted.weights[p.name][... if p.shared else seen] for p in learned}, seen

@@ -61,13 +61,18 @@ def discriminants(fitted: Fitted, X: Any, n_jobs: int | None = None) -> Floats:
 def log_probabilities(fitted: Fitted, X: Any, n_jobs: int | None = None) -> Floats:
     need_probabilities(fitted.spec, "this")
     logs = family_of(fitted.spec).predictions(fitted, rows_for(fitted, X), n_jobs)
+    shift = prior_shift(fitted)
+    return logs if shift is None else normalised(logs + shift)
+
+
+def prior_shift(fitted: Fitted) -> Floats | None:
+    """Bayes' rule: training took the classes' frequencies as their priors."""
     if fitted.priors is None:
-        return logs
-    # Bayes' rule: training took the classes' frequencies as their priors.
+        return None
     seen = fitted.class_totals > 0
     with np.errstate(divide="ignore"):
-        shift = np.log(fitted.priors * seen / np.where(seen, fitted.class_totals, 1))
-    return normalised(logs + shift)
+        shift: Floats = np.log(fitted.priors * seen / np.where(seen, fitted.class_totals, 1))
+    return shift
 
 
 def class_log_densities(fitted: Fitted, X: Any, n_jobs: int | None = None) -> Floats:

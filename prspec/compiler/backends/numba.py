@@ -34,7 +34,7 @@ _DECORATORS = {"reordered": "kernel", "ordered": "unreordered_kernel"}
 
 def listing(function: tree.Function | tree.Definition) -> Listing:
     # The first printing finds the functions that are called, whose names no variable may take.
-    printer = _Printer(function, _Printer(function, set()).print()[1])
+    printer = Printer(function, Printer(function, set()).print()[1])
     text, used = printer.print()
     helpers, libraries = used & _HELPERS, used & {"math", "np"}
     callees = sorted(used - helpers - libraries)
@@ -43,7 +43,7 @@ def listing(function: tree.Function | tree.Definition) -> Listing:
 
 def module(head: Iterable[str], tables: Mapping[str, object], listings: Sequence[Listing]) -> str:
     """A whole file. `head` holds the lines of its docstring."""
-    title, *lines = map(_inert, head)
+    title, *lines = map(inert, head)
     docstring = "\n".join([*textwrap.wrap(title, _WIDTH - 3), *lines]).rstrip()
     preamble = (
         f'"""{docstring}\n"""',
@@ -75,17 +75,17 @@ def _table(name: str, value: object) -> str:
     return f"{name} = {value!r}".replace("'", '"')
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     """An author's text on one line, with nothing that could end a comment or a docstring."""
     kept = "".join(c if c.isprintable() else " " for c in text)
     return kept.replace("\\", "∖").replace('"', "'").rstrip()
 
 
 def _comment(text: str, room: int) -> list[str]:
-    return [f"# {line}" for line in textwrap.wrap(_inert(text), room - 2, subsequent_indent="    ")]
+    return [f"# {line}" for line in textwrap.wrap(inert(text), room - 2, subsequent_indent="    ")]
 
 
-class _Printer:
+class Printer:
     def __init__(self, function: tree.Function | tree.Definition, called: set[str]) -> None:
         self._function, self._used = function, set[str]()
         parts = (
@@ -124,7 +124,7 @@ class _Printer:
         if decorator := _DECORATORS.get(function.arithmetic):
             self._used.add(decorator)
             header = f"@{decorator}\n{header}"
-        summary, *details = map(_inert, function.doc.split("\n"))
+        summary, *details = map(inert, function.doc.split("\n"))
         lines = [f'"""{summary}', *details, '"""'] if details else [f'"""{summary}"""']
         lines += self._body([*self._unpacked(function.parameters), *function.body], _WIDTH - 4)
         return header + "\n" + textwrap.indent("\n".join(lines), "    "), self._used
