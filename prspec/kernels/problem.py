@@ -135,7 +135,9 @@ class Problem:
         """
         samples = self.samples
         if np.count_nonzero(samples.group_totals) > _MANY_GROUPS * stride:
-            lots = np.random.default_rng(stride).integers(stride, size=len(samples.group_totals))
+            lots = np.random.default_rng([stride, 4]).integers(
+                stride, size=len(samples.group_totals)
+            )
             return self.estimate(samples.rows[lots[samples.groups_of(samples.rows)] == 0])
         starts = np.arange(0, len(self.samples) - stride + 1, stride)
         places = starts + np.random.default_rng(stride).integers(stride, size=len(starts))

@@ -23,6 +23,8 @@ from prspec.language.syntax import ROW
 MOST_PAIRS = 1_000_000_000
 #: Under `mini-batch`, a group with more rows is not kept whole, and its J comes from such blocks.
 LARGEST_WHOLE, _BLOCK = 30_000, 1000
+#: Made data often come from small seeds, and lots that repeat their draws would follow the labels.
+_SEED = 0x9E3779B97F4A7C15
 
 
 class Losses(NamedTuple):
@@ -83,7 +85,7 @@ class GroupLoss:
         has_pairs = any(link.pair for link in self._links)
         if rule and rule.protocol == "mini-batch" and has_pairs and sizes.max() > LARGEST_WHOLE:
             blocks = np.where(sizes > LARGEST_WHOLE, sizes // _BLOCK, 1)
-            lots = np.random.default_rng(0).integers(blocks[codes])
+            lots = np.random.default_rng(_SEED).integers(blocks[codes])
             codes, totals = (np.cumsum(blocks) - blocks)[codes] + lots, np.repeat(totals, blocks)
             sizes = np.bincount(codes, minlength=len(totals))
         present = sizes > 0
@@ -190,7 +192,7 @@ class GroupLoss:
             self._group[order], self._group[order]
         )
         signs, diagonal = (
-            np.random.default_rng(0).choice([-1.0, 1.0], len(order)),
+            np.random.default_rng(_SEED).choice([-1.0, 1.0], len(order)),
             np.zeros(len(order)),
         )
         for probe in range(min(probes, places.max() + 1)):
