@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from prspec.api.estimators.saving import load_model, save_model
     from prspec.api.export import export
     from prspec.api.separable import separability
+    from prspec.api.summary.estimators import summary
     from prspec.api.tracing import trace
     from prspec.model import load
     from prspec.report import save_report
@@ -31,6 +32,7 @@ _LAZY = {
     "save_model": "api.estimators.saving",
     "save_report": "report",
     "separability": "api.separable",
+    "summary": "api.summary.estimators",
     "trace": "api.tracing",
 }
 
@@ -49,6 +51,7 @@ __all__ = [
     "save_model",
     "save_report",
     "separability",
+    "summary",
     "trace",
 ]
 

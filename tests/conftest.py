@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,6 +22,29 @@ def reference_data():
     if not folder:
         pytest.skip("PRSPEC_REFERENCE_DATA does not name the folder of public data sets")
     return Path(folder)
+
+
+def _nist_problem(path):
+    """The spec, X and t, and a row for each weight: two starts, its value and its deviation."""
+    text = path.read_text()
+    values = np.array(re.findall(r"^\s+b\d+ =\s+(\S+)\s+(\S+)\s+(\S+)\s+(\S+)", text, re.M), float)
+    left, g = re.search(r"^\s*(y|log\[y\])\s*=(.*?)\+\s*e\s*$", text, re.M | re.S).groups()
+    g = " ".join(g.split()).translate(str.maketrans("[]", "()")).replace("arctan", "atan")
+    g = re.sub(r"\bx(\d?)\b", lambda found: f"x[{int(found[1] or 1) - 1}]", g)
+    weights = {f"b{place + 1}": 1 for place in range(len(values))}
+    spec = {
+        "task": "regression",
+        "discriminant": {"weights": weights, "g": g},
+        "criterion": {"loss": "(t - g)^2", "reduce": "sum"},
+        "update": "auto",
+    }
+    table = np.loadtxt(text.splitlines()[60:])
+    return spec, table[:, 1:], table[:, 0] if left == "y" else np.log(table[:, 0]), values
+
+
+@pytest.fixture
+def nist_problem(reference_data):
+    return lambda name: _nist_problem(reference_data / f"nist-nonlinear/{name}.dat")
 
 
 @pytest.fixture

@@ -58,10 +58,19 @@ class ModelView:
     #: Those of the spec's columns that are at hand, and the number of each row's group.
     named: Mapping[str, Vector] = field(default_factory=dict)
     group: Vector | None = None
+    weight: Floats | None = None
 
     @cached_property
     def batch(self) -> Batch:
-        return Batch.of(self.inputs.X, target=self.target, group=self.group).with_named(self.named)
+        own = {"target": self.target, "group": self.group, "weight": self.weight}
+        return Batch.of(self.inputs.X, 0, **own).with_named(self.named)
+
+    def weighted(self, weight: Any) -> "ModelView":
+        if weight is None:
+            return self
+        return replace(
+            self, weight=numbers(weight, self.target.shape[:1], "sample_weight", least=0)
+        )
 
     @property
     def targets(self) -> list[str]:
@@ -102,7 +111,7 @@ class ModelView:
     def as_table(self, name: str) -> tuple[Floats, list[Axis]]:
         """An array of weights as a vector or a matrix, with the names along each side."""
         values = np.asarray(self.fitted.weights[name], np.float64)
-        axes = [self._axis(k, n) for k, n in zip(self._kinds(name), values.shape, strict=True)]
+        axes = self.axes(name)
         if values.ndim == 0:
             return values.reshape(1), [("", [name])]
         if values.ndim > 2:
@@ -110,6 +119,10 @@ class ModelView:
             axes = [(", ".join(axis[0] for axis in axes[:-1]), names), axes[-1]]
             values = values.reshape(len(names), -1)
         return values, axes
+
+    def axes(self, name: str) -> list[Axis]:
+        shape = np.shape(self.fitted.weights[name])
+        return [self._axis(k, n) for k, n in zip(self._kinds(name), shape, strict=True)]
 
     def _kinds(self, name: str) -> list[str]:
         """What each axis of an array counts: a size's name, or else an index's letter."""
@@ -155,9 +168,9 @@ class ModelView:
         assert isinstance(rows.source, InMemory) and rows.table
         batch = rows.source.batch
         spaces = _encoded(rows.encoder, batch.X)
-        more = rows.table.named, batch.group
         names = rows.target_name, rows.encoder.schema.origin.target_names * bool(fitted.n_targets)
-        return cls(fitted, list(rows.source.labels), *spaces, batch.target, *names, *more)
+        view = cls(fitted, list(rows.source.labels), *spaces, batch.target, *names)
+        return replace(view, named=rows.table.named, group=batch.group, weight=batch.weight)
 
     @classmethod
     def of(

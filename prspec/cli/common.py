@@ -13,7 +13,7 @@ import typer
 from prspec.cli import completion
 from prspec.errors import DataError
 from prspec.progress import progress_bar
-from prspec.wording import in_columns
+from prspec.wording import in_columns, quoted
 
 if TYPE_CHECKING:
     from prspec.api.experiment.metrics import Metric
@@ -52,6 +52,21 @@ DataArgument = Annotated[
 ]
 Multiclass = Annotated[
     str | None, typer.Option(metavar="HOW", help="one-vs-rest, one-vs-one or kesler.")
+]
+MetricName = Annotated[
+    str | None,
+    typer.Option(
+        "--metric",
+        metavar="NAME",
+        help="accuracy, balanced-accuracy, auc, average-precision, f1 or log-loss; for regression, "
+        "rmse or mae; for several labels, also label-accuracy; or loss, the spec's own.",
+    ),
+]
+FoldOrder = Annotated[
+    str,
+    typer.Option(
+        "--folds", metavar="HOW", help="shuffled, or time: each fold follows its training rows."
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 _Names = list[str] | None
@@ -227,6 +242,26 @@ def trained(spec: "Spec", rows: "Encoded", options: "Options") -> "Fitted":
     tell("note", rows.encoder.notes)
     tell("warning", fitted.report.warnings)
     return fitted
+
+
+def ranking_metric(specs: Sequence["Spec"], asked: str | None, table: "Dataset") -> str:
+    """The metric by which candidates are ranked. By default it must not reward the majority."""
+    import numpy as np
+
+    from prspec.api.experiment.metrics import is_imbalanced, metric_name
+
+    name = metric_name(*specs, asked=asked)
+    if asked or name != "accuracy":
+        return name
+    if not is_imbalanced(totals := np.bincount(table.codes, table.weight).astype(float)):
+        return name
+    note = (
+        f"The classes are imbalanced: always deciding {quoted(table.classes[totals.argmax()])} is "
+        f"right for {totals.max() / totals.sum():.1%}. So the metric is balanced accuracy, "
+        "unless --metric names another."
+    )
+    tell("note", [note])
+    return "balanced-accuracy"
 
 
 def score_on_test(fitted: "Fitted", rows: "Encoded", metric: "Metric") -> float:

@@ -20,16 +20,6 @@ if TYPE_CHECKING:
     from prspec.data import Dataset
 
 Folds = Annotated[int, typer.Option(metavar="K", help="The number of folds.")]
-MetricName = Annotated[
-    str | None,
-    typer.Option(
-        "--metric",
-        metavar="NAME",
-        help="accuracy (default), balanced-accuracy or log-loss; for regression, rmse (default) "
-        "or mae; for several labels, label-accuracy (default), accuracy or log-loss; "
-        "for a loss over groups, loss.",
-    ),
-]
 _MAX_CANDIDATES = 10_000
 
 
@@ -44,7 +34,8 @@ def compare(
     ],
     shared: common.Shared,
     cv: Folds = 5,
-    metric: MetricName = None,
+    folds: common.FoldOrder = "shuffled",
+    metric: common.MetricName = None,
     as_json: common.AsJson = False,
 ) -> None:
     """Cross-validate several specs on the same folds.
@@ -73,15 +64,14 @@ def compare(
     has = [{*spec.constants, *spec.arrays} for spec in specs]
     for name in {*map(name_in, values)}.difference(*has):
         raise DataError(f"none of these specs has a constant `{name}`")
-    chosen = metric_name(*specs, asked=metric)
+    metric_name(*specs, asked=metric)  # before the data are read
     candidates = []
     for spec, known in zip(specs, has, strict=True):
         own = {key: value for key, value in values.items() if name_in(key) in known}
         candidates.append(comparison.Candidate(spec, shared.options(spec, own)))
     dataset = shared.dataset(data, *specs)
     _place_elements(candidates, dataset)
-    with progress_bar(f"{cv} folds") as progress:
-        comparison.evaluate(candidates, dataset, METRICS[chosen], cv, shared.standardize, progress)
+    chosen = _evaluated(candidates, dataset, metric, cv, folds, shared)
 
     if len({spec.name for spec in specs}) == len(specs):
         names = [spec.name for spec in specs]
@@ -111,7 +101,8 @@ def search(
     ],
     shared: common.Shared,
     cv: Folds = 5,
-    metric: MetricName = None,
+    folds: common.FoldOrder = "shuffled",
+    metric: common.MetricName = None,
     test: Annotated[
         str | None, typer.Option(metavar="DATA", help="Score the best constants on this.")
     ] = None,
@@ -138,19 +129,15 @@ def search(
         raise DataError(f"`{name}` is given under both --grid and --set")
     points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     candidates = [comparison.Candidate(loaded, shared.options(loaded, fixed | p)) for p in points]
-    chosen = metric_name(loaded, asked=metric)
-    measure = METRICS[chosen]
+    for_loss = metric_name(loaded, asked=metric) == "loss"
     if out:
         destinations.check_for_model(out, inputs=[spec, data, test])
     dataset = shared.dataset(data, loaded)
     _place_elements(candidates, dataset)
     held_back = (
-        read_test_dataset(test, dataset, shared.encoding, for_loss=chosen == "loss")
-        if test
-        else None
+        read_test_dataset(test, dataset, shared.encoding, for_loss=for_loss) if test else None
     )
-    with progress_bar(f"{len(points)} × {cv} fits") as progress:
-        comparison.evaluate(candidates, dataset, measure, cv, shared.standardize, progress)
+    measure = METRICS[chosen := _evaluated(candidates, dataset, metric, cv, folds, shared)]
 
     winner = comparison.best(candidates, measure)
     names = [
@@ -182,6 +169,39 @@ def search(
         common.print_json(result | {"results": [*map(_record, candidates)]})
     elif held_back:
         print(f"Test {measure.title}: {measure.show(result['test_score'])}")
+
+
+def _evaluated(
+    candidates: list["Candidate"],
+    dataset: "Dataset",
+    asked: str | None,
+    count: int,
+    order: str,
+    shared: common.Shared,
+) -> str:
+    """Cross-validate, and return the metric's name."""
+    from prspec.api.experiment import comparison
+    from prspec.api.experiment.metrics import METRICS
+
+    name = common.ranking_metric([candidate.spec for candidate in candidates], asked, dataset)
+    if name == "loss" and comparison.losses_differ(candidates):
+        common.tell("warning", ["The candidates' losses differ, so the least may not be the best."])
+
+    def run(these: list["Candidate"], name: str) -> list["Candidate"]:
+        with progress_bar(f"{len(these)} × {count} fits") as progress:
+            given = dataset, METRICS[name], count, shared.standardize
+            comparison.evaluate(these, *given, progress, order)
+        return [candidate for candidate in these if not candidate.error]
+
+    trained = run(candidates, name)
+    by_chance = all(c.mean <= 1 / max(len(dataset.classes), 1) for c in trained)
+    if name == "balanced-accuracy" and not asked and len(trained) > 1 and by_chance:
+        again = [comparison.Candidate(c.spec, c.options) for c in candidates]
+        if len(run(again, "auc")) == len(trained):
+            advice = "--balanced may mend their decisions."
+            common.tell("note", [f"No candidate beats chance by that, so AUC ranks them. {advice}"])
+            candidates[:], name = again, "auc"
+    return name
 
 
 def _place_elements(candidates: Sequence["Candidate"], dataset: "Dataset") -> None:

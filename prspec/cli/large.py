@@ -129,7 +129,9 @@ class Scale:
                 read_test_dataset(source, training.table, encoding, for_loss=for_loss),
                 training.encoder,
             )
-        return self.context.with_resource(streamed_for_scoring(source, training, encoding))
+        return self.context.with_resource(
+            streamed_for_scoring(source, training, encoding, for_loss=for_loss)
+        )
 
     def checkpointing(self, others: Sequence[str | Path | None]) -> "Checkpoint":
         """`others` are the files that the command reads and writes."""

@@ -10,6 +10,7 @@ from prspec.cli.common import tell
 from prspec.errors import DataError
 
 if TYPE_CHECKING:
+    from prspec.api.summary.table import Summary
     from prspec.api.tracing import Trace
     from prspec.data.encoded import Encoded
     from prspec.training import Fitted, Options
@@ -37,13 +38,14 @@ def write(
     rows: "Encoded",
     test: "Encoded | None",
     facts: Iterable[Sequence[str]],
+    table: "Summary | None",
 ) -> None:
     from prspec.api.inspection import ModelView
     from prspec.report import figures, training_page
 
     view = ModelView.of_table(fitted, rows)
     held_back = ModelView.of_table(fitted, test) if test else None
-    page = training_page(view, held_back, facts, _path_of(fitted, rows, options))
+    page = training_page(view, held_back, facts, _path_of(fitted, rows, options), table)
     with destinations.text_output(path) as file:
         file.write(page)
     tell("note", filter(None, [f"Wrote the report to {path}.", figures.why_no_plots()]))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from prspec.cli import common, decisions, destinations, large, reporting
+from prspec.cli import common, decisions, destinations, large, reporting, summarising
 from prspec.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -33,6 +33,9 @@ def train(
     ] = None,
     test: Annotated[str | None, typer.Option(metavar="DATA", help="Also score on this.")] = None,
     cv: Annotated[int | None, typer.Option(metavar="K", help="Also cross-validate.")] = None,
+    fold_order: common.FoldOrder = "shuffled",
+    metric: common.MetricName = None,
+    wanted: summarising.Wanted,
     out: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="Save the model, for `prspec predict`.")
     ] = None,
@@ -48,6 +51,7 @@ def train(
     prspec train specs/perceptron.yaml sample:digits --cv 5
     prspec train focal visits.csv --target outcome --set gamma=1.5 --test later.csv
     prspec train logistic visits.xlsx --standardize --out visits.prspec
+    prspec train logistic visits.csv --summary --metric auc --cv 5
     prspec train logistic clicks/ --scheduler local --resume
     """
     from prspec.api.experiment import comparison, summary
@@ -56,6 +60,9 @@ def train(
     from prspec.language import load_spec
 
     loaded = load_spec(spec)
+    usual, name = metric_name(loaded), metric_name(loaded, asked=metric)
+    wanted.check(loaded, shared, held_out=bool(holdout))
+    cv = 5 if cv is None and fold_order != "shuffled" else cv
     if out:
         destinations.check_for_model(out, inputs=[spec, data, test])
     if report:
@@ -65,50 +72,55 @@ def train(
     keeping = scale.checkpointing([spec, data, test, out, report])
     needs_rows = "--report" if report else "--cv" if cv is not None else None
     needs_rows = needs_rows or ("--holdout with --group" if holdout and shared.group else None)
+    needs_rows = needs_rows or wanted.needs_rows(loaded, shared)
     rows = scale.training_rows(data, loaded, shared, needs_rows)
     classes = rows.source.labels
     options = common.on_table(loaded, options, rows.encoder, classes)
     options = replace(
         options, priors=decisions.priors(priors, classes), costs=decisions.costs(costs, classes)
     )
-    metric = METRICS[name := metric_name(loaded)]
+    wanted.check_levels(rows)
     how = {"whole": bool(report), "for_loss": name == "loss"}
     held_back = scale.test_rows(test, rows, shared.encoding, **how) if test else None
-    if cv is not None and rows.table:
-        comparison.folds(
-            rows.table, cv, shared.seed
-        )  # a bad count fails before a long run, not after
+    if cv is not None and rows.table:  # a bad count fails before a long run, not after
+        comparison.splits(rows.table, cv, shared.seed, fold_order)
 
     with keeping as journal:
         folds = comparison.Candidate(loaded, replace(options, checkpoint=journal))
         fitted = common.trained(loaded, rows, folds.options)
         if out:  # before anything else can fail
             destinations.save(out, saved(fitted, rows, options))
-        train_score = metric.over(fitted, rows.source)
         if cv is not None and rows.table:
             with progress_bar(f"{cv} folds") as progress:
-                comparison.evaluate([folds], rows.table, metric, cv, shared.standardize, progress)
+                given = rows.table, METRICS[name], cv, shared.standardize
+                comparison.evaluate([folds], *given, progress, fold_order)
             if folds.error:
                 raise folds.error
-    test_score = common.score_on_test(fitted, held_back, metric) if held_back else None
+    common.tell("note (test set)", held_back.notes if held_back else ())
     if (failed := len(folds.scores) - folds.converged) and fitted.report.converged:
         common.tell("warning", [f"Training did not converge in {failed} of the {cv} folds."])
 
-    facts = [
-        *summary.about_fit(fitted, rows.target_name, classes, rows.rows),
-        *summary.about_scores(fitted, train_score, test_score, folds.scores),
-    ]
+    facts = [*summary.about_fit(fitted, rows.target_name, classes, rows.rows)]
+    result, scored = _record(fitted, rows), held_back.source if held_back else None
+    for key in dict.fromkeys([usual, name]):
+        result[f"train_{key}"] = on_train = METRICS[key].over(fitted, rows.source)
+        on_test = None if scored is None else METRICS[key].over(fitted, scored)
+        result |= {f"test_{key}": on_test} if held_back else {}
+        facts += summary.about_scores(METRICS[key], on_train, on_test, folds.scores * (key == name))
+    if folds.scores:
+        result |= {f"cv_{name}": folds.mean, "cv_std": folds.spread, "cv_scores": folds.scores}
+    more, record = summary.about_imbalance(fitted, rows.source, scored)
+    facts, result = facts + more, result | record
+    table = wanted.table(fitted, rows, options, printed=not as_json)
     if as_json:
-        result = _record(fitted, rows) | {f"train_{name}": train_score}
-        if held_back:
-            result[f"test_{name}"] = test_score
-        if folds.scores:
-            result |= {f"cv_{name}": folds.mean, "cv_std": folds.spread, "cv_scores": folds.scores}
-        common.print_json(result)
+        common.print_json(result | (summarising.record(table) if table else {}))
     else:
         common.print_table(facts)
+        if table:
+            print(f"\n{table}")
     if report:
-        reporting.write(report, fitted, options, rows, held_back, facts)
+        table = table if wanted.kind else wanted.for_report(fitted, rows, options)
+        reporting.write(report, fitted, options, rows, held_back, facts, table)
 
 
 def _record(fitted: "Fitted", rows: "Encoded") -> dict[str, Any]:

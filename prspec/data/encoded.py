@@ -100,7 +100,9 @@ def streamed_for_training(
 
 
 @contextmanager
-def streamed_for_scoring(source: str, training: Encoded, encoding: str | None) -> Iterator[Encoded]:
+def streamed_for_scoring(
+    source: str, training: Encoded, encoding: str | None, *, for_loss: bool = False
+) -> Iterator[Encoded]:
     encoder, classes, notes = training.encoder, list(training.source.labels), Notes()
     with _spill(encoder, sys.maxsize, classes) as spill:
         for piece in pieces_to_score(
@@ -111,6 +113,7 @@ def streamed_for_scoring(source: str, training: Encoded, encoding: str | None) -
             notes,
             streamed=True,
             encoding=encoding,
+            for_loss=for_loss,
         ):
             _append(spill, piece, encoder, notes)
         yield Encoded(spill, spill.rows, encoder, training.target_name, list(notes), None)

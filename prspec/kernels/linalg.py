@@ -65,6 +65,11 @@ class Factor:
         root[:, self.order] = np.triu(self.R)
         return root * self.units
 
+    @property
+    def inverse_root(self) -> Floats:
+        """Rows Z, which are 0 outside the pivots, such that Z·matrix·Zᵀ is the identity."""
+        return self._in_place(self._back(np.eye(self.rank)))
+
     @cached_property
     def _square(self) -> Floats:
         return np.asfortranarray(self.R[:, : self.rank])

@@ -7,6 +7,7 @@ from prspec.extras import import_extra
 
 import_extra("matplotlib", extra="plot", purpose="Plotting")
 
+from prspec.plot.curves import calibration, precision_recall, roc  # noqa: E402
 from prspec.plot.losses import loss  # noqa: E402
 from prspec.plot.regions import (  # noqa: E402
     boundaries,
@@ -15,11 +16,20 @@ from prspec.plot.regions import (  # noqa: E402
     margins,
     pairwise_boundaries,
 )
-from prspec.plot.results import confusion, filters, learning_curve, regression, weights  # noqa: E402
+from prspec.plot.results import (  # noqa: E402
+    coefficients,
+    confusion,
+    filters,
+    learning_curve,
+    regression,
+    weights,
+)
 from prspec.plot.weight_paths import weight_space  # noqa: E402
 
 __all__ = [
     "boundaries",
+    "calibration",
+    "coefficients",
     "confusion",
     "decision_regions",
     "densities",
@@ -28,7 +38,9 @@ __all__ = [
     "loss",
     "margins",
     "pairwise_boundaries",
+    "precision_recall",
     "regression",
+    "roc",
     "weight_space",
     "weights",
 ]

@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from prspec import training
 from prspec.api.inspection import ModelView, described
+from prspec.api.summary.table import Summary
 from prspec.arrays import Floats
 from prspec.errors import DataError, did_you_mean
 from prspec.language.dual import DualSpec
@@ -192,6 +193,33 @@ def filters(model: Any, name: str | None = None, *, ax: Axes | None = None) -> A
         axis.set_ticks([k * (side + 1) + (side - 1) / 2 for k in places], [*map(str, places)])
     words = ("filter", "channel") if window[1:] else ("channel", "filter")
     style.label(ax, words[0] if across > 1 else "", words[1] if down > 1 else "")
+    return ax
+
+
+def coefficients(table: Summary, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
+    """The result of `prspec.summary`: each estimate with its interval, or hollow if it has none."""
+    if not isinstance(table, Summary):
+        raise DataError("this plot takes a table: coefficients(prspec.summary(model, X, y))")
+    shown, notes = table.shown, [f"{level * 100:g}% intervals, from {table.kind} errors."]
+    # A bias is in other units than the slopes, and would often dwarf them.
+    if table.is_slope[shown].any():
+        shown = shown[table.is_slope[shown]]
+    if (count := len(shown)) > _MOST_BARS:
+        surest = np.argsort(-np.abs(table.estimates / table.errors)[shown], kind="stable")
+        shown = shown[surest[:25]]
+        notes.append(f"The {len(shown)} of {count:,} that are most errors from 0.")
+    values, (low, high) = table.estimates[shown], table.intervals(level)[shown].T
+    known, places, ax = np.isfinite(low), np.arange(len(shown)), style.axes(ax)
+    ax.axvline(0, color=INK, linewidth=0.8)
+    ax.hlines(places[known], low[known], high[known], color=colour(0), linewidth=1.8)
+    ax.plot(values[known], places[known], "o", color=colour(0), markersize=5)
+    if not known.all():
+        ax.plot(values[~known], places[~known], "o", color=INK, markersize=5, mfc="white")
+        notes.append("Hollow: no error.")
+    style.name_ticks(ax.yaxis, [table.names[place] for place in shown], _MOST_BARS)
+    ax.set_ylim(len(shown) - 0.4, -0.6)
+    ax.grid(color="#eeeeee")
+    style.label(ax, "estimate", "", " ".join(notes))
     return ax
 
 

@@ -1,6 +1,7 @@
 """One self-contained page about a spec, before or after training."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from prspec.language.model import Value
 
 if TYPE_CHECKING:
     from prspec.api.inspection import ModelView
+    from prspec.api.summary.table import Summary
     from prspec.api.tracing import Trace
 
 
@@ -29,12 +31,13 @@ def training_page(
     test: "ModelView | None" = None,
     facts: Iterable[Sequence[str]] | None = None,
     trace: "Trace | None" = None,
+    coefficients: "Summary | None" = None,
 ) -> str:
     """The derivation's page, under the results. `facts` replace the rows of the summary."""
     from prspec.report import results
 
     fitted = view.fitted
-    sections = results.sections(view, test, facts, trace)
+    sections = results.sections(view, test, facts, trace, coefficients)
     return _page(
         fitted.spec, {**fitted.constants, **fitted.arrays}, sections, results.specs_run(fitted)
     )
@@ -46,6 +49,7 @@ def save_report(
     y: Any,
     path: str | Path,
     *,
+    sample_weight: Any = None,
     columns: Any = None,
     groups: Any = None,
     test: Any = None,
@@ -55,6 +59,7 @@ def save_report(
     `test` is a pair (X, y), followed by its columns and its groups if the spec needs them.
     """
     from prspec.api.inspection import ModelView
+    from prspec.api.summary.estimators import findings_of
     from prspec.training.inputs import group_numbers
 
     if test is not None and not (isinstance(test, tuple | list) and len(test) in (2, 3, 4)):
@@ -64,7 +69,10 @@ def save_report(
         own = ModelView.of(model, X, y, columns, for_loss=True)
         return own if groups is None else replace(own, group=group_numbers(groups, len(own.target)))
 
-    page = training_page(view(X, y, columns, groups), None if test is None else view(*test))
+    own, table = view(X, y, columns, groups).weighted(sample_weight), None
+    with suppress(DataError):  # the rest of the page needs no column that only the loss reads
+        table = findings_of(model, X, y, sample_weight, columns, groups).if_possible()
+    page = training_page(own, None if test is None else view(*test), coefficients=table)
     write_result(path, page.encode())
 
 

@@ -1,7 +1,6 @@
 """The parts of a page that tell how training went."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +8,9 @@ import numpy as np
 
 from prspec import training
 from prspec.api.experiment.metrics import METRICS, metric_name
-from prspec.api.experiment.summary import about_fit, about_scores
+from prspec.api.experiment.summary import about_fit, about_imbalance, about_scores
 from prspec.api.inspection import ModelView
+from prspec.api.summary.table import MOST_SHOWN, Summary
 from prspec.compiler.explain.html import Part, paragraph, table
 from prspec.data.source import InMemory
 from prspec.language import Spec, WeightedSpec
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 #: The most numbers in a table.
 _MOST_CELLS = 1000
+_MOST_CURVES = 16
 
 
 def specs_run(fitted: training.Fitted) -> list[Spec]:
@@ -38,6 +39,7 @@ def sections(
     test: ModelView | None,
     facts: Iterable[Sequence[str]] | None,
     trace: "Trace | None",
+    coefficients: Summary | None,
 ) -> list[Part]:
     no_plots, report = why_no_plots(), view.fitted.report
     summary = [table(_facts(view, test) if facts is None else facts)]
@@ -49,10 +51,12 @@ def sections(
             *([] if no_plots else _feature_space(view)),
             *_errors(view, "training", plots=not no_plots),
             *(_errors(test, "test", plots=not no_plots) if test else []),
+            *([] if no_plots else _curves(test or view, "test" if test else "training")),
         ]
         # Scores that only compare rows make no decisions or values to hold against the targets.
         if metric_name(view.fitted.spec) != "loss"
         else [],
+        "Coefficients": [*_coefficients(coefficients, plots=not no_plots)] if coefficients else [],
         "Learned values": [*_weights(view, plots=not no_plots)],
     }
     return [Part(title, "\n".join(markup)) for title, markup in parts.items() if markup]
@@ -60,10 +64,13 @@ def sections(
 
 def _facts(view: ModelView, test: ModelView | None) -> Iterator[Sequence[str]]:
     fitted = view.fitted
-    score = partial(METRICS[metric_name(fitted.spec)].over, fitted)
-    held_back = score(InMemory(test.batch)) if test else None
+    metric, train = METRICS[metric_name(fitted.spec)], InMemory(view.batch, view.labels)
+    held_back = InMemory(test.batch) if test else None
+    on_test = metric.over(fitted, held_back) if held_back else None
     yield from about_fit(fitted, view.target_name, view.labels, len(view.target))
-    yield from about_scores(fitted, score(InMemory(view.batch)), held_back)
+    yield from about_scores(metric, metric.over(fitted, train), on_test)
+    if view.labels and view.target.min() >= 0:
+        yield from about_imbalance(fitted, train, held_back)[0]
 
 
 def _progress(view: ModelView, trace: "Trace | None") -> list[str]:
@@ -134,6 +141,34 @@ def _errors(view: ModelView, which: str, *, plots: bool) -> Iterator[str]:
         rows = [[name, *map(str, row)] for name, row in zip(names, counts, strict=True)]
         numbers = table(rows, ["true \\ decided", *view.labels], numeric=True)
         yield _folded(f"The {which} confusion matrix, in numbers", numbers, is_open=not plots)
+
+
+def _curves(view: ModelView, which: str) -> Iterator[str]:
+    from prspec import plot
+
+    if not 0 < max(view.fitted.n_classes, view.fitted.n_targets) <= _MOST_CURVES:
+        return
+    if view.fitted.spec.task == "regression":
+        return
+    drawn = {"The ROC curve": plot.roc, "Precision and recall": plot.precision_recall}
+    drawn |= (
+        {"Calibration": plot.calibration} if training.has_probabilities(view.fitted.spec) else {}
+    )
+    for what, draw in drawn.items():
+        caption = f"{what} on the {which} samples."
+        yield figure(lambda ax, draw=draw: draw(view, ax=ax), caption, (6.4, 3.9))
+
+
+def _coefficients(found: Summary, *, plots: bool) -> Iterator[str]:
+    header, *rows = found.rows()
+    if plots and np.isfinite(found.errors).any():
+        from prspec import plot
+
+        size = (7.5, 1.2 + 0.22 * min(max(len(rows), 5), 30))
+        caption = "The coefficients, with their 95% intervals."
+        yield figure(lambda ax: plot.coefficients(found, ax=ax), caption, size)
+    yield _folded("In numbers", table(rows, header, numeric=True), is_open=len(rows) <= MOST_SHOWN)
+    yield from (paragraph(note, "note") for note in found.footnotes)
 
 
 def _weights(view: ModelView, *, plots: bool) -> Iterator[str]:

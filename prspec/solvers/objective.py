@@ -137,6 +137,11 @@ class Objective:
         """Columns of weights, one for each class, whose mean is best at 0 whatever the data."""
         return self._shiftable(self.penalty.quadratic, self.penalty.ridge)
 
+    @property
+    def shifts_of_loss(self) -> Integers:
+        """Those whose mean the loss ignores, whatever the penalty makes of it."""
+        return self._shiftable(np.ones(self.size, bool))
+
     def with_median_zero(self, weights: Floats) -> Floats:
         """Under an L1 term alone, a common shift of the classes is best at their median."""
         if self.l1 is None or self.penalty.general or self.nonsmooth:

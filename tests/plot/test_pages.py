@@ -81,7 +81,7 @@ def test_the_report_agrees_with_the_summary(command, write_table, blobs, tmp_pat
     assert f"Test accuracy {result['test_accuracy']:.2%}" in text
     assert " ".join(f"{w:.6g}" for w in result["weights"]["w"][1]) in text
     assert "another class 0 0 1" in text
-    assert len(images(page)) == 5
+    assert len(images(page)) == 9
     assert "left out" not in text
 
 
@@ -177,7 +177,7 @@ def test_in_a_browser_equations_are_typeset_offline_and_text_stays_text(blobs, t
     assert ", ".join(sorted(AWKWARD)) in seen["text"]
     assert "\\frac" not in seen["text"]
     assert len(seen["stacked"]) > 5 and all(seen["stacked"])
-    assert len(seen["images"]) == 4 and all(seen["images"])
+    assert len(seen["images"]) == 8 and all(seen["images"])
     assert set(seen["links"]) == {"data:", "#part"}
 
 

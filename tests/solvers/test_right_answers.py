@@ -1,6 +1,5 @@
 """Ordinary tables on which a solver can stop early, or lose its digits, and call that converged."""
 
-import re
 import warnings
 
 import numpy as np
@@ -181,37 +180,19 @@ def test_pieces_sorted_by_class_give_a_sound_model(spec, size, tmp_path):
     np.testing.assert_array_equal(again.coef_, model.partial_fit(X[::9], y[::9]).coef_)
 
 
-def nist_problem(path):
-    """The spec, X and t, and a row for each weight: two starts and the certified value."""
-    text = path.read_text()
-    values = np.array(re.findall(r"^\s+b\d+ =\s+(\S+)\s+(\S+)\s+(\S+)", text, re.M), float)
-    left, g = re.search(r"^\s*(y|log\[y\])\s*=(.*?)\+\s*e\s*$", text, re.M | re.S).groups()
-    g = " ".join(g.split()).translate(str.maketrans("[]", "()")).replace("arctan", "atan")
-    g = re.sub(r"\bx(\d?)\b", lambda found: f"x[{int(found[1] or 1) - 1}]", g)
-    weights = {f"b{place + 1}": 1 for place in range(len(values))}
-    spec = {
-        "task": "regression",
-        "discriminant": {"weights": weights, "g": g},
-        "criterion": {"loss": "(t - g)^2", "reduce": "sum"},
-        "update": "auto",
-    }
-    table = np.loadtxt(text.splitlines()[60:])
-    return spec, table[:, 1:], table[:, 0] if left == "y" else np.log(table[:, 0]), values
-
-
 @pytest.mark.parametrize(
     "name", ["MGH10", "Bennett5", "BoxBOD", "Lanczos1", "Lanczos3", "DanWood", "MGH17", "Rat43"]
 )
-def test_nists_certified_values_from_both_starts(reference_data, name):
-    spec, X, t, values = nist_problem(reference_data / f"nist-nonlinear/{name}.dat")
+def test_nists_certified_values_from_both_starts(nist_problem, name):
+    spec, X, t, values = nist_problem(name)
     for start in values.T[:2]:
         model = prspec.Regressor(spec).fit(X, t, initial_weights=start)
         assert model.converged_
         np.testing.assert_allclose([*model.weights_.values()], values[:, 2], rtol=1e-7)
 
 
-def test_a_plateau_is_no_minimum(reference_data):
-    spec, X, t, values = nist_problem(reference_data / "nist-nonlinear/BoxBOD.dat")
+def test_a_plateau_is_no_minimum(nist_problem):
+    spec, X, t, values = nist_problem("BoxBOD")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         model = prspec.Regressor(spec).fit(X, t, initial_weights=[100, 40])

@@ -224,7 +224,7 @@ class Estimator(BaseEstimator, ABC):
         if scores_are_relative(spec := self._result().spec):
             rows, classes = (X, y, weight, given, groups), getattr(self, "classes_", None)
             source, _ = self._source(spec, *rows, resume=True, whole=False, classes=classes)
-            return -mean_loss(self.fitted_, source.whole())
+            return -mean_loss(self.fitted_, source)
         if lazy.is_dask(X):
             predict, several = self._for_a_task().predict, self.fitted_.spec.several_targets
             return lazy.score(

@@ -2,21 +2,25 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 
 from prspec import training
-from prspec.api.experiment.constants import for_fold
+from prspec.api.experiment.constants import for_fold, name_in
 from prspec.api.experiment.metrics import Metric
-from prspec.arrays import Integers
+from prspec.arrays import Integers, Vector
 from prspec.data import Dataset, Encoder, Text
 from prspec.data.encoded import Encoded
 from prspec.data.source import Source
 from prspec.errors import DataError, PrspecError, TrainingError
-from prspec.language import Spec
+from prspec.language import Spec, WeightedSpec
+from prspec.language.model import COUPLED
+from prspec.language.syntax import unparse
 from prspec.training import Options
+from prspec.wording import quoted
 
 
 @dataclass
@@ -44,6 +48,36 @@ class Candidate:
     def typical_seconds(self) -> float:
         """Of one fit. The first does not count, since it loads or compiles the kernels."""
         return math.nan if self.error else float(np.median(self.seconds[1:]))
+
+
+def splits(
+    dataset: Dataset, count: int, seed: int, order: str = "shuffled"
+) -> Iterator[tuple[Vector, Vector]]:
+    """For each fold, masks of the rows to train on and to score. A bad request fails at once."""
+    if order not in ("shuffled", "time"):
+        raise DataError(f"--folds is shuffled or time, not {quoted(order)}")
+    if order == "time":
+        rows = np.arange(len(dataset))
+        return ((rows < a, (a <= rows) & (rows < b)) for a, b in pairwise(_cuts(dataset, count)))
+    fold = folds(dataset, count, seed)
+    return ((fold != number, fold == number) for number in range(count))
+
+
+def _cuts(dataset: Dataset, count: int) -> Integers:
+    """Where each of the last `count` blocks starts, and the end. No group lies across a cut."""
+    allowed = rows = np.arange(len(dataset))
+    if dataset.group is not None:
+        last = np.zeros(len(dataset.group.values), np.int64)
+        np.maximum.at(last, dataset.group.codes, rows)
+        allowed = np.flatnonzero(np.maximum.accumulate(last[dataset.group.codes]) == rows)
+    if not 2 <= count < len(allowed):
+        if count >= 2 and dataset.group is not None:
+            raise DataError(
+                f"{count} folds in time need {count + 1} runs of rows that share no group, and "
+                f"there are {len(allowed)}. Group by a period, or leave out --group."
+            )
+        raise DataError(f"--cv must be from 2 to {len(dataset) - 1} for folds in time, not {count}")
+    return np.asarray(1 + allowed[::-1][:: len(allowed) // (count + 1)][count::-1])
 
 
 def folds(dataset: Dataset, count: int, seed: int) -> Integers:
@@ -88,9 +122,10 @@ def evaluate(
     count: int,
     standardize: bool,
     progress: Callable[[float], None],
+    order: str = "shuffled",
 ) -> None:
     """Fill in the candidates' results. Each fold is encoded once, from its training rows."""
-    fold, done = folds(dataset, count, candidates[0].options.seed), 0
+    masks, done = splits(dataset, count, candidates[0].options.seed, order), 0
 
     has_arrays = any(candidate.spec.arrays for candidate in candidates)
     whole = Encoder.fit(dataset.features) if has_arrays else None
@@ -98,9 +133,9 @@ def evaluate(
     def tick(share: float) -> None:
         progress((done + share) / (count * len(candidates)))
 
-    for number in range(count):
-        rest = Encoded.for_training(dataset.take(fold != number), standardize)
-        held = Encoded.for_scoring(dataset.take(fold == number), rest.encoder)
+    for number, (taught, scored) in enumerate(masks):
+        rest = Encoded.for_training(dataset.take(taught), standardize)
+        held = Encoded.for_scoring(dataset.take(scored), rest.encoder)
         for candidate in candidates:
             journal = candidate.options.checkpoint
             journal = journal and journal.within("fold", number, count)
@@ -125,6 +160,18 @@ def _run(
     candidate.scores.append(metric.over(fitted, test))
     candidate.converged += fitted.report.converged
     candidate.warnings = candidate.warnings or fitted.report.warnings
+
+
+def losses_differ(candidates: Sequence[Candidate]) -> bool:
+    """In their formulas, or in constants that those read. A penalty is no part of a loss."""
+    losses = set()
+    for spec, options in ((candidate.spec, candidate.options) for candidate in candidates):
+        assert isinstance(spec, WeightedSpec)
+        read = spec.needed_for("loss", ["g"]) | spec.needed_for(COUPLED, ["g"])
+        formulas = [unparse(formula.body) for formula in spec.criterion if formula.name in read]
+        given = (options.constants or {}).items()
+        losses.add(repr((formulas, [(k, v) for k, v in given if name_in(k) in read])))
+    return len(losses) > 1
 
 
 def best(candidates: Sequence[Candidate], metric: Metric) -> Candidate:

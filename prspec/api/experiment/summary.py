@@ -5,14 +5,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from prspec.api.experiment.metrics import METRICS, metric_name
+from prspec.api.experiment.metrics import Metric, is_imbalanced, metric_name, recalls
+from prspec.data.source import Source
+from prspec.language import WeightedSpec
 from prspec.language.primal import KernelSpec
 from prspec.training import Fitted
 from prspec.wording import assignments, counted
 
 Row = tuple[str, str]
 
-_CLASSES_SHOWN, _WEIGHTS_SHOWN = 5, 12
+_CLASSES_SHOWN, _RECALLS_SHOWN, _WEIGHTS_SHOWN = 5, 10, 12
 
 
 def about_fit(fitted: Fitted, target: str, classes: Sequence[str], samples: int) -> Iterator[Row]:
@@ -36,7 +38,9 @@ def about_fit(fitted: Fitted, target: str, classes: Sequence[str], samples: int)
         yield "Criterion", f"{report.criterion:.8g}"
     if isinstance(fitted.spec, KernelSpec):
         yield from _about_kernel_machine(fitted)
-    elif sum(array.size for array in fitted.weights.values()) <= _WEIGHTS_SHOWN:
+    # A discriminant's weights have a table of their own.
+    few = sum(array.size for array in fitted.weights.values()) <= _WEIGHTS_SHOWN
+    if few and not isinstance(fitted.spec, KernelSpec | WeightedSpec):
         for name, array in fitted.weights.items():
             yield f"Weight {name}", "  ".join(f"{value:.6g}" for value in array.flat)
 
@@ -54,13 +58,34 @@ def _about_kernel_machine(fitted: Fitted) -> Iterator[Row]:
 
 
 def about_scores(
-    fitted: Fitted, train: float, test: float | None, folds: Sequence[float] = ()
+    metric: Metric, train: float, test: float | None, folds: Sequence[float] = ()
 ) -> Iterator[Row]:
-    """The scores are in the task's usual metric."""
-    metric = METRICS[metric_name(fitted.spec)]
     yield f"Training {metric.title}", metric.show(train)
     if test is not None:
         yield f"Test {metric.title}", metric.show(test)
     if folds:
         mean, spread = (metric.show(float(of(folds))) for of in (np.mean, np.std))
         yield f"{len(folds)}-fold {metric.title}", f"{mean} ± {spread}"
+
+
+def about_imbalance(
+    fitted: Fitted, train: Source, test: Source | None
+) -> tuple[list[Row], dict[str, object]]:
+    """What accuracy hides, if anything: as rows, and as a record."""
+    totals, labels = train.census.totals, train.labels
+    if not is_imbalanced(totals) or metric_name(fitted.spec) != "accuracy":
+        return [], {}
+    majority, rows, record = int(totals.argmax()), list[Row](), dict[str, object]()
+    for key, title, source in (("train", "Training", train), ("test", "Test", test)):
+        if source is None:
+            continue
+        recall, shares = recalls(fitted, source)
+        record[f"{key}_baseline"] = shares[majority]
+        record[f"{key}_recall"] = dict(zip(labels, recall, strict=False))
+        met = np.flatnonzero(shares[:-1])
+        worst = np.sort(met[np.argsort(recall[met], kind="stable")[:_RECALLS_SHOWN]])
+        text = ", ".join(f"{labels[c]} {recall[c]:.2%}" for c in worst)
+        baseline = f"{shares[majority]:.2%}, by always deciding {labels[majority]}"
+        rows.append((f"{title} majority baseline", baseline))
+        rows.append((f"{title} recall", text + " (the lowest)" * (len(met) > len(worst))))
+    return rows, record

@@ -1,0 +1,1 @@
+"""Coefficients by name and in a table's own terms, with standard errors."""
