@@ -157,7 +157,7 @@ class Nonsmooth:
             return None
         if ends[np.isfinite(ends)].any():
             return None
-        l1 = 1.0 * np.bincount(column, strengths * ~grouped, self.size)
+        l1 = self.by_column(strengths * ~grouped)
         starts = np.flatnonzero(np.concatenate([[True], ~alike, [True]]))
         return Separable(lower, upper, l1, members, starts, strength[members[starts[:-1]]])
 
@@ -170,7 +170,9 @@ class Nonsmooth:
         return np.bincount(self.column, entries, self.size).astype(np.float64, copy=False)
 
     def by_block(self, rows: Floats) -> Floats:
-        return rows if len(rows) == len(self.strength) else 1.0 * np.bincount(self.block, rows)
+        if len(rows) == len(self.strength):
+            return rows
+        return np.bincount(self.block, rows).astype(np.float64, copy=False)
 
     def times(self, vector: Floats) -> Floats:
         return self.by_row(self.coefficient * vector[self.column])

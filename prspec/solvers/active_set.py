@@ -13,10 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from prspec.arrays import Floats, Vector
-from prspec.errors import TrainingError
 from prspec.kernels.nonsmooth import Nonsmooth, Separable
 from prspec.solvers import interior
-from prspec.solvers.curvature import Bend, Curvature, positive
+from prspec.solvers.curvature import Bend, Curvature, OfHessian, OnFace, curvature_of, positive
 from prspec.solvers.faces import Face
 from prspec.solvers.hessians import (
     MOST_WITH_DESIGN,
@@ -26,7 +25,7 @@ from prspec.solvers.hessians import (
     Solution,
     Tolerance,
 )
-from prspec.solvers.objective import Objective, Point
+from prspec.solvers.objective import Point
 from prspec.solvers.proximal import FAR, is_enough
 from prspec.solvers.sweeps import sweep_groups
 
@@ -53,7 +52,7 @@ class _Model:
     """The vectors of its solutions are weights, not steps, which would round the ties apart."""
 
     part: Nonsmooth
-    curvature: Curvature
+    curvature: OfHessian
     centre: Floats
     gradient: Floats
     noise: Callable[[], Floats]
@@ -70,6 +69,13 @@ class _Model:
 
     def gained(self, weights: Floats) -> float:
         return self.gain(self.centre, self.gradient, weights)
+
+    def curves_down(self, weights: Floats) -> bool:
+        return bool((step := weights - self.centre) @ self.curvature.times(step) < 0)
+
+    def is_downhill(self, weights: Floats) -> bool:
+        step = weights - self.centre
+        return bool(self.gradient @ step + self.part.slope(self.centre, step, 1) < 0)
 
     def face(self, held: Vector) -> Face:
         return Face(self.part, held, self.curvature.stiffness)
@@ -92,7 +98,7 @@ def minimum(
     tolerance: Tolerance,
 ) -> Solution:
     """Its vector is the end of the step."""
-    model = _Model(part, Curvature(hessian), point.weights, point.gradient, noise, tolerance)
+    model = _Model(part, curvature_of(hessian), point.weights, point.gradient, noise, tolerance)
     if part.separable and isinstance(hessian, IterativeHessian):
         return _by_working_sets(model, part.separable, hessian)
     return _minimum(model, point.weights)
@@ -130,7 +136,11 @@ def _descend(model: _Model, weights: Floats, most: int) -> _End:
     face = model.face(part.held(weights))
     for _ in range(most):
         slopes, (pull, bend) = model.slopes(weights), model.of_norms(weights, face.held)
-        found = model.curvature.on_face(face, bend, -(slopes + pull), model.noise, tolerance)
+        if not face.dimension:
+            return _End(weights, face, Solution(np.zeros(len(weights))))
+        found = model.curvature.on_face(
+            OnFace(face, bend, -(slopes + pull), model.noise), tolerance
+        )
         step, is_ray = found.vector, found.rays is not None
         arrivals = part.arrivals(weights, step, face.held)
         first, promised = float(arrivals.min()), -float((slopes + pull) @ step) / 2
@@ -158,13 +168,12 @@ def _descend(model: _Model, weights: Floats, most: int) -> _End:
                 found._replace(slack=found.slack + abs(promised)) if settled else None,
             )
         same, (weights, face) = landed[1] is face, landed
-        if exact or (
-            same
-            and length == 1
-            and promised <= tolerance.goal
-            and promised <= 1e-9 * tolerance.scale
-        ):
+        if exact:
             return _End(weights, face, found)
+        if same and length == 1 and promised <= max(tolerance.goal / 4, 1e-11 * tolerance.scale):
+            # Newton's method on the groups' norms leaves far less than its last step promised.
+            left = promised if promised > 1e-9 * tolerance.scale else 0.0
+            return _End(weights, face, found._replace(slack=found.slack + left))
         if (held := part.held(weights) | face.held).sum() > face.held.sum():
             face = model.face(held)
     return _End(weights, face, None)
@@ -194,21 +203,21 @@ def _overloaded(model: _Model, end: _End, multipliers: Floats | None = None) -> 
         if not (wrong := ~(excess <= 1 + _LEEWAY) | (below & (y < -leeway))).any():
             break
         y = np.where(below & (y < 0), -y / 2, y / np.maximum(excess, 1) ** 1.5)
-    blocks[end.face.held] = part.by_block(1.0 * wrong) > 0
+    blocks[end.face.held] = part.by_block(wrong.astype(np.float64)) > 0
     return blocks
 
 
-def _by_interior_points(model: _Model, weights: Floats, *, feasible: bool = True) -> Solution:
-    """Weights that are not `feasible` come back only if no others are found."""
+def _by_interior_points(model: _Model, weights: Floats) -> Solution:
     tolerance, part = model.tolerance, model.part
-    best, gained, most = weights, model.gained(weights) if feasible else -math.inf, math.inf
-    least_gap = max(1e-3 * tolerance.goal, _LEAST_GAP * tolerance.scale)
+    best, gained, most = weights, model.gained(weights), math.inf
+    scale = max(tolerance.scale, 1e5 * tolerance.allowed)
+    least_gap, last_gap = max(1e-3 * tolerance.goal, _LEAST_GAP * scale), math.inf
     earlier, reached, ends = b"", 0.0, dict[bytes, _End]()
-    given = model.curvature, model.slopes, model.noise, weights, tolerance.scale
+    given = model.curvature, model.slopes, model.noise, weights, scale
     for at in interior.iterates(part, *given):
         reached, held = model.gained(at.weights), at.held
         steady, earlier = held.tobytes() == earlier, held.tobytes()
-        if at.gap > (1e-3 if steady else 1e-7) * max(tolerance.scale, abs(reached)):
+        if at.gap > (1e-3 if steady else 1e-7) * max(scale, abs(reached)):
             continue
         is_late = at.gap <= max(1e3 * least_gap, 0.1 * tolerance.allowed)
         # A kink too slight to matter looks held. Its multiplier on the face shows that it is not.
@@ -232,7 +241,8 @@ def _by_interior_points(model: _Model, weights: Floats, *, feasible: bool = True
         if gained > tolerance.allowed and 0 <= left <= 1e-6 * gained:
             return Solution(best, math.inf)
         most = reached + at.gap if is_late and at.is_balanced() else most
-        if most - gained <= 10 * least_gap:
+        stuck, last_gap = at.gap > 0.9 * last_gap, at.gap
+        if most - gained <= (0.1 * tolerance.allowed if stuck else 10 * least_gap):
             break
     if not ends and reached > FAR * tolerance.scale:
         return Solution(best, math.inf, np.empty((0, len(best))))
@@ -285,11 +295,13 @@ def _by_working_sets(model: _Model, separable: Separable, hessian: IterativeHess
         working |= np.logical_or.reduceat((weights != model.centre)[members], starts)
         only = np.sort(members[np.repeat(working, counts)])
         if len(only) > 1.5 * MOST_WITH_DESIGN or not hessian.objective.has_metric:
-            return _by_conjugate_gradients(model, separable, metric, weights)
+            return _by_conjugate_gradients(
+                model, separable, metric, weights, convex=hessian.objective.convex
+            )
         matrix = DenseHessian(hessian.objective, hessian.weights, only)
         inner = _Model(
             part.only(np.isin(part.column, only), only),
-            Curvature(matrix.damped(hessian.damping) if hessian.damping else matrix),
+            curvature_of(matrix.damped(hessian.damping) if hessian.damping else matrix),
             model.centre[only],
             model.gradient[only],
             lambda only=only: model.noise()[only],  # type: ignore[misc]
@@ -310,7 +322,7 @@ def _by_working_sets(model: _Model, separable: Separable, hessian: IterativeHess
 
 
 def _by_conjugate_gradients(
-    model: _Model, separable: Separable, metric: Floats, weights: Floats
+    model: _Model, separable: Separable, metric: Floats, weights: Floats, *, convex: bool
 ) -> Solution:
     """For many free weights: a proximal gradient step opens a face, for inexact solves on it."""
     slopes, stiffer, tolerance = model.slopes(weights), 1.0, model.tolerance
@@ -321,6 +333,9 @@ def _by_conjugate_gradients(
                 break
             guess, stiffer = weights, 4 * stiffer
         end = _descend(model, guess, 2)
+        if not convex and model.curves_down(end.weights):
+            # Such a model has no minimum worth seeking, and may lead uphill.
+            return Solution(end.weights if model.is_downhill(end.weights) else guess, math.inf)
         last = model.gain(weights, slopes, end.weights)
         weights, slopes = end.weights, model.slopes(end.weights)
         if end.found and end.found.rays is not None:
@@ -334,53 +349,3 @@ def _by_conjugate_gradients(
         ):
             break
     return Solution(weights, slack)
-
-
-def feasible(objective: Objective, weights: Floats) -> Floats:
-    """The nearest weights that meet the constraints, or an error that names some that none meet."""
-    part = objective.nonsmooth
-    if part is None or not part.violated(weights).any():
-        return weights
-    return nearest_feasible(
-        part,
-        weights,
-        lambda: (
-            objective.loss_diagonal(weights, metric=True)
-            if objective.has_metric
-            else np.ones(len(weights))
-        ),
-    )
-
-
-def nearest_feasible(part: Nonsmooth, weights: Floats, metric: Callable[[], Floats]) -> Floats:
-    def projection(sources: list[int], stiffness: Callable[[], Floats]) -> Floats | None:
-        some = part.only(np.isin(part.source, sources)[part.block])
-        start = np.clip(weights, *some.bounds)
-        violated = some.violated(start)
-        if not violated.any():
-            return start
-        if some.is_single.all() or (np.diff(some.starts) == 0).any():
-            return None
-        curvature = Curvature(positive(stiffness()))
-        softness = some.by_row(some.coefficient**2 / curvature.stiffness[some.column])
-        scale = float(np.sum((some.at(start) ** 2 / softness)[violated]))
-        zeros, tolerance = np.zeros(len(start)), Tolerance(1e-6 * scale, 1e-9 * scale, scale)
-        model = _Model(some, curvature, start, zeros, lambda: zeros, tolerance)
-        held = violated | some.is_equality
-        landed = model.face(held).landing(start, held)
-        moved = landed[0] if landed else _by_interior_points(model, start, feasible=False).vector
-        return None if some.violated(moved).any() else moved
-
-    def even() -> Floats:
-        return np.ones(len(weights))
-
-    sources = [*range(len(part.constraints))]
-    for stiffness in (metric, even):
-        if (found := projection(sources, stiffness)) is not None:
-            return found
-    for source in [*sources]:
-        if projection(others := [other for other in sources if other != source], even) is None:
-            sources = others
-    names = [f"`{part.constraints[source].formula.name}`" for source in sources]
-    listed = f"{', '.join(names[:-1])} and {names[-1]} together" if names[1:] else names[0]
-    raise TrainingError(f"no weights meet {listed}. Loosen or remove one of the constraints.")

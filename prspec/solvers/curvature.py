@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -23,16 +23,18 @@ from prspec.solvers.hessians import (
     Tolerance,
     falls_along,
 )
+from prspec.solvers.preconditioners import Jacobi
 
 Operator = Callable[[Floats], Floats]
+Noise = Callable[[], Floats]
 
 #: The share by which a diagonal is raised, so that a singular system has an answer.
 _RAISED = 1e-14
 #: The values that a root of the Hessian, or a basis of a face, may hold (128 MB).
 _MOST_VALUES = 1 << 24
 _MOST_PRODUCTS = 500
-#: The condition number that is allowed for when conjugate gradients bound what is left to gain.
-_CONDITION = 1e6
+#: A face with so few has its matrix formed from products.
+_FEW_VARIABLES = 50
 
 
 @exact_kernel
@@ -145,169 +147,168 @@ def positive(diagonal: Floats) -> Floats:
     )
 
 
-class Curvature:
-    """A Hessian of any kind, or a diagonal."""
+@dataclass(frozen=True)
+class OnFace:
+    """The system for a Newton step on a face. A solution that has rays is one of them."""
 
-    def __init__(self, hessian: Hessian | Floats) -> None:
-        self.hessian = hessian
-        self.diagonal = hessian if isinstance(hessian, np.ndarray) else hessian.diagonal
-        self.stiffness = positive(self.diagonal)
-        self.matrix = hessian.matrix if isinstance(hessian, DenseHessian) else None
+    face: Face
+    bend: Bend | None
+    right: Floats
+    noise: Noise
+
+    def errors(self) -> Floats:
+        return np.sqrt(self.face.reduced(self.noise() ** 2, 2))
+
+    def times(self, products: Operator, steps: Floats) -> Floats:
+        whole = self.face.expanded(steps)
+        bent = np.array([self.bend.times(row) for row in whole]) if self.bend else 0
+        return self.face.reduced(products(whole) + bent)
+
+    def factorised(
+        self, matrix: Floats, products: Operator, sizes: Floats, resolution: float
+    ) -> Solution:
+        face, right = self.face, self.face.reduced(self.right)
+        sizes = np.sqrt(face.reduced(sizes**2, 2))
+        factor = linalg.factorise(matrix, partial(self.times, products), sizes, resolution)
+        if factor.rank < face.dimension:
+            along = falls_along(factor.null, right, self.errors())
+            if along.any():
+                lengths = np.square(factor.null * factor.units).sum(axis=1)
+                ray = face.expanded(along / lengths @ factor.null)
+                return Solution(ray, math.inf, ray[None])
+        return Solution(face.expanded(factor.solve(right, self.errors)))
+
+
+class Curvature:
+    """A diagonal matrix, and what the other kinds share."""
+
+    matrix: Floats | None = None
+
+    def __init__(self, diagonal: Floats) -> None:
+        self.stiffness = positive(diagonal)
 
     def times(self, vector: Floats) -> Floats:
-        hessian = self.hessian
-        return hessian * vector if isinstance(hessian, np.ndarray) else hessian.times(vector)
+        return self.stiffness * vector
 
-    def _products(self, directions: Floats) -> Floats:
-        """With all the digits that the rows have."""
-        if isinstance(hessian := self.hessian, DenseHessian):
+    def inverse(self, bend: Bend, noise: Noise) -> Operator:
+        """Of the sum of the two. `noise` gives the rounding errors of a right side."""
+        return bend.inverse(self.stiffness, self.stiffness)
+
+
+class _OfDense(Curvature):
+    def __init__(self, hessian: DenseHessian) -> None:
+        super().__init__(hessian.diagonal)
+        self._hessian, self.matrix = hessian, hessian.matrix
+
+    def times(self, vector: Floats) -> Floats:
+        return self._hessian.times(vector)
+
+    def inverse(self, bend: Bend, noise: Noise) -> Operator:
+        hessian = self._hessian
+        bend.add_to(matrix := hessian.matrix.copy(), bend.part.column)
+        factor = linalg.cholesky(matrix, hessian.sizes)
+        if factor.rank < len(matrix):  # stiff rows drown the rest in a sum, but not in a QR
+            if len(bend.stiffness) * len(matrix) > _MOST_VALUES:
+                return bend.inverse(hessian.matrix, self.stiffness)
+            rows = np.vstack([bend.root(), hessian.factor.root])
+            order = np.argsort(-np.abs(rows / factor.units).max(axis=1))
+            factor = linalg.of_root(rows[order], hessian.sizes, hessian.objective.resolution)
+        return lambda right: factor.solve(right, noise)
+
+    def on_face(self, system: OnFace, tolerance: Tolerance) -> Solution:
+        face, hessian = system.face, self._hessian
+        matrix = hessian.matrix.take(face.free, axis=0).take(face.free, axis=1)
+        matrix = face.merged(face.merged(matrix).T).T
+        if system.bend:
+            matrix = np.ascontiguousarray(matrix)
+            system.bend.add_to(matrix, face.variable[face.part.column])
+
+        def products(directions: Floats) -> Floats:
+            """With all the digits that the rows have."""
             return directions @ hessian.factor.root.T @ hessian.factor.root
-        return (
-            hessian * directions
-            if isinstance(hessian, np.ndarray)
-            else hessian.products(directions)
-        )
+
+        matrix = face.eliminated(face.eliminated(matrix).T)
+        return system.factorised(matrix, products, hessian.sizes, hessian.objective.resolution)
+
+
+class _OfProducts(Curvature):
+    def __init__(self, hessian: IterativeHessian) -> None:
+        super().__init__(hessian.diagonal)
+        self._hessian, self._most_formed = hessian, _FEW_VARIABLES
+
+    def times(self, vector: Floats) -> Floats:
+        return self._hessian.times(vector)
 
     @cached_property
-    def _root(self) -> tuple[Floats, Floats] | None:
-        """With few samples, the Hessian is about a diagonal plus UᵀU, found by Nyström's sketch."""
-        if not (isinstance(hessian := self.hessian, IterativeHessian) and hessian.objective.linear):
-            return None
-        objective, size = hessian.objective, len(self.diagonal)
+    def _root(self) -> Floats | None:
+        """With few samples, the loss's Hessian is about UᵀU, by Nyström's sketch."""
+        hessian, objective, size = self._hessian, self._hessian.objective, len(self.stiffness)
         rank = objective.count * objective.problem.score_count + 10
-        if 2 * rank > size or rank * size > _MOST_VALUES:
+        if not objective.linear or 2 * rank > size or rank * size > _MOST_VALUES:
             return None
         probes = np.random.default_rng(0).normal(size=(rank, size)) / np.sqrt(self.stiffness)
         images = hessian.products(probes) - objective.penalty.times(hessian.weights, probes)
-        factor = linalg.cholesky(probes @ images.T)
-        root = factor.whitened(images)
-        return np.abs(objective.penalty.diagonal(hessian.weights)), root
+        root = linalg.cholesky(probes @ images.T).whitened(images)
+        self._most_formed = min(max(2 * rank, _FEW_VARIABLES), _MOST_VALUES // size)
+        return root if len(root) else None
 
-    def inverse(self, bend: Bend, noise: Callable[[], Floats]) -> Operator:
-        if isinstance(hessian := self.hessian, DenseHessian):
-            bend.add_to(matrix := hessian.matrix.copy(), bend.part.column)
-            factor = linalg.cholesky(matrix, hessian.sizes)
-            if factor.rank < len(matrix) and len(bend.stiffness) * len(matrix) > _MOST_VALUES:
-                return bend.inverse(hessian.matrix, self.stiffness)
-            if factor.rank < len(matrix):  # stiff rows drown the rest in a sum, but not in a QR
-                rows = np.vstack([bend.root(), hessian.factor.root])
-                order = np.argsort(-np.abs(rows / factor.units).max(axis=1))
-                factor = linalg.of_root(rows[order], hessian.sizes, hessian.objective.resolution)
-            return lambda right: factor.solve(right, noise)
-        if not isinstance(self.hessian, IterativeHessian):
-            return bend.inverse(self.diagonal, self.stiffness)
-        if self._root is None:
-            near = bend.inverse(self.stiffness, self.stiffness)
-        else:  # Woodbury's identity, which needs a floor to keep some digits
-            ridge, root = self._root
-            plain = bend.inverse(ridge + 1e-9 * self.stiffness, self.stiffness)
-            images = plain(root)
-            inner = _dense_inverse(root @ images.T, np.ones(len(root))) if len(root) else plain
+    def _near_inverse(self, bend: Bend) -> Operator:
+        if (root := self._root) is None:
+            return bend.inverse(self.stiffness, self.stiffness)
+        # Woodbury's identity, which needs a floor to keep some digits.
+        ridge = np.abs(self._hessian.objective.penalty.diagonal(self._hessian.weights))
+        plain = bend.inverse(ridge + 1e-9 * self.stiffness, self.stiffness)
+        inner = _dense_inverse(root @ (images := plain(root)).T, np.ones(len(root)))
+        return lambda right: plain(right) - inner(images @ right) @ images
 
-            def near(right: Floats) -> Floats:
-                return plain(right) - (inner(images @ right) @ images if len(root) else 0)
+    def inverse(self, bend: Bend, noise: Noise) -> Operator:
+        near = self._near_inverse(bend)
+        return partial(_conjugate_gradients, lambda v: self.times(v) + bend.times(v), near)
 
-        def solve(right: Floats) -> Floats:
-            def enough(size: float, first: float, gain: float) -> bool:
-                return size <= 1e-10 * first
-
-            return _conjugate_gradients(
-                lambda v: self.times(v) + bend.times(v), near, right, enough
-            ).vector
-
-        return solve
-
-    def on_face(
-        self,
-        face: Face,
-        bend: Bend | None,
-        right: Floats,
-        noise: Callable[[], Floats],
-        tolerance: Tolerance,
-    ) -> Solution:
-        """The Newton step on a face. If it has rays, it is one of them."""
-        hessian, size = self.hessian, len(right)
-        if not face.dimension:
-            return Solution(np.zeros(size))
-        errors = cache(lambda: np.sqrt(face.reduced(noise() ** 2, 2)))
-
-        def times(steps: Floats) -> Floats:
-            whole = face.expanded(steps)
-            bent = np.array([bend.times(row) for row in whole]) if bend else 0
-            return face.reduced(self._products(whole) + bent)
-
-        if self.matrix is not None:
-            matrix = face.merged(face.merged(self.matrix[face.free][:, face.free]).T)
-            if bend:
-                bend.add_to(matrix := np.ascontiguousarray(matrix), face.variable[face.part.column])
-            matrix = face.eliminated(face.eliminated(matrix).T)
-        elif face.dimension * size <= _MOST_VALUES and face.dimension <= self._most_formed:
-            matrix = times(np.eye(face.dimension))
-        elif isinstance(hessian, IterativeHessian) and face.is_mask and not bend:
-            found = hessian.solve(right, noise, tolerance, face.variable >= 0)
+    def on_face(self, system: OnFace, tolerance: Tolerance) -> Solution:
+        face, bend, hessian = system.face, system.bend, self._hessian
+        objective = hessian.objective
+        if face.dimension <= self._most_formed:
+            matrix = system.times(hessian.products, np.eye(face.dimension))
+            matrix = matrix if objective.convex else linalg.made_positive(matrix)[0]
+            sizes = objective.column_sizes(hessian.diagonal)
+            return system.factorised(matrix, hessian.products, sizes, objective.resolution)
+        if face.is_mask and not bend:
+            found = hessian.solve(system.right, system.noise, tolerance, face.variable >= 0)
             return found if found.rays is None else found._replace(vector=found.rays[0])
-        else:
-            diagonal = face.reduced(self.stiffness + (bend.diagonal if bend else 0), 2)
-
-            def enough(size: float, first: float, gain: float) -> bool:
-                if gain > tolerance.allowed:
-                    return size <= 1e-4 * first
-                return _CONDITION * size <= tolerance.goal or size <= errors() ** 2 @ (
-                    100 / diagonal
-                )
-
-            given = face.reduced(right), enough
-            found = _conjugate_gradients(
-                lambda v: times(v[None])[0], lambda v: v / diagonal, *given
-            )
-            return found._replace(vector=face.expanded(found.vector))
-        sizes = hessian.sizes if isinstance(hessian, DenseHessian) else np.sqrt(self.diagonal)
-        resolution = (
-            linalg.RESOLUTION if isinstance(hessian, np.ndarray) else hessian.objective.resolution
+        diagonal = self.stiffness + (bend.diagonal if bend else 0)
+        inverse = Jacobi(objective, hessian.weights, diagonal).on(partial(face.reduced, power=2))
+        found = hessian.conjugate_gradients(
+            lambda step: system.times(hessian.products, step[None])[0],
+            inverse,
+            face.reduced(diagonal, 2),
+            face.reduced(system.right),
+            system.errors,
+            tolerance,
         )
-        if (
-            self.matrix is None
-            and isinstance(hessian, IterativeHessian)
-            and not hessian.objective.convex
-        ):
-            matrix = linalg.made_positive(matrix)[0]
-        factor = linalg.factorise(matrix, times, np.sqrt(face.reduced(sizes**2, 2)), resolution)
-        right = face.reduced(right)
-        if (
-            factor.rank < face.dimension
-            and (along := falls_along(factor.null, right, errors())).any()
-        ):
-            ray = face.expanded(
-                along / np.square(factor.null * factor.units).sum(axis=1) @ factor.null
-            )
-            return Solution(ray, math.inf, ray[None])
-        return Solution(face.expanded(factor.solve(right, errors)))
-
-    @property
-    def _most_formed(self) -> int:
-        """The dimension up to which a face's matrix is formed from products."""
-        root = self._root if self.__dict__.get("_root") else None
-        return max(50, 2 * len(root[1]) if root else 0)
+        return found._replace(
+            vector=face.expanded(found.vector if found.rays is None else found.rays[0])
+        )
 
 
-def _conjugate_gradients(
-    times: Operator, near: Operator, right: Floats, enough: Callable[[float, float, float], bool]
-) -> Solution:
-    """`enough` hears the residual's size, the first one's, and the gain."""
+OfHessian = _OfDense | _OfProducts
+
+
+def curvature_of(hessian: Hessian) -> OfHessian:
+    return _OfDense(hessian) if isinstance(hessian, DenseHessian) else _OfProducts(hessian)
+
+
+def _conjugate_gradients(times: Operator, near: Operator, right: Floats) -> Floats:
+    """To a fixed share of the residual, since the right side may be no slope of J."""
     solution, residual, direction = np.zeros(len(right)), right.copy(), near(right)
     size = first = float(residual @ direction)
-    gain = 0.0
     for _ in range(_MOST_PRODUCTS):
-        if size <= 0 or enough(size, first, gain):
+        if not (
+            size > 1e-10 * first and (curvature := direction @ (product := times(direction))) > 0
+        ):
             break
-        product = times(direction)
-        if not (curvature := float(direction @ product)) > 0:
-            return Solution(
-                solution if gain else direction, math.inf, None if gain else direction[None]
-            )
         solution += size / curvature * direction
         residual -= size / curvature * product
-        gain += size**2 / curvature / 2
         size, before = float(residual @ (preconditioned := near(residual))), size
         direction = preconditioned + size / before * direction
-    return Solution(solution, _CONDITION * abs(size))
+    return solution

@@ -60,8 +60,8 @@ class Face:
         if (general := rows & part.is_general).any() and self.count:
             self._eliminate(general)
 
-    def _eliminate(self, rows: Vector) -> None:
-        self._rows = rows = self.part.only(rows)
+    def _eliminate(self, general: Vector) -> None:
+        self._rows = rows = self.part.only(general)
         variables = self.variable[rows.column]
         moving, shape = variables >= 0, (len(rows.offset), self.count)
         places = rows.row * self.count + variables * moving

@@ -238,14 +238,26 @@ class IterativeHessian:
         tolerance: Tolerance,
         free: np.ndarray | None = None,
     ) -> Solution:
+        given = self.times, self._preconditioner, self.diagonal, right, noise, tolerance
+        return self.conjugate_gradients(*given, 1.0 if free is None else free)
+
+    def conjugate_gradients(
+        self,
+        times: Callable[[Floats], Floats],
+        inverse: preconditioners.Preconditioner,
+        diagonal: Floats,
+        right: Floats,
+        noise: Callable[[], Floats],
+        tolerance: Tolerance,
+        mask: np.ndarray | float = 1.0,
+    ) -> Solution:
         """Stops when the step is a good one, or the most that it could gain is small."""
-        inverse, mask = self._preconditioner, 1.0 if free is None else free
         solution, residual, gain = np.zeros(len(right)), right * mask, 0.0
         direction = inverse(residual) * mask
         size = first = float(residual @ direction)
         accuracy = min(0.2, max((abs(first) / (tolerance.scale or math.inf)) ** 0.25, 0.01))
         errors = 10 * noise()
-        rounding = float(np.sum(errors**2 / np.where(self.diagonal, self.diagonal, np.inf)))
+        rounding = float(np.sum(errors**2 / np.where(diagonal, diagonal, np.inf)))
         for _ in range(self._most):
             # Entry by entry too, since one with hardly any curvature would excuse all the others.
             is_rounding = size <= rounding and (np.abs(residual) <= 10 * errors).all()
@@ -257,9 +269,9 @@ class IterativeHessian:
                 or (decided and size <= accuracy**2 * first)
             ):
                 return Solution(solution, slack)
-            product = self.times(direction) * mask
+            product = times(direction) * mask
             curvature = float(direction @ product)
-            least = self.objective.resolution**2 * float(direction**2 @ self.diagonal)
+            least = self.objective.resolution**2 * float(direction**2 @ diagonal)
             if not curvature > least:
                 if curvature < -least and not self.objective.convex:
                     return Solution(solution - size / curvature * direction, slack)
@@ -311,7 +323,9 @@ class Hessians:
         self._objective, self._tick, self._low_rank = objective, tick, False
         design, size = objective.design, objective.size
         self.dense = size <= most_for_a_matrix(objective)
-        if design and design.coefficients.linear > 1 and objective.problem.in_memory:
+        # An interior-point method solves too many systems for conjugate gradients.
+        few_solves = objective.nonsmooth is None or objective.nonsmooth.separable
+        if design and design.coefficients.linear > 1 and objective.problem.in_memory and few_solves:
             self.dense = size <= MOST_BY_PRODUCTS  # the matrix costs the square of the classes
         self.stride = 1
         if sampled and self.dense and objective.matrix_work > objective.pass_work:

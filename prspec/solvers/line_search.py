@@ -71,14 +71,11 @@ def search(
     lands = l1 is not None and bool(np.any((start.weights + step == 0) & (step != 0)))
     longest, length, shrink, barred = 1.0 if lands else math.inf, 1.0, 0.1, 0.0
     if part:
-        lands = bool((part.held(along(1)) & ~part.held(start.weights)).any())
+        held = part.held(along(1))
+        lands = bool((held & ~part.held(start.weights)).any())
         # Further out, rounding in the step would carry the weights off the rows that are held.
-        drifts = (part.held(along(1))[part.block] & part.is_general).any()
-        longest = (
-            1.0
-            if lands
-            else max(1.0, min(0.9 * part.room(start.weights, step), 10 if drifts else math.inf))
-        )
+        most = 10 if (held[part.block] & part.is_general).any() else math.inf
+        longest = 1.0 if lands else max(1.0, min(0.9 * part.room(start.weights, step), most))
     best, low, low_slope = start, 0.0, first
     high, high_value, high_slope = math.inf, math.inf, math.nan
     for _ in range(_MOST_TRIALS if first < 0 else 0):

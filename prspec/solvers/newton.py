@@ -19,8 +19,8 @@ from prspec.kernels import threads
 from prspec.kernels.design.derivatives import Derivatives
 from prspec.kernels.design.design import Design
 from prspec.solvers import optimality
-from prspec.solvers.active_set import feasible
 from prspec.solvers.centring import Centring
+from prspec.solvers.feasibility import feasible
 from prspec.solvers.hessians import DenseHessian, Hessian, Hessians, IterativeHessian, Tolerance
 from prspec.solvers.line_search import ROUNDING, Found, search
 from prspec.solvers.objective import Objective, Point

@@ -5,6 +5,8 @@ Without one, only a residual near rounding rules out columns that nearly repeat 
 """
 
 import math
+from collections.abc import Callable
+from copy import copy
 
 import numpy as np
 from scipy import linalg
@@ -37,6 +39,12 @@ class Jacobi:
         self._least = np.where(diagonal > 0, diagonal, 1.0) / _LOCAL
         if objective.linear:
             self._least = np.maximum(objective.penalty.diagonal(weights), self._least / _UNBOUNDED)
+
+    def on(self, reduced: Callable[[Floats], Floats]) -> "Jacobi":
+        """For other variables, whose curvatures `reduced` gives."""
+        other = copy(self)
+        other._inverse, other._least = 1 / reduced(1 / self._inverse), reduced(self._least)
+        return other
 
     def __call__(self, residual: Floats) -> Floats:
         return self._inverse * residual

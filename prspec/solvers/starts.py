@@ -5,7 +5,7 @@ import numpy as np
 from prspec.arrays import Floats
 from prspec.kernels import linalg
 from prspec.kernels.design.design import Design
-from prspec.solvers.active_set import feasible
+from prspec.solvers.feasibility import feasible
 from prspec.solvers.hessians import MOST_WITH_DESIGN
 from prspec.solvers.objective import Objective
 

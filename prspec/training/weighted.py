@@ -355,12 +355,12 @@ class Trainer:
 
 def _projecting(problem: Problem, rule: Rule) -> tuple[Problem, Rule, Floats]:
     """The problem and the rule that clip the weights, and the bounds that they clip them to."""
-    from prspec.solvers.active_set import nearest_feasible
+    from prspec.solvers.feasibility import inside
 
     problem.kernels.limit("structure")
     bounds = np.outer([-_NO_BOUND, _NO_BOUND], np.ones(problem.size))
     if part := Penalty(problem).nonsmooth:
-        nearest_feasible(part, np.zeros(problem.size), lambda: np.ones(problem.size))
+        inside(part, np.zeros(problem.size))  # or an error
         bounds = np.clip(part.bounds, -_NO_BOUND, _NO_BOUND)
     spec = projected(problem.spec)
     assert spec.rule is not None

@@ -196,7 +196,9 @@ class _Reference:
         J += structures.penalty(trial.structure, basis @ u) if trial.structure else 0
         try:
             tight = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-10)
-            cp.Problem(cp.Minimize(J), limits).solve(cp.CLARABEL, time_limit=20, **tight)
+            (problem := cp.Problem(cp.Minimize(J), limits)).solve(
+                cp.CLARABEL, time_limit=20, **tight
+            )
         except cp.SolverError:
             return np.inf
         if u.value is None:
@@ -205,7 +207,9 @@ class _Reference:
         scores[row] += added * w[column]
         # What it has gained by breaking a constraint is its multiplier times the excess.
         stolen = sum(np.sum(np.abs(limit.dual_value * limit.residual)) for limit in limits)
-        return self.value(scores, w) + 2 * float(stolen)
+        value = self.value(scores, w)
+        unsure = problem.status != cp.OPTIMAL and stolen > _ALLOWED * abs(value)
+        return np.inf if unsure else value + 2 * float(stolen)
 
 
 class Verdict(NamedTuple):

@@ -45,8 +45,9 @@ def step(gradient: Gradient, facts: Facts) -> Iterator[Block]:
     has_norms = exact and bool(parts.norms or parts.absolutes)
     if not (spec.constraints or (exact and parts.norms)):
         return
-    f, h, a, s = (Name(gradient.notation.unused(*names)) for names in ("fφ", "hψ", "aθ", "sv"))
-    a, s = tree.vector(a.name), tree.vector(s.name)
+    unused = gradient.notation.unused
+    f, h = Name(unused("f", "φ")), Name(unused("h", "ψ"))
+    a, s = tree.vector(unused("a", "θ")), tree.vector(unused("s", "v"))
     half = call("/", number(1), number(2))
     curved = call("*", half, tree.transposed(s, tree.beside(tree.vector("H"), s)))
     model: Expr = call("+", tree.transposed(tree.nabla(f), s), curved)
