@@ -186,9 +186,10 @@ class Nonsmooth:
     def lengths(self, rows: Floats) -> Floats:
         if len(rows) == len(self.strength):
             return np.abs(rows)
-        return np.sqrt(self.by_block(rows * rows * self.is_norm[self.block])) + self.by_block(
-            np.abs(rows) * ~self.is_norm[self.block]
-        )
+        # Each constraint is one row, whose square may overflow.
+        cut = len(rows) - np.count_nonzero(~self.is_norm)
+        squares = np.bincount(self.block[:cut], rows[:cut] ** 2)
+        return np.concatenate([np.sqrt(squares), np.abs(rows[cut:])])
 
     @cached_property
     def pulls(self) -> Floats:
@@ -198,7 +199,7 @@ class Nonsmooth:
     # At given weights.
 
     def value(self, weights: Floats) -> float:
-        return float(self.strength @ self.lengths(self.at(weights)))
+        return float(self.strength @ self.lengths(self.at(weights))) if self.is_norm[0] else 0.0
 
     def rise(self, weights: Floats, moved: Floats) -> float:
         """From one point to another, so that no large norms cancel."""
