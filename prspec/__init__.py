@@ -14,6 +14,7 @@ from prspec.errors import (
 
 if TYPE_CHECKING:
     from prspec.api.estimators import Classifier, Regressor
+    from prspec.api.estimators.paths import path
     from prspec.api.estimators.saving import load_model, save_model
     from prspec.api.export import export
     from prspec.api.separable import separability
@@ -29,6 +30,7 @@ _LAZY = {
     "export": "api.export",
     "load": "model",
     "load_model": "api.estimators.saving",
+    "path": "api.estimators.paths",
     "save_model": "api.estimators.saving",
     "save_report": "report",
     "separability": "api.separable",
@@ -48,6 +50,7 @@ __all__ = [
     "export",
     "load",
     "load_model",
+    "path",
     "save_model",
     "save_report",
     "separability",

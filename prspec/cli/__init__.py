@@ -7,7 +7,16 @@ import sys
 
 import typer
 
-from prspec.cli import authoring, comparing, compiling, exporting, predicting, tracing, training
+from prspec.cli import (
+    authoring,
+    comparing,
+    compiling,
+    exporting,
+    paths,
+    predicting,
+    tracing,
+    training,
+)
 from prspec.cli.groups import ungrouped
 from prspec.errors import PrspecError, TrainingError, ValidationError
 
@@ -35,6 +44,7 @@ for command in (
     exporting.export,
     comparing.compare,
     comparing.search,
+    paths.path,
     tracing.trace,
     authoring.new,
     authoring.schema,

@@ -1,4 +1,4 @@
-"""`train --report`."""
+"""`--report`."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -10,6 +10,7 @@ from prspec.cli.common import tell
 from prspec.errors import DataError
 
 if TYPE_CHECKING:
+    from prspec.api.experiment import paths
     from prspec.api.summary.table import Summary
     from prspec.api.tracing import Trace
     from prspec.data.encoded import Encoded
@@ -41,11 +42,23 @@ def write(
     table: "Summary | None",
 ) -> None:
     from prspec.api.inspection import ModelView
-    from prspec.report import figures, training_page
+    from prspec.report import training_page
 
     view = ModelView.of_table(fitted, rows)
     held_back = ModelView.of_table(fitted, test) if test else None
     page = training_page(view, held_back, facts, _path_of(fitted, rows, options), table)
+    _save(path, page)
+
+
+def write_path(path: Path, found: "paths.Path") -> None:
+    from prspec.report import path_page
+
+    _save(path, path_page(found))
+
+
+def _save(path: Path, page: str) -> None:
+    from prspec.report import figures
+
     with destinations.text_output(path) as file:
         file.write(page)
     tell("note", filter(None, [f"Wrote the report to {path}.", figures.why_no_plots()]))

@@ -106,7 +106,7 @@ class Factor:
         R, stays = np.triu(self.R), ~dropped[self.order]
         delete_columns(R, stays)
         count, numbers = int(stays.sum()), np.cumsum(~dropped) - 1
-        return Factor(R[:count, stays], numbers[self.order[stays]], self.units[~dropped])
+        return Factor(np.triu(R[:count, :count]), numbers[self.order[stays]], self.units[~dropped])
 
     def solve(self, right: Floats, noise: Callable[[], Floats] | None = None) -> Floats:
         """A solution that is 0 outside the pivots. `noise` gives the rounding errors of `right`.

@@ -67,6 +67,9 @@ class Bound(NamedTuple, Generic[R]):
     limit: float
 
 
+_parsed = lru_cache(64)(parse)
+
+
 @lru_cache(16)
 def _shapes_of(spec: WeightedSpec, like: Shapes) -> Shapes:
     return replace(like, spec=spec)
@@ -221,7 +224,8 @@ class Problem:
         """What the derivation proved, less whatever these constants void."""
         facts = Facts(**self.kernels.table(interface.FACTS))
         if all(
-            np.all(evaluate(parse(a), self.constants, self.shapes.sizes)) for a in facts.assumptions
+            np.all(evaluate(_parsed(a), self.constants, self.shapes.sizes))
+            for a in facts.assumptions
         ):
             return facts
         has_penalty = facts.penalty != "none"

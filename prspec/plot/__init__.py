@@ -9,6 +9,7 @@ import_extra("matplotlib", extra="plot", purpose="Plotting")
 
 from prspec.plot.curves import calibration, precision_recall, roc  # noqa: E402
 from prspec.plot.losses import loss  # noqa: E402
+from prspec.plot.paths import coefficient_path, cv_curve  # noqa: E402
 from prspec.plot.regions import (  # noqa: E402
     boundaries,
     decision_regions,
@@ -29,8 +30,10 @@ from prspec.plot.weight_paths import weight_space  # noqa: E402
 __all__ = [
     "boundaries",
     "calibration",
+    "coefficient_path",
     "coefficients",
     "confusion",
+    "cv_curve",
     "decision_regions",
     "densities",
     "filters",

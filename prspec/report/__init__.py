@@ -14,6 +14,7 @@ from prspec.language import Spec
 from prspec.language.model import Value
 
 if TYPE_CHECKING:
+    from prspec.api.experiment import paths
     from prspec.api.inspection import ModelView
     from prspec.api.summary.table import Summary
     from prspec.api.tracing import Trace
@@ -41,6 +42,16 @@ def training_page(
     return _page(
         fitted.spec, {**fitted.constants, **fitted.arrays}, sections, results.specs_run(fitted)
     )
+
+
+def path_page(path: "paths.Path") -> str:
+    """The derivation's page, under a path."""
+    from prspec.report import results
+    from prspec.report.paths import section
+
+    fitted = path.chosen or path.fits[-1]
+    constants: dict[str, Value] = {**fitted.constants, **fitted.arrays}
+    return _page(fitted.spec, constants, [section(path)], results.specs_run(fitted))
 
 
 def save_report(

@@ -15,6 +15,7 @@ from prspec.language import Auto
 from prspec.language.methods import Method, choose
 from prspec.solvers import (
     conclusion,
+    continuation,
     dual_ascent,
     gauss_newton,
     incremental,
@@ -112,6 +113,7 @@ def _descend(
     check = None
     if objective.problem.facts.linear:
         check = sample_space.solve(objective, point, progress, shared)
+        check = check or continuation.solve(objective, point, progress)
     elif gauss_newton.applies(objective):
         check = gauss_newton.solve(objective, point, progress, most)
     else:

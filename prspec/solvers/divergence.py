@@ -54,10 +54,12 @@ class Separation:
 
 def runs_away(objective: Objective, check: Check) -> bool:
     """Whether J, though as low as it gets, is still falling far along the last Newton step."""
+    if check.step is None or objective.quadratic:
+        return False
     problem = objective.problem
     # A network's units may saturate and grow for ever at no cost to its fit.
     watched = objective.has_free_slopes if problem.facts.linear else gauss_newton.applies(objective)
-    if check.step is None or objective.quadratic or not watched:
+    if not watched:
         return False
     moves = np.abs(check.step.vector) > _STRIDE * np.abs(check.point.weights)
     if not (moves.any() and check.step.decrease > _NOISE * check.allowed):

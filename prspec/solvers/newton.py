@@ -258,18 +258,22 @@ class Newton:
         return check
 
 
+def polish_for(objective: Objective, *, dense: bool) -> float:
+    """The share of the tolerance to which steps go on, with a `dense` Hessian or without."""
+    if objective.quadratic:
+        return 1e-20 if objective.is_cheap else 1e-12
+    if objective.is_cheap and objective.problem.facts.linear:
+        return 1e-9 if dense else 1e-4
+    # Then a weight that runs away is all that is left of the step.
+    return 1e-4 if objective.has_free_slopes else 1.0
+
+
 def solve(
     objective: Objective, point: Point, progress: Progress, after_step: Callable[[Point], None]
 ) -> Check:
     """`after_step` hears of each point that is not yet optimal."""
     hessians = Hessians(objective, progress.tick, sampled=not objective.quadratic)
-    polish = 1.0
-    if objective.quadratic:
-        polish = 1e-20 if objective.is_cheap else 1e-12
-    elif objective.is_cheap and objective.problem.facts.linear:
-        polish = 1e-9 if hessians.dense else 1e-4
-    elif objective.has_free_slopes:
-        polish = 1e-4  # then a weight that runs away is all that is left of the step
+    polish = polish_for(objective, dense=hessians.dense)
 
     def tolerance(point: Point) -> Tolerance:
         return optimality.tolerance(objective, point, progress.tol, polish)

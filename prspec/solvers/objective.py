@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol, TypeVar
@@ -19,6 +19,7 @@ from prspec.kernels.nonsmooth import Nonsmooth
 from prspec.kernels.penalty import Penalty
 from prspec.kernels.problem import Problem
 from prspec.language.invariance import ignores_common_shift
+from prspec.language.model import Value
 from prspec.language.structure import structure_of
 from prspec.solvers.centring import Centring
 
@@ -318,6 +319,12 @@ class Objective:
 
     def inward(self, weights: Floats) -> Floats:
         return self.centring.inward(weights) if self.centring else weights
+
+    def with_penalty(self, constants: Mapping[str, Value]) -> "Objective":
+        """Under other values of constants that only the penalty reads."""
+        other = replace(self, problem=self.problem.with_constants(constants))
+        vars(other).update(derivatives=self.derivatives, limit=self.limit, _memo=self._memo)
+        return other
 
     def thinned(self, stride: int) -> "Objective":
         """J as estimated from one sample in each `stride`."""

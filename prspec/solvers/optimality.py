@@ -99,16 +99,27 @@ def by_newton_decrement(
     hessian: Hessian, objective: Objective, point: Point, tolerance: Tolerance
 ) -> Check:
     """`hessian` is that at the point, with no damping."""
-    rounding = _SCORE_ROUNDING**2 * float(np.abs(hessian.diagonal) @ point.weights**2)
-    allowed = max(tolerance.allowed, rounding)
+    allowed = allowance(tolerance, hessian.diagonal, point.weights)
     step = newton_step(hessian, objective, point, tolerance._replace(allowed=allowed))
     # The samples that a Hessian leaves out only add curvature, which bounds its error.
-    doubt = max(2.0, objective.count / max(hessian.objective.count, 1))
-    distance = doubt * step.decrease + step.slack
-    diagonal = (
-        None if isinstance(hessian, DenseHessian) and hessian.is_regular else hessian.diagonal
-    )
-    return Check(point, distance, allowed, "the Newton decrement", step, diagonal)
+    check = of_step(point, step, allowed, objective.count / max(hessian.objective.count, 1))
+    regular = isinstance(hessian, DenseHessian) and hessian.is_regular
+    return check if regular else check._replace(diagonal=hessian.diagonal)
+
+
+def allowance(tolerance: Tolerance, diagonal: Floats, weights: Floats) -> float:
+    return max(tolerance.allowed, _SCORE_ROUNDING**2 * float(np.abs(diagonal) @ weights**2))
+
+
+def of_step(point: Point, step: Step, allowed: float, doubt: float) -> Check:
+    """The Hessian that gave the step is at most `doubt` times the true one, in any direction."""
+    distance = max(2.0, doubt) * step.decrease + step.slack
+    return Check(point, distance, allowed, "the Newton decrement", step)
+
+
+def ruling_share(size: int) -> float:
+    """The more weights there are, the smaller the share of the diagonal that one row can rule."""
+    return min(0.5, 5 / size)
 
 
 def curvature_fades(sample: Objective, check: Check) -> bool:
@@ -121,8 +132,7 @@ def curvature_fades(sample: Objective, check: Check) -> bool:
         return False
     weights, step = check.point.weights, check.step.vector
     here, past = sample.loss_diagonal(weights), weights + 4 * step
-    # The more weights there are, the smaller the share of the diagonal that one row can rule.
-    least = min(0.5, 5 / sample.size) * (here + np.abs(sample.penalty.diagonal(weights)))
+    least = ruling_share(sample.size) * (here + np.abs(sample.penalty.diagonal(weights)))
     if np.any(here - sample.loss_diagonal(past) > least):
         return True
     bent = sample.loss_product(past, step[None]) + sample.penalty.times(past, step[None])

@@ -57,6 +57,9 @@ class Options:
     #: subproblems, its `Problem`, the initial weights, and the `Monitor` to listen through.
     observer: Callable[[int, "Problem", Floats, Monitor], None] | None = None
 
+    #: Set each run up for the `observer`, but take no step.
+    dry_run: bool = False
+
     def __post_init__(self) -> None:
         for name in ("epochs", "batch_size", "patience"):
             value = getattr(self, name)

@@ -272,6 +272,9 @@ class Trainer:
         twins = [] if memory else advice.twins(problem, start)
         if options.observer:
             options.observer(self.place, problem, start, monitor)
+        marked = {f"{_STATISTIC}{name}": value for name, value in statistics.items()}
+        if options.dry_run:
+            return _Result(start, Report(0.0, True, ""), marked)
         outcome, memory = self._optimise(problem, start, memory, monitor, stopping)
         if stopping and stopping.best is not None:
             outcome.weights = stopping.best
@@ -287,8 +290,7 @@ class Trainer:
         if self.spec.maximizes:
             outcome.criterion = -outcome.criterion
             outcome.history = [{**r, "criterion": -r["criterion"]} for r in outcome.history]
-        memory |= {f"{_STATISTIC}{name}": value for name, value in statistics.items()}
-        return _Result(outcome.weights, Report.of(outcome, warnings), memory)
+        return _Result(outcome.weights, Report.of(outcome, warnings), memory | marked)
 
     def _initial(self, problem: Problem) -> Floats:
         rng = np.random.default_rng([self.options.seed, 0, self.place])

@@ -180,6 +180,7 @@ class Estimator(BaseEstimator, ABC):
         *,
         resume: bool,
         checkpoint: str | Path | None = None,
+        train: Callable[..., training.Fitted] = training.fit,
         **more: Any,
     ) -> Self:
         own = {name: value for name, value in vars(self).items() if name in _OPTIONS}
@@ -189,7 +190,7 @@ class Estimator(BaseEstimator, ABC):
             more |= {"seed": seed, "progress": progress, "checkpoint": journal}
             more["feature_names"] = getattr(self, "feature_names_in_", None)
             options = training.Options(**own | more)
-            self.fitted_ = training.fit(spec, source, options, self.fitted_ if resume else None)
+            self.fitted_ = train(spec, source, options, self.fitted_ if resume else None)
         for sentence in self.fitted_.report.warnings:
             warn(sentence)
         return self

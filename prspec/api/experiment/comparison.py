@@ -2,9 +2,12 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from functools import partial
+from itertools import pairwise, zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +22,7 @@ from prspec.errors import DataError, PrspecError, TrainingError
 from prspec.language import Spec, WeightedSpec
 from prspec.language.model import COUPLED
 from prspec.language.syntax import unparse
-from prspec.training import Options
+from prspec.training import Fitted, Options
 from prspec.wording import quoted
 
 
@@ -115,6 +118,29 @@ def _folds_of_groups(dataset: Dataset, group: Text, count: int, seed: int) -> In
     return fold[group.codes]
 
 
+class EncodedFold(NamedTuple):
+    rest: Source
+    held: Source
+    #: Those of the whole table and of the rest, if a spec has array constants.
+    encoders: tuple[Encoder, Encoder] | None
+
+    def options(self, spec: Spec, given: Options) -> Options:
+        if not self.encoders:
+            return given
+        return replace(given, constants=for_fold(spec, given.constants, *self.encoders))
+
+
+def encoded_folds(
+    dataset: Dataset, masks: Iterable[tuple[Vector, Vector]], standardize: bool, specs: list[Spec]
+) -> Iterator[EncodedFold]:
+    """Each is encoded once, from its training rows."""
+    whole = Encoder.fit(dataset.features) if any(spec.arrays for spec in specs) else None
+    for taught, scored in masks:
+        rest = Encoded.for_training(dataset.take(taught), standardize)
+        held = Encoded.for_scoring(dataset.take(scored), rest.encoder)
+        yield EncodedFold(rest.source, held.source, (whole, rest.encoder) if whole else None)
+
+
 def evaluate(
     candidates: Sequence[Candidate],
     dataset: Dataset,
@@ -124,42 +150,67 @@ def evaluate(
     progress: Callable[[float], None],
     order: str = "shuffled",
 ) -> None:
-    """Fill in the candidates' results. Each fold is encoded once, from its training rows."""
+    """Fill in the candidates' results. Those that differ only in one constant make a path."""
+    over = _constant_to_follow(candidates)
     masks, done = splits(dataset, count, candidates[0].options.seed, order), 0
+    lines: dict[str, list[Candidate]] = {}
+    for place, candidate in enumerate(candidates):
+        others = {**(candidate.options.constants or {}), str(over): None}.items()
+        key = repr(
+            [(name, np.asarray(value).tolist()) for name, value in others] if over else place
+        )
+        lines.setdefault(key, []).append(candidate)
 
-    has_arrays = any(candidate.spec.arrays for candidate in candidates)
-    whole = Encoder.fit(dataset.features) if has_arrays else None
+    def tick(size: int, share: float) -> None:
+        progress((done + size * share) / (count * len(candidates)))
 
-    def tick(share: float) -> None:
-        progress((done + share) / (count * len(candidates)))
+    specs = [candidate.spec for candidate in candidates]
+    for number, fold in enumerate(encoded_folds(dataset, masks, standardize, specs)):
 
-    for number, (taught, scored) in enumerate(masks):
-        rest = Encoded.for_training(dataset.take(taught), standardize)
-        held = Encoded.for_scoring(dataset.take(scored), rest.encoder)
-        for candidate in candidates:
+        def options_of(candidate: Candidate, size: int) -> Options:
             journal = candidate.options.checkpoint
-            journal = journal and journal.within("fold", number, count)
-            options = replace(candidate.options, progress=tick, checkpoint=journal)
-            if whole:
-                own = for_fold(candidate.spec, options.constants, whole, rest.encoder)
-                options = replace(options, constants=own)
-            try:
-                if not candidate.error:
-                    _run(candidate, options, rest.source, held.source, metric)
-            except (TrainingError, DataError) as error:
-                candidate.error = error
-            done += 1
+            journal = journal and journal.within("fold", number, count)  # noqa: B023
+            own = replace(candidate.options, progress=partial(tick, size), checkpoint=journal)
+            return fold.options(candidate.spec, own)  # noqa: B023
+
+        for line in lines.values():
+            alive = [candidate for candidate in line if not candidate.error]
+            start = time.perf_counter()
+            fits = _path(alive, fold.rest, options_of(line[0], len(line)), over) if over else []
+            seconds = (time.perf_counter() - start) / len(line)
+            for candidate, fitted in zip_longest(alive, fits):
+                try:
+                    start = time.perf_counter()
+                    fitted = fitted or training.fit(
+                        candidate.spec, fold.rest, options_of(candidate, 1)
+                    )
+                    candidate.seconds.append(seconds + time.perf_counter() - start)
+                    candidate.scores.append(metric.over(fitted, fold.held))
+                    candidate.converged += fitted.report.converged
+                    candidate.warnings = candidate.warnings or fitted.report.warnings
+                except (TrainingError, DataError) as error:
+                    candidate.error = error
+            done += len(line)
 
 
-def _run(
-    candidate: Candidate, options: Options, data: Source, test: Source, metric: Metric
-) -> None:
-    start = time.perf_counter()
-    fitted = training.fit(candidate.spec, data, options)
-    candidate.seconds.append(time.perf_counter() - start)
-    candidate.scores.append(metric.over(fitted, test))
-    candidate.converged += fitted.report.converged
-    candidate.warnings = candidate.warnings or fitted.report.warnings
+def _constant_to_follow(candidates: Sequence[Candidate]) -> str | None:
+    spec = candidates[0].spec
+    if len(candidates) < 2 or any(candidate.spec is not spec for candidate in candidates):
+        return None
+    from prspec.training.paths import best_to_follow
+
+    points = [spec.constants_with(candidate.options.constants) for candidate in candidates]
+    return best_to_follow(spec, {name: len({p[name] for p in points}) for name in spec.constants})
+
+
+def _path(line: list[Candidate], data: Source, options: Options, over: str) -> list[Fitted]:
+    """Empty if a warm start could change a result, or a fit fails: each is then run by itself."""
+    from prspec.training.paths import Fits
+
+    with suppress(TrainingError, DataError):
+        if line and (fits := Fits(line[0].spec, data, options, over)).convex:
+            return fits.at([c.spec.constants_with(c.options.constants)[over] for c in line])
+    return []
 
 
 def losses_differ(candidates: Sequence[Candidate]) -> bool:

@@ -43,6 +43,18 @@ def dots(X: Any, rows: Any, centre: Any, w: Any, out: Any) -> None:
 
 
 @kernel
+def dots_of_rows(matrix: Any, rows: Any, vector: Any) -> Any:
+    """The rows may be longer than the vector."""
+    out = np.empty(len(rows))
+    for place in range(len(rows)):
+        row, total = matrix[rows[place]], 0.0
+        for i in range(len(vector)):
+            total += row[i] * vector[i]
+        out[place] = total
+    return out
+
+
+@kernel
 def add_rows(X: Any, rows: Any, centre: Any, factors: Any, squared: bool, total: Any) -> None:
     X, rows = borrowed(X), borrowed(rows)
     for place in range(len(rows)):
@@ -167,16 +179,25 @@ def mirror(blocks: Any) -> None:
                 blocks[k, j, i] = blocks[k, i, j]
 
 
+@exact_kernel
+def set_columns_and_rows(matrix: Any, places: Any, columns: Any) -> None:
+    for first in range(0, len(columns), 16):  # a few rows at a time, which stay in the cache
+        last = min(first + 16, len(columns))
+        for k in range(len(places)):
+            for i in range(first, last):
+                matrix[i, places[k]] = matrix[places[k], i] = columns[i, k]
+
+
 @unreordered_kernel
 def delete_columns(R: Any, stays: Any) -> None:
-    """Rotate the rows of a triangular R so that the columns that stay are triangular again."""
-    rank = 0
-    for column in range(len(R)):
+    """Take columns out of the triangle at the top left of R, and rotate it into one again."""
+    size, rank = len(stays), 0
+    for column in range(size):
         if not stays[column]:
             continue
-        top = R[rank, column:]
+        top = R[rank, column:size]
         for row in range(rank + 1, column + 1):
-            other = R[row, column:]
+            other = R[row, column:size]
             if other[0] != 0.0:
                 length = np.hypot(top[0], other[0])
                 cosine, sine = top[0] / length, other[0] / length
@@ -184,6 +205,16 @@ def delete_columns(R: Any, stays: Any) -> None:
                     u, v = top[k], other[k]
                     top[k], other[k] = cosine * u + sine * v, cosine * v - sine * u
         rank += 1
+    gaps, spare = np.flatnonzero(~stays), np.empty(size)
+    for row in range(rank):
+        for gap in range(len(gaps)):
+            stop = gaps[gap + 1] if gap + 1 < len(gaps) else size
+            start = max(gaps[gap] + 1, row + gap + 1)
+            source, to = R[row, start:stop], R[row, start - gap - 1 :]
+            for k in range(len(source)):  # two loops, since one that overlaps is not vectorised
+                spare[k] = source[k]
+            for k in range(len(source)):
+                to[k] = spare[k]
 
 
 @exact_kernel
