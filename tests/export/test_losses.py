@@ -96,6 +96,9 @@ def test_kinks_and_guarded_branches(slopes):
     loss = loss_of(stated(formula, "regression"))
     found = slopes(loss, [1, 0, -4, 4, -2], [1.0, 1, 1, 1, 0])
     assert found.tolist() == [-1 + 10 + 0.5, -1, -11, 10.25, -11.5]
+    spec = stated("where(g[label] > 0, h, -g[label])", "multiclass")
+    spec["criterion"] = {"h": "sum(c, sqrt(g[c] + 1))", **spec["criterion"]}
+    assert slopes(loss_of(spec), [[-3, 0], [3, 0]], [0, 0]).tolist() == [[-1, 0], [0.25, 0.5]]
     tied = loss_of(stated("max_over(c != label, g[c]) - g[label]", "multiclass"))
     assert slopes(tied, [[2, 2, 2]], [0]).tolist() == [[-1, 1, 0]]
 

@@ -67,8 +67,6 @@ def assert_exports_agree(model, X, folder, **columns):
         ("logistic", 2, {"priors": [0.9, 0.1]}),
         ("logistic", 4, {"costs": COSTS}),
         ("logistic", 4, {"multiclass": "one-vs-one", "priors": [0.1, 0.2, 0.3, 0.4]}),
-        ("logistic", 4, {"multiclass": "kesler"}),
-        ("polynomial", 2, {}),
         ("svm-gaussian", 4, {}),
         ("kernel-logistic", 4, {}),
         ("gaussian-mixture", 4, {"costs": COSTS, "class_weight": {"c1": 0}}),
@@ -84,6 +82,20 @@ def test_families_strategies_priors_and_costs(spec, classes, options, blobs, tmp
     assert call(library, "m_predict", X[:1], 1) == -1
     scores, label = session.run(["scores", "label"], {"X": X[:2]})
     assert np.isnan(scores[0]).all() and label.tolist() == ["", *model.predict(X[1:2])]
+
+
+def drawn(spec, kind):
+    """An estimator with random weights, which spares compiling the kernels that train."""
+    model, saved = kind(spec), check_exports.model_of(spec)
+    model.fitted_, model.n_features_in_ = saved.fitted, saved.fitted.n_features
+    model.classes_, model.frame_columns_ = saved.classes, {}
+    return model
+
+
+def test_keslers_construction_on_polynomial_features(blobs, tmp_path):
+    model = drawn({"extends": "polynomial"}, prspec.Classifier)
+    model.fitted_.strategy = "kesler"
+    assert_exports_agree(model, blobs(50)[0], tmp_path)
 
 
 def test_a_convolution_with_columns_statistics_and_names_that_c_reserves(tmp_path):
@@ -111,13 +123,12 @@ def test_a_convolution_with_columns_statistics_and_names_that_c_reserves(tmp_pat
             "g": "best + η*NAN*log(out) + sum(i, a[i]*y[i])",
         },
         "criterion": {"loss": "(t - g)^2"},
-        "update": {"rule": {"a": "a - grad/1000"}, "protocol": "batch", "epochs": 1},
+        "update": "auto",
         "predict": {"value": "softplus(g)"},
     }
     X = np.random.default_rng(0).normal(size=(20, 25))
     out = np.exp(X[:, 0])
-    model = prspec.Regressor(spec).fit(X, X[:, 1], columns={"out": out})
-    assert_exports_agree(model, X, tmp_path, out=out)
+    assert_exports_agree(drawn(spec, prspec.Regressor), X, tmp_path, out=out)
 
 
 def test_the_penguins_table_goes_in_raw(reference_data, command):

@@ -14,7 +14,8 @@ from prspec.language.syntax import unparse
 _WIDTH = 100
 _STANDARD = {"exp", "log", "log1p", "expm1", "sqrt", "sign", "sin", "cos", "tan", "asin", "acos"}
 _STANDARD |= {"atan", "sinh", "cosh", "atanh", "arange", "broadcast_to", "clip"}
-_SPECIAL = {"erf": "erf", "erfc": "erfc", "lgamma": "gammaln", "digamma": "digamma"}
+#: Not digamma, whose slope has only nine digits in PyTorch.
+_SPECIAL = {"erf": "erf", "erfc": "erfc", "lgamma": "gammaln"}
 _PLAIN = {
     "real": "real",
     "whole": "whole",

@@ -9,9 +9,9 @@ import sympy as sp
 from prspec.arrays import Floats
 from prspec.compiler.derive.weighted import stable_program
 from prspec.compiler.ir.lower import Lowering, lower
-from prspec.compiler.ir.program import Program, inputs_of, needed_for
+from prspec.compiler.ir.program import Program, Statement, dependents, inputs_of, needed_for
 from prspec.compiler.ir.standalone import Argument, with_maxima_in_range
-from prspec.compiler.ir.symbols import size_named, target_cases
+from prspec.compiler.ir.symbols import Read, Where, indices, size_named, target_cases
 from prspec.errors import SpecError
 from prspec.language import Spec, WeightedSpec
 from prspec.language.primal import with_weights
@@ -48,6 +48,9 @@ def loss_of_scores(
     program = [s.with_body(s.body.xreplace(target_cases(s.body, spec.task))) for s in program]
     program = with_maxima_in_range(needed_for(program, ["loss"]))
 
+    moving = ["g", *(w.name for w in spec.weights), *(column.name for column in spec.columns)]
+    program = _guarded(program, dependents(program, moving))
+
     known = [Argument(name, "a constant", default=value) for name, value in constants.items()]
     for name, array in spec.arrays.items():
         body = array.formula.body
@@ -76,6 +79,49 @@ def loss_of_scores(
     order = sorted(sizes, key=spec.size_names.index)
     arguments = [argument for argument in known if argument.name in wanted]
     return Loss(spec, program, arguments, {size: sizes[size] for size in order})
+
+
+def _guarded(program: Program, moving: set[str]) -> Program:
+    """A statement that only a branch reads goes under that branch's condition.
+
+    Elsewhere it may have no slope, and the adjoint 0 times that would be NaN.
+    """
+    needs: dict[str, set[sp.Basic]] = {"loss": set()}
+    by_name = {statement.name: statement for statement in program}
+
+    def visit(node: sp.Basic, tests: set[sp.Basic]) -> None:
+        if isinstance(node, Read):
+            if read := by_name.get(node.array):
+                own = {*read.indices} if node == read.target else set()
+                usable = {test for test in tests if indices(test) <= own}
+                needs[read.name] = needs.get(read.name, usable) & usable
+            for subscript in node.subscripts:
+                visit(subscript, tests)
+        elif isinstance(node, Where):
+            test = node.args[0]
+            for part, more in zip(node.args, ((), [test], [~test]), strict=True):
+                visit(part, {*tests, *more})
+        else:
+            for part in node.args:
+                visit(part, tests)
+
+    for statement in reversed(program):
+        visit(statement.body, needs[statement.name])
+    ordered: dict[str, Statement] = {}
+
+    def place(statement: Statement) -> None:  # a condition may read what came later
+        if statement.name in moving and statement.reducer == "sum":
+            statement = statement.with_body(
+                Where(sp.And(*needs[statement.name]), statement.body, 0)
+            )
+        for other in program:
+            if other.name in statement.inputs and other.name not in ordered:
+                place(other)
+        ordered[statement.name] = statement
+
+    for statement in program:
+        place(statement)
+    return [*ordered.values()]
 
 
 def _size(spec: WeightedSpec, size: str, arguments: list[Argument]) -> tuple[str, int] | sp.Expr:
