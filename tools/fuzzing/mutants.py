@@ -133,9 +133,13 @@ def calls_in_training(trained: Spec, spec: Spec) -> list[tuple[str, tuple[Any, .
 
     def recording(kernels: Kernels, name: str, *layout: str) -> Any:
         function = get(kernels, name, *layout)
-        if kernels.spec.digest != spec.digest:
+        if kernels is not kernels_of(spec):
             return function
+        if isinstance(function, tuple):  # the steps of a loss over groups
+            return tuple(recorded(step.__name__, step) for step in function)
+        return recorded(name, function)
 
+    def recorded(name: str, function: Any) -> Any:
         def record(*arguments: Any) -> Any:
             counts[name, run] += 1
             if counts[name, run] in (1, 2, 5):
@@ -203,6 +207,7 @@ def try_all(spec: Spec, every: int = 1) -> tuple[Counter[str], list[Mutant]]:
     wanted = validation.kernels_to_check(own, everything=True)
     limits = {kernel: validation.check(own, *kernel).limit for kernel in wanted}
     calls = calls_in_training(trained, spec)
+    assert calls, "there is nothing to replay"
     original = behaviour(code_of(source), calls)
     tally, passed = Counter[str](), []
     for mutant in list(mutants(source))[::every]:
