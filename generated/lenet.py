@@ -554,8 +554,8 @@ def loss_gradient(
     return cost, from_bits(largest)
 
 
-# For each mini-batch: J's gradient, then `rule`. The flags are mean, pairs and whole.
-steps = mini_batch_steps(loss_gradient, no_penalty, rule, True, False, False)
+# For each mini-batch: J's gradient, then `rule`. Last come mean, pairs, whole and n's place.
+steps = mini_batch_steps(loss_gradient, no_penalty, rule, True, False, False, 7)
 
 
 @kernel

@@ -48,8 +48,11 @@ MUST_AGREE = {
         "g^2", m="mean(g if t > 0)", penalty="mean((g - m)^2)"
     ),
     "a sparse feature within bounds": weighted("g^2", "sum(i, w[i]*where(0 < x[i] < 1, x[i], 0))"),
-    "mini-batches with a column": weighted(
-        "(g - O)^2", update={"protocol": "mini-batch", "rule": {"a": "a - eta*grad"}}
+    "mini-batches with a column, a statistic and a share of the penalty": weighted(
+        "(g - O - mean(t))^2",
+        update={"protocol": "mini-batch", "rule": {"a": "a - eta*grad"}},
+        penalty="w[0]^2",
+        reduce="sum",
     )
     | {"columns": {"O": "real"}},
     "a column of another row, and a row that comes twice": weighted(

@@ -13,6 +13,7 @@ from prspec.compiler.ir.tree import Expression, Function, Return, Span, Variable
 from prspec.compiler.schedule import variables as v
 from prspec.compiler.schedule.kernel import Kernel
 from prspec.compiler.schedule.vectors import LAG, Space, VectorWriter, outliving
+from prspec.kernels.interface import constant_names
 from prspec.language import Rule
 from prspec.language.syntax import Name, unparse, walk
 
@@ -69,8 +70,8 @@ def mini_batch_steps(derivation: Derivation, gradient: Function) -> tree.Definit
     options = spec.reduce == "mean", Kernel(derivation).pairs, needs_all_weights
     return tree.Definition(
         gradient.name.replace("loss_gradient", "steps"),
-        "For each mini-batch: J's gradient, then `rule`. The flags are mean, pairs and whole.",
-        call("mini_batch_steps", *functions, *options),
+        "For each mini-batch: J's gradient, then `rule`. Then come mean, pairs, whole, n_at.",
+        call("mini_batch_steps", *functions, *options, constant_names(spec).index("n")),
         gradient.watched,
     )
 

@@ -97,12 +97,19 @@ def no_penalty(weights: Any, constants: Any, sizes: Any, share: float, gradient:
 
 
 def mini_batch_steps(
-    loss_gradient: Any, penalty_gradient: Any, rule: Any, mean: bool, pairs: bool, whole: bool
+    loss_gradient: Any,
+    penalty_gradient: Any,
+    rule: Any,
+    mean: bool,
+    pairs: bool,
+    whole: bool,
+    n_at: int,
 ) -> Callable[..., Any]:
     """The kernel `steps` of a spec with mini-batches.
 
     `mean`: J is a mean of losses. `pairs`: each row is a sample for each rival class, as in
     Kesler's construction. `whole`: the rule sums over the weights, so one piece has them all.
+    `n_at`: the place of n among the constants.
     """
     entries: dict[tuple[Any, ...], tuple[Any, Any, Any]] = {}
 
@@ -116,7 +123,7 @@ def mini_batch_steps(
                 entry_point(penalty_gradient, 0.0, weights, *fixed, 0.0, gradient),
                 entry_point(rule, True, weights, state, gradient, *fixed, 0.0, 0.0, 0, 0),
             )
-        return run_batches(*entries[key], (mean, pairs, whole), data, weights, state, *rest)
+        return run_batches(*entries[key], (mean, pairs, whole, n_at), data, weights, state, *rest)
 
     return steps
 
@@ -136,7 +143,7 @@ def run_batches(
     team: Any,
     member: int,
 ) -> Any:
-    mean, pairs, whole = form
+    mean, pairs, whole, n_at = form
     # Threads that count references to the same arrays would fight over the counts.
     X, target, sample_weight, rows = (
         data[0],
@@ -168,7 +175,9 @@ def run_batches(
                 (*some, weights, constants, sizes, factor, True, gradient),
             )
             if piece == 0:
-                share = 1.0 if mean else total_weight(sample_weight, batch, rivals) / constants[-2]
+                share = (
+                    1.0 if mean else total_weight(sample_weight, batch, rivals) / constants[n_at]
+                )
                 call_at(penalty_gradient, 0.0, (weights, constants, sizes, share, gradient))
         far = largest_size(results[:, 1])
         if not far <= limit:

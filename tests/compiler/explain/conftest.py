@@ -156,8 +156,7 @@ UNUSUAL = {
         {
             "sizes": {"u": 2, "p": "d - 1"},
             "weights": {"K[u]": 1, "v[c,p]": 1},
-            "net[p]": "sum(u, K[u]*x[p + u])",
-            "g[c]": "sum(p, v[c,p]*tanh(net[p]))",
+            "g[c]": "sum(p, v[c,p]*tanh(sum(u, K[u]*x[p + u])))",
         },
     ),
     "ranking-network": (

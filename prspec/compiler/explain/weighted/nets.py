@@ -12,9 +12,9 @@ from prspec.language.syntax import (
     Formula,
     Name,
     Reduction,
+    letters_in,
     map_children,
     names_in,
-    walk,
 )
 
 
@@ -28,8 +28,7 @@ def with_named_nets(spec: WeightedSpec) -> WeightedSpec:
     def named(node: Expr, owner: str, bound: Mapping[str, Axis]) -> Expr:
         if not (_is_sum(node) and names_in(node) & learned):
             return node
-        parts = [part for part in walk(node) if isinstance(part, Name)]
-        used = {word for part in parts for word in (part.name, *part.subscripts)}
+        used = letters_in(node)
         axes = {letter: axis for letter, axis in bound.items() if letter in used}
         key = node, tuple(axis.size for axis in axes.values())
         if key not in nets:
