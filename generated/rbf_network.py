@@ -235,7 +235,7 @@ def loss_gradient(
     return cost, from_bits(largest)
 
 
-# For each mini-batch: J's gradient, then `rule`. Last come mean, pairs, whole and n's place.
+# For each mini-batch: J's gradient, then `rule`. Then come mean, pairs, whole, n_at.
 steps = mini_batch_steps(loss_gradient, no_penalty, rule, True, False, False, 5)
 
 
