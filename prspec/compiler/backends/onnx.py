@@ -22,7 +22,7 @@ from prspec.compiler.ir.symbols import Clip, Index, Read, Where, Within, size_na
 
 _ROW = Index("#row", "#rows")
 #: The functions that ONNX Runtime computes in float64, with all their digits.
-_NATIVE = {name.lower(): name for name in ("Exp", "Log", "Sin", "Cos", "Tanh", "Abs", "Sign")}
+_NATIVE = {name.lower(): name for name in ("Exp", "Log", "Sin", "Tanh", "Abs", "Sign")}
 _TESTS = {"<": "Less", "<=": "LessOrEqual", ">": "Greater", ">=": "GreaterOrEqual", "==": "Equal"}
 _OPSETS = {"": 17, "ai.onnx.ml": 2}
 

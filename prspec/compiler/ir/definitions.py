@@ -84,6 +84,7 @@ _FORMULAS: dict[str, Callable[..., sp.Expr]] = {
         f.Abs(u) < 1, f.Log1p(2 * sp.sinh(u / 2) ** 2), f.LogAddExp(u, -u) - log(2)
     ),
     "atanh": lambda u: (f.Log1p(u) - f.Log1p(-u)) / 2,
+    "cos": lambda u: Where(equal(u, 0), 1, sp.sin(2 * u) / sp.sin(u) / 2),
     "tan": lambda u: sp.sin(u) / sp.cos(u),
     "asin": lambda u: 2 * _call("atan", u / (1 + sqrt((1 - u) * (1 + u)))),
     "acos": lambda u: 2 * _call("atan", sqrt((1 - u) / (1 + u))),
