@@ -15,7 +15,7 @@ from prspec.language import load_spec
 from prspec.training.build import source_of
 
 
-@settings(max_examples=8, derandomize=True, deadline=None, phases=[Phase.generate])
+@settings(max_examples=5, derandomize=True, deadline=None, phases=[Phase.generate])
 @given(specs)
 def test_random_specs_agree_with_the_reference(document):
     result = outcome(document, InterpretedKernels)

@@ -50,6 +50,7 @@ _FUNCTIONS: dict[str, Any] = {
     "softplus": lambda u: mp.log1p(mp.exp(u)),
     "lgamma": mp.loggamma,
     "trigamma": lambda u: mp.psi(1, u),
+    "tetragamma": lambda u: mp.psi(2, u),
 }
 _REDUCERS: dict[str, Any] = {
     "sum": mp.fsum,

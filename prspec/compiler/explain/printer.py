@@ -47,6 +47,7 @@ _FUNCTIONS = {
     "atanh": "artanh",
     "digamma": "ψ",
     "trigamma": "ψ′",
+    "tetragamma": "ψ′′",
 }
 _REDUCERS = {"sum": "Σ", "max_over": "max", "min_over": "min"}
 #: How tightly a piece binds. `OPEN` takes in the factors to its right, as a sum over `i` does.

@@ -46,6 +46,7 @@ _MEANINGS = {
     "Phi": "the standard normal distribution function",
     "digamma": "the slope of the logarithm of the gamma function",
     "trigamma": "the second derivative of the logarithm of the gamma function",
+    "tetragamma": "the third derivative of the logarithm of the gamma function",
 }
 
 
