@@ -53,6 +53,10 @@ class DualSpec(Spec):
         return {formula.name: formula for formula in (*self.kernel.formulas, *self.criterion)}
 
     @cached_property
+    def reads_n(self) -> bool:
+        return "n" in names_in(*self.subject_to, *(f.body for f in self.formulas.values()))
+
+    @cached_property
     def constraints(self) -> tuple[Constraint, ...]:
         tests = (test for stated in self.subject_to for test in comparisons(stated))
         return tuple(Constraint(test, _free_letters(test)) for test in tests)

@@ -18,9 +18,9 @@ from prspec.language.primal import KernelSpec
 from prspec.solvers.dual.features import Features
 from prspec.training import strategies
 from prspec.training.build import kernels_of
-from prspec.training.machines import Machine, MachineTrainer
+from prspec.training.machines import Machines, MachineTrainer, remembered
 from prspec.training.prototypes import rows_to_store, stored_rows
-from prspec.training.records import Fitted, Options, Report
+from prspec.training.records import Fitted, Options
 
 
 def has_probabilities(spec: DualSpec) -> bool:
@@ -38,21 +38,34 @@ def fit(spec: DualSpec, source: Source, options: Options, previous: Fitted | Non
     constants, classes = spec.constants_with(options.constants), len(source.labels)
     strategy = (options.multiclass or spec.multiclass or "one-vs-one") if classes > 2 else None
     subproblems = strategies.subproblems(strategy, classes)
-    names = [subproblem.describe(source.labels) for subproblem in subproblems]
 
-    def train(place: int, tick: Callable[[float], None]) -> Machine:
-        def solved() -> dict[str, Any]:
-            machine = trainer.train(*subproblems[place].targets(data), tick)
-            return {**vars(machine), "report": vars(machine.report)}
+    def train(place: int, tick: Callable[[float], None]) -> Machines | None:
+        problem = subproblems[left[place]]
+        return remembered(
+            options, lambda: trainer.train(left[place], *problem.targets(data), tick), left[place]
+        )
 
-        fields = options.remembered(solved, place, options.epochs)
-        return Machine(report=Report(**fields.pop("report")), **fields)
+    def progress(share: float) -> None:
+        options.progress(1 - (1 - share) * len(left) / len(subproblems))
 
     with threads.one_blas_thread():
         trainer = MachineTrainer(spec, constants, data, options)
-        at_once = trainer.share_threads(data, strategy)
-        machines = strategies.run_all(train, names, options.progress, at_once)
-    report = strategies.merged([machine.report for machine in machines], names)
+        machines = trainer.train_small(subproblems, data.target, classes)
+        done = {place for some in machines for place in some.places.tolist()}
+        left = [place for place in range(len(subproblems)) if place not in done]
+        # Those that were solved together converged, so no message names them.
+        unnamed, names = (
+            [""] * len(machines),
+            [subproblems[k].describe(source.labels) for k in left],
+        )
+        if left:
+            at_once = trainer.share_threads(data, strategy)
+            machines += filter(
+                None, strategies.run_all(train, names, progress, at_once, named=classes > 2)
+            )
+    report = strategies.merged(
+        [some.report for some in machines], unnamed + names, len(subproblems)
+    )
     report.warnings[:0] = filter(None, [trainer.indefinite, trainer.narrow])
     weights, memory = _arrays(machines, data.X, several=strategy is not None)
     return Fitted(spec, constants, data.X.shape[1], strategy, weights, report, memory)
@@ -69,25 +82,31 @@ def check_options(spec: KernelSpec, options: Options, previous: Fitted | None) -
 
 
 def _arrays(
-    machines: list[Machine], X: Matrix, *, several: bool
+    machines: list[Machines], X: Matrix, *, several: bool
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The weights and the memory. All the machines share one list of support vectors."""
-    support = np.unique(np.concatenate([machine.support for machine in machines])).astype(np.int64)
-    alpha = np.zeros((len(machines), len(support)))
-    z = np.zeros(alpha.shape, np.int8)
-    for place, machine in enumerate(machines):
-        columns = np.searchsorted(support, machine.support)
-        alpha[place, columns], z[place, columns] = machine.alpha, machine.z
 
-    def stacked(values: Any) -> Any:
-        return np.asarray(values if several else values[0])
+    def joined(name: str) -> Any:
+        return np.concatenate([getattr(some, name) for some in machines])
 
-    weights = {"alpha": stacked(alpha)}
-    weights |= {name: stacked([m.weights[name] for m in machines]) for name in machines[0].weights}
-    memory = {"support": support, "z": stacked(z)}
-    for name in ("margin", "kkt_residual"):
-        memory[name] = stacked([getattr(machine, name) for machine in machines])
-    return weights, memory | rows_to_store(X[support], "vectors")
+    rows, order, is_support = (
+        joined("support"),
+        joined("places").argsort(),
+        np.zeros(X.shape[0], bool),
+    )
+    is_support[rows] = True
+    support = is_support.nonzero()[0]
+    alpha, z = (np.zeros((len(order), len(support)), kind) for kind in (np.float64, np.int8))
+    places = joined("owners"), (is_support.cumsum() - 1)[rows]
+    alpha[places], z[places] = joined("alpha"), joined("z")
+    weights = {"alpha": alpha} | {
+        name: np.concatenate([some.weights[name] for some in machines])[order]
+        for name in machines[0].weights
+    }
+    memory = {"z": z} | {name: joined(name)[order] for name in ("margin", "kkt_residual")}
+    if not several:
+        weights, memory = ({k: v[0, ...] for k, v in each.items()} for each in (weights, memory))
+    return weights, {"support": support, **memory, **rows_to_store(X[support], "vectors")}
 
 
 def support_vectors(fitted: Fitted) -> Matrix:

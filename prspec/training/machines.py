@@ -1,39 +1,46 @@
 """The kernel of a training set, and training one two-class machine from its dual."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from prspec.arrays import Floats, Rows
+from prspec.arrays import Floats, Integers, Rows
 from prspec.data.batch import Batch
 from prspec.errors import DataError, TrainingError
 from prspec.kernels import advice, interface, threads
+from prspec.kernels.design.features import FeatureMatrix
 from prspec.kernels.pairwise import Pairwise, mercer
 from prspec.kernels.samples import Samples
 from prspec.language.dual import DualSpec
 from prspec.language.primal import KernelSpec
 from prspec.language.schema import Strategy
-from prspec.solvers.dual import isolation, linear, working_sets
+from prspec.solvers.dual import isolation, linear, small, working_sets
 from prspec.solvers.dual.features import Features
 from prspec.solvers.dual.gram import Gram, HeldGram
 from prspec.solvers.dual.iterate import Iterate
+from prspec.solvers.dual.loops import Blocks
 from prspec.solvers.dual.program import Unbounded
-from prspec.solvers.dual.progress import GapProgress
+from prspec.solvers.dual.progress import GapProgress, why_converged
 from prspec.solvers.dual.stated import StatedDual
 from prspec.solvers.outcome import Outcome, Status
+from prspec.training.bands import Bands, Variables
 from prspec.training.build import kernels_of
 from prspec.training.records import Options, Report
+from prspec.training.strategies import Subproblem
 
 #: Megabytes of kernel values kept while training, unless `cache_size` says otherwise.
 _CACHE_SIZE = 200
 #: What a kernel value costs beside its features, and the cost of a Gram matrix below which a
 #: machine is mostly Python: threads would only pass its lock back and forth.
 _VALUE_COST, _THREADED_WORK = 50, 1e8
-#: The training samples on which Mercer's condition is tested.
-_MERCER_ROWS = 64
+#: The training samples on which Mercer's condition is tested. An inner product can only overflow.
+_MERCER_ROWS, _OVERFLOW_ROWS = 64, 4
+#: An inner product is better served by its features beyond so many rows, and so many for each.
+_LINEAR_ROWS, _ROWS_PER_FEATURE = 400, 8
 #: In fewer epochs, a duality gap may stay wide and then close at once.
 _SHORT_RUN = 100
 _TOO_NARROW = (
@@ -44,18 +51,31 @@ STANDARDISE = "Use --standardize (a StandardScaler in Python)"
 
 
 @dataclass
-class Machine:
-    """One two-class model."""
+class Machines:
+    """Some two-class models. Each array but the first four has an entry for each model."""
 
-    #: The rows of X that are support vectors, with each one's alpha and z.
+    #: For each support vector of each model: its row of X, alpha, z, and the model's place.
     support: Rows
     alpha: Floats
     z: Floats
+    owners: Integers
+    #: Among all the models of the fit.
+    places: Integers
     #: `bias`, and for a linear kernel, `w` and `w0`.
-    weights: dict[str, Any]
-    margin: float
-    kkt_residual: float
+    weights: dict[str, Floats]
+    margin: Floats
+    kkt_residual: Floats
     report: Report
+
+
+def remembered(
+    options: Options, train: Callable[[], Machines | None], *key: object
+) -> Machines | None:
+    def plain() -> dict[str, Any]:
+        return {**vars(found), "report": vars(found.report)} if (found := train()) else {}
+
+    fields = options.remembered(plain, "machines", *key, options.epochs)
+    return Machines(report=Report(**fields.pop("report")), **fields) if fields else None
 
 
 class TrainingKernel:
@@ -73,9 +93,11 @@ class TrainingKernel:
         self._line = _line_of(spec, self.pairs.constants)
         self.threads = threads.thread_count(options.n_jobs)
         self.cache = int(1e6 * (_CACHE_SIZE if options.cache_size is None else options.cache_size))
-        self.indefinite = self._test_mercer(samples.rows)
+        some = samples.rows[:: -(-len(samples) // (_OVERFLOW_ROWS if self._line else _MERCER_ROWS))]
+        values = Gram(self.pairs, some, 1, lambda: None).between(*[np.arange(len(some))] * 2)
+        self.indefinite = "" if self._line else self._test_mercer(some, values)
         self._samples, self.narrow = samples, ""
-        if not self._line and isolation.is_typical(self.pairs, samples.rows):
+        if not self._line and isolation.is_typical(self.pairs, samples.rows, values):
             sizes = advice.feature_sizes(samples)
             remedy = "Widen the kernel."
             if sizes and sizes[1] > 1:
@@ -92,11 +114,8 @@ class TrainingKernel:
         # A large problem has the threads and the whole cache to itself.
         return self.threads if rows <= working_sets.WHOLE else 1
 
-    def _test_mercer(self, rows: Rows) -> str:
+    def _test_mercer(self, rows: Rows, gram: Floats) -> str:
         """`build` could test only the default constants, and no real data."""
-        rows = rows[:: -(-len(rows) // _MERCER_ROWS)]
-        Gram(self.pairs, rows, 1, lambda: None).block(np.arange(len(rows)))  # refuses NaN
-        gram = self.pairs.matrix(self._X, rows, rows)
         if pair := mercer.asymmetric_pair(gram):
             raise DataError(
                 f"the kernel of `{self._name}` is not symmetric: for rows {rows[pair[0]]} and "
@@ -119,42 +138,144 @@ class MachineTrainer(TrainingKernel):
         self, spec: DualSpec, constants: dict[str, float], data: Batch, options: Options
     ) -> None:
         super().__init__(spec, constants, data, options)
-        self._spec = spec
+        self._spec, self._limits = spec, options.limits(spec.update)
 
-    def train(self, z: Floats, weight: Floats | None, tick: Callable[[float], None]) -> Machine:
-        samples, limits = Samples.of(self._X, z, weight), self._options.limits(self._spec.update)
-        rows, z = samples.rows, z[samples.rows]
+    def train_small(
+        self, problems: Sequence[Subproblem], labels: Integers, classes: int
+    ) -> list[Machines]:
+        """Those of the problems that `small` can solve."""
+        rows, stored, longest = self._samples.rows, self._X.size / len(labels), working_sets.WHOLE
+        if self._line:
+            longest = min(longest, _LINEAR_ROWS + int(_ROWS_PER_FEATURE * stored))
+        work = len(rows) ** 2 * (_VALUE_COST + stored)
+        count = self.threads if work >= _THREADED_WORK else 1
+        gram = Gram(self.pairs, rows, count, lambda: None)
+        bands = Bands(gram, rows, labels[rows], classes, longest, self.cache)
+        batches = bands.batches(problems)
+        bands.hold({band for pair in batches for band in pair}, count)
+
+        def train(task: tuple[tuple[int, int], list[int]]) -> Machines | None:
+            pair, places = task
+
+            def solve() -> Machines | None:
+                variables = bands.variables(*pair, [problems[place] for place in places])
+                return self._small(np.array(places), variables, bands.kernel(*pair))
+
+            return remembered(self._options, solve, pair, places[0])
+
+        tasks = list(batches.items())
+        if self._spec.reads_n:  # each problem then has a dual of its own
+            tasks = [(pair, [place]) for pair, places in tasks for place in places]
+        found, done = [], 0
+        for machines in filter(None, threads.in_order(train, tasks, count)):
+            found.append(machines)
+            self._options.progress((done := done + len(machines.places)) / len(problems))
+        return found
+
+    def _small(self, places: Integers, variables: Variables, K: Blocks) -> Machines | None:
+        starts, in_K, rows, z = variables
+        dual = self._dual(z, self._samples.weights_of(rows))
+        try:
+            if not small.suits(dual.program):
+                return None
+        except DataError:  # it may hold of the problems together, and of none alone
+            return None
+        beta, f, bias, gaps, steps = small.solve(dual.program, starts, K, in_K, self._limits.tol)
+        if not (solved := gaps < math.inf).all():
+            if not solved.any():
+                return None
+            kept = solved.repeat(lengths := np.diff(starts))
+            dual, starts = (
+                self._dual(z[kept], dual.weight[kept]),
+                np.append(0, lengths[solved].cumsum()),
+            )
+            rows, beta, f, places, bias = (
+                rows[kept],
+                beta[kept],
+                f[kept],
+                places[solved],
+                bias[solved],
+            )
+        machines = self._machines(dual, places, rows, starts, beta, f, bias)
+        report, updates = machines.report, int(steps.sum())
+        record = {
+            "criterion": report.criterion,
+            "gap": float(gaps[solved].sum()),
+            "updates": updates,
+        }
+        report.history, report.updates = [{"epoch": 1, **record}], updates
+        if self._line:
+            Y, factors = FeatureMatrix(self._X), self._line[0] * (machines.alpha * machines.z)[None]
+            cuts = [*machines.owners.searchsorted(places), None]
+            parts = (slice(*ends) for ends in itertools.pairwise(cuts))
+            w = [Y.combine(machines.support[part], factors[:, part])[0, :-1] for part in parts]
+            machines.weights |= {"w": np.array(w), "w0": bias}
+        return machines
+
+    def _dual(self, z: Floats, weight: Floats) -> StatedDual:
         constants = self.pairs.constants.copy()
-        constants[-2] = samples.total_weight
-        dual = StatedDual(self._kernels, constants, z, samples.weights_of(rows))
-        progress = GapProgress(limits.epochs, limits.tol, tick)
+        constants[-2] = weight.sum()
+        return StatedDual(self._kernels, constants, z, weight)
+
+    def train(
+        self, place: int, z: Floats, weight: Floats | None, tick: Callable[[float], None]
+    ) -> Machines:
+        samples = Samples.of(self._X, z, weight)
+        rows, z = samples.rows, z[samples.rows]
+        dual = self._dual(z, samples.weights_of(rows))
+        progress = GapProgress(self._limits.epochs, self._limits.tol, tick)
         if not len(rows) or z.min() == z.max():
-            return self._walkover(z)
+            return self._walkover(np.array([place]), z)
         try:
             point, weights = self._solve(dual, rows, progress)
         except Unbounded:
             raise TrainingError(self._why_unbounded()) from None
-        beta, squared_norm = point.beta, float(point.beta @ point.f)
-        half_width = float(np.ptp(dual.program.target)) / 2
-        support = np.flatnonzero(beta)
-        residual = dual.kkt_residual(beta, point.f, point.kkt.bias)
-        return Machine(
+        starts, bias = np.array([0, len(rows)]), np.array([point.kkt.bias])
+        found = self._machines(dual, np.array([place]), rows, starts, point.beta, point.f, bias)
+        outcome = progress.outcome(point)
+        outcome.criterion = found.report.criterion
+        found.weights = {name: np.array([value]) for name, value in weights.items()}
+        found.report = self._report(dual, outcome, float(found.kkt_residual[0]))
+        return found
+
+    def _machines(
+        self,
+        dual: StatedDual,
+        places: Integers,
+        rows: Rows,
+        starts: Integers,
+        beta: Floats,
+        f: Floats,
+        bias: Floats,
+    ) -> Machines:
+        """For problems that lie end to end. Their figures come from the dual as it is stated."""
+        firsts, lengths, alpha = starts[:-1], starts[1:] - starts[:-1], dual.z * beta
+        offset, terms, gradient = dual.evaluate(alpha, f)
+        residuals = dual.kkt_residuals(beta, gradient, bias.repeat(lengths))
+        half_width = float(dual.program.target.max() - dual.program.target.min()) / 2
+        norms, support = np.sqrt(np.maximum(np.add.reduceat(beta * f, firsts), 0)), beta != 0
+        return Machines(
             rows[support],
-            (z * beta)[support],
-            z[support],
-            weights,
-            half_width / math.sqrt(squared_norm) if squared_norm > 0 else math.inf,
-            residual,
-            self._report(dual, point, progress.outcome(point), residual),
+            alpha[support],
+            dual.z[support],
+            places.repeat(lengths)[support],
+            places,
+            {"bias": bias},
+            np.divide(half_width, norms, np.full(len(norms), math.inf), where=norms > 0),
+            np.maximum.reduceat(residuals, firsts),
+            Report(offset * len(places) + float(terms.sum()), True, self._why_converged()),
         )
 
-    def _walkover(self, z: Floats) -> Machine:
+    def _why_converged(self) -> str:
+        return "the KKT conditions hold" if self.indefinite else why_converged(self._limits.tol)
+
+    def _walkover(self, place: Integers, z: Floats) -> Machines:
         """A class with no sample of positive weight loses to any other."""
-        weights: dict[str, Any] = {"bias": float(z[0]) if len(z) else 0.0}
+        weights = {"bias": z[:1] if len(z) else np.zeros(1)}
         if self._line:
-            weights |= {"w": np.zeros(self._X.shape[1]), "w0": weights["bias"]}
-        report = Report(0.0, True, "a class has no samples")
-        return Machine(np.empty(0, np.uint32), z[:0], z[:0], weights, math.inf, 0.0, report)
+            weights |= {"w": np.zeros((1, self._X.shape[1])), "w0": weights["bias"]}
+        figures = np.array([math.inf]), np.zeros(1), Report(0.0, True, "a class has no samples")
+        return Machines(np.empty(0, np.uint32), z[:0], z[:0], place[:0], place, weights, *figures)
 
     def _solve(
         self, dual: StatedDual, rows: Rows, progress: GapProgress
@@ -184,15 +305,13 @@ class MachineTrainer(TrainingKernel):
             "Use a soft margin, with an upper bound such as `0 <= alpha[p] <= C`."
         )
 
-    def _report(
-        self, dual: StatedDual, point: Iterate, outcome: Outcome, residual: float
-    ) -> Report:
+    def _report(self, dual: StatedDual, outcome: Outcome, residual: float) -> Report:
         """In terms of the dual as it is stated."""
-        outcome.criterion = dual.evaluate(dual.z * point.beta, point.f)[0]
+        at_origin = dual.at_origin[0] + float(dual.at_origin[1].sum())
         for record in outcome.history:
-            record["criterion"] = dual.at_origin[0] + dual.coupling * record["criterion"]
+            record["criterion"] = at_origin + dual.coupling * record["criterion"]
         if outcome.converged:
-            outcome.reason = "the KKT conditions hold" if self.indefinite else outcome.reason
+            outcome.reason = self._why_converged()
             return Report.of(outcome, [])
         ending = f"Training did not converge: {outcome.reason}. The KKT residual is {residual:.1e}."
         return Report.of(outcome, [" ".join([ending, *self._remedies(dual, outcome)])])

@@ -3,8 +3,7 @@
 import itertools
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,8 +19,7 @@ from prspec.training.records import Report
 R = TypeVar("R")
 
 
-@dataclass(frozen=True)
-class Subproblem:
+class Subproblem(NamedTuple):
     """One binary subproblem."""
 
     positive: int
@@ -53,8 +51,13 @@ def run_all(
     names: Sequence[str],
     progress: Callable[[float], None],
     thread_count: int,
+    *,
+    named: bool = False,
 ) -> list[R]:
-    """Call `train(place, tick)` for each name. `tick` takes that run's share done."""
+    """Call `train(place, tick)` for each name. `tick` takes that run's share done.
+
+    An error names its run if there are several, or if it is `named`.
+    """
     shares, abandoned = [0.0] * len(names), threading.Event()
 
     def one(place: int) -> R:
@@ -67,7 +70,8 @@ def run_all(
         try:
             result = train(place, tick)
         except TrainingError as error:
-            raise TrainingError(f"{names[place]}: {error}") if len(names) > 1 else error from None
+            name = f"{names[place]}: " if named or len(names) > 1 else ""
+            raise TrainingError(f"{name}{error}") if name else error from None
         tick(1.0)
         return result
 
@@ -77,15 +81,18 @@ def run_all(
         abandoned.set()  # after Ctrl-C or an error, the other threads stop at their next tick
 
 
-def merged(reports: Sequence[Report], names: Sequence[str]) -> Report:
-    """One report for all the subproblems: J is summed, and all must converge."""
+def merged(reports: Sequence[Report], names: Sequence[str], count: int = 0) -> Report:
+    """One report for all the subproblems: J is summed, and all must converge.
+
+    `count` is their number, if some reports are of several.
+    """
     if len(reports) == 1:
         return reports[0]
     failed = [report for report in reports if not report.converged]
     reasons = list(dict.fromkeys(report.stop_reason for report in failed or reports))
     reason = "; ".join(reasons[:2])
     if failed:
-        reason += f" in {len(failed)} of {len(reports)} two-class problems"
+        reason += f" in {len(failed)} of {count or len(reports)} two-class problems"
     concerned: dict[str, list[str]] = {}
     for report, name in zip(reports, names, strict=True):
         for warning in report.warnings:

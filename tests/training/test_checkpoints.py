@@ -78,7 +78,7 @@ def test_ctrl_c_twice_then_the_same_run(tmp_path, blobs, spec, classes, options,
 
 
 def test_a_kernel_machine_keeps_its_finished_pairs(tmp_path, blobs):
-    run, first, second = ("svm-gaussian", *blobs(300, classes=4), False), Ticks(), Ticks()
+    run, first, second = ("svm-gaussian", *blobs(2200, classes=4), False), Ticks(), Ticks()
     unbroken = fit(*run, progress=first, n_jobs=1)
     with pytest.raises(KeyboardInterrupt), Checkpoint(tmp_path / "run") as journal:
         fit(*run, progress=Ticks(first.count - 1), checkpoint=journal, n_jobs=1)

@@ -36,6 +36,8 @@ _SIDE, _PANEL_VALUES = 256, 1 << 20
 _SPARSE_LOOP_SIDE = 32
 #: With fewer columns than this to a stored value, dense arithmetic is the faster.
 _SPARSE_ENOUGH = 16
+#: Samples are near the origin if x·x is at most this many of their squared distances.
+_NEAR_ORIGIN = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +65,7 @@ class Panel:
 
     @cached_property
     def plain_squares(self) -> Floats:
-        if self.centred is None:
+        if self.centred is None or self.centred is self.plain:
             return self.squares
         squares: Floats = np.einsum("ij,ij->i", self.plain, self.plain)
         return squares
@@ -106,11 +108,23 @@ class Pairwise:
         )
         if self._sparse and not self.products:
             self.side = min(self.side, _SPARSE_LOOP_SIDE)
-        self._centre = np.zeros(0 if self._sparse else self._width)
+        self._centre = np.empty(0)
         if "squared_distance" in self.products and not self._sparse and len(self.rows):
-            # A median ignores outliers, and being one of the values, keeps whole numbers whole.
-            some = self.panel(U, self.rows[:: -(-len(self.rows) // min(self.side, 63))]).plain
-            self._centre = np.sort(some, axis=0)[len(some) // 2].copy()
+            self._centre = self._middle()
+
+    def _middle(self) -> Floats:
+        """The point from which samples are measured; empty if the origin costs few digits."""
+        some = self.panel(self.U, self.rows[:: -(-len(self.rows) // min(self.side, 15))])
+        steps = some.plain[1:] - some.plain[:-1]
+        apart, squares = sorted(np.einsum("ij,ij->i", steps, steps)), sorted(some.squares)
+        if (
+            not apart
+            or squares[len(squares) // 2] <= _NEAR_ORIGIN * apart[len(apart) // 2] < math.inf
+        ):
+            return self._centre
+        # A median ignores outliers, and being one of the values, keeps whole numbers whole.
+        plain = self.panel(self.U, self.rows[:: -(-len(self.rows) // min(self.side, 63))]).plain
+        return np.array(np.sort(plain, axis=0)[len(plain) // 2])
 
     @property
     def is_euclidean(self) -> bool:
@@ -125,7 +139,7 @@ class Pairwise:
         """These rows of X, given by a slice or by their numbers. X may have any layout."""
         if isinstance(rows, slice):
             rows = np.arange(*rows.indices(X.shape[0]), dtype=np.uint32)
-        rows = np.require(rows, np.uint32, ["C", "W"])
+        rows = np.array(rows, np.uint32)
         squares, count = np.empty(len(rows)), len(rows)
         if self._sparse and not is_sparse(X):
             from scipy.sparse import csr_array
@@ -138,7 +152,8 @@ class Pairwise:
                 self._check_range(triple[0])
                 return Panel(triple, None, squares)
             return self.panel(self._dense(triple, self._width), slice(None))
-        plain, centred = np.empty((count, self._width)), np.empty((count, self._width))
+        plain = np.empty((count, self._width))
+        centred = np.empty(plain.shape) if len(self._centre) else plain
         panels.gather(form, rows, self._centre, plain, centred, squares)
         self._check_range(plain)
         return Panel(plain, centred, squares)

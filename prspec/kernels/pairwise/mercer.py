@@ -1,6 +1,7 @@
 """Mercer's condition on one Gram matrix: is it symmetric, and has it a negative eigenvalue?"""
 
 import numpy as np
+from scipy.linalg import lapack
 
 from prspec.arrays import Floats
 
@@ -16,6 +17,9 @@ def asymmetric_pair(gram: Floats) -> tuple[int, int] | None:
 
 def negative_eigenvalue(gram: Floats) -> tuple[float, float] | None:
     """The least eigenvalue and the largest, if the least is negative beyond rounding."""
+    raised = gram + _ROUNDING * gram.diagonal().max() * np.eye(len(gram))
+    if not lapack.dpotrf(raised.T, clean=0, overwrite_a=1)[1]:  # far cheaper than the eigenvalues
+        return None
     values = np.linalg.eigvalsh(gram)
     least, largest = float(values[0]), float(values[-1])
     return (least, largest) if least < -_ROUNDING * max(largest, -least) else None

@@ -15,12 +15,17 @@ CANCELLED = 1e-4
 
 @kernel
 def gather(X: Any, rows: Any, centre: Any, plain: Any, centred: Any, squares: Any) -> None:
+    """Without a centre, `centred` is not written."""
     for place in range(len(rows)):
-        x, total = X[rows[place]], 0.0
+        x, y, total = X[rows[place]], plain[place], 0.0
         for i in range(len(x)):
-            value = np.float64(x[i])
-            plain[place, i], centred[place, i] = value, value - centre[i]
-            total += (value - centre[i]) ** 2
+            y[i] = value = np.float64(x[i])
+            total += value * value
+        if len(centre):
+            about, total = centred[place], 0.0
+            for i in range(len(x)):
+                about[i] = value = y[i] - centre[i]
+                total += value * value
         squares[place] = total
 
 

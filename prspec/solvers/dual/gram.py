@@ -16,6 +16,8 @@ from prspec.solvers.dual import loops
 
 #: The panels of rows that are gathered at once, and the most tiles in one thread's task.
 _PANELS, _TILES = 4, 16
+#: The most values in a panel that is multiplied whole.
+_PANEL_VALUES = 1 << 19
 #: Writing a value to fresh memory can cost as much as this many features of a kernel value.
 STORING_COST = 1200
 
@@ -55,6 +57,8 @@ class Gram:
         # Small tiles, so that little is computed twice about the diagonal and threads end together.
         side = self._pairs.side
         pieces = _even_parts(len(places), min(side, 128) if 400 < len(places) <= 512 else side)
+        if len(pieces) == 1:
+            return Gram.between(self, places, places)
         out = np.empty((len(places), len(places)))
         panels = [self._panel(places[piece]) for piece in pieces]
 
@@ -72,7 +76,15 @@ class Gram:
         return out
 
     def between(self, down: Integers, across: Integers) -> Floats:
-        values = self._pairs.matrix(self._pairs.U, self._rows[down], self._rows[across])
+        if (
+            max(len(down), len(across)) * self._pairs.U.size
+            <= _PANEL_VALUES * self._pairs.U.shape[0]
+            and self._pairs.products
+        ):
+            left = self._panel(down)
+            values = self._pairs.block(left, left if down is across else self._panel(across))
+        else:
+            values = self._pairs.matrix(self._pairs.U, self._rows[down], self._rows[across])
         if not np.isfinite(values).all():
             self._refuse(values, down, across)
         return values

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from prspec.arrays import Rows
+from prspec.arrays import Floats, Rows
 from prspec.kernels.pairwise import Pairwise
 
 #: A sample is isolated if its kernel with every other is below this share of that with itself.
@@ -12,9 +12,11 @@ _PROBES = 32
 _FIRST_BLOCK, _LONGEST_BLOCK = 64, 4096
 
 
-def is_typical(pairs: Pairwise, rows: Rows) -> bool:
-    """Whether most of `rows` are isolated. Under a sound kernel the first block settles it."""
-    if len(rows) < _PROBES:
+def is_typical(pairs: Pairwise, rows: Rows, gram: Floats) -> bool:
+    """Whether most of `rows` are isolated. Under a sound kernel, the `gram` of a few settles it."""
+    sizes = np.abs(gram)
+    near = (sizes >= _NEGLIGIBLE * sizes.diagonal()[:, None]).sum(axis=1) > 1
+    if len(rows) < _PROBES or 2 * near.sum() >= len(near):
         return False
     probes = rows[np.arange(_PROBES) * len(rows) // _PROBES]
     limits = _NEGLIGIBLE * np.abs(pairs.matrix(pairs.U, probes, probes).diagonal())

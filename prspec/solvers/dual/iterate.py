@@ -1,16 +1,13 @@
 """A verified point of the program, and the last step of every solver."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
 from prspec.arrays import Floats, Integers
+from prspec.solvers.dual import faces, loops
 from prspec.solvers.dual.program import QuadraticProgram
-from prspec.solvers.dual.subproblem import exact_on_face
-
-#: With more free variables than this, solving for them exactly is not worth its time.
-_LARGEST_FACE = 600
 
 
 class KernelMatrix(Protocol):
@@ -51,9 +48,12 @@ class Iterate:
     def polished(self, matrix: KernelMatrix) -> "Iterate":
         """Once it is known which variables are free, one linear system gives all their digits."""
         free = np.flatnonzero(self.program.free(self.beta))
-        if not 0 < len(free) <= _LARGEST_FACE:
+        if not 0 < len(free) <= faces.LARGEST:
             return self
         beta, part = self.beta.copy(), self.program.only(free)
-        beta[free] = exact_on_face(part, matrix.block(free), beta[free], self.G[free])
+        H, own = loops.held_hessian(matrix.block(free) + np.diag(part.ridge)), beta[free]
+        total = None if part.total is None else float(own.sum())
+        faces.maximise(H, self.G[free], own, part.lower, part.upper, total is not None)
+        beta[free] = replace(part, total=total).feasible(own)
         other = self.moved_to(beta, matrix)
         return other if other.relative_gap < self.relative_gap else self

@@ -8,11 +8,60 @@ from typing import Any
 
 import numpy as np
 
+from prspec.arrays import Floats
 from prspec.kernels.support import exact_kernel, inline, kernel, prefetch_to_l2
 
 #: The low bits of a key hold a place in the working set, which bounds the size of that set.
 PLACES = 4095
 NOBODY = -(2**63)
+
+#: A kernel matrix over two groups of samples: within the first, between them, within the second.
+Blocks = tuple[Floats, Floats, Floats]
+
+
+def one_block(K: Floats) -> Blocks:
+    return K, K[:0], K[:0]
+
+
+def held_hessian(matrix: Floats) -> Any:
+    """As `hessian` gives, with all its rows."""
+    count, diagonal = np.array([len(matrix)]), matrix.diagonal().copy()
+    source = one_block(matrix), np.empty(0, np.uint32), diagonal, count
+    return matrix, np.arange(len(matrix)), diagonal, source
+
+
+@exact_kernel
+def hessian(space: Any, K: Any, places: Any, ridge: Any) -> Any:
+    """K at `places` plus the ridge: a table, each row's slot in it, the diagonal, and a source.
+
+    A row is gathered only when it is first needed, which for most is never.
+    """
+    size, split = len(places), len(K[0])
+    diagonal, slots = np.empty(size), np.empty(size, np.int64)
+    for p in range(size):
+        at = np.int64(places[p])
+        diagonal[p] = ridge[p] + (K[0][at, at] if at < split else K[2][at - split, at - split])
+        slots[p] = -1
+    count = np.empty(1, np.int64)
+    count[0] = 0
+    return space[: size * size].reshape(size, size), slots, diagonal, (K, places, diagonal, count)
+
+
+@exact_kernel
+def add_row(table: Any, slots: Any, source: Any, p: int) -> None:
+    (first, between, second), places, diagonal, count = source
+    slots[p], count[0] = count[0], count[0] + 1
+    row, at, split = table[slots[p]], np.int64(places[p]), np.uint32(len(first))
+    if at < split:
+        for q in range(len(row)):
+            other = places[q]
+            row[q] = first[at, other] if other < split else between[at, np.uint32(other - split)]
+    else:
+        at -= split
+        for q in range(len(row)):
+            other = places[q]
+            row[q] = between[other, at] if other < split else second[at, np.uint32(other - split)]
+    row[p] = diagonal[p]
 
 
 @inline
@@ -31,25 +80,26 @@ def moved(value: float, step: float, bound: float) -> float:
 
 @exact_kernel
 def pair_steps(
-    K: Any, G: Any, beta: Any, lower: Any, upper: Any, goal: float, most: int, largest: float
+    H: Any, G: Any, beta: Any, lower: Any, upper: Any, goal: float, most: int, largest: float
 ) -> Any:
     """Sequential minimal optimisation, with the partner that promises the most gain.
 
     Returns the steps taken. It stops once the violation is within `goal`, or β passes `largest`.
     """
-    size = len(G)
-    diagonal, flat = np.empty(size), 1e-150
+    (table, slots, diagonal, source), size, flat = H, len(G), 1e-150
     # 0 where a variable can move that way, and otherwise enough to keep it from being chosen.
     rise, fall = np.empty(size), np.empty(size)
     best = NOBODY
     for p in range(size):
-        diagonal[p], flat = K[p, p], max(flat, 1e-16 * abs(K[p, p]))
+        flat = max(flat, 1e-16 * abs(diagonal[p]))
         rise[p] = 0.0 if beta[p] < upper[p] else -math.inf
         fall[p] = 0.0 if beta[p] > lower[p] else math.inf
         best = max(best, key(G[p] + rise[p], p))
     for steps in range(most):
         i = best & PLACES
-        row, top, own = K[i], G[i] + rise[i], diagonal[i]
+        if slots[i] < 0:
+            add_row(table, slots, source, i)
+        row, top, own = table[slots[i]], G[i] + rise[i], diagonal[i]
         best, violators = NOBODY, 0
         for p in range(size):
             gap, curvature = top - (G[p] + fall[p]), own + diagonal[p] - 2.0 * row[p]
@@ -59,6 +109,8 @@ def pair_steps(
         j = best & PLACES
         if violators == 0:
             return steps
+        if slots[j] < 0:
+            add_row(table, slots, source, j)
         step = (top - G[j]) / max(own + diagonal[j] - 2.0 * row[j], flat)
         step = min(step, upper[i] - beta[i], beta[j] - lower[j])
         beta[i], beta[j] = moved(beta[i], step, upper[i]), moved(beta[j], -step, lower[j])
@@ -67,7 +119,7 @@ def pair_steps(
         for p in (i, j):
             rise[p] = 0.0 if beta[p] < upper[p] else -math.inf
             fall[p] = 0.0 if beta[p] > lower[p] else math.inf
-        best, other = NOBODY, K[j]
+        best, other = NOBODY, table[slots[j]]
         for p in range(size):
             slope = G[p] - step * (row[p] - other[p])
             G[p] = slope

@@ -9,7 +9,11 @@ from prspec.solvers.outcome import Outcome, Record, Status
 from prspec.wording import counted
 
 #: A smaller relative gap than this counts as convergence, whatever was asked for.
-_FINEST = 1e-10
+FINEST = 1e-10
+
+
+def why_converged(tol: float) -> str:
+    return f"the duality gap is within {max(tol, FINEST):g} of the dual"
 
 
 @dataclass
@@ -26,7 +30,7 @@ class GapProgress:
     def pulse(self, gap: float = 1.0) -> None:
         """The gap falls by about the same factor in equal times."""
         if 0 < gap < 1:
-            goal = min(max(self.tol, _FINEST), 0.5)
+            goal = min(max(self.tol, FINEST), 0.5)
             self._share = max(self._share, min(0.99, math.log(gap) / math.log(goal)))
         self.tick(max(self._share, len(self.history) / self.epochs))
 
@@ -43,8 +47,8 @@ class GapProgress:
 
     def outcome(self, point: Iterate) -> Outcome:
         status, reason = Status.STALLED, "rounding errors hide any further gain"
-        if point.relative_gap <= (tol := max(self.tol, _FINEST)):
-            status, reason = Status.CONVERGED, f"the duality gap is within {tol:g} of the dual"
+        if point.relative_gap <= max(self.tol, FINEST):
+            status, reason = Status.CONVERGED, why_converged(self.tol)
         elif self.exhausted:
             status = Status.EPOCH_LIMIT
             reason = f"reached the limit of {counted(self.epochs, 'epoch')}"

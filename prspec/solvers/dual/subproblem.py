@@ -4,13 +4,11 @@ Sequential minimal optimisation with second-order selection (Fan, Chen and Lin, 
 the KKT violation is within a goal. If it crawls on an ill-conditioned K, `Proximal` goes on.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from prspec.arrays import Floats
 from prspec.kernels.design.features import every_row
-from prspec.kernels.linalg import solve_definite, square_root
+from prspec.kernels.linalg import square_root
 from prspec.solvers.dual import loops
 from prspec.solvers.dual.features import Features
 from prspec.solvers.dual.program import QuadraticProgram, Unbounded, rounding
@@ -39,7 +37,9 @@ def improve(
         # A partner that costs nothing to move turns steps on pairs into steps on one variable.
         hessian, G, beta = (np.pad(array, (0, 1)) for array in (hessian, G, beta))
         lower, upper = np.append(lower, -np.inf), np.append(upper, np.inf)
-    steps = loops.pair_steps(hessian, G, beta, lower, upper, goal, most, largest)
+    steps = loops.pair_steps(
+        loops.held_hessian(hessian), G, beta, lower, upper, goal, most, largest
+    )
     np.fill_diagonal(K, diagonal)
     if not np.abs(beta).max() < largest:
         raise Unbounded
@@ -71,29 +71,3 @@ def _by_newton(
         if violation <= max(1e-3 * goal, rounding(change, size, part.unit)):
             break
     return np.clip(best, part.lower, part.upper)
-
-
-def exact_on_face(part: QuadraticProgram, K: Floats, beta: Floats, G: Floats) -> Floats:
-    """The maximum over free variables, from one linear system. Any that reach a bound stay."""
-    hessian, new = K + np.diag(part.ridge), beta.copy()
-    free = np.arange(len(beta))
-    for _ in range(5):
-        slope = (G - hessian @ (new - beta))[free]
-        matrix = hessian[free][:, free] if len(free) < len(beta) else hessian.copy()
-        if part.total is not None:
-            # Changes that sum to 0 do not feel a constant, and with it, the system is regular.
-            matrix, slope = matrix + matrix.diagonal().mean(), slope - slope.mean()
-        np.fill_diagonal(matrix, matrix.diagonal() * (1 + 1e-13))
-        change, to_ones = solve_definite(matrix, np.array([slope, np.ones(len(free))]).T).T
-        if part.total is not None and to_ones.any():
-            change = change - to_ones * (change.sum() / to_ones.sum())
-        bound = np.where(change > 0, part.upper[free], part.lower[free])
-        with np.errstate(all="ignore"):
-            room = np.where(change == 0, np.inf, (bound - new[free]) / change)
-        blocked = room <= min(1.0, room.min()) * (1 + 1e-9)
-        new[free] = np.where(blocked, bound, new[free] + min(1.0, room.min()) * change)
-        free = free[~blocked]
-        if not blocked.any() or not len(free):
-            break
-    total = None if part.total is None else float(beta.sum())
-    return replace(part, total=total).feasible(new)

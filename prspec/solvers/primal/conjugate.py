@@ -12,7 +12,7 @@ from prspec.errors import TrainingError
 from prspec.kernels.expansion import Expansion
 from prspec.kernels.segments import Segments
 from prspec.language import Auto
-from prspec.solvers.dual import working_sets
+from prspec.solvers.dual import small, working_sets
 from prspec.solvers.dual.gram import SharedGram
 from prspec.solvers.dual.program import QuadraticProgram
 from prspec.solvers.dual.progress import GapProgress
@@ -39,11 +39,14 @@ def solve(criterion: Criterion, joints: Sequence[str], limits: Auto) -> tuple[Ex
     gram = whole = criterion.gram(progress.pulse, held=held)
     if not np.array_equal(segments.sample, np.arange(count)):
         gram = SharedGram(whole, segments.sample)
-    found = working_sets.solve(program, gram, progress, criterion.cache)
+    found = None
+    if held:
+        found = small.solve_one(program, whole.block(np.arange(count)), segments.sample, progress)
+    found = found or working_sets.solve(program, gram, progress, criterion.cache)
 
     beta, sums = np.bincount(segments.sample, found.beta, count), np.empty(count)
     sums[segments.sample] = found.f
-    if len(idle := np.setdiff1d(np.arange(count), segments.sample)):
+    if len(idle := np.flatnonzero(np.bincount(segments.sample, minlength=count) == 0)):
         sums[idle] = whole.times_at(np.flatnonzero(beta), beta[beta != 0], idle)
     point = Expansion(np.array([beta]), sums[None], np.array([[found.kkt.bias + centre]]))
     criterion.check_range(point)

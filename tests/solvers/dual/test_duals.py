@@ -98,6 +98,18 @@ def test_bounds_by_class_a_scaled_dual_and_another_total(machine, overlapping):
     assert model.criterion_ == pytest.approx(value)
 
 
+def test_n_counts_the_rows_of_one_pair_of_classes(machine, overlapping):
+    X, y = overlapping()
+    y[:30] = 0
+    spec = machine(bounds="0 <= alpha[p] <= C/n")
+    model = prspec.Classifier(spec, {"C": 300}).fit(X, y)
+    pairs = [
+        prspec.Classifier("svm-gaussian", {"C": 300 / (y != c).sum()}).fit(X[y != c], y[y != c])
+        for c in (-1, 0, 1)
+    ]
+    assert model.criterion_ == pytest.approx(sum(pair.criterion_ for pair in pairs), rel=1e-10)
+
+
 @pytest.mark.parametrize(
     ("change", "reason"),
     [

@@ -91,6 +91,24 @@ def test_many_classes(spec, kernel):
     assert set(prspec.Classifier(spec).fit(X, y, y != 1).predict(X)) == {0, 2}
 
 
+@pytest.mark.parametrize(("spec", "kernel"), [("svm-gaussian", "rbf"), ("svm-linear", "linear")])
+def test_pairs_of_classes_of_any_size_share_kernel_values(spec, kernel):
+    """Some pairs lie within a band, some between two, and some are too large for a batch."""
+    rng = np.random.default_rng(0)
+    y = rng.permutation(np.repeat(np.arange(9), [1, 200, 30, 150, 700, 2, 400, 90, 60]))
+    X = rng.standard_normal((len(y), 4)) + 2 * rng.standard_normal((9, 4))[y]
+    weight = rng.integers(1, 3, len(y))
+    peer = SVC(kernel=kernel, gamma=0.5, tol=1e-8).fit(X, y, weight)
+    models = [
+        prspec.Classifier(spec, cache_size=size, n_jobs=jobs).fit(X, y, weight)
+        for size, jobs in ((None, 1), (None, 3), (0, 1))
+    ]
+    for model in models:
+        assert model.converged_ and model.kkt_residual_.max() < 1e-8
+        np.testing.assert_allclose(model.decision_function(X), peer.decision_function(X), atol=1e-3)
+    np.testing.assert_array_equal(models[0].dual_coef_, models[1].dual_coef_)
+
+
 def test_unscaled_features_and_a_large_bound_still_converge(overlapping):
     X, y = load_breast_cancer(return_X_y=True)
     model = prspec.Classifier("svm-linear").fit(X, y)
@@ -102,7 +120,7 @@ def test_unscaled_features_and_a_large_bound_still_converge(overlapping):
     assert model.converged_ and primal == pytest.approx(dual, rel=1e-6)
 
 
-@pytest.mark.parametrize("shape", [(50_000, 5), (3000, 400), (300, 5000), (4000, 3000)])
+@pytest.mark.parametrize("shape", [(50_000, 5), (3000, 400), (600, 5000), (4000, 3000)])
 def test_a_linear_kernel_forms_no_kernel_matrix(shape, monkeypatch):
     rng = np.random.default_rng(0)
     X = sparse.csr_array(rng.random(shape, np.float32) < 5 / shape[1]).astype(float)
