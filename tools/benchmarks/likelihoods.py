@@ -114,7 +114,7 @@ def hazards(size: str) -> Workload:
     def with_skglm() -> Any:
         from skglm import CoxEstimator
 
-        model = CoxEstimator(alpha=0, l1_ratio=0, tol=1e-5)
+        model = CoxEstimator(alpha=1e-12, l1_ratio=0, tol=1e-5)
         return model.fit(X, np.column_stack([time, event])).coef_
 
     return _workload("Cox", "cox", X, time, {"skglm": with_skglm}, columns={"event": event})

@@ -5,12 +5,16 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse, special
 from sklearn import datasets, linear_model, svm
 from sklearn.feature_extraction.text import TfidfTransformer
 
 import prspec
+from benchmarks import contests
+from benchmarks.contests import Contest
 from benchmarks.harness import Peer, Workload, reference_file, workload
+from benchmarks.tables import Table
 
 LAMBDA = 1e-4
 #: Not shipped, so that no one can have tuned anything for it.
@@ -140,6 +144,37 @@ def softmax() -> Workload:
     )
 
 
+def on_table(
+    contest: Callable[[Table], Contest], title: str, table: Callable[[], Table]
+) -> Workload:
+    return contest(table()).fit(title)
+
+
+def _given(X: Any, y: Any) -> Table:
+    labels = np.unique(y, return_inverse=True)[1]
+    table = Table(*X.shape, labels.max() + 1, "sparse" if sparse.issparse(X) else "dense")
+    vars(table).update(values=X, labels=labels)
+    return table
+
+
+def _sms() -> Table:
+    X, y = datasets.load_svmlight_file(str(reference_file("workloads/sms_train.libsvm")))
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+    return _given(X, y)
+
+
+def _mnist() -> Table:
+    rows = pd.read_csv(reference_file("workloads/mnist_5k.csv.xz"), header=None).to_numpy()
+    return _given(np.ascontiguousarray(rows[:, :-1] / 255), rows[:, -1])
+
+
+def _khan() -> Table:
+    X, y = (
+        pd.read_csv(reference_file(f"workloads/Khan_{n}")) for n in ("xtrain.csv.xz", "ytrain.csv")
+    )
+    return _given(np.ascontiguousarray(X.iloc[:, -2308:]), y.iloc[:, -1])
+
+
 def unseen() -> Workload:
     X, y, _ = _correlated(500_000, 100)
     return Workload(
@@ -213,6 +248,19 @@ workload("logistic-awkward")(
 )
 workload("logistic-unseen")(unseen)
 workload("softmax-digits")(softmax)
+for _name, (_title, _table) in {
+    "logistic-tiny": ("200 x 10", partial(Table, 200, 10, 2, "dense")),
+    "logistic-text": ("20,000 x 47,000, like text", partial(Table, 20_000, 47_000, 2, "sparse")),
+    "logistic-sms": ("SMS", _sms),
+    "softmax-text": ("like text, 20 classes", partial(Table, 20_000, 47_000, 20, "sparse")),
+    "softmax-150": ("1,200 x 10, 150 classes", partial(Table, 1200, 10, 150, "dense")),
+    "softmax-1000": ("3,000 x 10, 1,000 classes", partial(Table, 3000, 10, 1000, "dense")),
+    "softmax-mnist": ("5,000 MNIST digits", _mnist),
+    "softmax-khan": ("Khan", _khan),
+}.items():
+    _kind = _name.partition("-")[0]
+    _title = f"{_kind.title()} regression, {_title}"
+    workload(_name)(partial(on_table, getattr(contests, _kind), _title, _table))
 workload("least-squares")(least_squares)
 workload("lasso")(lasso)
 workload("hinge-adult")(partial(hinge, "a1a.t", _adult))
