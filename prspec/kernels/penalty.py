@@ -71,6 +71,8 @@ class Penalty:
     def _only_ridge(self) -> np.ndarray:
         spec, shapes = self._problem.spec, self._problem.shapes
         mask = _factors(self._parts.absolutes, shapes, self._constants) == 0
+        if not (self._parts.rest or self._parts.norms or self.nonsmooth):
+            return np.asarray(mask)
         names = names_in(*(atom for monomial in self._parts.rest for atom in monomial.atoms))
         if self.nonsmooth:
             mask &= self.nonsmooth.pulls == 0

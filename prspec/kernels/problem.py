@@ -12,6 +12,7 @@ import numpy as np
 from prspec.arrays import Floats, Rows
 from prspec.errors import TrainingError
 from prspec.kernels import interface, threads
+from prspec.kernels.constants import Constants
 from prspec.kernels.interface import Data, Kernel, Outputs, constant_vector
 from prspec.kernels.means import Coupling
 from prspec.kernels.module import Kernels
@@ -68,6 +69,26 @@ class Bound(NamedTuple, Generic[R]):
 
 
 _parsed = lru_cache(64)(parse)
+_entry_points: dict[object, object] = {}
+
+
+@lru_cache(16)
+def _facts(kernels: Kernels, shapes: Shapes, constants: Constants) -> Facts:
+    facts = Facts(**kernels.table(interface.FACTS))
+    if all(np.all(evaluate(_parsed(a), constants, shapes.sizes)) for a in facts.assumptions):
+        return facts
+    return Facts(linear=facts.linear, penalty="none" if facts.penalty == "none" else "kinked")
+
+
+@lru_cache(256)
+def _terms_read_features(spec: WeightedSpec) -> bool:
+    structure = structure_of(spec)
+    given = [predictor.formula.name for predictor in structure.predictors]
+    return bool((structure.split or spec).needed_for("loss", given) & {"x", "y"})
+
+
+def _largest(sizes: list[float]) -> float:
+    return math.nan if any(map(math.isnan, sizes)) else float(max(sizes))
 
 
 @lru_cache(16)
@@ -222,14 +243,7 @@ class Problem:
     @cached_property
     def facts(self) -> Facts:
         """What the derivation proved, less whatever these constants void."""
-        facts = Facts(**self.kernels.table(interface.FACTS))
-        if all(
-            np.all(evaluate(_parsed(a), self.constants, self.shapes.sizes))
-            for a in facts.assumptions
-        ):
-            return facts
-        has_penalty = facts.penalty != "none"
-        return Facts(linear=facts.linear, penalty="kinked" if has_penalty else "none")
+        return _facts(self.kernels, self.shapes, Constants(self.constants))
 
     @cached_property
     def row_work(self) -> float:
@@ -427,9 +441,9 @@ class Problem:
                 values = self.kernels.blank((height, len(some)))
                 max_scores.append(kernel.call(X, target, some, *fixed, values))
                 out[:, part][:, place] = values
-            return float(np.max(max_scores))
+            return _largest(max_scores)
 
-        return out, float(np.max([0.0, *self.over_pieces(piece)]))
+        return out, _largest([0.0, *self.over_pieces(piece)])
 
     def loss_terms(
         self, rows: Rows, predictors: Floats, direction: Floats | None = None
@@ -441,13 +455,27 @@ class Problem:
         for place, (X, target, _, some) in samples.arguments(rows, dense=True):
             at, along = (np.ascontiguousarray(array[:, place]) for array in (predictors, direction))
             results = blank((1, len(some))), blank(at.shape), blank(at.shape)
-            fixed = self.constant_array, self.shapes.array
+            fixed = self.constant_array, self.shapes.array_for_terms
             kernel.call(X, target, some, *fixed, at, along, *results)
             parts.append(results)
         loss, slope, curvature = (
             parts[0] if len(parts) == 1 else map(np.hstack, zip(*parts, strict=True))
         )
         return LossTerms(loss[0], slope, curvature)
+
+    @property
+    def compiled_terms(self) -> tuple[object, tuple[object, ...]] | None:
+        """What compiled code needs to call `loss_terms` on all the rows, unless that reads X."""
+        from prspec.kernels.support import entry_point, types_of  # only now, since it loads Numba
+
+        samples, kernel = self._terms_kernel
+        if samples is self.samples:
+            return None
+        ((_, (X, target, _, rows)),) = samples.arguments(samples.rows, dense=True)
+        given = X, target, rows, self.constant_array, self.shapes.array_for_terms
+        if (key := (kernel.call, types_of(*given))) not in _entry_points:
+            _entry_points[key] = entry_point(kernel.call, None, *given, *np.empty((5, 1, 1)))
+        return _entry_points[key], given
 
     def limit_of_terms(self) -> float:
         """The size of the predictors up to which `loss_terms` was found to be accurate."""
@@ -460,9 +488,7 @@ class Problem:
     @cached_property
     def _terms_kernel(self) -> tuple[Samples, Bound[interface.LossTerms]]:
         """Unless the loss reads features, one compiled form serves every layout of X."""
-        structure = structure_of(self.spec)
-        given = [predictor.formula.name for predictor in structure.predictors]
-        reads = (structure.split or self.spec).needed_for("loss", given) & {"x", "y"}
+        reads = _terms_read_features(self.spec)
         samples = self.samples if reads else replace(self.samples, X=np.empty((1, 1)))
         layout = samples.X.dtype.type.__name__
         call = self.kernels.get(interface.LOSS_TERMS, layout)

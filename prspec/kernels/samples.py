@@ -1,5 +1,6 @@
 """Data in the forms that kernels take."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,21 +17,47 @@ from prspec.kernels.interface import Data, Target
 
 #: Values in a piece of a sparse matrix that is made dense for a kernel.
 _DENSE_PIECE = 1 << 20
+#: Those in a piece of an array that is stored by columns.
+_CACHED_PIECE = 1 << 16
 
 
-def as_matrix(X: Matrix) -> Matrix:
-    """X as a contiguous array or a sound CSR matrix, copied only if it is neither."""
+def as_matrix(X: Matrix, *, by_columns: bool = False) -> Matrix:
+    """X as a contiguous array or a sound CSR matrix, copied only if it is neither.
+
+    `by_columns` accepts an array that is stored so, as a data frame is.
+    """
     if not is_sparse(X):
         try:
             X = np.asarray(X)
             if X.dtype.kind == "c":
                 raise ValueError("Complex data not supported")
-            X = np.ascontiguousarray(X, np.float32 if X.dtype == np.float32 else np.float64)
+            X = X if X.dtype == np.float32 else X.astype(np.float64, copy=False)
         except (TypeError, ValueError) as error:
             raise DataError(f"X must be a table of real numbers: {error}") from None
     if X.ndim != 2 or 0 in X.shape:
         raise DataError(f"X must have a row for each sample and some columns, not shape {X.shape}")
-    return _as_csr(X) if is_sparse(X) else X
+    if is_sparse(X):
+        return _as_csr(X)
+    if by_columns and X.flags.f_contiguous:
+        return X
+    if X.flags.c_contiguous or not (X.flags.f_contiguous and X.size > _CACHED_PIECE):
+        return np.ascontiguousarray(X)
+    return _by_rows(X)
+
+
+def _by_rows(X: Floats) -> Floats:
+    """In threads, and in pieces that stay in the cache."""
+    out, length = np.empty(X.shape, X.dtype), max(64, _CACHED_PIECE // X.shape[1])
+
+    def copy(piece: slice) -> None:
+        for start in range(piece.start, piece.stop, length):
+            part = slice(start, min(start + length, piece.stop))
+            out[part] = X[part]
+
+    deque(
+        threads.in_order(copy, threads.slices(len(X), X.shape[1], 8), threads.thread_count(None)), 0
+    )
+    return out
 
 
 def _as_csr(X: Matrix) -> Matrix:
@@ -91,7 +118,7 @@ def in_layout(X: Matrix, layout: str) -> Matrix:
 
 
 def check_finite(X: Matrix) -> None:
-    values = X.data if is_sparse(X) else X.reshape(-1)
+    values = X.data if is_sparse(X) else X.ravel("K")
     for start in range(0, len(values), _DENSE_PIECE):
         finite = np.isfinite(values[start : start + _DENSE_PIECE])
         if finite.all():
@@ -100,8 +127,8 @@ def check_finite(X: Matrix) -> None:
         if is_sparse(X):
             row, column = int(np.searchsorted(X.indptr, place, "right")) - 1, X.indices[place]
         else:
-            row, column = divmod(place, X.shape[1])
-        found = "NaN" if np.isnan(values[place]) else "infinity"
+            row, column = np.argwhere(~np.isfinite(X))[0].tolist()
+        found = "NaN" if np.isnan(X[row, column]) else "infinity"
         raise RowError(f"X holds {found} in row {{row}}, column {column} (counted from 0)", row)
 
 

@@ -31,7 +31,7 @@ from prspec.language.syntax import (
 
 #: The most values in one array. Training holds several vectors as long as the weights.
 MAX_VALUES = 100_000_000
-_BLOCK_ROWS, _BLOCK_VALUES, _LANES = 128, 1 << 18, 32
+_BLOCK_ROWS, _BLOCK_VALUES, _CACHED_VALUES, _LANES = 128, 1 << 18, 1 << 13, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,7 @@ class Shapes:
         return shapes
 
     def shape(self, formula: Formula) -> tuple[int, ...]:
-        return tuple(self.sizes[size] for size in formula.shape)
+        return tuple([self.sizes[size] for size in formula.shape])
 
     @cached_property
     def count(self) -> int:
@@ -99,6 +99,15 @@ class Shapes:
         )
         sizes = {"block": min(_BLOCK_ROWS, block), **self.sizes}
         return np.array([sizes[name] for name in self.spec.size_names], np.int64)
+
+    @cached_property
+    def array_for_terms(self) -> Integers:
+        """`loss_terms` multiplies no matrices, and is fastest if its block stays in the cache."""
+        sizes, place = self.array.copy(), self.spec.size_names.index("block")
+        sizes[place] = min(
+            sizes[place], max(16, _CACHED_VALUES // (self.sizes[CLASSES] or 1) // 16 * 16)
+        )
+        return sizes
 
     @cached_property
     def work(self) -> float:

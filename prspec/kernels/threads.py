@@ -20,6 +20,7 @@ R = TypeVar("R")
 
 #: Arithmetic operations: less is not worth a thread, and more would keep Ctrl-C waiting.
 _LEAST_WORK, _PIECE_WORK = 750_000, 5_000_000
+_CGROUP = Path("/sys/fs/cgroup")
 _state, _blas_lock = threading.local(), threading.Lock()
 
 
@@ -34,7 +35,7 @@ def _cores() -> int:
     """Those that this process may use. joblib tells its workers through OMP_NUM_THREADS."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     stated = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    limits = cores or 1, int(stated) if stated.isdecimal() else 0, _quota(Path("/sys/fs/cgroup"))
+    limits = cores or 1, int(stated) if stated.isdecimal() else 0, _quota(_CGROUP)
     return min(filter(None, limits))
 
 

@@ -6,6 +6,7 @@ and need not be computed. The proof is by the formula's form, so False means "no
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -39,22 +40,32 @@ def scores_decide(
     if strategy == "one-vs-one":  # the votes ignore how sure each pair is
         return False
     stated = spec.predict[-1]
-    probability = _written_out(spec, stated.body)
+    probability = _probability(spec)
     if spec.task == "multilabel":
         return any(
             probability == Call(link.function, (Name("g", stated.indices),)) for link in _SYMMETRIC
         )
     if probability in _SYMMETRIC:
         return True
-    trends = _Trends(
-        {name: constants[name] for name in spec.constants},
-        stated.indices[0] if stated.indices else None,
-    )
-    if strategy == "kesler" or trends.of(probability) != 1:
+    if strategy == "kesler" or not _rises(spec, tuple(float(constants[n]) for n in spec.constants)):
         return False
     if spec.task == "multiclass" or strategy == "one-vs-rest":
         return True
     return bool(evaluate(probability, {**constants, "g": 0.0}) == 0.5)
+
+
+@lru_cache(256)
+def _probability(spec: WeightedSpec) -> Expr:
+    return _written_out(spec, spec.predict[-1].body)
+
+
+@lru_cache(256)
+def _rises(spec: WeightedSpec, constants: tuple[float, ...]) -> bool:
+    indices = spec.predict[-1].indices
+    trends = _Trends(
+        dict(zip(spec.constants, constants, strict=True)), indices[0] if indices else None
+    )
+    return trends.of(_probability(spec)) == 1
 
 
 def _written_out(spec: WeightedSpec, node: Expr) -> Expr:

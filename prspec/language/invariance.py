@@ -2,6 +2,7 @@
 those of all the rows in a group."""
 
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 from prspec.language.model import Spec, WeightedSpec
@@ -29,6 +30,7 @@ class _Response(NamedTuple):
 _FIXED = _Response()
 
 
+@lru_cache(256)
 def ignores_common_shift(spec: WeightedSpec) -> bool:
     known: dict[str, _Response | None] = {"g": _Response(rate=Fraction(1))}
     for formula in spec.criterion:

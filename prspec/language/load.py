@@ -4,7 +4,7 @@ import copyreg
 import json
 import re
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +64,17 @@ def load_spec(spec: SpecLike) -> Spec:
         return _check(library.resolve(read_mapping(spec), Path()), "spec")
     if not isinstance(spec, str | Path):
         raise SpecError(f"a spec is a path, a shipped spec's name or a mapping, not {spec!r}")
-    path = library.locate(spec)
+    if str(spec) in library.shipped():
+        return _shipped(str(spec))
+    return _from_file(library.locate(spec))
+
+
+@cache
+def _shipped(name: str) -> Spec:
+    return _from_file(library.locate(name))
+
+
+def _from_file(path: Path) -> Spec:
     name = re.sub(
         r"[^\w-]+", lambda gap: "-" if without_marks(gap[0]) else gap[0], composed(path.stem)
     )

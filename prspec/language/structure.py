@@ -6,7 +6,7 @@ features, the products with X are the same for every spec, and only the loss is 
 """
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from prspec.language.model import WeightedSpec
@@ -115,7 +115,7 @@ class Structure:
         alone = len(self.predictors) == 1 and not self.score.formula.axes
         return alone and self.split is not None and not self.split.grouped
 
-    @property
+    @cached_property
     def shows_nan(self) -> bool:
         """Whether `g` multiplies every feature, so that no NaN in X can hide from it."""
         return self.link != "other" and any(

@@ -23,6 +23,7 @@ from prspec.solvers import (
     newton,
     optimality,
     sample_space,
+    small,
     smoothing,
 )
 from prspec.solvers.coupled import objective_of
@@ -104,6 +105,9 @@ def _descend(
         with suppress(ValidationError):
             if copy := smoothing.rounded_copy(objective):
                 return smoothing.solve_rounded(objective, copy, start, progress, watch)
+
+    if method is Method.NEWTON and (check := small.solve(objective, start, progress)):
+        return check
 
     def after_epoch(point: Point) -> None:
         watch(objective, point)

@@ -32,9 +32,10 @@ class Centring:
         coefficients = Coefficients.of(problem.shapes, problem.constants)
         biases = coefficients.owners[:, -1]
         if centre is None and not problem.samples.sparse:
-            if (biases < 0).any() or not Penalty(problem).free[biases].all():
+            if (biases < 0).any() or not (centre := far_medians(problem)).any():
                 return None
-            centre = far_medians(problem)
+            if not Penalty(problem).free[biases].all():
+                return None
         return cls(centre, coefficients) if centre is not None and centre.any() else None
 
     def inward(self, weights: Floats) -> Floats:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import daxpy
 
 from prspec.arrays import Floats, Integers
 from prspec.errors import TrainingError
@@ -253,7 +254,11 @@ class IterativeHessian:
     ) -> Solution:
         """Stops when the step is a good one, or the most that it could gain is small."""
         solution, residual, gain = np.zeros(len(right)), right * mask, 0.0
-        direction = inverse(residual) * mask
+
+        def masked(vector: Floats) -> Floats:
+            return vector if isinstance(mask, float) else vector * mask
+
+        direction = masked(inverse(residual))
         size = first = float(residual @ direction)
         accuracy = min(0.2, max((abs(first) / (tolerance.scale or math.inf)) ** 0.25, 0.01))
         errors = 10 * noise()
@@ -269,9 +274,11 @@ class IterativeHessian:
                 or (decided and size <= accuracy**2 * first)
             ):
                 return Solution(solution, slack)
-            product = times(direction) * mask
+            product = masked(times(direction))
             curvature = float(direction @ product)
-            least = self.objective.resolution**2 * float(direction**2 @ diagonal)
+            least = self.objective.resolution**2 * float(
+                np.einsum("i,i,i", direction, direction, diagonal)
+            )
             if not curvature > least:
                 if curvature < -least and not self.objective.convex:
                     return Solution(solution - size / curvature * direction, slack)
@@ -279,12 +286,12 @@ class IterativeHessian:
                     return Solution(solution, math.inf, direction[None])
                 # Only rounding is left, and it may have been all that the steps followed.
                 return Solution(solution if gain > tolerance.allowed else 0 * solution, gain)
-            solution += size / curvature * direction
-            residual -= size / curvature * product
+            solution = daxpy(direction, solution, a=size / curvature)
+            residual = daxpy(product, residual, a=-size / curvature)
             gain += size**2 / curvature / 2
-            preconditioned = inverse(residual) * mask
+            preconditioned = masked(inverse(residual))
             size, before = float(residual @ preconditioned), size
-            direction = preconditioned + size / before * direction
+            direction = daxpy(direction, preconditioned, a=size / before)
         self._exhausted[0] = True
         return Solution(solution, inverse.most_gain(residual, size))
 
@@ -297,7 +304,7 @@ def _product(
 ) -> Floats:
     product = objective.penalty.times(weights, directions)
     if curved:
-        product = product + objective.loss_product(weights, directions)
+        product += objective.loss_product(weights, directions)
     if damping:
         product = product + damping * objective.loss_product(weights, directions, metric=True)
     return product

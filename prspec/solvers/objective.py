@@ -14,6 +14,7 @@ from prspec.errors import TrainingError
 from prspec.kernels.design.derivatives import Derivatives, LossSums, Moments
 from prspec.kernels.design.design import Design, has_design
 from prspec.kernels.design.grouped import derivatives_of
+from prspec.kernels.design.loops import centre_columns
 from prspec.kernels.linalg import EPSILON, RESOLUTION
 from prspec.kernels.nonsmooth import Nonsmooth
 from prspec.kernels.penalty import Penalty
@@ -27,6 +28,7 @@ R = TypeVar("R")
 
 #: What calling into the kernels costs, and a pass of a few milliseconds, in multiply-adds.
 _CALL_WORK, _CHEAP_PASS = 100_000, 1e7
+_NO_SHIFTS = np.empty((1, 0), np.int64)
 
 
 class Journal(Protocol):
@@ -59,6 +61,7 @@ class Objective:
     #: The problem of which this one is a smoothed copy, and whose validated range holds.
     original: Problem | None = None
     journal: Journal | None = None
+    _given: list[tuple[Floats, LossSums, Floats]] = field(default_factory=list, init=False)
     _memo: dict[str, tuple[Floats, Floats]] = field(default_factory=dict, init=False)
 
     @property
@@ -126,16 +129,18 @@ class Objective:
             and self.problem.spec.per_class
             and ignores_common_shift((self.original or self.problem).spec)
         ):
-            return np.empty((1, 0), np.int64)
+            return _NO_SHIFTS
         owners = design.coefficients.owners
         alike = chosen[owners] & (owners >= 0)
         for values in (design.coefficients.factors, *(factor[owners] for factor in factors)):
             alike &= values == values[0]
-        return np.asarray(owners[:, alike.all(axis=0)])
+        return np.ascontiguousarray(owners[:, alike.all(axis=0)])
 
     @cached_property
     def shifts(self) -> Integers:
         """Columns of weights, one for each class, whose mean is best at 0 whatever the data."""
+        if not self.problem.spec.per_class:
+            return _NO_SHIFTS
         return self._shiftable(self.penalty.quadratic, self.penalty.ridge)
 
     @property
@@ -156,9 +161,7 @@ class Objective:
     def without_shift(self, weights: Floats) -> Floats:
         if not self.shifts.size:
             return weights
-        weights = self.outward(weights).copy()
-        weights[self.shifts] -= weights[self.shifts].mean(axis=0)
-        return self.inward(weights)
+        return self.inward(centre_columns(self.outward(weights).copy(), self.shifts))
 
     @cached_property
     def derivatives(self) -> Derivatives:
@@ -199,6 +202,8 @@ class Objective:
     # The loss.
 
     def loss(self, weights: Floats) -> LossSums:
+        if self._given and np.array_equal(self._given[0][0], weights):
+            return self._given[0][1]
         method = type(self.derivatives).loss
         return LossSums(*self.total("loss", method, weights, combine=LossSums.joined))
 
@@ -206,6 +211,13 @@ class Objective:
         self, weights: Floats, only: Integers | None = None, *, metric: bool = False
     ) -> Floats:
         """With `metric`: how far a change of the weights moves the scores."""
+        if (
+            self._given
+            and only is None
+            and not metric
+            and np.array_equal(self._given[0][0], weights)
+        ):
+            return self._given[0][2]
         if metric and not self.design:
             diagonal = self.loss_diagonal(weights)
             return np.diag(diagonal if only is None else diagonal[only])
@@ -252,6 +264,11 @@ class Objective:
         sound = math.isfinite(value + loss.max_score) and bool(np.isfinite(gradient).all())
         sound = sound and loss.max_score <= self.limit
         return Point(weights, value if sound else math.inf, gradient, loss.max_score, loss.moments)
+
+    def given(self, weights: Floats, loss: LossSums, matrix: Floats) -> Point:
+        """A point at which compiled code has found the loss and its Hessian. They are kept."""
+        self._given[:] = [(weights, loss, matrix)]
+        return self.at(weights)
 
     def value(self, weights: Floats) -> float:
         """J alone, which may have no gradient there, as a norm has none at 0."""

@@ -13,6 +13,7 @@ from scipy import linalg
 
 from prspec.arrays import Floats, Integers
 from prspec.kernels.design.design import Design
+from prspec.kernels.design.loops import centre_columns
 from prspec.solvers.objective import Objective
 
 #: The condition number that is allowed for: with no penalty; for a network, whose minimum is only
@@ -85,27 +86,27 @@ class BlockJacobi(Jacobi):
         self._root, self._doubt = roots / units[:, :, None], _SINGULAR if singular else _COUPLED
 
     def _without_shift(self, vector: Floats) -> Floats:
-        """A common shift of the classes has only the penalty's curvature, and needs no step."""
-        if self._shifts.size:
-            vector = vector.copy()
-            vector[self._shifts] -= vector[self._shifts].mean(axis=0)
-        return vector
+        """A common shift of the classes has only the penalty's curvature, and needs no step.
+
+        It is taken out in place: in a residual it is only rounding.
+        """
+        return np.asarray(centre_columns(vector, self._shifts)) if self._shifts.size else vector
 
     def __call__(self, residual: Floats) -> Floats:
-        residual = self._without_shift(residual)
-        result = self._inverse * residual
+        result = self._inverse * self._without_shift(residual)
         if self._places.size:
             inner = residual[self._places][:, None] @ self._root
             result[self._places] = (self._root @ inner.swapaxes(1, 2))[..., 0]
         return self._without_shift(result)
 
     def most_gain(self, residual: Floats, size: float) -> float:
-        gains = self._without_shift(residual) ** 2 / self._least
+        residual = self._without_shift(residual)
+        gains = residual / self._least
         if not self._places.size:
-            return float(gains.sum()) / 2
+            return float(gains @ residual) / 2
         gains[self._places] = 0
         inner = residual[self._places][:, None] @ self._root
-        return float(gains.sum() + self._doubt * np.square(inner).sum()) / 2
+        return float(gains @ residual + self._doubt * np.square(inner).sum()) / 2
 
 
 def _inverse_root(block: Floats) -> Floats:

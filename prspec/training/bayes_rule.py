@@ -9,8 +9,8 @@ from prspec.training.records import Fitted
 
 def defined(logs: Floats, what: str, advice: str = "") -> Floats:
     """`logs` has a row for each sample. Minus infinity is a value: the logarithm of 0."""
-    if (undefined := ~(logs < np.inf)).any():
-        row = int(undefined.any(axis=1).argmax())
+    if not logs.max(initial=0) < np.inf:
+        row = int((logs < np.inf).all(axis=1).argmin())
         raise RowError(f"the spec's formulas give no {what} for row {{row}}. {advice}".strip(), row)
     return logs
 

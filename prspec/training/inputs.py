@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +12,7 @@ from prspec.data.batch import Batch
 from prspec.data.source import InMemory, Source
 from prspec.errors import DataError, RowError
 from prspec.kernels.samples import as_matrix
-from prspec.language import Spec
+from prspec.language import Spec, WeightedSpec
 from prspec.training.records import Fitted, Options
 
 
@@ -137,7 +138,8 @@ def check_width(fitted: Fitted, width: int) -> None:
 
 def rows_for(fitted: Fitted, X: ArrayLike | Matrix | Batch) -> Batch:
     """A batch brings the spec's columns with it."""
-    batch = replace(X, X=as_matrix(X.X)) if isinstance(X, Batch) else Batch.of(as_matrix(X))
+    matrix = partial(as_matrix, by_columns=isinstance(fitted.spec, WeightedSpec))
+    batch = replace(X, X=matrix(X.X)) if isinstance(X, Batch) else Batch.of(matrix(X))
     check_width(fitted, batch.X.shape[1])
     return batch
 

@@ -28,6 +28,7 @@ from prspec.solvers.primal.criterion import Criterion
 from prspec.training import dual, strategies, weighted
 from prspec.training.bayes_rule import defined, normalised
 from prspec.training.build import kernels_of
+from prspec.training.linear import model_constants
 from prspec.training.machines import STANDARDISE, TrainingKernel
 from prspec.training.prototypes import rows_to_store
 from prspec.training.records import Fitted, Options, Report
@@ -203,7 +204,7 @@ def predictions(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
         check_columns(spec.linear.prediction_columns, classes, rows)
         no_target = np.empty((0,) * (1 + spec.several_targets))
         samples = Samples.of(rows.X, no_target, columns=columns_of(spec.columns, rows))
-        models = weighted.model_constants(fitted)
+        models = model_constants(fitted)
         problem = _problem(spec, models[0], samples, classes, 1)
         pairs = zip(models, outputs, strict=True)
         outputs = np.array([predictions_at(problem.with_constants(c), own) for c, own in pairs])

@@ -19,6 +19,11 @@ if TYPE_CHECKING:
     from prspec.training.checkpoints import Journal
 
 R = TypeVar("R")
+_CHOICES = {
+    "order": get_args(Order),
+    "multiclass": get_args(Strategy),
+    "precision": get_args(Precision),
+}
 
 
 @dataclass(frozen=True)
@@ -74,12 +79,9 @@ class Options:
         self._require("n_jobs", isinstance(self.n_jobs, Integral) and self.n_jobs != 0, "not 0")
         self._require("seed", isinstance(self.seed, Integral) and self.seed >= 0, "0 or more")
         self._require("constants", isinstance(self.constants, Mapping), "a dict of numbers")
-        for name, choices in (
-            ("order", get_args(Order)),
-            ("multiclass", get_args(Strategy)),
-            ("precision", get_args(Precision)),
-        ):
-            self._require(name, getattr(self, name) in choices, f"one of {', '.join(choices)}")
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) is not None:
+                self._require(name, getattr(self, name) in choices, f"one of {', '.join(choices)}")
 
     def limits(self, stated: Auto) -> Auto:
         return Auto(self.epochs or stated.epochs, stated.tol if self.tol is None else self.tol)

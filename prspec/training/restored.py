@@ -14,9 +14,10 @@ from prspec.language.model import Value
 from prspec.training import strategies
 from prspec.training.fitting import check_streams
 from prspec.training.inputs import check_target, check_weights, check_width
+from prspec.training.linear import models_of
 from prspec.training.partitioned.problem import PartitionedProblem
 from prspec.training.records import Fitted
-from prspec.training.weighted import kesler_of, models_of, problem_for, selection_for
+from prspec.training.weighted import kesler_of, problem_for, selection_for
 
 
 def problems(

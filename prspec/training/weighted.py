@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +13,10 @@ from prspec.data.source import Census, InMemory, Source
 from prspec.errors import DataError, SpecError
 from prspec.kernels import advice, interface
 from prspec.kernels.columns import check_columns, columns_of
-from prspec.kernels.constants import given_arrays
-from prspec.kernels.design.coefficients import Coefficients
+from prspec.kernels.constants import Constants, given_arrays
 from prspec.kernels.penalty import Penalty
 from prspec.kernels.problem import Problem
-from prspec.kernels.samples import Samples, check_batch, check_finite
+from prspec.kernels.samples import Samples, as_matrix, check_batch, check_finite
 from prspec.kernels.shapes import Shapes, with_arrays
 from prspec.kernels.statistics import check_means, statistics_of
 from prspec.kernels.stepper import RuleState
@@ -32,9 +31,11 @@ from prspec.language.schema import Strategy
 from prspec.language.structure import structure_of
 from prspec.solvers.epochs import RuleRun
 from prspec.solvers.outcome import Monitor, Outcome, Status
-from prspec.training import diagnosis, holdout, strategies
+from prspec.training import diagnosis, holdout, linear, strategies
 from prspec.training.bayes_rule import defined, normalised
 from prspec.training.build import kernels_of
+from prspec.training.linear import linear_form as linear_form
+from prspec.training.linear import models_of
 from prspec.training.partitioned.problem import PartitionedProblem
 from prspec.training.partitioned.rules import AveragedRuleRun, PartitionedRuleRun
 from prspec.training.records import Fitted, Options, Report
@@ -44,6 +45,7 @@ from prspec.training.strategies import Subproblem
 
 #: Values of X below which several two-class runs are not worth a thread each.
 _THREADED_SIZE = 200_000
+_FEW_WEIGHTS = 10_000
 #: A log probability may exceed 0 by this much.
 _ROUNDING = {"float64": 1e-9, "float32": 1e-5}
 #: Part of the keys under which checkpoints store a binary subproblem.
@@ -293,8 +295,10 @@ class Trainer:
         return _Result(outcome.weights, Report.of(outcome, warnings), memory | marked)
 
     def _initial(self, problem: Problem) -> Floats:
-        rng = np.random.default_rng([self.options.seed, 0, self.place])
-        return problem.shapes.initial(problem.constants, rng)
+        seed = self.options.seed, 0, self.place
+        if problem.size > _FEW_WEIGHTS:
+            return problem.shapes.initial(problem.constants, np.random.default_rng(seed))
+        return _few_initial(problem.shapes, Constants(problem.constants), seed).copy()
 
     def _sit_out(
         self, examples: Samples, start: Floats | None, memory: dict[str, Any] | None
@@ -355,6 +359,11 @@ class Trainer:
         return outcome, _rule_memory(state, epochs + len(outcome.history))
 
 
+@lru_cache(16)  # it costs as much as a small fit
+def _few_initial(shapes: Shapes, constants: Constants, seed: tuple[int, ...]) -> Floats:
+    return shapes.initial(constants, np.random.default_rng(seed))
+
+
 def _projecting(problem: Problem, rule: Rule) -> tuple[Problem, Rule, Floats]:
     """The problem and the rule that clip the weights, and the bounds that they clip them to."""
     from prspec.solvers.feasibility import inside
@@ -383,7 +392,7 @@ def _prepared(fitted: Fitted, rows: Batch, n_jobs: int | None) -> list[tuple[Pro
         check_finite(rows.X)
     check_columns(spec.prediction_columns, classes, rows)
     no_target = np.empty((0,) * (1 + spec.several_targets))
-    samples = Samples.of(rows.X, no_target, columns=columns_of(spec.columns, rows))
+    samples = Samples.of(as_matrix(rows.X), no_target, columns=columns_of(spec.columns, rows))
     spec = in_float32(spec) if fitted.precision == "float32" else spec
     problem = problem_for(spec, {**fitted.constants, **fitted.arrays}, samples, classes, n_jobs)
     return [
@@ -391,26 +400,12 @@ def _prepared(fitted: Fitted, rows: Batch, n_jobs: int | None) -> list[tuple[Pro
     ]
 
 
-def models_of(fitted: Fitted, shapes: Shapes) -> list[tuple[dict[str, Value], Floats]]:
-    """Each one's constants and weights."""
-    count = len(strategies.subproblems(fitted.strategy, fitted.n_classes))
-    weights = shapes.join(fitted.weights, (count,) if fitted.strategy else ()).reshape(count, -1)
-    return list(zip(model_constants(fitted), weights, strict=True))
-
-
-def model_constants(fitted: Fitted) -> list[dict[str, Value]]:
-    """`n` is that of training, so that a prediction does not depend on the rows beside it."""
-    shared: dict[str, Value] = {**fitted.constants, **fitted.arrays, "n": fitted.total_weight}
-    return [
-        shared | {name: a[k] if fitted.strategy else a for name, a in fitted.statistics.items()}
-        for k in range(len(strategies.subproblems(fitted.strategy, fitted.n_classes)))
-    ]
-
-
 def discriminants(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
     """g, with a row for each binary subproblem, class or target."""
-    g = np.vstack([problem.scores(weights) for problem, weights in _prepared(fitted, rows, n_jobs)])
-    return defined(g.T, "finite score").T
+    if (g := linear.scores(fitted, rows.X, n_jobs)) is not None:
+        return defined(g, "finite score").T
+    found = [problem.scores(weights) for problem, weights in _prepared(fitted, rows, n_jobs)]
+    return defined((np.vstack(found) if found[1:] else found[0]).T, "finite score").T
 
 
 def scores(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
@@ -431,9 +426,11 @@ def predictions(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
     """Log probabilities with a column for each class or label, or regression's values."""
     spec = fitted.spec
     if spec.task == "regression":
-        ((problem, weights),) = _prepared(fitted, rows, n_jobs)
-        predict = problem.predictions if problem.spec.predict else problem.scores
-        values = defined(predict(weights).T, "finite value")
+        assert isinstance(spec, WeightedSpec)
+        if spec.predict or (values := linear.scores(fitted, rows.X, n_jobs)) is None:
+            ((problem, weights),) = _prepared(fitted, rows, n_jobs)
+            values = (problem.predictions if spec.predict else problem.scores)(weights).T
+        values = defined(values, "finite value")
         return values if spec.several_targets else values[:, 0]
     logs = _logs(fitted, rows, n_jobs)
     if spec.task == "multilabel":
@@ -456,15 +453,3 @@ def _logs(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
 def checked_logs(logs: Floats, rounding: float = _ROUNDING["float64"]) -> Floats:
     defined(np.vstack([*np.where(logs > rounding, np.nan, logs)]).T, "probability between 0 and 1")
     return logs
-
-
-def linear_form(fitted: Fitted) -> tuple[Floats, Floats] | None:
-    """Any offset in g is left out."""
-    spec, classes = fitted.spec, fitted.n_targets or fitted.n_classes
-    assert isinstance(spec, WeightedSpec)
-    if (structure := structure_of(spec)).score.terms is None or structure.link == "other":
-        return None
-    shapes = Shapes.of(spec, {**fitted.constants, **fitted.arrays}, fitted.n_features, classes)
-    count, models = classes if spec.per_class else 1, models_of(fitted, shapes)
-    rows = np.vstack([Coefficients.of(shapes, own)(weights)[0][:count] for own, weights in models])
-    return rows[:, :-1].copy(), rows[:, -1].copy()

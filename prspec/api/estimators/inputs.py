@@ -1,8 +1,9 @@
 """scikit-learn's checks of X and y, with its messages.
 
-They take longer than a small fit, so a plain array that is sure to pass goes around them.
+They take longer than a small fit, so a plain array or frame that is sure to pass goes around them.
 """
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -47,15 +48,32 @@ def rows(estimator: Any, X: Any, columns: Columns, *, reset: bool) -> tuple[Any,
     return _features(estimator, features, reset=reset), values
 
 
+def _plain_features(X: Any) -> tuple[Any, list[str] | None]:
+    """X's values if they are plain, or else None; and the names of its columns."""
+    names = None
+    if (pandas := sys.modules.get("pandas")) and type(X) is pandas.DataFrame:
+        names = X.columns.tolist()
+        distinct = {*map(type, names)} == {str} and X.columns.is_unique
+        X = X.to_numpy() if distinct and _is_plain(X.iloc[:1].to_numpy(), 2, "biuf") else None
+    elif is_sparse(X) and X.format == "csr" and X.dtype.kind == "f" and X.ndim == 2 and X.nnz:
+        return X, None
+    return X if _is_plain(X, 2, "biuf") else None, names
+
+
 def _features(estimator: Any, X: Any, *, reset: bool) -> Any:
-    if _is_plain(X, 2, "biuf") and not hasattr(estimator, "feature_names_in_"):
-        if reset:
-            estimator.n_features_in_ = X.shape[1]
-        if X.shape[1] == estimator.n_features_in_:
-            return X
+    values, names = _plain_features(X)
+    if values is not None and reset:
+        estimator.n_features_in_ = values.shape[1]
+        estimator.__dict__.pop("feature_names_in_", None)
+        if names:
+            estimator.feature_names_in_ = np.array(names, object)
+    if values is not None and values.shape[1] == estimator.n_features_in_:
+        known = getattr(estimator, "feature_names_in_", None)
+        if names == (None if known is None else known.tolist()):
+            return values
     with _as_data_error():
         # Kernels find a NaN during their first pass; a pass of its own would cost an epoch.
-        checks: dict[str, Any] = {"accept_sparse": "csr", "ensure_all_finite": False, "order": "C"}
+        checks: dict[str, Any] = {"accept_sparse": "csr", "ensure_all_finite": False}
         checks["dtype"] = [np.float64, np.float32]
         names = getattr(X, "columns", None)
         if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
@@ -73,6 +91,12 @@ def _features(estimator: Any, X: Any, *, reset: bool) -> Any:
 
 
 def target(estimator: Any, spec: Spec, y: Any) -> Any:
+    if (
+        (pandas := sys.modules.get("pandas"))
+        and type(y) is pandas.Series
+        and isinstance(y.dtype, np.dtype)
+    ):
+        y = y.to_numpy()
     if _is_plain(y, 1, "biufU"):
         return y
     if y is None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from prspec.arrays import Floats, Integers
 from prspec.kernels.constants import Constants
+from prspec.kernels.design.loops import add_entries
 from prspec.kernels.shapes import Shapes
 from prspec.language.evaluation import evaluate, grids
 from prspec.language.model import Value
@@ -81,17 +82,20 @@ class Coefficients:
 
     def __call__(self, weights: Floats, *, change: bool = False) -> tuple[Floats, Floats]:
         """The rows of coefficients and the bare predictors, or their `change` along `weights`."""
-        c = np.asarray(
-            np.bincount(self.place, self.factor * weights[self.weight], len(self.fixed)), np.float64
+        c, cut = (
+            np.zeros(len(self.fixed)) if change else self.fixed.copy(),
+            self.linear * self.width,
         )
-        c, cut = c if change else c + self.fixed, self.linear * self.width
+        add_entries(
+            c, self.place, self.factor, np.require(weights, np.float64, ["C", "W"]), self.weight
+        )
         return c[:cut].reshape(self.linear, self.width), c[cut:]
 
     def pull_back(self, rows: Floats, bare: Floats, power: int = 1) -> Floats:
         """Mᵀc: from a gradient in the coefficients to that in the weights."""
         c = np.concatenate([rows.ravel(), bare]) if self.bare else rows.ravel()
         factor = self.factor if power == 1 else self.factor**power
-        return np.asarray(np.bincount(self.weight, factor * c[self.place], self.size), np.float64)
+        return np.asarray(add_entries(np.zeros(self.size), self.weight, factor, c, self.place))
 
     def pull_back_rows(self, rows: Floats) -> Floats:
         """The same for each row of a matrix."""

@@ -4,6 +4,7 @@ Every result is a sum over the samples, so those of several batches add up.
 """
 
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +43,12 @@ class LossSums(NamedTuple):
             float(np.maximum(self.max_score, other.max_score)),
             None if self.moments is None or other.moments is None else self.moments + other.moments,
         )
+
+
+@cache
+def mixed_direction(count: int) -> Floats:
+    """That along which `Moments` are taken. All scores may shift together at no cost."""
+    return np.asarray((-1.0) ** np.arange(count) * (1 + np.arange(count) / count))
 
 
 class Derivatives:
@@ -83,8 +90,8 @@ class Derivatives:
         if (count := len(predictors)) == 1:
             terms = self.terms(part, predictors)
             slope, bend = terms.slope[0], terms.curvature[0]
-        else:  # all scores may shift together at no cost, so the direction must differ among them
-            mix = (-1.0) ** np.arange(count) * (1 + np.arange(count) / count)
+        else:
+            mix = mixed_direction(count)
             terms = self._along(part, predictors, mix)
             slope, bend = mix @ terms.slope, mix @ terms.curvature
         shares = self.shares(part)

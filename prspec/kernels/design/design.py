@@ -7,7 +7,7 @@ Where the predictors read X in place, the only kernel of the spec's own is the e
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, partial, reduce
 from typing import TypeVar
 
 import numpy as np
@@ -27,8 +27,10 @@ R = TypeVar("R")
 _BLOCK_VALUES = 1 << 18
 #: The values in a block of a Y that is made, or of the curvatures between predictors.
 _MADE_VALUES = 1 << 20
-#: Up to this many predictors, the diagonal of D is exact. Beyond, so many sign vectors estimate it.
-_EXACT_DIAGONAL = 4
+#: A piece's own result costs about this many multiply-adds for each value, in fresh memory.
+_RESULT_COST = 100
+#: Up to this many predictors, the diagonal of D is exact. Beyond, two vectors of signs estimate it.
+_EXACT_DIAGONAL, _SIGN_PATTERNS = 3, 61
 
 
 def has_design(problem: Problem) -> bool:
@@ -50,6 +52,8 @@ class Design(Derivatives):
         self._features = FeatureMatrix(problem.samples.X, centre) if self.in_place else None
         #: The predictors of all the samples at the weights of the last product, and their D.
         self._kept: tuple[Floats, Floats, Floats | None] | None = None
+        self._kept_diagonal: tuple[Floats, Floats] | None = None
+        self._kept_coefficients: tuple[Floats, Floats, Floats] | None = None
 
     @cached_property
     def hinges(self) -> Hinges:
@@ -62,7 +66,8 @@ class Design(Derivatives):
     ) -> Iterator[R]:
         """Call `function`, in threads, on pieces that are each worth a `result` of that size."""
         work = work or self.problem.row_work / self.problem.pace
-        least = math.ceil(8 * (result or self.problem.size) / work)
+        least = (result or self.problem.size) / work
+        least = math.ceil(max(8 * least, min(_RESULT_COST * least, len(self._rows) / 2)))
         pieces = threads.slices(len(self._rows), work, least)
         if len(pieces) > 1 and not self.problem.spec.grouped:
             self.problem.limit_of_terms()  # validated now, not by several threads at once
@@ -103,9 +108,21 @@ class Design(Derivatives):
             return linear
         return np.vstack([linear, np.repeat(bare[:, None], linear.shape[1], axis=1)])
 
+    def _coefficients_at(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Kept, since every block of rows asks for them."""
+        kept = self._kept_coefficients
+        if kept is None or not np.array_equal(kept[0], weights):
+            W, bare = self.coefficients(weights)
+            kept = self._kept_coefficients = weights.copy(), np.asfortranarray(W), bare
+        return kept[1:]
+
+    def _zeros(self, count: int) -> Floats:
+        features = self._features
+        return features.zeros(count) if features else np.zeros((count, self.coefficients.width))
+
     def predictors(self, part: slice, weights: Floats) -> Floats:
         """A row for each predictor, and a column for each sample."""
-        rows, (W, bare) = self._rows[part], self.coefficients(weights)
+        rows, (W, bare) = self._rows[part], self._coefficients_at(weights)
         if self._features:
             return self._with_bare(self._features.times(rows, W), bare)
         problem = replace(self.problem, samples=self.problem.samples.only(rows))
@@ -118,6 +135,7 @@ class Design(Derivatives):
         return LossTerms(found[0], found[1:2], found[2:3])
 
     def all_predictors(self, weights: Floats) -> Floats:
+        self._coefficients_at(weights)
         return np.hstack([*self._over(lambda piece: self.predictors(piece, weights))])
 
     # Sums over the samples.
@@ -125,32 +143,41 @@ class Design(Derivatives):
     def loss(self, weights: Floats) -> LossSums:
         if not self.in_place and self.radius is None and self.problem.facts.linear:
             return super().loss(weights)  # the spec's own kernel need not store Y
-        sums = reduce(LossSums.joined, self._over(lambda piece: self._loss(piece, weights)))
-        if self.problem.facts.linear:
-            return sums
-        # Only that kernel sees inside the score, but it rounds the gradient out of Y's span.
-        return sums._replace(max_score=self.problem.loss(weights, with_gradient=False).max_score)
+        self._coefficients_at(weights)  # before the threads ask for them
+        pieces = self._over(partial(self._loss, weights))
+        sums, by_row, by_bare, max_score = next(pieces)
+        for more in pieces:
+            sums, by_row, by_bare = _added([sums, by_row, by_bare], more[:3])
+            max_score = np.maximum(max_score, more[3])
+        gradient = self.coefficients.pull_back(by_row, by_bare)
+        if not self.problem.facts.linear:
+            # Only that kernel sees inside the score, but it rounds the gradient out of Y's span.
+            return LossSums(
+                float(sums[0]),
+                gradient,
+                self.problem.loss(weights, with_gradient=False).max_score,
+                sums[1:],
+            )
+        return LossSums(float(sums[0]), gradient, float(max_score), sums[1:])
 
-    def _loss(self, piece: slice, weights: Floats) -> LossSums:
-        (W, bare), parts = self.coefficients(weights), self._parts(piece)
-        by_row, by_bare, sums = np.zeros_like(W), np.zeros_like(bare), np.zeros(4)
-        found, max_scores = self.predictors(parts[0], weights), []
+    def _loss(self, weights: Floats, piece: slice) -> list[Floats]:
+        (W, bare), parts = self._coefficients_at(weights), self._parts(piece)
+        by_row, by_bare, sums = self._zeros(len(W)), np.zeros(len(bare)), np.zeros(4)
+        found, max_score = self.predictors(parts[0], weights), np.zeros(())
         for part, ahead in zip(parts, [*parts[1:], None], strict=True):
             slope, more = self._slopes_and_sums(part, found)
             sums += more
-            max_scores.append(np.abs(found).max())
+            max_score = np.maximum(max_score, np.abs(found).max())
             if len(bare):
                 by_bare += slope[len(W) :].sum(axis=1)
             Y, rows = self.matrix(part, weights)
             if self._features and ahead:
-                total, found = Y.combine_and_times(rows, slope[: len(W)], self._rows[ahead], W)
+                found = Y.combine_and_times(rows, slope[: len(W)], by_row, self._rows[ahead], W)
                 found = self._with_bare(found, bare)
             else:
-                total = Y.combine(rows, slope[: len(W)])
+                Y.combine(rows, slope[: len(W)], by_row)
                 found = self.predictors(ahead, weights) if ahead else found
-            by_row += total
-        gradient = self.coefficients.pull_back(by_row, by_bare)
-        return LossSums(float(sums[0]), gradient, float(np.max(max_scores)), sums[1:])
+        return [sums, by_row, by_bare, max_score]
 
     def precise_gradient(self, weights: Floats) -> Floats:
         """In extended precision, free of the cancellation that nearly dependent columns cause."""
@@ -176,7 +203,7 @@ class Design(Derivatives):
             for part in self._parts(piece):
                 if len(used := part.start + np.flatnonzero(factors[part])):
                     Y, rows = self.matrix(used, weights)
-                    total += Y.combine(rows, factors[None, used])
+                    Y.combine(rows, factors[None, used], total)
             return total
 
         return self.coefficients.pull_back(reduce(np.add, self._over(over)), np.zeros(0))
@@ -193,29 +220,33 @@ class Design(Derivatives):
         if not (self.in_place or metric or self.radius) and self.problem.facts.linear:
             return super().product(weights, directions)
         changes = [self.coefficients(direction, change=True) for direction in directions]
-        W, bare = (np.array(arrays) for arrays in zip(*changes, strict=True))
+        rows_of_W, bare = zip(*changes, strict=True)
         found, D = (None, None) if metric else self._at(weights)
-        stacked = W.reshape(-1, W.shape[2])
+        count, linear = len(directions), self.coefficients.linear
+        W = np.asfortranarray(np.vstack(rows_of_W) if count > 1 else rows_of_W[0])
 
-        def over(piece: slice) -> Floats:
-            by_row, by_bare = np.zeros_like(stacked), np.zeros_like(bare)
-            for part in self._parts(piece, 4 * len(stacked) if len(W) > 1 else 0):
+        def over(piece: slice) -> list[Floats]:
+            by_row, by_bare = self._zeros(len(W)), np.zeros((count, self.coefficients.bare))
+            for part in self._parts(piece, 4 * len(W) if count > 1 else 0):
                 Y, rows = self.matrix(part, weights)
-                moved = Y.times(rows, stacked).reshape(*W.shape[:2], -1)
+                moved = Y.times(rows, W)
                 if D is not None:
                     moved *= D[:, part]
-                    by_row += Y.combine(rows, moved[:, 0])
+                    Y.combine(rows, moved, by_row)
                     continue
-                bent = [self._with_bare(*change) for change in zip(moved, bare, strict=True)]
+                pairs = zip(moved.reshape(count, linear, -1), bare, strict=True)
+                bent = [self._with_bare(*change) for change in pairs]
                 if found is not None:
                     bent = [self.terms(part, found[:, part], change).curvature for change in bent]
-                moved = np.multiply(bent, self.shares(part))
-                by_row += Y.combine(rows, moved[:, : W.shape[1]].reshape(len(stacked), -1))
-                by_bare += moved[:, W.shape[1] :].sum(axis=2)
-            return np.array([*map(self.coefficients.pull_back, by_row.reshape(W.shape), by_bare)])
+                moved = (np.array(bent) if count > 1 else bent[0][None]) * self.shares(part)
+                Y.combine(rows, moved[:, :linear].reshape(len(W), -1), by_row)
+                by_bare += moved[:, linear:].sum(axis=2)
+            return [by_row, by_bare]
 
-        work = len(W) * self.problem.row_work / self.problem.pace
-        return reduce(np.add, self._over(over, work, directions.size))
+        work = count * self.problem.row_work / self.problem.pace
+        by_row, by_bare = reduce(_added, self._over(over, work, directions.size))
+        products = [*map(self.coefficients.pull_back, np.split(by_row, count), by_bare)]
+        return np.array(products) if count > 1 else products[0][None]
 
     def _curved_at(self, part: slice, weights: Floats) -> Floats:
         """Predictors at which the curvature is that at `weights`."""
@@ -272,31 +303,49 @@ class Design(Derivatives):
 
     def own_curvatures(self, part: slice, weights: Floats, damping: float = 0) -> Floats:
         """The size of D's diagonal, at a cost that grows only as the number of predictors."""
-        found, vectors = self._curved_at(part, weights), np.eye(self._count)
-        if self._count > _EXACT_DIAGONAL:
-            signs = np.random.default_rng(0).choice([-1.0, 1.0], (_EXACT_DIAGONAL, self._count))
-            vectors = signs / math.sqrt(_EXACT_DIAGONAL)
-        total = sum(v[:, None] * self._along(part, found, v).curvature for v in vectors)
+        if (kept := self._kept_diagonal) and kept[0] is weights and not damping:
+            return kept[1][:, part]
+        found = self._curved_at(part, weights)
+        if self._count <= _EXACT_DIAGONAL:
+            units = np.eye(self._count)
+            total = np.array(
+                [self._along(part, found, u).curvature[k] for k, u in enumerate(units)]
+            )
+        else:  # the signs differ among the samples, so that their errors cancel in a sum
+            signs = _signs(self._count).take(np.arange(part.start, part.stop) % _SIGN_PATTERNS, 2)
+            total = signs[0] * self.terms(part, found, signs[0]).curvature
+            total += signs[1] * self.terms(part, found, signs[1]).curvature
         return np.asarray((np.abs(total) + damping) * self.shares(part))
 
     def diagonal(self, weights: Floats, metric: bool = False) -> Floats:
         c = self.coefficients
         if not self.is_cheap:
             return super().diagonal(weights)
+        shape = self._count, len(self._rows)  # a preconditioner's blocks will ask for D again
+        own = (
+            np.empty(shape)
+            if self._count > 1 and math.prod(shape) <= 4 * _MADE_VALUES and not metric
+            else None
+        )
 
-        def over(piece: slice) -> Floats:
-            total = np.zeros(c.size)
+        def over(piece: slice) -> list[Floats]:
+            by_row, by_bare = self._zeros(c.linear), np.zeros(c.bare)
             for part in self._parts(piece):
                 Y, rows = self.matrix(part, weights)
                 if metric:
                     D = np.tile(self.shares(part), (self._count, 1))
                 else:
                     D = self.own_curvatures(part, weights)
-                squares = Y.combine(rows, D[: c.linear], squared=True)
-                total += c.pull_back(squares, D[c.linear :].sum(axis=1), power=2)
-            return total
+                    if own is not None:
+                        own[:, part] = D
+                Y.combine(rows, D[: c.linear], by_row, squared=True)
+                by_bare += D[c.linear :].sum(axis=1)
+            return [by_row, by_bare]
 
-        return reduce(np.add, self._over(over))
+        by_row, by_bare = reduce(_added, self._over(over))
+        if own is not None:
+            self._kept_diagonal = weights, own
+        return c.pull_back(by_row, by_bare, power=2)
 
     def diagonal_blocks(self, weights: Floats, columns: Integers | None, damping: float) -> Floats:
         """YᵀDY for each linear predictor by itself, over some columns and the constant."""
@@ -316,6 +365,12 @@ class Design(Derivatives):
     def is_cheap(self) -> bool:
         """Whether making Y costs about as much as a pass of the spec's own kernels."""
         return self.in_place or self.coefficients.width <= max(2000, 4 * self.problem.row_work)
+
+
+@lru_cache(4)
+def _signs(count: int) -> Floats:
+    """The squares of each pair add up to 1."""
+    return np.random.default_rng(0).choice([-(0.5**0.5), 0.5**0.5], (2, count, _SIGN_PATTERNS))
 
 
 def _added(left: list[Floats], right: list[Floats]) -> list[Floats]:

@@ -6,8 +6,8 @@ import numpy as np
 
 from prspec.arrays import Floats, Integers, Matrix, Rows, is_sparse
 from prspec.kernels.design import loops, tiles
-from prspec.kernels.samples import kernel_form
-from prspec.kernels.support import HAS_PRIVATE_API
+from prspec.kernels.samples import kernel_form, read_only
+from prspec.kernels.support import HAS_PRIVATE_API, matrix_product
 
 #: A gathered block stays in the second-level cache, unless it would be too flat for BLAS.
 _BLOCK_VALUES, _LEAST_ROWS, _MOST_VALUES = 60_000, 256, 1 << 20
@@ -35,50 +35,66 @@ class FeatureMatrix:
     def __init__(self, X: Matrix, centre: Floats | None = None) -> None:
         self.X, self.sparse, self.width = X, is_sparse(X), X.shape[1] + 1
         self.centre = np.zeros(X.shape[1]) if centre is None else centre
+        self._is_centred = centre is not None
         #: The values stored for a row, on average.
         self.stored = float(max(1, X.nnz / X.shape[0]) if self.sparse else X.shape[1])
         self.form = kernel_form(X)
 
-    def times(self, rows: Rows, W: Floats) -> Floats:
-        """W·Yᵀ, for a row of coefficients in each row of W."""
-        if self.sparse:
-            out = np.empty((len(rows), len(W)))
-            loops.sparse_dots(self.form, rows, np.ascontiguousarray(W.T), out)
-            return np.ascontiguousarray(out.T)
-        out = np.empty((len(W), len(rows)))
-        if len(W) == 1:
-            loops.dots(self.form, rows, self.centre, W[0], out[0])
-        else:
-            for part in self._blocks(len(rows)):
-                np.matmul(W, self.dense(rows[part]).T, out=out[:, part])
-        return out
+    def zeros(self, count: int) -> Floats:
+        """What `combine` can add so many rows to."""
+        return np.zeros((count, self.width), order="F" if self.sparse else "C")
 
-    def combine(self, rows: Rows, V: Floats, *, squared: bool = False) -> Floats:
-        """V·Y, or with each entry of Y squared."""
+    def times(self, rows: Rows, W: Floats) -> Floats:
+        """W·Yᵀ, for a row of coefficients in each row of W, which is best stored by columns."""
+        self.times_into(rows, W, out := np.empty((len(rows), len(W))))
+        return np.ascontiguousarray(out.T)
+
+    def times_into(self, rows: Rows, W: Floats, out: Floats) -> None:
+        """The transpose of that."""
+        columns = np.ascontiguousarray(W.T)
         if self.sparse:
-            total = np.zeros((self.width, len(V)))
-            loops.add_sparse_rows(self.form, rows, np.ascontiguousarray(V.T), squared, total)
-            return total.T
-        total = np.zeros((len(V), self.width))
-        if len(V) == 1:
+            loops.sparse_dots(self.form, rows, columns, out)
+        elif len(W) == 1:
+            loops.dots(self.form, rows, self.centre, columns[:, 0], out[:, 0])
+        else:
+            out[:], columns = columns[-1], read_only(columns)
+            for part in self._blocks(len(rows)):
+                _add_product(out[part], self._block(rows[part]), columns, len(W), self.width - 1)
+
+    def combine(
+        self, rows: Rows, V: Floats, total: Floats | None = None, *, squared: bool = False
+    ) -> Floats:
+        """V·Y, or with each entry of Y squared. It is added to `total`, if that is given."""
+        total = self.zeros(len(V)) if total is None else total
+        if self.sparse:
+            loops.add_sparse_rows(self.form, rows, np.ascontiguousarray(V.T), squared, total.T)
+        elif len(V) == 1:
             factors = np.ascontiguousarray(V[0])
             loops.add_rows(self.form, rows, self.centre, factors, squared, total[0])
         else:
             for part in self._blocks(len(rows)):
-                Y = self.dense(rows[part])
-                total += V[:, part] @ (np.square(Y, out=Y) if squared else Y)
+                Y = self._block(rows[part])
+                Y = read_only(np.square(Y)) if squared else Y
+                _add_product(total, read_only(V[:, part]), Y, self.width - 1, len(Y))
+            total[:, -1] += V.sum(axis=1)
         return total
 
+    def _block(self, rows: Rows) -> Floats:
+        """Begins with these rows' columns of X − centre. They are copied only if they must be."""
+        if self.X.dtype == np.float64 and not self._is_centred and loops.are_adjacent(rows):
+            return np.asarray(self.form[rows[0] : rows[-1] + 1])
+        return np.asarray(read_only(self.dense(rows)))
+
     def combine_and_times(
-        self, rows: Rows, V: Floats, ahead: Rows, W: Floats
-    ) -> tuple[Floats, Floats]:
+        self, rows: Rows, V: Floats, total: Floats, ahead: Rows, W: Floats
+    ) -> Floats:
         """`combine` for rows that were just read, hidden behind the wait for those of `times`."""
         if self.sparse or len(W) > 1 or len(rows) != len(ahead) or len(rows) % 2:
-            return self.combine(rows, V), self.times(ahead, W)
-        total, out = np.zeros((1, self.width)), np.empty((1, len(ahead)))
-        behind = rows, self.centre, V[0], total[0]
+            self.combine(rows, V, total)
+            return self.times(ahead, W)
+        out, behind = np.empty((1, len(ahead))), (rows, self.centre, V[0], total[0])
         loops.add_rows_and_dots(self.form, *behind, ahead, W[0], out[0])
-        return total, out
+        return out
 
     def dense(self, rows: Rows, factors: Floats | None = None) -> Floats:
         """These rows of Y, each times its factor."""
@@ -128,6 +144,11 @@ class FeatureMatrix:
         length = max(_LEAST_ROWS, _BLOCK_VALUES // self.width, least)
         length = max(1, min(length, _MOST_VALUES // self.width))
         return (slice(start, start + length) for start in range(0, count, length))
+
+
+def _add_product(out: Floats, A: Floats, B: Floats, width: int, depth: int) -> None:
+    """These are thin, and BLAS would take twice as long."""
+    matrix_product(out, 1.0, 1.0, A, B, (False, False), (len(out), width, depth))
 
 
 def every_row(X: Matrix) -> Rows:

@@ -97,6 +97,37 @@ def gather(X: Any, rows: Any, centre: Any, factors: Any, out: Any) -> None:
         y[len(x)] = factor
 
 
+@exact_kernel
+def are_adjacent(rows: Any) -> bool:
+    adjacent = True
+    for place in range(1, len(rows)):
+        adjacent &= rows[place] == rows[place - 1] + 1
+    return adjacent
+
+
+@exact_kernel
+def add_entries(out: Any, places: Any, factors: Any, values: Any, sources: Any) -> Any:
+    """The product of a sparse matrix and `values`."""
+    for entry in range(len(places)):
+        out[np.uint64(places[entry])] += factors[entry] * values[np.uint64(sources[entry])]
+    return out
+
+
+@exact_kernel
+def centre_columns(vector: Any, places: Any) -> Any:
+    """Take their mean from the entries that each column of `places` names."""
+    means = np.zeros(places.shape[1])
+    for row in places:
+        for column in range(len(row)):
+            means[column] += vector[np.uint64(row[column])]
+    for column in range(len(means)):
+        means[column] /= len(places)
+    for row in places:
+        for column in range(len(row)):
+            vector[np.uint64(row[column])] -= means[column]
+    return vector
+
+
 @kernel
 def weighted_sums(shares: Any, loss: Any, slope: Any, curvature: Any) -> Any:
     """Of the loss, and of the slope's size, its square and the curvature's size."""
@@ -113,6 +144,7 @@ def weighted_sums(shares: Any, loss: Any, slope: Any, curvature: Any) -> Any:
 def sparse_dots(X: Any, rows: Any, W: Any, out: Any) -> None:
     """W and `out` have a column for each product, so that a stored value is read once."""
     values, columns, offsets = X
+    W, out = borrowed(W), borrowed(out)
     count, last, flat = W.shape[1], len(W) - 1, W.reshape(-1)
     for place in range(len(rows)):
         start, stop = offsets[rows[place]], offsets[rows[place] + 1]
@@ -122,18 +154,29 @@ def sparse_dots(X: Any, rows: Any, W: Any, out: Any) -> None:
                 sums = sums[1], sums[2], sums[3], sums[0] + values[stored] * flat[columns[stored]]
             out[place, 0] = (sums[0] + sums[1]) + (sums[2] + sums[3])
             continue
+        own, fours = out[place], np.int64(stop) - np.int64(stop - start) % 4
         for k in range(count):
-            out[place, k] = W[last, k]
-        for stored in range(start, stop):
-            value, column = values[stored], columns[stored]
+            own[k] = W[last, k]
+        for at in range(
+            np.int64(start), fours, 4
+        ):  # a loop over so few has to do more in each turn
+            for ahead in range(at + 2 * AHEAD, min(at + 2 * AHEAD + 4, len(columns))):
+                prefetch_row(W, columns[ahead])
+            a, b, c, d = W[columns[at]], W[columns[at + 1]], W[columns[at + 2]], W[columns[at + 3]]
+            p, q, r, s = values[at], values[at + 1], values[at + 2], values[at + 3]
             for k in range(count):
-                out[place, k] += value * W[column, k]
+                own[k] += (p * a[k] + q * b[k]) + (r * c[k] + s * d[k])
+        for at in range(fours, np.int64(stop)):
+            p, a = values[at], W[columns[at]]
+            for k in range(count):
+                own[k] += p * a[k]
 
 
 @unreordered_kernel
 def add_sparse_rows(X: Any, rows: Any, factors: Any, squared: bool, total: Any) -> None:
     """`factors` and `total` have a column for each sum."""
     values, columns, offsets = X
+    factors, total = borrowed(factors), borrowed(total)
     count, last, flat = total.shape[1], len(total) - 1, total.reshape(-1)
     for place in range(len(rows)):
         start, stop = offsets[rows[place]], offsets[rows[place] + 1]
@@ -146,10 +189,11 @@ def add_sparse_rows(X: Any, rows: Any, factors: Any, squared: bool, total: Any) 
                 flat[columns[stored]] += factor * (value * value if squared else value)
             continue
         for stored in range(start, stop):
-            value, column = np.float64(values[stored]), columns[stored]
+            prefetch_row(total, columns[min(np.int64(stored) + 2 * AHEAD, len(columns) - 1)])
+            value, sums, own = np.float64(values[stored]), total[columns[stored]], factors[place]
             value = value * value if squared else value
             for k in range(count):
-                total[column, k] += value * factors[place, k]
+                sums[k] += value * own[k]
 
 
 @unreordered_kernel
