@@ -3,7 +3,7 @@ description: Least squares with a penalty on each group's norm, which sets whole
 task: regression
 constants:
   lambda: 0.01
-  group[i]: i
+  group[i]: i   # each feature's group, counted from 0; -1 leaves a feature unpenalised
 discriminant:
   sizes:
     k: max_over(i, group[i]) + 1

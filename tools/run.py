@@ -1,6 +1,6 @@
 """Set up a virtual environment in .venv, then run something in it. Needs only Python.
 
-python tools/run.py demo          build the perceptron, then train it on the digits
+python tools/run.py demo          derive the README's spec, then train it
 python tools/run.py test [ARGS]   run the tests
 python tools/run.py setup [peers] only set up; `peers` adds the benchmark's
 """
@@ -44,9 +44,9 @@ def main() -> None:
     command, *rest = sys.argv[1:] or [""]
     if command == "demo":
         install()
-        python("-m", "prspec", "build", "specs/perceptron.yaml")
+        python("-m", "prspec", "derive", spec := "examples/savage.yaml")
         print(flush=True)
-        python("-m", "prspec", "train", "specs/perceptron.yaml", "sample:digits", "--cv", "5")
+        python("-m", "prspec", "train", spec, "sample:breast-cancer", "--standardize", "--cv", "5")
     elif command == "test":
         install("dev")
         # There is a worker for each core already; BLAS's own threads would only spin.

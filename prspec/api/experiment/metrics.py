@@ -14,7 +14,7 @@ from prspec.data.batch import Batch
 from prspec.data.source import InMemory, Source
 from prspec.errors import DataError
 from prspec.language import Spec, WeightedSpec
-from prspec.language.invariance import ignores_common_shift
+from prspec.language.invariance import scores_are_relative
 from prspec.language.schema import Task
 from prspec.training import Fitted
 from prspec.training.losses import mean_loss
@@ -182,7 +182,4 @@ def _suitable(spec: Spec) -> list[str]:
     names = [name for name, metric in METRICS.items() if spec.task in metric.tasks]
     if not isinstance(spec, WeightedSpec):
         return names
-    # Scores that the loss only compares have no origin, unless a statistic gives them one.
-    anchored = spec.needed_for("g") & {formula.name for formula in spec.statistics}
-    relative = spec.grouped and ignores_common_shift(spec) and not anchored
-    return ["loss"] if relative else [*names, "loss"]
+    return ["loss"] if scores_are_relative(spec) else [*names, "loss"]

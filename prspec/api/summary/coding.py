@@ -124,6 +124,13 @@ class Coding:
     def has_reference_class(self) -> bool:
         return bool(self._shifts.size)
 
+    @property
+    def spreads(self) -> Floats:
+        """For each weight, what standardising divided its column by, or 1."""
+        spreads, used = np.ones(len(self.is_reference)), self._owners >= 0
+        spreads[self._owners[used]] = self._scale[np.nonzero(used)[1]]
+        return spreads
+
     def _find_slopes(self, objective: Objective, weights: Floats) -> None:
         """Nothing is found unless each feature's coefficient is a weight that does nothing else."""
         problem = objective.problem

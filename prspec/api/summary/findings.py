@@ -181,7 +181,9 @@ class Findings:
         is_slope = np.zeros(len(weights), bool)
         for weight in _sloped(problem.spec):
             is_slope[problem.shapes.places[weight.name]] = True
-        table = Summary(names, coding(weights), coding.is_reference, is_slope, notes, kind=kind)
+        table = Summary(
+            names, coding(weights), coding.is_reference, is_slope, coding.spreads, notes, kind=kind
+        )
         if kind:
             self._add_errors(table, objective, weights, coding, kind)
         return table

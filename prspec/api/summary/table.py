@@ -28,6 +28,8 @@ class Summary:
     is_reference: Vector
     #: Whether each has an index over the features, as a bias, a scale or a cut point has not.
     is_slope: Vector
+    #: What standardising divided each one's column by. The largest are chosen in those units.
+    spreads: Floats
     #: What a reader must know: of units, references, the penalty and missing errors.
     notes: list[str]
     #: For each, why it has no error; otherwise empty.
@@ -59,6 +61,7 @@ class Summary:
             np.concatenate([table.estimates for table in tables]),
             np.concatenate([table.is_reference for table in tables]),
             np.concatenate([table.is_slope for table in tables]),
+            np.concatenate([table.spreads for table in tables]),
             [*dict.fromkeys(note for table in tables for note in table.notes)],
             [reason for table in tables for reason in table.reasons],
             tables[0].kind,
@@ -117,9 +120,11 @@ class Summary:
             title, slopes = "Coefficient", np.flatnonzero(self.is_slope & ~self.is_reference)
             if self.kind is None and len(shown) > MOST_SHOWN:
                 among = slopes if len(slopes) > _LARGEST else shown
-                shown = among[np.argsort(-np.abs(self.estimates[among]), kind="stable")[:_LARGEST]]
+                sizes = np.abs(self.estimates * self.spreads)[among]
+                shown = among[np.argsort(-sizes, kind="stable")[:_LARGEST]]
                 zeros = int(np.sum(self.estimates[among] == 0))
                 title = f"The {_LARGEST} largest of {len(among):,}"
+                title += " by standardised size" if (self.spreads != 1).any() else ""
                 title += f" ({zeros:,} are 0)" if zeros else ""
             yield [title, "Estimate"]
             yield from ([self.names[k], f"{self.estimates[k] + 0:.6g}"] for k in shown)
