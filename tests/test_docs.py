@@ -84,7 +84,8 @@ def test_the_links_lead_somewhere(page):
 
 def test_the_demo_is_the_readmes_spec_and_ends_cleanly(monkeypatch, capsys):
     spec = ROOT / "examples" / "savage.yaml"
-    assert spec.read_text("utf-8") in (readme := PAGES[0].read_text("utf-8"))
+    readme = PAGES[0].read_text("utf-8")
+    assert spec.read_text("utf-8") in readme
     gradient = re.search(r"\*\*(∂.*?)\*\*", readme)[1]
     assert gradient in run_command(f"prspec derive {spec}", monkeypatch)
     run_command(f"prspec train {spec} sample:breast-cancer --standardize --cv 5", monkeypatch)
