@@ -97,9 +97,8 @@ def _descend(
 ) -> Check:
     method, watch = _method(objective), Separation(objective).watch
     if method is Method.HINGES and objective.has_metric:
-        first = objective.first(start)
         check = dual_ascent.solve(objective, progress)
-        return check or smoothing.solve_hinges(objective, first, progress)
+        return check or smoothing.solve_hinges(objective, objective.first(start), progress)
     if method in (Method.HINGES, Method.ROUNDED):
         # If prspec's own rounded copy loses its digits, the spec as it is must serve.
         with suppress(ValidationError):

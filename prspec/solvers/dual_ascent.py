@@ -13,6 +13,7 @@ from prspec.solvers import optimality
 from prspec.solvers.dual import linear
 from prspec.solvers.dual.features import Features
 from prspec.solvers.dual.program import QuadraticProgram
+from prspec.solvers.dual.progress import FINEST
 from prspec.solvers.hessians import MOST_WITH_DESIGN
 from prspec.solvers.objective import Objective
 from prspec.solvers.optimality import Check
@@ -23,6 +24,8 @@ _PATIENCE = 12
 #: Where passes are cheap, so many more rounds may bring the gap to this share of the tolerance.
 _EXTRA_ROUNDS, _POLISH = 3, 1e-6
 _MOST_HINGES = 2000
+#: The final check is tried once the dual's own gap is within so many tolerances.
+_WORTH_CHECKING = 1e3
 #: The dual solvers measure all by the farthest kink, so it may be only this many typical ones away.
 _FARTHEST_KINK = 1e3
 
@@ -42,8 +45,10 @@ def solve(objective: Objective, progress: Progress) -> Check | None:
     ):
         return None
     strength, of_bias = float(ridge[owners[0]]), float(ridge[owners[-1]]) if has_bias else math.inf
-    kinks, slopes, _ = design.hinges
-    shares = design.shares(slice(0, objective.count)) / strength
+    (kinks, slopes, base), whole = design.hinges, slice(0, objective.count)
+    if not np.isfinite(base.sum() + slopes.sum()):
+        return None
+    shares = design.shares(whole) / strength
     low = np.vstack([slopes[:1], np.zeros_like(kinks[1:])])
     lower, upper = (np.ravel(-shares * ends) for ends in (low + np.diff(slopes, axis=0), low))
     if of_bias == 0 and not lower.sum() < 0 < upper.sum():
@@ -63,9 +68,19 @@ def solve(objective: Objective, progress: Progress) -> Check | None:
     if not np.isfinite(features.size):
         return None
 
-    def checked(weights: tuple[Floats, float], beta: Floats) -> Check:
-        (w, bias), flat = weights, np.empty(objective.size)
+    def flattened(w: Floats, bias: float) -> Floats:
+        flat = np.empty(objective.size)
         flat[c.weight] = np.append(w, bias + level)[c.place]
+        return flat
+
+    def criterion(weights: Floats, residuals: Floats) -> float:
+        """From the scores that the solver has at hand."""
+        scores = kinks[:1] + level - residuals[: objective.count]
+        loss = strength * float(design.terms(whole, scores).loss @ shares)
+        return loss + objective.penalty.at(weights)[0]
+
+    def checked(weights: tuple[Floats, float], beta: Floats) -> Check:
+        flat = flattened(*weights)
         shares_of_jumps = np.divide(
             upper - beta, upper - lower, np.zeros(len(beta)), where=upper > lower
         )
@@ -91,18 +106,29 @@ def solve(objective: Objective, progress: Progress) -> Check | None:
             gap, state = journal.remembered(one_epoch, *key) if journal else one_epoch()
             method.restore(state)
             gaps.append(gap)
-            check = checked(method.weights, method.point.beta)
-            if method.point.relative_gap <= progress.tol:
-                dual = method.point.polished(features)
-                other = checked(linear.weights_of(dual, features), dual.beta)
-                check = min(check, other, key=lambda check: check.distance)
-            if best or check.passed:
-                best, extra = min(best or check, check, key=lambda c: c.distance), extra + 1
-                cheap = objective.is_cheap and objective.size <= MOST_WITH_DESIGN
-                if not cheap or extra > _EXTRA_ROUNDS or best.distance <= _POLISH * best.allowed:
-                    break
-                continue
-            progress.epoch(check.point.weights, check.point.value)
+            value = criterion(weights := flattened(*method.weights), method.residuals)
+            verified = min(
+                method.point.relative_gap, strength * method.point.kkt.gap / (abs(value) or 1)
+            )
+            if best or method.is_spent or verified <= _WORTH_CHECKING * max(progress.tol, FINEST):
+                check = checked(method.weights, method.point.beta)
+                if method.point.relative_gap <= progress.tol:
+                    dual = method.point.polished(features)
+                    if dual is not method.point or not check.passed:
+                        other = checked(linear.weights_of(dual, features), dual.beta)
+                        check = min(check, other, key=lambda check: check.distance)
+                if best or check.passed:
+                    best, extra = min(best or check, check, key=lambda c: c.distance), extra + 1
+                    cheap = objective.is_cheap and objective.size <= MOST_WITH_DESIGN
+                    if (
+                        not cheap
+                        or extra > _EXTRA_ROUNDS
+                        or best.distance <= _POLISH * best.allowed
+                    ):
+                        break
+                    continue
+                weights, value = check.point.weights, check.point.value
+            progress.epoch(weights, value)
             if len(gaps) > _PATIENCE and not gap < gaps[-1 - _PATIENCE] / 2:
                 break
         if best:

@@ -156,6 +156,8 @@ class HingeSums(NamedTuple):
     scale: float
     #: What rounding in the scores adds to the gap.
     rounding: float
+    #: The loss itself, if there are multipliers.
+    loss: float
 
     def allowed(self, objective: Objective, point: Point, tol: float) -> float:
         scale = min(abs(point.value), self.scale + objective.penalty_scale(point.weights))
@@ -166,8 +168,8 @@ def hinge_sums(
     objective: Objective, weights: Floats, multipliers: Floats | None = None
 ) -> HingeSums:
     """The `multipliers` have a row for each kink, and are by default those of the smoothed loss."""
-    sums = objective.total("hinges", _hinge_sums, weights, multipliers)
-    return HingeSums(sums[0], sums[1] / sums[4], sums[2], sums[3])
+    sums = objective.total("hinge sums", _hinge_sums, weights, multipliers)
+    return HingeSums(sums[0], sums[1] / sums[4], sums[2], sums[3], sums[5])
 
 
 def _hinge_sums(design: Design, weights: Floats, multipliers: Floats | None) -> Floats:
@@ -175,7 +177,9 @@ def _hinge_sums(design: Design, weights: Floats, multipliers: Floats | None) -> 
     whole, (kinks, slopes, _) = slice(0, count), design.hinges
     scores, shares = design.all_predictors(weights)[0], design.shares(whole)
     beyond, jumps = scores - kinks, np.diff(slopes, axis=0) * shares
+    loss = 0.0
     if multipliers is not None:
+        loss = design.terms(whole, scores[None]).loss @ shares
         gap = np.sum(jumps * np.abs(beyond) * np.where(beyond > 0, 1 - multipliers, multipliers))
     else:
         gap = np.sum(shares * design.hinges.smoothed(whole, scores, design.radius or 1.0)[3])
@@ -184,7 +188,7 @@ def _hinge_sums(design: Design, weights: Floats, multipliers: Floats | None) -> 
     rounding = 2 * EPSILON * float(jumps.sum(axis=0) @ np.abs(scores))
     sizes = np.abs(np.take_along_axis(slopes, (beyond > 0).sum(axis=0)[None], axis=0)[0]) * shares
     scale = sizes @ np.minimum(nearest, 2 * distance)
-    return np.array([gap, count * distance, scale, rounding, count])
+    return np.array([gap, count * distance, scale, rounding, count, loss])
 
 
 def by_duality_gap(
@@ -197,7 +201,8 @@ def by_duality_gap(
     """
     design, ridge = objective.design, objective.penalty.ridge
     assert design is not None
-    sums, value = hinge_sums(objective, weights, multipliers), objective.value(weights)
+    sums = hinge_sums(objective, weights, multipliers)
+    value = sums.loss + objective.penalty.at(weights)[0]
     residual = design.combination(slopes, weights) + ridge * weights
     # A bias has no penalty, and rounding alone keeps its residual from 0.
     gaps = np.where(ridge > 0, residual**2 / ridge / 2, np.abs(residual * weights))

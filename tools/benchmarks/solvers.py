@@ -220,12 +220,11 @@ def lasso() -> Workload:
     )
 
 
-def hinge(title: str, data: Callable[[], Any]) -> Workload:
+def hinge(title: str, data: Callable[[], Any], tol: float, scaling: float = 1) -> Workload:
+    """The peer's bias has a penalty, which `scaling` lessens. It ends within 1e-5 of our J."""
     X, y = data()
-    # Its bias has a penalty, so J stays about 1e-4 too high, and a finer `tol` would gain nothing.
-    peer = svm.LinearSVC(
-        C=1 / (LAMBDA * len(y)), loss="hinge", tol=0.01, max_iter=100_000, random_state=0
-    )
+    settings = {"tol": tol, "intercept_scaling": scaling, "max_iter": 100_000, "random_state": 0}
+    peer = svm.LinearSVC(C=1 / (LAMBDA * len(y)), loss="hinge", **settings)
 
     def criterion(model: Any) -> float:
         w, w0 = _coefficients(model)
@@ -234,7 +233,7 @@ def hinge(title: str, data: Callable[[], Any]) -> Workload:
     return Workload(
         f"Hinge loss to the minimum, {title}",
         lambda: prspec.Classifier("hinge").fit(X, y),
-        {"LIBLINEAR": Peer(lambda: peer.fit(X, y))},
+        {"LIBLINEAR": Peer(lambda: peer.fit(X, y), 1.5)},
         criterion,
     )
 
@@ -263,5 +262,5 @@ for _name, (_title, _table) in {
     workload(_name)(partial(on_table, getattr(contests, _kind), _title, _table))
 workload("least-squares")(least_squares)
 workload("lasso")(lasso)
-workload("hinge-adult")(partial(hinge, "a1a.t", _adult))
-workload("hinge-text")(partial(hinge, "20,000 x 20,000, like text", _text))
+workload("hinge-adult")(partial(hinge, "a1a.t", _adult, 1e-3, 3))
+workload("hinge-text")(partial(hinge, "20,000 x 20,000, like text", _text, 1e-3))

@@ -1,5 +1,6 @@
 """A kernel that is an inner product of known features, K = slope·x·u + intercept."""
 
+import copy
 from functools import cached_property
 from typing import Any
 
@@ -45,18 +46,26 @@ class Features:
     def __len__(self) -> int:
         return len(self._rows)
 
+    def only(self, places: Integers) -> "Features":
+        some = copy.copy(self)
+        some._rows = self._rows[places]
+        return some
+
     def _pieces(self, count: int, least: int = 1) -> list[slice]:
         """These loops are so light that only a long one gains by a thread."""
         return threads.slices(count, self.stored / 4, least)
 
     def dots(self, w: Floats, places: Integers | None = None) -> Floats:
         rows = self._rows if places is None else self._rows[places]
-        out, W = np.empty(len(rows)), np.append(w, 0.0)[None]
+        W, parts = np.concatenate([w, [0.0]])[None], self._pieces(len(rows))
+        if len(parts) == 1:
+            return np.asarray(self._Y.times(rows, W)[0])
+        out = np.empty(len(rows))
 
         def fill(part: slice) -> None:
             out[part] = self._Y.times(rows[part], W)[0]
 
-        list(threads.in_order(fill, self._pieces(len(rows)), self._threads))
+        list(threads.in_order(fill, parts, self._threads))
         return out
 
     def combine(self, places: Integers, factors: Floats, *, squared: bool = False) -> Floats:
@@ -68,6 +77,10 @@ class Features:
 
         parts = self._pieces(len(rows), least=int(4 * self.width / self.stored))
         return sum(threads.in_order(add, parts, self._threads), np.zeros(self.width))
+
+    def weights(self, beta: Floats) -> Floats:
+        support = beta.nonzero()[0]
+        return self.slope * self.combine(support, beta[support])
 
     def moments(self, places: Integers, weights: Floats) -> Floats:
         """Σ weights·y·yᵀ for y = [x, 1]."""
@@ -95,6 +108,7 @@ class Features:
         return Features(X, every_row(X), self._threads, self.slope, self.intercept)
 
     def sweep(self, order: Integers, terms: tuple[Any, ...], state: tuple[Floats, ...]) -> int:
+        """As `loops.sweep`."""
         sweep = loops.sweep_sparse if self.sparse else loops.sweep
         return int(sweep(self._Y.form, self._rows, self._Y.centre, order, terms, state))
 
@@ -102,6 +116,8 @@ class Features:
         return self.slope * self.products(places) + self.intercept
 
     def times(self, places: Integers, factors: Floats) -> Floats:
+        if not len(places):
+            return np.zeros(len(self))
         w = self.slope * self.combine(places, factors)
         return self.dots(w) + self.intercept * float(factors.sum())
 

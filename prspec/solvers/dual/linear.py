@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from prspec.arrays import Floats
+from prspec.solvers.dual import loops
 from prspec.solvers.dual.features import Features
 from prspec.solvers.dual.iterate import Iterate
 from prspec.solvers.dual.program import QuadraticProgram, Unbounded, rounding
@@ -22,8 +23,8 @@ from prspec.solvers.dual.proximal import Proximal
 _PATIENCE = 8
 #: Newton's method factorises a matrix over the features or the samples, whichever are fewer.
 _LARGEST_SYSTEM = 2000
-#: The sweeps over the unsettled samples in an epoch of coordinate ascent.
-_SWEEPS = 10
+#: An epoch of coordinate ascent has the work of so many sweeps over all samples, and at most.
+_SWEEPS, _MOST_SWEEPS = 12, 100
 #: The weight of the equality's square, beside the mean of K's diagonal.
 _STIFFNESS = 0.02
 
@@ -40,10 +41,9 @@ def solve(program: QuadraticProgram, features: Features, progress: GapProgress) 
     return method.point.polished(features)
 
 
-def weights_of(point: Iterate, features: Features) -> tuple[Floats, float]:
-    """w and w0 of the score w·x + w0."""
-    support = np.flatnonzero(point.beta)
-    w = features.slope * features.combine(support, point.beta[support])
+def weights_of(point: Iterate, features: Features, w: Floats | None = None) -> tuple[Floats, float]:
+    """w, unless it is given, and w0 of the score w·x + w0."""
+    w = features.weights(point.beta) if w is None else w
     bias = point.kkt.bias - float(w @ features.centre)
     return w, bias + features.intercept * float(point.beta.sum())
 
@@ -65,8 +65,14 @@ class Method(ABC):
         """Whether rounding hides any further gain."""
 
     @property
+    @abstractmethod
     def weights(self) -> tuple[Floats, float]:
-        return weights_of(self.point, self._features)
+        """w and w0, which may be ahead of `point`."""
+
+    @property
+    @abstractmethod
+    def residuals(self) -> Floats:
+        """The targets less the scores of those weights."""
 
     def state(self) -> dict[str, Any]:
         """Plain data from which `restore` goes on."""
@@ -87,7 +93,7 @@ class CoordinateAscent(Method):
         super().__init__(program, features, tol)
         self._beta, biased = self.point.beta, program.total is not None
         self._constant = _STIFFNESS * features.size if biased else features.intercept
-        self._w = self.weights[0]
+        self._w = self._verified = weights_of(self.point, features)[0]
         self._b = np.array([0.0 if biased else self._constant * self._beta.sum()])
 
     @property
@@ -95,21 +101,41 @@ class CoordinateAscent(Method):
         noise = rounding(self._beta, self._features.size, self._program.unit)
         return self.point.kkt.violation <= noise
 
+    @property
+    def weights(self) -> tuple[Floats, float]:
+        return weights_of(self.point, self._features, self._verified)
+
+    @property
+    def residuals(self) -> Floats:
+        return self._program.target - self.point.f - self.point.kkt.bias
+
     def epoch(self, pulse: Callable[[], None], *, last: bool = False) -> tuple[float, float]:
         point, program, features = self.point, self._program, self._features
         beta, w, b = (array.copy() for array in (self._beta, self._w, self._b))
         self._beta, self._w, self._b = beta, w, b
         arrays = (getattr(program, name) for name in program.ARRAYS)
         terms, rng = (*arrays, features.slope, self._constant), np.random.default_rng(self._epochs)
-        active = np.flatnonzero(program.unsettled(point.beta, point.G, point.kkt))
-        for _ in range(max(_SWEEPS, min(len(beta) // max(len(active), 1), 100))):
-            self.updates += features.sweep(rng.permutation(active), terms, (beta, w, b))
-            if program.total is not None:
-                b += self._constant * (beta.sum() - program.total)
+        active = rng.permutation(np.flatnonzero(program.unsettled(point.beta, point.G, point.kkt)))
+        misses, visits = np.empty(len(beta)), 0
+        for seed in rng.integers(2**62, size=_MOST_SWEEPS):
+            self.updates += features.sweep(active, terms, (beta, w, b, misses))
+            visits, excess = visits + len(active), beta.sum() - (program.total or 0.0)
+            shift = 0.0 if program.total is None else self._constant * excess
+            b += shift
             pulse()
+            active, gap, worst = loops.reshuffle(active, misses, *terms[2:4], seed)
+            value = abs(float(beta @ program.target - w @ w / features.slope / 2))
+            met = (
+                gap <= self._tol * value
+                and max(worst, abs(shift)) ** 2 <= self._tol * program.unit**2
+            )
+            if met or visits >= _SWEEPS * len(beta):
+                break
         if not np.abs(beta).max() < program.largest(features.size):
             raise Unbounded
-        self.point = Iterate.at(program, features, program.feasible(beta))
+        self._verified = features.weights(beta := program.feasible(beta))
+        f = features.dots(self._verified) + features.intercept * float(beta.sum())
+        self.point = Iterate(program, beta, f)
         self._epochs += 1
         return self.point.value, self.point.relative_gap
 
@@ -130,6 +156,10 @@ class NewtonRounds(Method):
     @property
     def weights(self) -> tuple[Floats, float]:
         return self._solver.weights
+
+    @property
+    def residuals(self) -> Floats:
+        return self._solver.residuals
 
     def epoch(self, pulse: Callable[[], None], *, last: bool = False) -> tuple[float, float]:
         program, solver, best = self._program, self._solver, self.point

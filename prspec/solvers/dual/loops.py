@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from prspec.arrays import Floats
-from prspec.kernels.support import exact_kernel, inline, kernel, prefetch_to_l2
+from prspec.kernels.support import exact_kernel, inline, kernel, prefetch_to_l2, unreordered_kernel
 
 #: The low bits of a key hold a place in the working set, which bounds the size of that set.
 PLACES = 4095
@@ -65,10 +65,21 @@ def add_row(table: Any, slots: Any, source: Any, p: int) -> None:
 
 
 @inline
-def key(value: float, place: int) -> Any:
-    """An integer that is ordered as the value is: unlike an argmax, a max can be vectorised."""
+def ordered(value: float) -> Any:
+    """An integer that is ordered as the value is, since only integers' maxima are vectorised."""
     bits = np.float64(value).view(np.int64)
-    return ((bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)) & ~PLACES) | place
+    return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
+
+
+@inline
+def unordered(bits: int) -> Any:
+    return np.int64(bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)).view(np.float64)
+
+
+@inline
+def key(value: float, place: int) -> Any:
+    """The largest key gives an argmax."""
+    return (ordered(value) & ~PLACES) | place
 
 
 @inline
@@ -127,7 +138,7 @@ def pair_steps(
     return most
 
 
-@exact_kernel
+@kernel
 def kkt_state(
     G: Any, beta: Any, lower: Any, upper: Any, ridge: Any, biased: bool, far: float
 ) -> Any:
@@ -135,13 +146,14 @@ def kkt_state(
 
     No move is taken to be longer than `far` in all, which gives a gap where there are no bounds.
     """
-    highest, lowest, total, free = -math.inf, math.inf, 0.0, 0
+    top, bottom, total, free = ordered(-math.inf), ordered(math.inf), 0.0, 0
     for p in range(len(G)):
-        rises, falls = beta[p] < upper[p], beta[p] > lower[p]
-        highest = max(highest, G[p] if rises else -math.inf)
-        lowest = min(lowest, G[p] if falls else math.inf)
-        total += G[p] if rises & falls else 0.0
+        rises, falls, slope = beta[p] < upper[p], beta[p] > lower[p], G[p]
+        top = max(top, ordered(slope if rises else -math.inf))
+        bottom = min(bottom, ordered(slope if falls else math.inf))
+        total += slope if rises & falls else 0.0
         free += rises & falls
+    highest, lowest = unordered(top), unordered(bottom)
     if not biased:
         bias, highest, lowest = 0.0, max(highest, 0.0), min(lowest, 0.0)
     elif free:
@@ -150,15 +162,14 @@ def kkt_state(
         bias = lowest if lowest < math.inf else (highest if highest > -math.inf else 0.0)
     else:
         bias = (highest + lowest) / 2
-    gap, steepest = 0.0, 0.0
+    gap, steepest = 0.0, 0
     for p in range(len(G)):
-        slope = abs(G[p] - bias)
-        room = upper[p] - beta[p] if G[p] > bias else beta[p] - lower[p]
-        if ridge[p] > 0.0:
-            room = min(room, slope / ridge[p] / 2)
+        slope, up, down = abs(G[p] - bias), upper[p] - beta[p], beta[p] - lower[p]
+        room, stop = up if G[p] > bias else down, slope / ridge[p] / 2
+        room = stop if (ridge[p] > 0.0) & (stop < room) else room
         gap += slope * room if room <= far else 0.0
-        steepest = max(steepest, 0.0 if room <= far else slope)
-    return bias, highest, lowest, gap + steepest * far
+        steepest = max(steepest, ordered(0.0 if room <= far else slope))
+    return bias, highest, lowest, gap + unordered(steepest) * far
 
 
 @kernel
@@ -199,31 +210,51 @@ def compact(space: Any, width: int, rows: Any, columns: Any) -> None:
 
 
 @inline
-def coordinate_step(p: int, product: float, square: float, terms: Any, beta: Any, b: Any) -> Any:
+def coordinate_step(p: int, product: float, square: float, terms: Any, state: Any) -> Any:
     """Maximise over one variable, given w·x and x·x. Returns the factor of x to add to w.
 
-    `b` is what a `constant` in the kernel adds to a score.
+    `b` is what a `constant` in the kernel adds to a score. `misses` keeps how far the variable
+    was from its condition, which is negative if a bound held it.
     """
-    target, ridge, lower, upper, slope, constant = terms
+    (target, ridge, lower, upper, slope, constant), (beta, _, b, misses) = terms, state
     curvature = max(slope * square + constant + ridge[p], 1e-100)
-    new = beta[p] + (target[p] - ridge[p] * beta[p] - product - b[0]) / curvature
-    new = min(max(new, lower[p]), upper[p])
+    gradient = target[p] - ridge[p] * beta[p] - product - b[0]
+    new = min(max(beta[p] + gradient / curvature, lower[p]), upper[p])
     step, beta[p] = new - beta[p], new
+    misses[p] = abs(gradient) if step != 0.0 else -abs(gradient)
     b[0] += constant * step
     return slope * step
+
+
+@exact_kernel
+def reshuffle(order: Any, misses: Any, lower: Any, upper: Any, seed: int) -> Any:
+    """After a sweep: in a new order, the variables that are not held firmly at a bound.
+
+    Also about the duality gap that the sweep met, if there are bounds, and its worst miss.
+    """
+    gap = worst = 0.0
+    for p in order:
+        worst = max(worst, misses[p])
+        gap += misses[p] * (upper[p] - lower[p]) / 2 if misses[p] > 0 else 0.0
+    kept, count, state = np.empty_like(order), 0, np.uint64(seed)
+    for p in order:
+        if misses[p] >= -worst:
+            state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+            other = np.int64(((state >> np.uint64(32)) * np.uint64(count + 1)) >> np.uint64(32))
+            kept[count], kept[other], count = kept[other], p, count + 1
+    return kept[:count], gap, worst
 
 
 @kernel
 def sweep(X: Any, rows: Any, centre: Any, order: Any, terms: Any, state: Any) -> int:
     """Maximise over each variable in `order`, one at a time. Returns how many moved."""
-    beta, w, b = state
-    changes = 0
+    w, changes = state[1], 0
     for p in order:
         x, product, square = X[rows[p]], 0.0, 0.0
         for i in range(len(w)):
             value = x[i] - centre[i]
             product, square = product + value * w[i], square + value * value
-        factor = coordinate_step(p, product, square, terms, beta, b)
+        factor = coordinate_step(p, product, square, terms, state)
         if factor != 0.0:
             changes += 1
             for i in range(len(w)):
@@ -231,25 +262,51 @@ def sweep(X: Any, rows: Any, centre: Any, order: Any, terms: Any, state: Any) ->
     return changes
 
 
-@exact_kernel
+@unreordered_kernel
 def sweep_sparse(X: Any, rows: Any, centre: Any, order: Any, terms: Any, state: Any) -> int:
-    (values, columns, offsets), (beta, w, b) = X, state
-    changes = 0
+    (values, columns, offsets), w, changes = X, state[1], 0
     for place, p in enumerate(order):
         ahead = rows[order[min(place + 3, len(order) - 1)]]
         for entry in range(np.intp(offsets[ahead]), np.intp(offsets[ahead + 1]), 8):
             prefetch_to_l2(values, entry)
             prefetch_to_l2(columns, entry)
-        row, product, square = rows[p], 0.0, 0.0
-        for stored in range(offsets[row], offsets[row + 1]):
+        row, sums, squares = rows[p], (0.0, 0.0, 0.0), (0.0, 0.0, 0.0)
+        for stored in range(offsets[row], offsets[row + 1]):  # they take turns, so that none waits
             value = np.float64(values[stored])
-            product, square = product + value * w[columns[stored]], square + value * value
-        factor = coordinate_step(p, product, square, terms, beta, b)
+            sums = sums[1], sums[2], sums[0] + value * w[columns[stored]]
+            squares = squares[1], squares[2], squares[0] + value * value
+        product, square = sums[0] + sums[1] + sums[2], squares[0] + squares[1] + squares[2]
+        factor = coordinate_step(p, product, square, terms, state)
         if factor != 0.0:
             changes += 1
             for stored in range(offsets[row], offsets[row + 1]):
                 w[columns[stored]] += factor * values[stored]
     return changes
+
+
+@exact_kernel
+def clip(wish: Any, lower: Any, upper: Any, centre: Any, beta: Any) -> Any:
+    """Set β. Returns where it changed and by how much, the free places, Σβ and ‖β − centre‖²."""
+    size = len(wish)
+    changed, by, free = np.empty(size, np.int64), np.empty(size), np.empty(size, np.int64)
+    changes = frees = 0
+    total = lost = move = 0.0
+    for p in range(size):
+        new = min(max(wish[p], lower[p]), upper[p])
+        changed[changes], by[changes], free[frees] = p, new - beta[p], p
+        changes, frees = changes + (new != beta[p]), frees + ((lower[p] < new) & (new < upper[p]))
+        # The terms cancel, so what each addition loses is kept.
+        later = total + new
+        lost += (total - (later - (later - total))) + (new - (later - total))
+        beta[p], total, move = new, later, move + (new - centre[p]) ** 2
+    return changed[:changes], by[:changes], free[:frees], total + lost, move
+
+
+@kernel
+def take_step(t: float, change: Any, stiffness: Any, wish: Any, drift: Any) -> None:
+    for p in range(len(wish)):
+        wish[p] -= t * stiffness[p] * change[p]
+        drift[p] += t * change[p]
 
 
 @kernel
@@ -263,3 +320,21 @@ def along_line(t: float, wish: Any, stiffness: Any, change: Any, lower: Any, upp
         slope += (before - after) * change[p]
         curvature += speed * change[p] if after == later else 0.0
     return slope, curvature
+
+
+@exact_kernel
+def step_length(
+    descent: float, own: float, wish: Any, stiffness: Any, change: Any, lower: Any, upper: Any
+) -> float:
+    """Where the slope along the line, which is piecewise linear and rises, is 0."""
+    low, high, t = 0.0, math.inf, 1.0
+    for _ in range(60):
+        slope, curvature = along_line(t, wish, stiffness, change, lower, upper)
+        slope, curvature = slope + t * own - descent, curvature + own
+        if abs(slope) <= 1e-3 * descent:
+            return t
+        low, high = (t, high) if slope < 0 else (low, t)
+        t -= slope / curvature
+        if not low < t < high:
+            t = 4 * low if high == math.inf else max(math.sqrt(low * high), high / 16)
+    return low

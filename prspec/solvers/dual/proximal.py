@@ -7,10 +7,14 @@ neither their units nor a large C slow it down, as they do steps on pairs of var
 
 This is the proximal point method (Rockafellar, 1976) with semismooth Newton steps. A round ends
 when the Newton decrement is small beside its move in β; the caller tests the duality gap.
+
+Each round moves the scores less than the last. So its steps visit only the samples that so large a
+move could free, and one pass at its end shows that the others have stayed at their bounds.
 """
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +26,20 @@ from prspec.solvers.dual.program import QuadraticProgram, Unbounded
 
 #: The factor by which σ rises after an easy round, and the most Newton steps in one.
 _GROWTH, _MOST_STEPS = 5.0, 60
+#: Samples are left out of a round's steps only if that leaves out more than so many.
+_WORTH_LEAVING = 1000
+
+
+class _Round(NamedTuple):
+    """Some samples' part in a round. β is the wish, clipped to the bounds."""
+
+    features: Features
+    wish: Floats
+    stiffness: Floats
+    lower: Floats
+    upper: Floats
+    centre: Floats
+    beta: Floats
 
 
 class Proximal:
@@ -36,6 +54,8 @@ class Proximal:
         #: target − w·x − b
         self._residual = program.target.copy()
         self._largest = largest
+        #: Σ β·x, and the most that the last round moved a score.
+        self._combined, self._radius = np.zeros(features.width), math.inf
         biased = program.total is not None
         #: The curvature of b: without an equality, it is the weight of the constant feature.
         self._bias_curvature = 0.0 if biased else 1 / (features.intercept or 1e-200)
@@ -52,66 +72,97 @@ class Proximal:
         biased = self._program.total is not None
         return self._residual + self._b * biased - self._program.ridge * self.beta
 
+    @property
+    def residuals(self) -> Floats:
+        """The targets less the scores."""
+        return self._residual
+
     def advance(self, *, exact: bool, pulse: Callable[[], None] = lambda: None) -> None:
         """One round. Unless it is `exact`, β may miss the equality."""
         program, features, centre = self._program, self._features, self.beta
         stiffness = 1 / (program.ridge + 1 / self._sigma)
         # Updated in place: from the residual, its rounding errors would be multiplied by σ.
         wish = stiffness * (centre / self._sigma + self._residual)
-        beta, combined = np.zeros(len(wish)), np.zeros(features.width)
-        last, settled = math.inf, 0
-        for step in range(_MOST_STEPS + 1):
-            earlier, beta = beta, np.clip(wish, program.lower, program.upper)
-            changed = np.flatnonzero(beta != earlier)
-            combined += features.combine(changed, (beta - earlier)[changed])
-            if step == _MOST_STEPS or settled > exact:
+        first, before, radius = self.steps, self._residual, self._radius
+        # The sum is made anew at first, and where the errors of its updates would matter.
+        afresh = exact or radius == math.inf
+        beta = np.zeros(len(wish)) if afresh else centre.copy()
+        self._combined = np.zeros(features.width) if afresh else self._combined.copy()
+        everyone = _Round(features, wish, stiffness, program.lower, program.upper, centre, beta)
+        self._follow(everyone)
+        while True:
+            outside = np.maximum(program.lower - wish, wish - program.upper)
+            near = (outside <= radius * stiffness).nonzero()[0]
+            if not 0 < len(near) < min(len(wish) / 2, len(wish) - _WORTH_LEAVING):
+                drift = self._newton(everyone, 0.0, math.inf, exact, pulse)[0]
+                self._residual = self._residual - drift
                 break
-            slope_w = self._w / features.slope - combined
-            slope_b = self._bias_curvature * self._b + (program.total or 0.0) - beta.sum()
-            free = np.flatnonzero(program.free(wish))
-            move_w, move_b = self._direction(free, stiffness, slope_w, slope_b)
+            some = _Round(features.only(near), *(array[near] for array in everyone[1:]))
+            rest = float(beta.sum() - some.beta.sum())
+            own, move_w, move_b, within = self._newton(some, rest, 2 * radius, exact, pulse)
+            drift = features.dots(move_w) + move_b
+            drift[near], self._residual = own, self._residual - drift
+            wish -= stiffness * drift
+            wish[near], beta[near] = some.wish, some.beta
+            if not self._follow(everyone)[0] and within:
+                break
+            radius *= 4
+        self.beta, self._radius = beta, float(np.abs(self._residual - before).max()) or radius
+        if not np.abs(beta).max() < self._largest:
+            raise Unbounded
+        if self.steps - first < _MOST_STEPS / 2:
+            self._sigma = min(_GROWTH * self._sigma, 0.1 / EPSILON / self._features.size)
+
+    def _follow(self, samples: _Round) -> tuple[int, Integers, float, float]:
+        """Bring β up to the wishes. Returns how many changed, the free ones, Σβ, and its move²."""
+        bounds = samples.lower, samples.upper
+        changed, by, *found = loops.clip(samples.wish, *bounds, samples.centre, samples.beta)
+        if len(changed):
+            self._combined += samples.features.combine(changed, by)
+        return len(changed), *found
+
+    def _newton(
+        self, samples: _Round, rest: float, reach: float, exact: bool, pulse: Callable[[], None]
+    ) -> tuple[Floats, Floats, float, bool]:
+        """Minimise, with a sum of `rest` held in the other samples.
+
+        Returns the moves of the scores, w and b, and whether no step went beyond `reach`.
+        """
+        features, wish, stiffness = samples[:3]
+        drift, moved_w, moved_b = np.zeros(len(wish)), np.zeros(features.width), 0.0
+        _, free, total, move = self._follow(samples)
+        last, settled = math.inf, 0
+        for _ in range(_MOST_STEPS):
+            slope_w = self._w / features.slope - self._combined
+            slope_b = self._bias_curvature * self._b + (self._program.total or 0.0) - rest - total
+            move_w, move_b = self._direction(features, free, stiffness, slope_w, slope_b)
             descent = -float(slope_w @ move_w + slope_b * move_b)
-            enough = (1e-20 if exact else 0.02) * np.square(beta - centre).sum() / self._sigma
+            enough = (1e-20 if exact else 0.02) * move / self._sigma
             if not descent > enough or (settled and descent >= last):
                 break
             change = features.dots(move_w) + move_b
             own = move_w @ move_w / features.slope + self._bias_curvature * move_b**2
-            t = self._step_length(descent, float(own), wish, stiffness, change)
+            line = wish, stiffness, change, samples.lower, samples.upper
+            t = loops.step_length(descent, float(own), *line)
+            if reach < math.inf and t * np.abs(change).max() > reach:
+                return drift, moved_w, moved_b, False
             self._w, self._b = self._w + t * move_w, self._b + t * move_b
-            self._residual = self._residual - t * change
-            wish -= t * stiffness * change
+            moved_w, moved_b = moved_w + t * move_w, moved_b + t * move_b
+            loops.take_step(t, change, stiffness, wish, drift)
+            earlier, (_, free, total, move) = free, self._follow(samples)
             # A whole step that frees and binds nobody has reached the minimum, up to rounding.
-            same = abs(t - 1) < 1e-3 and np.array_equal(free, np.flatnonzero(program.free(wish)))
+            same = abs(t - 1) < 1e-3 and np.array_equal(free, earlier)
             last, settled, self.steps = descent, (settled + 1) * same, self.steps + 1
             pulse()
-        self.beta = beta
-        if not np.abs(beta).max() < self._largest:
-            raise Unbounded
-        if step < _MOST_STEPS / 2:
-            self._sigma = min(_GROWTH * self._sigma, 0.1 / EPSILON / self._features.size)
-
-    def _step_length(
-        self, descent: float, own: float, wish: Floats, stiffness: Floats, change: Floats
-    ) -> float:
-        """Where the slope along the line, which is piecewise linear and rises, is 0."""
-        low, high, t = 0.0, math.inf, 1.0
-        bounds = self._program.lower, self._program.upper
-        for _ in range(60):
-            slope, curvature = loops.along_line(t, wish, stiffness, change, *bounds)
-            slope, curvature = slope + t * own - descent, curvature + own
-            if abs(slope) <= 1e-3 * descent:
-                return t
-            low, high = (t, high) if slope < 0 else (low, t)
-            t = t - slope / curvature if curvature else math.nan
-            if not low < t < high:
-                t = 4 * low if high == math.inf else max(math.sqrt(low * high), high / 16)
-        return low
+            if settled > exact:
+                break
+        return drift, moved_w, moved_b, True
 
     def _direction(
-        self, free: Integers, stiffness: Floats, slope_w: Floats, slope_b: float
+        self, features: Features, free: Integers, stiffness: Floats, slope_w: Floats, slope_b: float
     ) -> tuple[Floats, float]:
         """Newton's step, from the smaller of two systems: over the samples, or the features."""
-        features, own = self._features, stiffness[free]
+        own = stiffness[free]
         if not len(free):
             return -features.slope * slope_w, -slope_b / (self._bias_curvature or stiffness.max())
         if len(free) < features.width:
