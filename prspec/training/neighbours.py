@@ -66,10 +66,7 @@ def fit(spec: NeighbourSpec, source: Source, options: Options, previous: Fitted 
     return fitted
 
 
-def scores(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
-    """Each class's share of the votes."""
-    X = rows.X
-    check_finite(X)
+def _search(fitted: Fitted) -> tuple[Search, Batch, int]:
     kernels, kept = kernels_of(fitted.spec), prototypes.kept_by(fitted)
     weight = kept.columns["weight"]
     k = _voters(fitted)
@@ -78,7 +75,14 @@ def scores(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
     count = k
     if (weight != 1).any():
         count = int(np.searchsorted(np.sort(weight).cumsum(), k * (1 - _ROUNDING / 2))) + 1
-    search = Search(kernels, fitted.constants, fitted.total_weight, kept.X, count)
+    return Search(kernels, fitted.constants, fitted.total_weight, kept.X, count), kept, k
+
+
+def scores(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
+    """Each class's share of the votes."""
+    check_finite(X := rows.X)
+    kernels, (search, kept, k) = kernels_of(fitted.spec), fitted.prepared(_search)
+    weight = kept.columns["weight"]
     log_votes = kernels.get(interface.LOG_VOTES)
     shares, workers = np.zeros((X.shape[0], fitted.n_classes)), threads.thread_count(n_jobs)
     limit = kernels.limit(interface.LOG_VOTES)
@@ -87,6 +91,11 @@ def scores(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
         distances, rows = search.nearest(X, piece)
         votes, weights = np.empty(distances.shape), weight[rows]
         log_votes(distances.ravel(), search.pairs.constants, votes.reshape(-1))
+        if not distances.max() < limit or math.isnan(votes.max()):
+            check_voters(piece, distances, votes, weights)
+        tally(votes, kept.target[rows], weights, float(k), shares[piece])
+
+    def check_voters(piece: slice, distances: Floats, votes: Floats, weights: Floats) -> None:
         voting = weights.cumsum(axis=1) - weights < k * (1 - _ROUNDING)
         for fault, what in (
             (~(distances < np.inf), f"fewer than {k} samples at a finite distance from"),
@@ -96,7 +105,6 @@ def scores(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
             if (faulty := (fault & voting).any(axis=1)).any():
                 row = piece.start + int(faulty.argmax())
                 raise RowError(f"the spec's formulas give {what} row {{row}}", row)
-        tally(votes, kept.target[rows], weights, float(k), shares[piece])
 
     with threads.one_blas_thread():
         list(threads.in_order(fill, search.pieces(X.shape[0], workers), workers))

@@ -16,17 +16,19 @@ from prspec.training.inputs import refuse_options
 from prspec.training.records import Fitted, Options, Report
 
 #: A feature with this share of the variance decides Euclidean distances alone.
-_DOMINANT, _LEAST_ROWS, _ROWS_LOOKED_AT = 0.99, 32, 200
+_DOMINANT, _LEAST_ROWS, _ROWS_LOOKED_AT, _VALUES_LOOKED_AT = 0.99, 32, 200, 1 << 16
 
 
 def fit(
     spec: WindowSpec | NeighbourSpec, source: Source, options: Options, previous: Fitted | None
 ) -> tuple[Fitted, Pairwise]:
-    """A model that is its samples, and the formula of their pairs, for the family to check."""
+    """A model that is its samples, and their pairs with the first, for the family to check."""
     refuse_options(spec, options)
     constants, kept = spec.constants_with(options.constants), _kept_from(source.whole(), previous)
     n = float(kept.columns["weight"].sum())
-    pairs = Pairwise(kernels_of(spec), spec.pair.function, constants, n, kept.X)
+    pairs = Pairwise(
+        kernels_of(spec), spec.pair.function, constants, n, kept.X, np.zeros(1, np.uint32)
+    )
     report = Report(math.nan, converged=True, stop_reason="the samples are the model")
     report.warnings += [] if options.in_pieces else _scaling_advice(kept.X, pairs)
     memory = {**kept.columns, **rows_to_store(kept.X, "samples")}
@@ -39,7 +41,9 @@ def _kept_from(batch: Batch, previous: Fitted | None) -> Batch:
     weight = np.ones(len(batch)) if batch.weight is None else batch.weight
     new = Batch.of(batch.X, target=batch.target.astype(np.int64), weight=weight)
     new = new if weight.all() else new.take(np.flatnonzero(weight))
-    return Batch.joined([new] if previous is None else [kept_by(previous), new])
+    if previous is None:
+        return Batch(new.X.copy(), {k: v.copy() for k, v in new.columns.items()}, new.places)
+    return Batch.joined([kept_by(previous), new])
 
 
 def kept_by(fitted: Fitted) -> Batch:
@@ -69,7 +73,8 @@ def _scaling_advice(X: Matrix, pairs: Pairwise) -> list[str]:
     """A warning if the features' units leave only one of them a say."""
     if is_sparse(X) or X.shape[0] < _LEAST_ROWS or not pairs.is_euclidean:
         return []
-    some = X[:: -(-X.shape[0] // _ROWS_LOOKED_AT)]
+    rows = max(_LEAST_ROWS, min(_ROWS_LOOKED_AT, _VALUES_LOOKED_AT // X.shape[1]))
+    some = X[:: -(-X.shape[0] // rows)]
     with np.errstate(all="ignore"):
         variances = some.var(axis=0, dtype=np.float64)
         share = variances.max() / variances.sum()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, TypeVar, cast, get_args
 
 import numpy as np
 
@@ -140,6 +140,22 @@ class Fitted:
     n_targets: int = 0
     #: Of prediction, and of any stated rule that trained it.
     precision: Precision = "float64"
+    _prepared: dict[object, Any] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
+
+    def prepared(self, make: Callable[["Fitted"], R]) -> R:
+        """What predictions derive from the model alone. It is made once, and never stored."""
+        if (found := self._prepared.get(make)) is None:
+            found = self._prepared[make] = make(self)
+        return cast(R, found)
+
+    def editable_weights(self) -> dict[str, Any]:
+        self._prepared = {}
+        return self.weights
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_prepared": {}}
 
     @property
     def n_classes(self) -> int:

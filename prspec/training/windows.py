@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from prspec.arrays import Floats
+from prspec.arrays import Floats, Rows
 from prspec.data.batch import Batch
 from prspec.data.source import Source
 from prspec.kernels import threads, windows
@@ -44,13 +44,16 @@ def fit(spec: WindowSpec, source: Source, options: Options, previous: Fitted | N
     return fitted
 
 
-def class_log_densities(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
-    X = rows.X
-    check_finite(X)
+def _samples(fitted: Fitted) -> tuple[Pairwise, list[Rows], Floats]:
     kernels, kept = kernels_of(fitted.spec), prototypes.kept_by(fitted)
     pairs = Pairwise(kernels, windows.FUNCTION, fitted.constants, fitted.total_weight, kept.X)
     groups = [pairs.rows[kept.target == c] for c in range(fitted.n_classes)]
-    shares = kept.columns["weight"] / fitted.class_totals[kept.target]
+    return pairs, groups, kept.columns["weight"] / fitted.class_totals[kept.target]
+
+
+def class_log_densities(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
+    check_finite(X := rows.X)
+    kernels, (pairs, groups, shares) = kernels_of(fitted.spec), fitted.prepared(_samples)
     logs = windows.log_window_sums(kernels, pairs, X, groups, shares, threads.thread_count(n_jobs))
     return defined(logs, "density", _ADVICE)
 

@@ -235,7 +235,7 @@ class Estimator(BaseEstimator, ABC):
 
     @property
     def weights_(self) -> dict[str, Any]:
-        return self._result().weights
+        return self._result().editable_weights()
 
     @property
     def statistics_(self) -> dict[str, Any]:

@@ -34,8 +34,8 @@ def _distance(spec: NeighbourSpec) -> Iterator[Block]:
     yield from map(stated.stated, spec.formulas)
     if ranks_as_euclidean(spec):
         yield say(
-            "It rises with {}, so a matrix product rules out most samples. The others are "
-            "measured directly.",
+            "It rises with {}, so a tree or a matrix product rules out most samples. The others "
+            "are measured directly.",
             call("norm", call("-", stated.X, _U)),
         )
     else:

@@ -1,7 +1,7 @@
 """Exact nearest neighbours.
 
-Matrix products only screen the samples. Those that they cannot rule out are measured directly, so
-the result depends on neither the blocks, the threads nor the layout of the data.
+Trees and matrix products only screen the samples. Those that they cannot rule out are measured
+directly, so the result depends on neither the blocks, the threads nor the layout of the data.
 """
 
 from collections.abc import Mapping
@@ -14,18 +14,24 @@ from prspec.errors import DataError
 from prspec.kernels import interface
 from prspec.kernels.module import Kernels
 from prspec.kernels.neighbours import heaps
+from prspec.kernels.neighbours.postings import Postings
+from prspec.kernels.neighbours.trees import Tree
 from prspec.kernels.pairwise import Pairwise
 from prspec.kernels.samples import layout_of, read_only
 
 FUNCTION = "distance_block"
 #: The most values that a piece of queries holds in one array.
 _PIECE_VALUES, _MOST_QUERIES = 1 << 18, 1024
+#: Fewer pairs are not worth a second thread.
+_LEAST_PAIRS = 1 << 18
 #: Multiplications in one call of a kernel: Ctrl-C waits for it.
 _CALL_WORK = 4e9
 #: Beyond this width, float32's bound on a sum's error is too loose to screen by.
 _WIDEST_SCREENED = 1 << 16
 #: A block's values are right to this share of their size, with a wide margin.
 _BLOCK_ERROR = 1e-9
+#: A tree may pay up to this width. A sample that it measures costs as much as so many screened.
+_WIDEST_TREE, _TREE_COST = 15, 30
 
 
 class Search:
@@ -40,22 +46,24 @@ class Search:
         self._euclidean = (
             kernels.table(interface.EUCLIDEAN_ORDER)
             and kernels.limit(FUNCTION, layout_of(U)) == np.inf
-            and not is_sparse(U)
-            and self._width <= _WIDEST_SCREENED
+            and (self.pairs.sparse if is_sparse(U) else self._width <= _WIDEST_SCREENED)
         )
-        if self._euclidean:
+        self._postings = Postings(U) if self._euclidean and is_sparse(U) else None
+        self._tree: Tree | None = None
+        if self._euclidean and not is_sparse(U):
             some = U[:: -(-U.shape[0] // 63)].astype(np.float64)
             self._centre = np.median(some, axis=0)
             spread = np.median(abs(some - self._centre).max(axis=1))
             self._scale = float(1 / spread) if 1e-150 < spread < 1e150 else 1.0
+            self._tree = Tree(U) if self._width <= _WIDEST_TREE else None
 
     def pieces(self, queries: int, threads: int) -> list[slice]:
         most = _MOST_QUERIES if self._euclidean else self.pairs.side
-        most = max(1, min(most, _PIECE_VALUES // self._count))
-        if self._euclidean:
+        most = max(1, min(most * (16 if self._tree else 1), _PIECE_VALUES // self._count))
+        if self._euclidean and not self._postings:
             most = min(most, max(16, _PIECE_VALUES // self._width))
         number = -(-queries // most)
-        if queries >= 64 * threads:
+        if queries >= 64 * threads and queries * self._U.shape[0] > _LEAST_PAIRS:
             number = -(-number // threads) * threads
         length = -(-queries // number)
         return [slice(start, min(start + length, queries)) for start in range(0, queries, length)]
@@ -66,7 +74,7 @@ class Search:
         Where too few samples are at a finite distance, the distances end in infinities.
         """
         if self._euclidean:
-            return self._by_euclidean_screen(X[piece])
+            return self._euclidean_nearest(X if piece == slice(0, X.shape[0]) else X[piece])
         queries = np.arange(piece.start, piece.stop)
         if not self._products:
             return self._by_blocks(X, queries, self._count)
@@ -75,16 +83,33 @@ class Search:
     def _empty(self, queries: int, count: int) -> tuple[Floats, Integers]:
         return np.full((queries, count), np.inf), np.zeros((queries, count), np.int64)
 
-    def _by_euclidean_screen(self, X: Matrix) -> tuple[Floats, Integers]:
-        X = read_only((X.toarray() if is_sparse(X) else X).astype(np.float64, copy=False))
-        found, U = self._empty(len(X), self._count), read_only(self._U)
-        step = max(1, int(_CALL_WORK / X.size / heaps.TILE)) * heaps.TILE
-        for first in range(0, len(U), step):
-            last = min(first + step, len(U))
-            heaps.keep_euclidean(X, U, first, last, self._centre, self._scale, *found)
-        values, rows = _in_order(*found)
+    def _dense_nearest(self, X: Floats, values: Floats, rows: Integers) -> None:
+        """By the tree, for as long as that rules out enough. Either way finds the same."""
+        U, done, step = read_only(self._U), 0, 8
+        while self._tree and done < len(X):
+            part, done = slice(done, done + step), done + step
+            measured = self._tree.keep_nearest(X[part], values[part], rows[part])
+            if measured * _TREE_COST > step * (len(U) + 100 * _TREE_COST):
+                break
+            step *= 48
+        if len(X := X[done:]):
+            found = values[done:], rows[done:]
+            step = max(1, int(_CALL_WORK / X.size / heaps.TILE)) * heaps.TILE
+            for first in range(0, len(U), step):
+                last = min(first + step, len(U))
+                heaps.keep_euclidean(X, U, first, last, self._centre, self._scale, *found)
+
+    def _euclidean_nearest(self, X: Matrix) -> tuple[Floats, Integers]:
+        values, rows = self._empty(X.shape[0], self._count)
+        if self._postings:
+            self._postings.keep_nearest(X, values, rows)
+        else:
+            X = read_only((X.toarray() if is_sparse(X) else X).astype(np.float64, copy=False))
+            self._dense_nearest(X, values, rows)
+        heaps.sort_heaps(values, rows)
         beyond = np.isinf(values)
-        self._kernel(values, values, np.zeros(len(X)), np.zeros(self._count), self.pairs.constants)
+        squares = np.zeros(len(values)), np.zeros(self._count)
+        self._kernel(values, values, *squares, self.pairs.constants)
         values[beyond] = np.inf
         return values, rows
 
@@ -97,7 +122,8 @@ class Search:
                     f"training sample {part.start + np.isnan(block[query]).argmax()} "
                     "(counted from 0)"
                 )
-        return _in_order(*found)
+        heaps.sort_heaps(*found)
+        return found
 
     def _by_products(self, X: Matrix, queries: Any, count: int) -> tuple[Floats, Integers]:
         """Measure the `count` best candidates directly, and more where others are as near."""

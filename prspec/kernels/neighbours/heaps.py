@@ -18,19 +18,38 @@ HUGE, TINY = 1e30, 1e-30
 
 
 @inline
-def replace_farthest(values: Any, rows: Any, query: int, value: float, row: int) -> None:
-    place, size = 0, values.shape[1]
+def is_nearer(value: float, row: int, other: float, other_row: int) -> bool:
+    return (value < other) | ((value == other) & (row < other_row))
+
+
+@inline
+def sift(values: Any, rows: Any, query: int, size: int, value: float, row: int) -> None:
+    """Put a sample in place of the top of a heap that has `size` entries."""
+    place = 0
     while 2 * place + 1 < size:
         child = 2 * place + 1
         if child + 1 < size:
             left, right = values[query, child], values[query, child + 1]
-            if right > left or (right == left and rows[query, child + 1] > rows[query, child]):
-                child += 1
-        if values[query, child] <= value:  # rows come in rising order, so a tie stays below
+            child += is_nearer(left, rows[query, child], right, rows[query, child + 1])
+        if not is_nearer(value, row, values[query, child], rows[query, child]):
             break
         values[query, place], rows[query, place] = values[query, child], rows[query, child]
         place = child
     values[query, place], rows[query, place] = value, row
+
+
+@inline
+def replace_farthest(values: Any, rows: Any, query: int, value: float, row: int) -> None:
+    sift(values, rows, query, values.shape[1], value, row)
+
+
+@exact_kernel
+def sort_heaps(values: Any, rows: Any) -> None:
+    for query in range(len(values)):
+        for last in range(values.shape[1] - 1, 0, -1):
+            value, row = values[query, last], rows[query, last]
+            values[query, last], rows[query, last] = values[query, 0], rows[query, 0]
+            sift(values, rows, query, last, value, row)
 
 
 @exact_kernel
@@ -78,6 +97,15 @@ def any_above(block: Any, row: int, start: int, count: int, bar: Any) -> bool:
 
 
 @exact_kernel
+def measure(X: Any, query: int, U: Any, row: int, values: Any, rows: Any) -> None:
+    total = 0.0
+    for i in range(X.shape[1]):
+        total += (X[query, i] - U[row, i]) ** 2
+    if is_nearer(total, row, values[query, 0], rows[query, 0]):
+        replace_farthest(values, rows, query, total, row)
+
+
+@exact_kernel
 def keep_euclidean(
     X: Any, U: Any, first: int, last: int, centre: Any, scale: float, values: Any, rows: Any
 ) -> None:
@@ -94,7 +122,8 @@ def keep_euclidean(
     for query in range(count):
         squares[query] = shrink(X, query, centre, 2.0 * scale, queries, query) / 4.0
         queries[query, width] = 1.0
-    samples, block = np.zeros((TILE, width + 1), np.float32), np.empty((band, TILE), np.float32)
+    tile = min(TILE, (last - first + 63) // 64 * 64)
+    samples, block = np.zeros((tile, width + 1), np.float32), np.empty((band, tile), np.float32)
     for start in range(first, last, TILE):
         length = min(TILE, last - start)
         for place in range(length):
@@ -103,20 +132,26 @@ def keep_euclidean(
         for top in range(0, count, band):
             np.dot(queries[top : top + band], samples.T, block)
             for query in range(top, min(top + band, count)):
+                # Where measuring is dear, the likeliest go first and set the bar for the others.
+                for _ in range(min(values.shape[1], length) if start == 0 and width > 100 else 0):
+                    best = 0
+                    for place in range(length):
+                        if not block[query - top, place] <= block[query - top, best]:
+                            best = best if np.isnan(block[query - top, place]) else place
+                    measure(X, query, U, best, values, rows)
+                    block[query - top, best] = np.nan
                 own = keep * squares[query] - TINY if squares[query] < np.inf else -np.inf
                 bar = np.float32(min(own - values[query, 0] * scale * scale / keep, 1e37))
-                if not any_above(block, query - top, 0, TILE, bar):
+                if not any_above(block, query - top, 0, tile, bar):
                     continue
                 for group in range(0, length, 64):
                     if not any_above(block, query - top, group, 64, bar):
                         continue
                     for place in range(group, min(group + 64, length)):
                         if block[query - top, place] >= bar:
-                            total = 0.0
-                            for i in range(width):
-                                total += (X[query, i] - U[start + place, i]) ** 2
-                            if total < values[query, 0]:
-                                replace_farthest(values, rows, query, total, start + place)
+                            measure(X, query, U, start + place, values, rows)
+                            farthest = values[query, 0] * scale * scale / keep
+                            bar = np.float32(min(own - farthest, 1e37))
 
 
 @exact_kernel

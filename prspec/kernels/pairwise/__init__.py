@@ -127,6 +127,11 @@ class Pairwise:
         return np.array(np.sort(plain, axis=0)[len(plain) // 2])
 
     @property
+    def sparse(self) -> bool:
+        """Whether only the stored features are visited."""
+        return self._sparse
+
+    @property
     def is_euclidean(self) -> bool:
         """Whether the formula reads the squared distance between the two samples."""
         return "squared_distance" in self.products

@@ -52,18 +52,34 @@ HARD = {
     "outliers beyond float32": lambda M, rng: M * np.where(rng.random((len(M), 1)) < 0.1, 1e60, 1),
     "a few tiny rows": lambda M, rng: M * np.where(rng.random((len(M), 1)) < 0.1, 1e-25, 1),
     "ties": lambda M, rng: np.round(M / 2) / 10,
+    "counts": lambda M, rng: np.round(M),
     "nearly on a sphere": lambda M, rng: np.sign(M) + 1e-13 * M,
 }
 
 
-@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+#: Columns of zeros leave the search to a tree, the screen, blocks of pairs, or lists by feature.
+WAYS = [(np.asarray, 0), (np.asarray, 100), (sparse.csr_array, 0), (sparse.csr_array, 100)]
+
+
+@pytest.mark.parametrize(("layout", "zeros"), WAYS)
 @pytest.mark.parametrize("case", HARD)
-def test_the_search_is_exact(rng, case, layout):
+def test_the_search_is_exact(rng, case, layout, zeros):
     M, y = HARD[case](rng.normal(size=(1450, 6)), rng), rng.integers(7, size=1300)
     X, queries = M[:1300], M[1300:]
     for k in (1, 6):
-        found = Classifier("knn", {"k": k}).fit(layout(X), y).predict_proba(layout(queries))
+        wide = layout(np.pad(M, [(0, 0), (0, zeros)]))
+        found = Classifier("knn", {"k": k}).fit(wide[:1300], y).predict_proba(wide[1300:])
         np.testing.assert_allclose(found, brute_force(X, y, queries, k), atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["a grid", "too many features for a tree", "long and sparse"])
+def test_many_samples(rng, kind):
+    M, y = rng.normal(size=(40_030, 2 if kind == "a grid" else 14)), rng.integers(9, size=40_000)
+    M = {"a grid": np.round(M), "long and sparse": M * (M > 1.9)}.get(kind, M)
+    X = sparse.csr_array(M) if kind == "long and sparse" else M
+    model = Classifier("knn").fit(X[:40_000], y)
+    expected = brute_force(M[:40_000], y, M[40_000:], 5)
+    np.testing.assert_allclose(model.predict_proba(M[40_000:]), expected, atol=1e-9)
 
 
 def test_wide_sparse_rows(rng):
