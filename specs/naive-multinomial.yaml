@@ -4,6 +4,7 @@ task: multiclass
 constants:
   alpha: 1   # added to every count, as the mode of a Dirichlet prior with alpha + 1
 discriminant:
+  x: nonnegative
   parameters:
     p[i]: simplex
   log_density: sum(i, x[i]*log(p[i]))

@@ -147,7 +147,27 @@ ARGUMENTS, ESTIMATES = Table[list[str]]("ARGUMENTS"), Table[list[str]]("ESTIMATE
 MEANS = Table[dict[str, list[str]]]("MEANS")
 #: For each second moment: its two means, and whether it is a whole matrix.
 MOMENTS = Table[dict[str, tuple[str, str, bool]]]("MOMENTS")
-LOG_DENSITIES = Kernel[Callable[[Features, Arguments, Constants, Out], None]]("log_densities")
+#: The same with a first axis for the classes. What they share may have only one entry.
+Stacked = tuple[Floats, ...]
+#: Fills a row for each class.
+LOG_DENSITIES = Kernel[Callable[[Features, Stacked, Constants, Out], None]]("log_densities")
+
+
+class Degrees(TypedDict):
+    """What is proved of the log density as a function of x."""
+
+    #: 1 or 2 if it is a polynomial of that degree at most, and whether it mixes features.
+    whole: int | None
+    mixed: bool
+    #: Whether it is finite on the features' domain, and differs linearly between the classes.
+    linear: bool
+    #: Whether the classes have a quadratic term in common.
+    common_square: bool
+
+
+DEGREES = Table[Degrees]("DEGREES")
+#: If it is `linear`: at one x, each class's value and slopes, up to terms that all have.
+TANGENTS = Kernel[Callable[[Floats, Stacked, Constants, Out, Out], None]]("tangents")
 #: The weighted sum of the log densities, its gradient by each argument, and for each real
 #: parameter the sum of the squared slopes.
 Likelihood = Callable[
@@ -156,9 +176,11 @@ Likelihood = Callable[
 LOG_LIKELIHOOD = Kernel[Likelihood]("log_likelihood")
 #: One class's log prior, and its gradient by each argument.
 LOG_PRIOR = Kernel[Callable[[Arguments, Constants], tuple[float, Arguments]]]("log_prior")
-#: The MEANS, then the MOMENTS about them, for weights that sum to 1.
+#: The MEANS, then the MOMENTS about them, with a first axis for some groups of rows. It takes the
+#: rows, their shares, which sum to 1 in each group, and the places at which groups start and end.
 Statistics = tuple[Floats, ...]
-STATISTICS = Kernel[Callable[[Features, SampleWeight, Constants], Statistics]]("statistics")
+GroupStatistics = Callable[[Features, Integers, SampleWeight, Integers, Constants], Statistics]
+STATISTICS = Kernel[GroupStatistics]("statistics")
 #: The ESTIMATES, from d and from statistics with a first axis for the classes, n first.
 Estimate = Callable[[Statistics, int, Constants], Arguments]
 ESTIMATE, POSTERIOR = Kernel[Estimate]("estimate"), Kernel[Estimate]("posterior")

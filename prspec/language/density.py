@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -46,6 +46,7 @@ _SAMPLE, _PARAMETERS, _POOLED = (frozenset([name]) for name in ("sample", "param
 
 class Density(schema.FormulaBlock):
     sizes: schema.Formulas = Field({}, description="The size of an index letter.")
+    x: Literal["real", "nonnegative"] = Field("real", description="The features' domain.")
     parameters: schema.Formulas = Field(description="Each array, with its domain: `mu[i]: real`.")
     log_density: str = Field(description="The logarithm of p(x | class).")
 
@@ -125,6 +126,8 @@ class DensitySpec(Spec):
     #: The formula of each size that the author fixed.
     sizes: Mapping[str, Expr]
     parameters: tuple[Parameter, ...]
+    #: Whether the author states that no feature is below 0.
+    nonnegative: bool
     #: In order; one is `log_density`.
     density: tuple[Formula, ...]
     #: If the likelihood is maximised together with a `log_prior`, the formulas that lead to that.
@@ -243,7 +246,7 @@ def read_density(document: Document, common: dict[str, Any]) -> DensitySpec:
     scope = constants.copy()
     parameters = tuple(_parameter(key, text, scope) for key, text in block["parameters"].items())
     scope.entries["x"] = Entry((Axis(FEATURES),), _SAMPLE)
-    density = scope.define_all(block, ["sizes", "parameters"])
+    density = scope.define_all(block, ["sizes", "x", "parameters"])
     _check_used(density, parameters, block, scope)
     bayes, prior = None, tuple[Formula, ...]()
     if has_prior:
@@ -264,6 +267,7 @@ def read_density(document: Document, common: dict[str, Any]) -> DensitySpec:
         least_sizes=scope.sizes.finish(),
         sizes=sizes,
         parameters=parameters,
+        nonnegative=block.get("x") == "nonnegative",
         density=density,
         prior=prior,
         bayes=bayes,

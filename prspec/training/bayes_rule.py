@@ -17,12 +17,15 @@ def defined(logs: Floats, what: str, advice: str = "") -> Floats:
 
 def log_joint(fitted: Fitted, log_densities: Floats) -> Floats:
     """log p(x | class) + log P(class). Where no class has any density, the priors decide."""
-    seen = fitted.class_totals > 0
-    nowhere = (log_densities == -np.inf).all(axis=1, keepdims=True)
-    log_frequencies = np.full(len(seen), -np.inf)
-    log_frequencies[seen] = np.log(fitted.class_totals[seen] / fitted.class_totals.sum())
-    joint: Floats = np.where(nowhere, 0, log_densities) + log_frequencies
-    return joint
+    if log_densities.min() == -np.inf:
+        nowhere = (log_densities == -np.inf).all(axis=1, keepdims=True)
+        log_densities = np.where(nowhere, 0, log_densities)
+    return log_densities + fitted.prepared(_log_frequencies)
+
+
+def _log_frequencies(fitted: Fitted) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.log(fitted.class_totals / fitted.class_totals.sum()))
 
 
 def normalised(logs: Floats) -> Floats:

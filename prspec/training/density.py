@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from prspec.data.source import Source
 from prspec.errors import DataError, SpecError
 from prspec.kernels import interface
 from prspec.kernels.density.estimates import estimates
+from prspec.kernels.density.linear import Linear
 from prspec.kernels.density.mixtures import MixturePasses, passes_for
 from prspec.kernels.density.passes import Labelled, Likelihood, Passes, Values
 from prspec.kernels.density.statistics import Statistics
@@ -69,7 +70,8 @@ def fit(spec: DensitySpec, source: Source, options: Options, previous: Fitted | 
         statistics = Statistics.from_arrays(previous.memory, statistics.pairs) + statistics
     _check_statistics(spec, statistics, source)
     seen = np.flatnonzero(statistics.total_weight)
-    sums, present = sums.only(seen), statistics.of_classes(seen)
+    sums = sums.only(seen)
+    present = statistics if statistics.total_weight.all() else statistics.of_classes(seen)
     if closed:
         values, at_edge = estimates(passes, present)
         how = "the stated posterior" if spec.bayes else "the score equations have a closed form"
@@ -77,6 +79,8 @@ def fit(spec: DensitySpec, source: Source, options: Options, previous: Fitted | 
         if at_edge:
             names = " and ".join(f"`{name}`" for name in at_edge)
             report.stop_reason += f"; {names} lay at the edge of the domain"
+        elif previous is None and (means := passes.mean_log_densities(present, values)) is not None:
+            report.criterion = float(-means @ present.total_weight / present.total_weight.sum())
     elif spec.mixture and passes.kernels.has(interface.ESTIMATES):
         values, report = mixtures.by_em(sums, present, options)
     else:
@@ -85,7 +89,7 @@ def fit(spec: DensitySpec, source: Source, options: Options, previous: Fitted | 
         total, weight = sums.of(own_totals, values, SUPPORT)
         report.criterion = float(-total / weight)
     weights = {p.name: values[p.name] for p in spec.learned}
-    for name in (p.name for p in spec.learned if not p.shared):
+    for name in (p.name for p in spec.learned if not p.shared and present is not statistics):
         weights[name] = np.zeros((len(source.labels), *values[name].shape[1:]))
         weights[name][seen] = values[name]
     return Fitted(
@@ -144,15 +148,42 @@ def _maximised(
     return values, replace(Report.of(outcome, outcome.notes), criterion=math.nan)
 
 
+class _Model:
+    """What every prediction needs of a fitted model."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self.passes = passes_for(kernels_of(fitted.spec), fitted.constants, fitted.n_features)
+        values, self.seen = of_seen_classes(fitted)
+        self.arguments = self.passes.stacked(values, len(self.seen))
+        totals = fitted.class_totals[self.seen]
+        self.log_frequencies = np.log(totals / totals.sum())
+        self._totals, self._means = fitted.class_totals, fitted.memory.get("mean(x)")
+
+    @cached_property
+    def linear(self) -> Linear | None:
+        degrees, centre = self.passes.kernels.table(interface.DEGREES), np.zeros(self.passes.width)
+        if not degrees["linear"] or len(self.seen) < 2:
+            return None
+        if degrees["common_square"]:
+            if self._means is None:
+                return None
+            centre = self._totals / self._totals.sum() @ self._means
+        return Linear.of(self.passes, self.arguments, centre)
+
+    def for_all_classes(self, logs: Floats) -> Floats:
+        if len(self.seen) == len(self._totals):
+            return logs
+        every = np.full((len(logs), len(self._totals)), -np.inf)
+        every[:, self.seen] = logs
+        return every
+
+
 def class_log_densities(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
-    X = rows.X
-    passes = passes_for(kernels_of(fitted.spec), fitted.constants, X.shape[1], n_jobs)
-    check_features(passes.kernels, X)
-    values, seen = of_seen_classes(fitted)
+    model = fitted.prepared(_Model)
+    check_features(model.passes.kernels, rows.X)
     # By columns, since NumPy is slow along short rows.
-    logs = np.full((X.shape[0], fitted.n_classes), -np.inf, order="F")
-    logs[:, seen] = passes.log_densities(X, values, len(seen)).T
-    return defined(logs, "density", SUPPORT)
+    logs = model.passes.log_densities(rows.X, model.arguments, n_jobs).T
+    return model.for_all_classes(defined(logs, "density", SUPPORT))
 
 
 def component_log_densities(fitted: Fitted, X: Matrix) -> Floats:
@@ -169,15 +200,28 @@ def component_log_densities(fitted: Fitted, X: Matrix) -> Floats:
 def of_seen_classes(fitted: Fitted) -> tuple[Values, Integers]:
     assert isinstance(fitted.spec, DensitySpec)
     seen, learned = np.flatnonzero(fitted.class_totals), fitted.spec.learned
-    return {p.name: fitted.weights[p.name][... if p.shared else seen] for p in learned}, seen
+    some = ... if len(seen) == fitted.n_classes else seen
+    return {p.name: fitted.weights[p.name][... if p.shared else some] for p in learned}, seen
+
+
+def relative_scores(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
+    """log p(x | class) + log P(class), up to a term that is the same for all classes."""
+    model = fitted.prepared(_Model)
+    if model.linear:
+        least = 0.0 if model.passes.spec.nonnegative else -np.inf
+        if (found := model.linear.scores(rows.X, model.log_frequencies, least, n_jobs)) is not None:
+            return model.for_all_classes(found)
+    return log_joint(fitted, class_log_densities(fitted, rows, n_jobs))
 
 
 def scores(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
+    if fitted.n_classes == 2:  # only their difference is shown
+        return relative_scores(fitted, rows, n_jobs)
     return log_joint(fitted, class_log_densities(fitted, rows, n_jobs))
 
 
 def predictions(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
-    return normalised(scores(fitted, rows, n_jobs))
+    return normalised(relative_scores(fitted, rows, n_jobs))
 
 
 def stored_shapes(fitted: Fitted) -> tuple[dict[str, Any], dict[str, Any]]:

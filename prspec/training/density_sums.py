@@ -9,10 +9,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from prspec.arrays import Floats, Integers, Matrix
+from prspec.arrays import Floats, Integers, Matrix, is_sparse
 from prspec.data.batch import Batch
 from prspec.data.source import InMemory, Source, skipping_none
 from prspec.errors import DataError, RowError
+from prspec.kernels import interface
 from prspec.kernels.density.mixtures import passes_for
 from prspec.kernels.density.passes import Labelled, Likelihood, Passes, Values
 from prspec.kernels.density.statistics import Statistics
@@ -31,18 +32,37 @@ UNSEARCHABLE = (
 )
 
 
-def check_features(kernels: Kernels, X: Matrix) -> None:
+def check_features(
+    kernels: Kernels, X: Matrix, weight: Floats | None = None, *, finite: bool = True
+) -> None:
     spec = kernels.spec
+    assert isinstance(spec, DensitySpec)
     least, read = spec.least_sizes.get("d", (0, ""))
     if X.shape[1] < least:
         raise DataError(f"`{spec.name}` reads `{read}`, but X has {X.shape[1]} features")
-    check_finite(X)
+    if finite:
+        check_finite(X)
+    if spec.nonnegative:
+        _check_nonnegative(X, weight)
     names = filter(kernels.has, ("log_densities", "log_likelihood"))
     limit = min(map(kernels.limit, names))
     if limit < math.inf and (size := max(X.max(), -X.min())) > limit:
         raise DataError(
             f"the formulas of `{spec.name}` are accurate in float64 only for features within "
             f"±{limit:g}, and X reaches {size:g}. Scale the features."
+        )
+
+
+def _check_nonnegative(X: Matrix, weight: Floats | None) -> None:
+    if not (X.data if is_sparse(X) else X).min(initial=0) < 0:
+        return
+    rows, columns = (X < 0).nonzero()
+    if len(used := np.arange(len(rows)) if weight is None else np.flatnonzero(weight[rows])):
+        row, column = int(rows[used[0]]), int(columns[used[0]])
+        raise RowError(
+            f"X holds {X[row, column]:g} in row {{row}}, column {column} (counted from 0), but the "
+            "spec states that `x` is nonnegative. Do not centre or standardize counts.",
+            row,
         )
 
 
@@ -114,8 +134,14 @@ def _few(classes: Integers, batch: Batch) -> Batch:
 
 def first_statistics(passes: Passes, rows: Labelled) -> Statistics:
     """This is the first pass, so it checks the features."""
-    check_features(passes.kernels, rows.X)
-    return passes.statistics(rows)
+    # A value that is not finite shows in the mean, which saves a pass.
+    shows = "x" in passes.kernels.table(interface.MEANS)
+    shows = shows and sum(map(len, rows.rows)) == rows.X.shape[0]
+    check_features(passes.kernels, rows.X, rows.weight, finite=not shows)
+    statistics = passes.statistics(rows)
+    if shows and not np.isfinite(statistics.means["x"]).all():
+        check_finite(rows.X)
+    return statistics
 
 
 def own_totals(passes: Passes, rows: Labelled, values: Values, advice: str) -> Floats:

@@ -7,6 +7,7 @@ import numpy as np
 from prspec.arrays import Floats
 from prspec.errors import SpecError
 from prspec.language import Spec
+from prspec.language.density import DensitySpec
 from prspec.training.bayes_rule import normalised
 from prspec.training.families import Discriminative, Generative, family_of
 from prspec.training.inputs import rows_for
@@ -99,5 +100,9 @@ def decide(fitted: Fitted, X: Any, n_jobs: int | None = None) -> Any:
         return (scores(fitted, X, n_jobs) > 0).astype(np.int64)
     if fitted.costs is not None:
         return (np.exp(log_probabilities(fitted, X, n_jobs)) @ fitted.costs).argmin(axis=1)
+    if isinstance(fitted.spec, DensitySpec) and fitted.priors is None and fitted.n_classes > 2:
+        from prspec.training.density import relative_scores
+
+        return relative_scores(fitted, rows_for(fitted, X), n_jobs).argmax(axis=1)
     g = scores(fitted, X, n_jobs)
     return (g > 0).astype(np.int64) if g.ndim == 1 else g.argmax(axis=1)

@@ -10,7 +10,9 @@ import numpy as np
 
 from prspec.arrays import Floats, Matrix
 from prspec.errors import DataError, ValidationError
+from prspec.kernels import interface
 from prspec.kernels.density.estimates import as_parameter, at_edge, computed
+from prspec.kernels.density.linear import Linear
 from prspec.kernels.density.mixtures import MixturePasses, passes_for
 from prspec.kernels.density.passes import Labelled, Likelihood, Passes, Values
 from prspec.kernels.module import DENSE, Kernels, Verdict
@@ -137,22 +139,56 @@ def _flattened(arrays: Mapping[str, Floats]) -> Quantities:
 
 
 def _log_densities(case: _Case, scale: float = 1.0) -> Probe:
-    passes, (name, formulas) = case.passes, case.spec.scoring
+    passes, name = case.passes, case.spec.scoring[0]
     values = case.posteriors() if case.spec.bayes else case.random_parameters()
-    views = [
-        case.reference.with_views(case.spec.learned, case.of_class(values, c)) for c in _CLASSES
-    ]
     # One row more than a block holds. The first and the last few are compared, and no other is
     # like them, so that a wrong index shows.
     others, case = case.X[5:] * scale, replace(case, X=case.X[:5] * scale)
     X = np.vstack([case.X[:1], np.resize(others, (60, case.X.shape[1])), case.X[1:]])
-    found = passes.log_densities(case.stored(X), values, len(_CLASSES))
+    found = passes.log_densities(case.stored(X), passes.stacked(values, len(_CLASSES)), 1)
 
     def expected(case: _Case) -> Quantities:
-        inputs = (own | {"x": x} for own in views for x in case.X.tolist())
-        return separately(name, (case.reference.value(formulas, name, at) for at in inputs))
+        each = (_log_densities_in(case, values, c, case.X) for c in _CLASSES)
+        return separately(name, (value for own in each for value in own))
 
     return case.probe(separately(name, np.delete(found, np.s_[1:61], axis=1).flat), expected)
+
+
+def _log_densities_in(case: _Case, values: Values, c: int, X: Floats) -> list[Any]:
+    name, formulas = case.spec.scoring
+    views = case.reference.with_views(case.spec.learned, case.of_class(values, c))
+    return [case.reference.value(formulas, name, views | {"x": x}) for x in X.tolist()]
+
+
+def _tangents(case: _Case) -> Probe:
+    """The differences between the classes are those of their tangents, at any x."""
+    values = case.posteriors() if case.spec.bayes else case.random_parameters()
+    passes, name = case.passes, "the difference between two classes"
+    centre = case.X[-1] * (passes.kernels.table(interface.DEGREES)["common_square"] or 0.01)
+    linear, case = Linear.of(passes, passes.stacked(values, 2), centre), replace(case, X=case.X[:4])
+    scores = linear and linear.scores(case.X, np.zeros(2), -np.inf, 1)
+
+    def expected(case: _Case) -> Quantities:
+        first, second = (_log_densities_in(case, values, c, case.X) for c in _CLASSES)
+        return {name: [b - a for a, b in zip(first, second, strict=True)]}
+
+    return case.probe({name: [np.nan] * 4 if scores is None else [*scores[:, 1]]}, expected)
+
+
+def _mean_log_densities(case: _Case) -> Probe | None:
+    """The degree that is claimed lets the moments stand for the samples."""
+    values = case.posteriors() if case.spec.bayes else case.random_parameters()
+    passes, name, count = case.passes, "the mean log density", len(_CLASSES)
+    statistics = passes.statistics(case.labelled())
+    many = replace(statistics, total_weight=100 * statistics.total_weight)
+    if (found := passes.mean_log_densities(many, values)) is None:
+        return None
+
+    def mean(case: _Case, c: int) -> Any:
+        weight = case.weight[c::count]
+        return mp.fdot(_log_densities_in(case, values, c, case.X[c::count]), weight / weight.sum())
+
+    return case.probe({name: [*found]}, lambda case: {name: [mean(case, c) for c in _CLASSES]})
 
 
 def _log_likelihood(case: _Case, scale: float = 1.0) -> Probe:
@@ -306,6 +342,7 @@ _CHECKS: dict[str, tuple[str, Callable[..., Probe]]] = {
     "posterior": ("the posterior and the predictive, against prior × likelihood", _posterior),
     "log_likelihood": ("the log-likelihood and its gradient", _log_likelihood),
     "log_prior": ("the log prior and its gradient", _log_prior),
+    "tangents": ("the linear form of the differences between the classes", _tangents),
     "log_densities_sparse": ("the log density", _log_densities),
     "statistics_sparse": ("the sufficient statistics", _statistics),
 }
@@ -352,6 +389,8 @@ def check(kernels: Kernels, name: str, layout: str) -> Verdict:
             if found := probe(case):
                 inside.append(case)
                 yield found
+                if draw is _log_densities and layout == DENSE and len(inside) == 1:
+                    yield _mean_log_densities(case)
         if inside and not of_one_sample and not (spec.mixture and draw is _estimate):
             yield probe(replace(inside[-1], X=inside[-1].X + _FAR_ORIGIN))
 

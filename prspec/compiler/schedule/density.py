@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +15,7 @@ from prspec.compiler.derive.density.moments import Moments
 from prspec.compiler.derive.density.solve import for_each_class
 from prspec.compiler.derive.differentiate import gradient_name
 from prspec.compiler.derive.logdomain import stable_form
-from prspec.compiler.ir.program import Program, dependents
+from prspec.compiler.ir.program import Program, Statement, dependents
 from prspec.compiler.ir.symbols import Index, Read
 from prspec.compiler.ir.tree import (
     Choice,
@@ -25,6 +26,7 @@ from prspec.compiler.ir.tree import (
     Module,
     NewArray,
     Return,
+    Span,
     Variable,
     call,
     group,
@@ -36,7 +38,7 @@ from prspec.compiler.schedule.loops import Loops
 from prspec.compiler.schedule.nests import SAMPLE, NotSparse
 from prspec.compiler.schedule.zeros import from_zero, zero_and_stored
 from prspec.kernels.interface import constant_names
-from prspec.language.density import POOLED, SIMPLEX, DensitySpec
+from prspec.language.density import POOLED, SIMPLEX, DensitySpec, split_view
 from prspec.language.sizes import CLASSES, FEATURES
 from prspec.language.syntax import unparse
 
@@ -44,6 +46,8 @@ from prspec.language.syntax import unparse
 _BLOCK = 64
 _SPANS = Variable("spans", "integer", 2)
 _STORED = Group((v.values, v.columns, _SPANS), "X")
+_CLASS, _BOUNDS = Variable("own", "integer"), Variable("bounds", "integer", 1)
+_SHARES, _SHARE = Variable("shares", rank=1), Variable("share", rank=1)
 
 
 class _Kernel(Loops):
@@ -70,6 +74,37 @@ class _Kernel(Loops):
         views = (self.variable(view, len(axes)) for view, axes in derivation.variables.items())
         return Group(tuple(views), "arguments")
 
+    @contextmanager
+    def each_class(self, derivation: Derivation, out: Variable) -> Iterator[Group]:
+        """A loop that names one class's arguments. Yields those of all classes."""
+        shared = {p.name for p in derivation.spec.learned if p.shared}
+        views = derivation.variables.items()
+        stacks = [self.variable(f"all({view})", len(axes) + 1) for view, axes in views]
+        with self.code.loop(_CLASS, size(out)):
+            for (view, axes), stack in zip(views, stacks, strict=True):
+                last = call("min", _CLASS, size(stack) - 1)
+                place = last if split_view(view)[1] in shared else _CLASS
+                self.code.let(self.variable(view, len(axes)), stack[place])
+            yield Group(tuple(stacks), "arguments")
+
+    @contextmanager
+    def each_group(self, moments: Moments) -> Iterator[Span]:
+        """A loop that leaves one group's statistics to compute, and returns those of all."""
+        shapes = {f"mean({name})": self.shape(f) for name, f in moments.features.items()}
+        for name, (left, right, outer) in moments.pairs.items():
+            shapes[name] = shapes[f"mean({left})"] + shapes[f"mean({right})"] * outer
+        stacks = [self.variable(f"all({name})", len(shape) + 1) for name, shape in shapes.items()]
+        with self.code.loop(_CLASS, size(_BOUNDS) - 1):
+            self.code.assign(_SHARE, _SHARES[span := Span(_BOUNDS[_CLASS], _BOUNDS[_CLASS + 1])])
+            yield span
+            for stack, (name, shape) in zip(stacks, shapes.items(), strict=True):
+                self.bindings[stack] = NewArray((size(_BOUNDS) - 1, *shape))
+                self.code.add(call("copy_into", stack[_CLASS], self.variable(name)))
+        self.code.add(Return(group(*stacks)))
+
+    def shape(self, feature: Statement) -> list[Expression]:
+        return [self.size(index.size) for index in feature.indices] or [Constant(1)]
+
     def over_sparse_rows(self, name: str, parameters: Iterable[Expression], doc: str) -> Function:
         function = self.function(f"{name}_sparse", (_STORED, *parameters), doc)
         return replace(function, arithmetic="ordered")
@@ -92,6 +127,7 @@ def module(spec: DensitySpec) -> Module:
         },
         "MOMENTS": lambda: moments.pairs,
         "ARGUMENTS": lambda: list(derivation.variables),
+        "DEGREES": lambda: derivation.degrees,
     }
     helpers = estimator.helpers if estimator else []
     functions: dict[str, Callable[[], Function | None]] = {
@@ -106,6 +142,7 @@ def module(spec: DensitySpec) -> Module:
         functions["log_likelihood"] = partial(_log_likelihood, derivation)
     if spec.prior:
         functions["log_prior"] = partial(_log_prior, derivation)
+    functions["tangents"] = partial(_tangents, derivation)
     usual = [*functions, *tables]
     sparse = {
         "log_densities_sparse": partial(_sparse_log_densities, derivation),
@@ -130,105 +167,114 @@ def _header(spec: DensitySpec) -> Iterator[str]:
 
 
 def _log_densities(derivation: Derivation) -> Function:
-    kernel, out = _Kernel(derivation.spec), Variable("out", rank=1)
+    kernel = _Kernel(derivation.spec)
     code, kernel.bindings[v.block] = kernel.code, _BLOCK
-    program = kernel.fixed_part(with_constants_lifted(derivation.values))
-    code.paragraph()
-    with code.loop(v.first, size(v.X), step=v.block):
-        code.assign(v.count, call("min", v.block, size(v.X) - v.first))
-        kernel.compute(nests.over_block(program, dependents(program, ["x"])))
+    with kernel.each_class(derivation, v.out) as arguments:
+        program = kernel.fixed_part(with_constants_lifted(derivation.values))
         code.paragraph()
-        with code.loop(v.row, v.count):
-            code.assign(out[v.first + v.row], kernel.variable(derivation.output)[v.row])
-    parameters = v.X, kernel.arguments(derivation), v.constants, out
-    doc = f"One class's {derivation.output} for each row of X."
-    return kernel.function("log_densities", parameters, doc)
+        with code.loop(v.first, size(v.X), step=v.block):
+            code.assign(v.count, call("min", v.block, size(v.X) - v.first))
+            kernel.compute(nests.over_block(program, dependents(program, ["x"])))
+            code.paragraph()
+            with code.loop(v.row, v.count):
+                code.assign(
+                    v.out[_CLASS, v.first + v.row], kernel.variable(derivation.output)[v.row]
+                )
+    doc = f"Each class's {derivation.output} for each row of X."
+    return kernel.function("log_densities", (v.X, arguments, v.constants, v.out), doc)
 
 
 def _sparse_log_densities(derivation: Derivation) -> Function:
-    kernel, out = _Kernel(derivation.spec, sparse=True), Variable("out", rank=1)
+    kernel = _Kernel(derivation.spec, sparse=True)
     program, accurate = from_zero(with_constants_lifted(derivation.values))
-    code, program = kernel.code, kernel.fixed_part(program)
-    code.paragraph()
-    with code.loop(v.row, size(out)):
-        code.assign(group(v.start, v.stop), group(_SPANS[v.row, 0], _SPANS[v.row, 1]))
-        kernel.compute(program)
+    with kernel.each_class(derivation, v.out) as arguments:
+        code, program = kernel.code, kernel.fixed_part(program)
         code.paragraph()
-        value: Expression = kernel.variable(derivation.output)
-        if accurate != sp.true:
-            value = Choice(kernel.lower(accurate), value, Constant(math.inf))
-        code.assign(out[v.row], value)
+        with code.loop(v.row, size(_SPANS)):
+            code.assign(group(v.start, v.stop), group(_SPANS[v.row, 0], _SPANS[v.row, 1]))
+            kernel.compute(program)
+            code.paragraph()
+            value: Expression = kernel.variable(derivation.output)
+            if accurate != sp.true:
+                value = Choice(kernel.lower(accurate), value, Constant(math.inf))
+            code.assign(v.out[_CLASS, v.row], value)
     doc = "The same from a row's stored features. Infinite where that would lose digits."
-    return kernel.over_sparse_rows(
-        "log_densities", (kernel.arguments(derivation), v.constants, out), doc
-    )
+    return kernel.over_sparse_rows("log_densities", (arguments, v.constants, v.out), doc)
+
+
+def _tangents(derivation: Derivation) -> Function | None:
+    if not derivation.degrees["linear"]:
+        return None
+    kernel, values = _Kernel(derivation.spec), Variable("values", rank=1)
+    with kernel.each_class(derivation, values) as arguments:
+        kernel.compute(kernel.fixed_part(derivation.tangent))
+        kernel.code.paragraph()
+        kernel.code.assign(values[_CLASS], kernel.variable(derivation.output))
+        kernel.code.add(call("copy_into", v.out[_CLASS], kernel.variable(gradient_name("x"))))
+    doc = f"At one x, each class's {derivation.output} and its slopes, up to terms that all have."
+    return kernel.function("tangents", (v.x, arguments, v.constants, values, v.out), doc)
 
 
 def _sparse_statistics(spec: DensitySpec, moments: Moments, helpers: Program) -> Function:
-    kernel, share = _Kernel(spec, sparse=True), Variable("share", rank=1)
-    code, arrays, absent = kernel.code, {}, Variable("absent", rank=1)
-    if helpers:
+    kernel, absent = _Kernel(spec, sparse=True), Variable("absent", rank=1)
+    code, arrays, spans = kernel.code, {}, Variable("own_spans", "integer", 2)
+    if helpers or any(outer for _, _, outer in moments.pairs.values()):
         raise NotSparse
-    kernel.bindings[absent] = call("absent_shares", _STORED, share, v.d)
-    for name, feature in moments.features.items():
-        zero, stored = zero_and_stored(feature)
-        values, mean = v.values, kernel.variable(f"mean({name})", 1)
-        code.paragraph(kernel.describe(feature))
-        if name != "x":
-            values = kernel.variable(feature.name, 1)
-            kernel.bindings[values] = NewArray((size(v.values),))
-            span = _SPANS[v.row, 1], _SPANS[v.row, 0]
-            with code.loop(v.row, size(share)), code.loop(v.stored, *span):
-                code.assign(values[v.stored], kernel.lower(stable_form(split_cases(stored))))
-        arrays[name] = values, kernel.lower.real(zero), mean
-        if zero == 0 and not moments.pairs:
-            code.assign(mean, call("stored_means", _STORED, share, values, v.d))
-        else:
-            code.assign(mean, call("sparse_means", _STORED, share, absent, *arrays[name][:2]))
-    for name, (left, right, outer) in moments.pairs.items():
-        if outer:
-            raise NotSparse
-        sides = group(*arrays[left]), group(*arrays[right])
-        code.assign(
-            kernel.variable(name, 1), call("sparse_products", _STORED, share, absent, *sides)
-        )
-    code.add(Return(group(*map(kernel.variable, moments.names))))
+    X = group(v.values, v.columns, spans)
+    with kernel.each_group(moments) as span:
+        code.assign(spans, call("spans_of", _SPANS, v.rows[span]))
+        code.let(absent, call("absent_shares", X, _SHARE, v.d))
+        for name, feature in moments.features.items():
+            zero, stored = zero_and_stored(feature)
+            values, mean = v.values, kernel.variable(f"mean({name})", 1)
+            code.paragraph(kernel.describe(feature))
+            if name != "x":
+                values = kernel.variable(feature.name, 1)
+                kernel.bindings[values] = NewArray((size(v.values),))
+                ends = spans[v.row, 1], spans[v.row, 0]
+                with code.loop(v.row, size(_SHARE)), code.loop(v.stored, *ends):
+                    code.assign(values[v.stored], kernel.lower(stable_form(split_cases(stored))))
+            arrays[name] = values, kernel.lower.real(zero), mean
+            if zero == 0 and not moments.pairs:
+                code.assign(mean, call("stored_means", X, _SHARE, values, v.d))
+            else:
+                code.assign(mean, call("sparse_means", X, _SHARE, absent, *arrays[name][:2]))
+        for name, (left, right, _) in moments.pairs.items():
+            sides = group(*arrays[left]), group(*arrays[right])
+            code.assign(
+                kernel.variable(name, 1), call("sparse_products", X, _SHARE, absent, *sides)
+            )
     doc = "The same from the stored features."
-    return kernel.over_sparse_rows("statistics", (share, v.constants), doc)
+    return kernel.over_sparse_rows("statistics", (v.rows, _SHARES, _BOUNDS, v.constants), doc)
 
 
 def _statistics(spec: DensitySpec, moments: Moments, helpers: Program) -> Function:
-    kernel, share = _Kernel(spec), Variable("share", rank=1)
-    code, helpers = kernel.code, kernel.fixed_part(helpers)
-    shapes: dict[str, list[Expression]] = {
-        name: [kernel.size(index.size) for index in feature.indices] or [Constant(1)]
-        for name, feature in moments.features.items()
-    }
+    kernel = _Kernel(spec)
+    code, helpers, count = kernel.code, kernel.fixed_part(helpers), size(_SHARE)
+    shapes = {name: kernel.shape(feature) for name, feature in moments.features.items()}
     values = {
         name: kernel.variable(feature.name, 1 + len(shapes[name]))
         for name, feature in moments.features.items()
     }
-    with code.loop(v.row, size(v.X)):
-        code.let(v.x, v.X[v.row])
-        kernel.compute(helpers)
-        for name, feature in moments.features.items():
-            kernel.bindings[values[name]] = NewArray((size(v.X), *shapes[name]))
-            code.paragraph(kernel.describe(feature))
-            target = Read(feature.name, kernel.read(v.row), *feature.indices or [0])
-            kernel.store(feature.indices, [(target, stable_form(split_cases(feature.body)))])
-    code.paragraph()
-    for name, array in values.items():
-        mean = call("take_out_means", array, share)
-        if shapes[name][1:]:
-            mean = call("take_out_means", call("reshape", array, size(v.X), -1), share)
-            mean = call("reshape", mean, *shapes[name])
-        code.assign(kernel.variable(f"mean({name})", len(shapes[name])), mean)
-    for name, (left, right, outer) in moments.pairs.items():
-        function, rank = ("all_column_products", 2) if outer else ("column_products", 1)
-        code.assign(kernel.variable(name, rank), call(function, values[left], values[right]))
-    code.add(Return(group(*map(kernel.variable, moments.names))))
-    doc = "Means, and second moments about them, of rows whose shares of the weight sum to 1."
-    return kernel.function("statistics", (v.X, share, v.constants), doc)
+    with kernel.each_group(moments):
+        for name, array in values.items():
+            code.assign(array, NewArray((count, *shapes[name])))
+        with code.loop(v.row, count):
+            code.let(v.x, v.X[v.rows[_BOUNDS[_CLASS] + v.row]])
+            kernel.compute(helpers)
+            for feature in moments.features.values():
+                code.paragraph(kernel.describe(feature))
+                target = Read(feature.name, kernel.read(v.row), *feature.indices or [0])
+                kernel.store(feature.indices, [(target, stable_form(split_cases(feature.body)))])
+        code.paragraph()
+        for name, array in values.items():
+            flat = call("reshape", array, count, -1) if shapes[name][1:] else array
+            code.assign(kernel.variable(f"mean({name})", 1), call("take_out_means", flat, _SHARE))
+        for name, (left, right, outer) in moments.pairs.items():
+            function, rank = ("all_column_products", 2) if outer else ("column_products", 1)
+            code.assign(kernel.variable(name, rank), call(function, values[left], values[right]))
+    doc = "Means, and second moments about them, of groups of rows whose shares sum to 1."
+    return kernel.function("statistics", (v.X, v.rows, _SHARES, _BOUNDS, v.constants), doc)
 
 
 def _estimate(spec: DensitySpec, estimator: Estimator) -> Function:

@@ -8,34 +8,67 @@ import numpy as np
 
 from prspec.arrays import Floats, Integers, Vector
 from prspec.kernels import interface
-from prspec.kernels.density.passes import Labelled, Likelihood, Part, Passes, Piece, Slopes, Values
+from prspec.kernels.density.passes import (
+    Labelled,
+    Likelihood,
+    Part,
+    Passes,
+    Piece,
+    Slopes,
+    Values,
+    of_classes,
+    one_by_one,
+)
 from prspec.kernels.density.statistics import Statistics
 from prspec.kernels.module import DENSE, Kernels
+from prspec.kernels.samples import read_only
 from prspec.kernels.support import exp, kernel, log
 from prspec.language.density import DensitySpec
+
+#: The responsibilities that are held at once: they stay in the cache.
+_SHARES = 1 << 15
 
 
 @kernel
 def share_out(logs: Any, weight: Any) -> Any:
-    """Each column's logsumexp. Leaves its weight in `logs`, split by the responsibilities."""
-    components, count = logs.shape
-    top, total = np.full(count, -np.inf), np.zeros(count)
-    for m in range(components):
+    """Each mixture's logsumexp. Leaves the weights in `logs`, split by the responsibilities."""
+    runs, components, count = logs.shape
+    top, total = np.full((runs, count), -np.inf), np.empty(count)
+    for r in range(runs):
+        for m in range(components):
+            for s in range(count):
+                top[r, s] = logs[r, m, s] if logs[r, m, s] > top[r, s] else top[r, s]
+                total[s] = 0.0
+        for m in range(components):
+            for s in range(count):
+                # No component is left without weight, nor with a subnormal one, which is slow.
+                gap = 0.0 if logs[r, m, s] == top[r, s] else logs[r, m, s] - top[r, s]
+                logs[r, m, s] = exp(-150.0 if gap < -150 else gap)
+                total[s] += logs[r, m, s]
         for s in range(count):
-            top[s] = logs[m, s] if logs[m, s] > top[s] else top[s]
-    for m in range(components):
-        for s in range(count):
-            # No component is left without weight, nor with a subnormal one, which would be slow.
-            gap = 0.0 if logs[m, s] == top[s] else logs[m, s] - top[s]
-            logs[m, s] = exp(-150.0 if gap < -150 else gap)
-            total[s] += logs[m, s]
-    for s in range(count):
-        top[s] += log(total[s])
-        total[s] = weight[s] / total[s]
-    for m in range(components):
-        for s in range(count):
-            logs[m, s] *= total[s]
+            top[r, s] += log(total[s])
+            total[s] = weight[s] / total[s]
+        for m in range(components):
+            for s in range(count):
+                logs[r, m, s] *= total[s]
     return top
+
+
+@kernel
+def _rows_that_count(weights: Any) -> Any:
+    """Each component's weight and group of rows. Most rows have a share that rounding loses."""
+    totals, bounds = np.empty(len(weights)), np.zeros(len(weights) + 1, np.int64)
+    rows, shares, count = np.empty(weights.size, np.int64), np.empty(weights.size), 0
+    for m in range(len(weights)):
+        total = 0.0
+        for row in range(weights.shape[1]):
+            total += weights[m, row]
+        for row in range(weights.shape[1]):
+            share = weights[m, row] / total
+            rows[np.uint64(count)], shares[np.uint64(count)] = row, share
+            count += not share < 1e-18
+        totals[m], bounds[m + 1] = total, count
+    return totals, rows[:count], shares[:count], bounds
 
 
 @dataclass(frozen=True)
@@ -86,30 +119,30 @@ class MixturePasses(Passes):
             values[p.name] = np.array(pick(value, 0) if p.shared else value, order="C")
         return values
 
-    def arguments(self, values: Values, classes: int) -> list[interface.Arguments]:
-        return super().arguments(self.split(values, classes), classes * self.components)
+    def stacked(self, values: Values, classes: int) -> interface.Stacked:
+        return super().stacked(self.split(values, classes), classes * self.components)
+
+    def _of_class(self, arguments: interface.Stacked, c: int) -> interface.Stacked:
+        return of_classes(arguments, slice(c * self.components, (c + 1) * self.components))
 
     def _shared_out(
-        self, piece: Piece, weight: Floats, arguments: list[interface.Arguments], c: int
+        self, piece: Piece, weight: Floats, arguments: interface.Stacked
     ) -> tuple[Floats, Floats]:
-        """A class's log densities, and each component's part of the samples' weights."""
-        logs = self._logs(piece, arguments[c * self.components : (c + 1) * self.components])
-        return share_out(logs, weight), logs
+        """Each mixture's log densities, and each component's part of the samples' weights."""
+        logs = self._logs(piece, arguments)
+        return share_out(logs.reshape(-1, self.components, len(piece)), weight), logs
 
-    def class_logs(self, piece: Piece, arguments: list[interface.Arguments], c: slice) -> Floats:
-        ones, classes = np.ones(len(piece)), range(c.start, c.stop)
-        return np.array([self._shared_out(piece, ones, arguments, own)[0] for own in classes])
+    def class_logs(self, piece: Piece, arguments: interface.Stacked, c: int | None) -> Floats:
+        own = arguments if c is None else self._of_class(arguments, c)
+        return self._shared_out(piece, np.ones(len(piece)), own)[0]
 
     def component_logs(self, data: Labelled, values: Values) -> list[Floats]:
         """For each class, a row of log densities for each component, with its weight."""
-        layout, count = self._layout(data.X, interface.LOG_DENSITIES), self.components
-        arguments, found = (
-            self.arguments(values, len(data.rows)),
-            [list[Floats]() for _ in data.rows],
-        )
+        layout = self._layout(data.X, interface.LOG_DENSITIES)
+        arguments, found = self.stacked(values, len(data.rows)), [list[Floats]() for _ in data.rows]
 
         def of_piece(c: int, piece: Piece, rows: Vector) -> Floats:
-            return self._logs(piece, arguments[c * count : (c + 1) * count])
+            return self._logs(piece, self._of_class(arguments, c))
 
         for c, logs in self._over_pieces(data, of_piece, layout):
             found[c].append(logs)
@@ -118,35 +151,44 @@ class MixturePasses(Passes):
     def expectation(self, data: Labelled, runs: Integers, parts: Values) -> Expectation | None:
         """`runs` holds the class of each mixture in `parts`. None if `data` has none of them."""
         layout = self._layout(data.X, interface.LOG_DENSITIES, interface.STATISTICS)
-        arguments = super().arguments(parts, len(runs) * self.components)
-        classes = np.unique(runs)
+        arguments, count = super().stacked(parts, len(runs) * self.components), self.components
+        classes, components = np.unique(runs), np.arange(len(runs) * count).reshape(-1, count)
+        data = data.of_classes(classes)
+        longest = min(self._length(data.X, layout), max(1, *map(len, data.rows)))
+        step, calls = max(1, _SHARES // (longest * count)), []
+        for c in classes:
+            own = np.flatnonzero(runs == c)
+            some = (own[start : start + step] for start in range(0, len(own), step))
+            calls.append([(r, of_classes(arguments, components[r].ravel())) for r in some])
 
-        def of_piece(c: int, piece: Piece, rows: Vector) -> list[tuple[int, Expectation]]:
+        def of_piece(c: int, piece: Piece, rows: Vector) -> list[tuple[Integers, Expectation]]:
             weight, found = data.weights_of(rows), []
-            for run in np.flatnonzero(runs == classes[c]).tolist():
-                logs, weights = self._shared_out(piece, weight, arguments, run)
-                found.append((run, Expectation(weight @ logs, self._statistics_of(piece, weights))))
+            for some, own in calls[c]:
+                logs, weights = self._shared_out(piece, weight, own)
+                statistics = self._statistics_of(piece.form, layout, *_rows_that_count(weights))
+                found.append((some, Expectation(logs @ weight, statistics)))
             return found
 
-        totals: dict[int, Expectation] = {}
-        visits = len(arguments) // len(classes)
+        totals: dict[int, tuple[Integers, Expectation]] = {}
         with np.errstate(all="ignore"):
-            for _, found in self._over_pieces(data.of_classes(classes), of_piece, layout, visits):
-                for run, part in found:
-                    totals[run] = totals[run] + part if run in totals else part
+            for _, found in self._over_pieces(
+                data, of_piece, layout, components.size // len(classes)
+            ):
+                for some, part in found:
+                    totals[some[0]] = some, totals[some[0]][1] + part if some[0] in totals else part
         if not totals:
             return None
-        each = [totals.get(run) for run in range(len(runs))]
-        return Expectation(
-            np.array([part.log_likelihoods if part else 0.0 for part in each]),
-            Statistics.stacked([part.statistics if part else None for part in each]),
-        )
+        logs = np.zeros(len(runs))
+        for some, part in totals.values():
+            logs[some] = part.log_likelihoods
+        each = [(components[some].ravel(), part.statistics) for some, part in totals.values()]
+        return Expectation(logs, Statistics.placed(components.size, each))
 
     def log_priors(self, parts: Values, runs: int) -> Floats:
         if not self.spec.prior:
             return np.zeros(runs)
         kernel = self.kernels.get(interface.LOG_PRIOR)
-        arguments = super().arguments(parts, runs * self.components)
+        arguments = one_by_one(super().stacked(parts, runs * self.components))
         each = np.array([kernel(own, self.constants)[0] for own in arguments])
         return np.asarray(each.reshape(runs, -1).sum(axis=1))
 
@@ -160,9 +202,11 @@ class MixturePasses(Passes):
         self.kernels.get(interface.LOG_DENSITIES)
 
         def slopes(arguments: list[interface.Arguments]) -> Slopes:
+            stacked = tuple(read_only(np.array(own)) for own in zip(*arguments, strict=True))
+
             def of_piece(c: int, piece: Piece, rows: Vector) -> list[tuple[int, Part]]:
                 weight, found = data.weights_of(rows), []
-                logs, weights = self._shared_out(piece, weight, arguments, c)
+                (logs,), weights = self._shared_out(piece, weight, self._of_class(stacked, c))
                 for m, own in enumerate(weights, c * count):
                     _, scores, squares = kernel(piece.form, own, arguments[m], self.constants)
                     found.append((m, (float(weight @ logs) / count, scores, squares)))

@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
 
-from prspec.arrays import Floats, Vector
+from prspec.arrays import Floats, Integers, Vector
 
 #: For each second moment: its two features, and whether it pairs all their elements.
 Pairs = Mapping[str, tuple[str, str, bool]]
@@ -16,6 +14,10 @@ Pairs = Mapping[str, tuple[str, str, bool]]
 
 def along_classes(values: Vector, like: Floats) -> Vector:
     return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
+def _weighted(share: Floats, array: Floats) -> Floats:
+    return (share @ array.reshape(len(share), -1)).reshape(1, *array.shape[1:])
 
 
 @dataclass(frozen=True)
@@ -64,15 +66,30 @@ class Statistics:
 
     def overall(self) -> "Statistics":
         """As if there were one class."""
-        return reduce(add, (self.of_classes([c]) for c in range(len(self.total_weight))))
+        total = self.total_weight.sum(keepdims=True)
+        share, means, gaps, moments = self.total_weight / total, {}, {}, {}
+        for name, mean in self.means.items():
+            # From the heaviest, so that a light class far away costs no digits.
+            gap = mean - (centre := mean[share.argmax()])
+            shift = _weighted(share, gap)
+            means[name], gaps[name] = centre + shift, gap - shift
+        for name, (left, right, outer) in self.pairs.items():
+            u, v = gaps[left], gaps[right]
+            root = np.sqrt(share)[:, None]
+            between = np.einsum("ci,cj->ij", root * u, root * v) if outer else share @ (u * v)
+            moments[name] = _weighted(share, self.moments[name]) + between
+        return Statistics(total, means, moments, self.pairs)
 
     @classmethod
-    def stacked(cls, classes: Sequence["Statistics | None"]) -> "Statistics":
-        """From the statistics of each class, with None for one that has no samples."""
-        some = next(part for part in classes if part is not None)
-        zeros = {name: np.zeros_like(array) for name, array in some.arrays().items()}
-        parts = [part.arrays() if part else zeros for part in classes]
-        joined = {name: np.concatenate([part[name] for part in parts]) for name in zeros}
+    def placed(cls, count: int, parts: Sequence[tuple[Integers, "Statistics"]]) -> "Statistics":
+        """Of `count` classes, from those of some of them with their places."""
+        places, some = parts[0]
+        if len(places) == count and (places[1:] > places[:-1]).all():
+            return some
+        joined = {name: np.zeros((count, *a.shape[1:])) for name, a in some.arrays().items()}
+        for places, part in parts:
+            for name, array in part.arrays().items():
+                joined[name][places] = array
         return cls.from_arrays(joined, some.pairs)
 
     def arrays(self) -> dict[str, Floats]:

@@ -10,6 +10,22 @@ from prspec.kernels.support.products import matrix_product
 
 
 @unreordered_kernel
+def copy_into(out: Any, values: Any) -> None:
+    """Numba's own assignment to a slice takes a second to compile."""
+    flat, source = out.reshape(-1), values.reshape(-1)
+    for place in range(len(flat)):
+        flat[place] = source[place]
+
+
+@unreordered_kernel
+def spans_of(spans: Any, rows: Any) -> Any:
+    own = np.empty((len(rows), 2), spans.dtype)
+    for place in range(len(rows)):
+        own[place, 0], own[place, 1] = spans[rows[place], 0], spans[rows[place], 1]
+    return own
+
+
+@unreordered_kernel
 def take_out_means(values: Any, share: Any) -> Any:
     """Each column's mean. Leaves the deviations, times the root of each row's share."""
     count, width = values.shape

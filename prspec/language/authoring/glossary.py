@@ -23,6 +23,7 @@ MEANINGS = {
     "discriminant.kernel": "The kernel of two samples, x and u.",
     "discriminant.parameters": "What is learned for each class, with its domain: real, positive, "
     "unit, simplex or positive-definite. After `shared`, all classes have one value.",
+    "discriminant.x": "The features' domain, for a density: real, or nonnegative as counts are.",
     "discriminant.log_density": "log p(x | class). A matrix M also gives inverse(M)[i,j] and "
     "logdet(M).",
     "discriminant.window": "The density at x that the training sample u contributes.",

@@ -88,7 +88,8 @@ def test_a_stationary_point_that_is_a_minimum_is_refused(density):
     [
         ("naive-gaussian", "estimate", "= var_x[c, i]", "= var_x[c, i] * n[c] / (n[c] - 1)"),
         ("naive-poisson", "log_densities", "] = log_density[row]", "] = log_density[row] + 1e-6"),
-        ("naive-poisson", "log_densities", "out[first + row]", "out[first - row]"),
+        ("naive-poisson", "log_densities", "first + row]", "first - row]"),
+        ("naive-poisson", "tangents", "log(rate[i])", "rate[i]"),
         ("naive-poisson", "statistics", "row, i] = x[i]", "row, i] = abs(x[i])"),
         ("parzen", "add_windows", "totals[row] += total", "totals[row] = total"),
         ("parzen", "add_radial_windows", "1e-4 * size", "0.0"),
@@ -131,6 +132,40 @@ def test_an_edited_module_fails_validation(name, kernel, old, new):
 def test_errors_name_the_cause(spec, path, value, complaint):
     with pytest.raises(SpecError, match=complaint):
         load_spec(changed(spec, path, value))
+
+
+@pytest.mark.parametrize(
+    ("term", "domain", "whole", "linear"),
+    [
+        ("x[i]^2", "real", 2, True),
+        ("mu[i]*x[i]^2", "real", 2, False),
+        ("x[i]^4", "real", None, True),
+        ("lgamma(x[i] + 1)", "nonnegative", None, True),
+        ("lgamma(x[i] + 1)", "real", None, False),
+        ("log(x[i])", "nonnegative", None, False),
+        ("abs(x[i] - mu[i])", "real", None, False),
+    ],
+)
+def test_a_common_term_is_dropped_only_if_it_has_a_value(density, term, domain, whole, linear):
+    formula = f"sum(i, mu[i]*x[i] - mu[i]^2 - {term})"
+    spec = load_spec(density({"mu[i]": "real"}, x=domain, log_density=formula))
+    degrees = build.kernels_of(spec).table("DEGREES")
+    assert (degrees["whole"], degrees["linear"]) == (whole, linear)
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel", "old", "new"),
+    [
+        ("naive-poisson", "log_densities", '"whole": None', '"whole": 1'),
+        ("naive-gaussian", "log_densities", '"whole": 2', '"whole": 1'),
+    ],
+)
+def test_a_wrong_degree_fails_validation(name, kernel, old, new):
+    own = build.kernels_of(load_spec(name))
+    source = build.source_of(own.spec)
+    assert old in source
+    with pytest.raises(ValidationError, match="does not match"):
+        own.running(source.replace(old, new)).check_afresh(kernel)
 
 
 @pytest.mark.parametrize("name", SHIPPED.split())

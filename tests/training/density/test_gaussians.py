@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import sparse, special, stats
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.naive_bayes import GaussianNB
 
@@ -54,6 +54,37 @@ def test_posteriors_equal_scikit_learns(wine, spec, peer):
     X, y = wine
     ours = Classifier(spec).fit(X, y).predict_proba(X)
     np.testing.assert_allclose(ours, peer.fit(X, y).predict_proba(X), atol=1e-9)
+
+
+@pytest.mark.parametrize("spec", ["gaussian-shared", "naive-poisson"])
+@pytest.mark.parametrize("layout", [np.asarray, np.float32, sparse.csr_array])
+@pytest.mark.parametrize("classes", [3, 40])
+def test_the_linear_form_gives_the_posteriors_of_the_whole_density(rng, spec, layout, classes):
+    y = np.arange(3000) % classes
+    X = rng.poisson(rng.uniform(1, 3, (classes, 9))[y]) + 1e6 * (spec == "gaussian-shared")
+    model = Classifier(spec).fit(X, y)
+    joint = model.decision_function(X)
+    np.testing.assert_allclose(model.predict_proba(layout(X)), special.softmax(joint, 1), atol=1e-8)
+    assert (model.predict(layout(X)) == joint.argmax(axis=1)).all()
+
+
+@pytest.mark.parametrize("spec", [*GAUSSIANS, "naive-multinomial"])
+@pytest.mark.parametrize("origin", [0, 1e9])
+def test_the_criterion_is_the_mean_over_the_samples(rng, spec, origin):
+    y, weight = np.arange(90_000) % 5, rng.uniform(0, 2, 90_000)
+    X = origin + rng.exponential(1 + y[:, None], (90_000, 4))
+    model = Classifier(spec).fit(X, y, weight)
+    own = model.decision_function(X) - np.log(np.bincount(y, weight) / weight.sum())
+    expected = -np.average(own[np.arange(90_000), y], weights=weight)
+    assert model.criterion_ == pytest.approx(expected, rel=1e-11)
+
+
+def test_predictions_follow_an_edit_of_the_weights(iris):
+    X, y = iris
+    model = Classifier("gaussian-shared").fit(X, y)
+    before = model.predict(X)
+    model.weights_["mu"][:] = model.weights_["mu"][::-1].copy()
+    assert (model.predict(X) == 2 - before).all()
 
 
 @pytest.mark.parametrize("spec", GAUSSIANS)

@@ -262,5 +262,18 @@ def test_mistakes_are_named(density, iris):
     for components in (0, 2.5):
         with pytest.raises(DataError, match="`components` must be a whole number"):
             gaussians(components).fit(*iris)
+    counts = density({"p[i]": "simplex"}, log_density="sum(i, x[i]*log(p[i]))")
     with pytest.raises(DataError, match="outside its domain"):
-        Classifier("naive-multinomial").fit(iris[0] - 3, iris[1])
+        Classifier(counts).fit(iris[0] - 3, iris[1])
+
+
+@pytest.mark.parametrize("name", ["naive-multinomial", "naive-poisson"])
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("classes", [3, 10])
+def test_one_negative_count_is_refused(digits, name, layout, classes):
+    X, y = digits[0].copy(), digits[1] % classes
+    model = Classifier(name).fit(layout(X), y)
+    X[7, 20] = -0.5
+    for use in (model.predict, model.decision_function, lambda M: model.fit(M, y)):
+        with pytest.raises(DataError, match=r"-0.5 in row 7, column 20 .* nonnegative"):
+            use(layout(X))

@@ -1,13 +1,14 @@
 """Everything that is derived from a spec with class densities."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import sympy as sp
 
-from prspec.compiler.derive.density.forms import with_cholesky
+from prspec.compiler.derive.density.forms import is_finite, with_cholesky, without_common
 from prspec.compiler.derive.density.moments import ALONG, Moments
 from prspec.compiler.derive.density.solve import TOTAL_WEIGHT, Solver, views_of
 from prspec.compiler.derive.density.terms import Flattener, Intractable, Term, bounded, derivative
@@ -16,6 +17,7 @@ from prspec.compiler.derive.stable import stabilise
 from prspec.compiler.ir.lower import Bound, Lowering, lower
 from prspec.compiler.ir.program import Program, dependents, inputs_of, needed_for
 from prspec.compiler.ir.symbols import Index, Read, arrays, reindex
+from prspec.kernels.interface import Degrees
 from prspec.language.density import (
     MATRIX,
     POOLED,
@@ -55,6 +57,7 @@ class Derivation:
         self.output, formulas = spec.scoring
         self._formulas = (*formulas, *spec.prior)
         self._views = {view for parameter in spec.learned for view in views_of(parameter)}
+        self._own = {view for p in spec.learned if not p.shared for view in views_of(p)}
         matrices = [p.name for p in spec.learned if p.domain == MATRIX]
         self._symmetric = {*matrices, *(matrix_views(name)[0] for name in matrices)}
         self._outputs = [self.output, *(["log_prior"] if spec.prior else [])]
@@ -186,20 +189,50 @@ class Derivation:
 
         Terms that are the same for all classes are left out.
         """
-        own = {view for p in self.spec.learned if not p.shared for view in views_of(p)}
         found: dict[tuple[Read, ...], list[Term]] = defaultdict(list)
         try:
-            for summed, body in self.terms(self.output):
-                for addend in sp.Add.make_args(sp.expand_mul(sp.expand_multinomial(bounded(body)))):
-                    if arrays(addend) & own:
-                        features, coefficient = self._monomial(Term(summed, addend))
-                        found[features].append(coefficient)
+            for term in self._addends():
+                if arrays(term.body) & self._own:
+                    features, coefficient = self._monomial(term)
+                    found[features].append(coefficient)
             return {
                 features: self._flattener.collected(terms, [x.subscripts[0] for x in features])
                 for features, terms in found.items()
             }
         except Intractable:
             return None
+
+    def _addends(self) -> Iterator[Term]:
+        for summed, body in self.terms(self.output):
+            for addend in sp.Add.make_args(sp.expand_mul(sp.expand_multinomial(bounded(body)))):
+                yield Term(summed, addend)
+
+    @cached_property
+    def degrees(self) -> Degrees:
+        unknown = Degrees(whole=None, mixed=True, linear=False, common_square=False)
+        if self.polynomial is None or self.spec.variant:
+            return unknown
+        common, others = [], []
+        for term in (term for term in self._addends() if not arrays(term.body) & self._own):
+            try:
+                common.append(self._monomial(term)[0])
+            except Intractable:
+                others.append(term.body)
+        own = [features for features, terms in self.polynomial.items() if terms]
+        finite = all(is_finite(body, self._of_sample, self.spec.nonnegative) for body in others)
+        return Degrees(
+            whole=None if others else max([1, *map(len, (*own, *common))]),
+            mixed=any(len({*features}) == 2 for features in (*own, *common)),
+            linear=finite and all(len(features) < 2 for features in own),
+            common_square=any(len(features) == 2 for features in common),
+        )
+
+    @property
+    def tangent(self) -> Program:
+        """`values` less some terms that all classes have, and its gradient by x."""
+        own = {view for view in self.variables if split_view(view)[1] in self._own}
+        values = without_common(self.values, self.output, own)
+        return [*values, *reverse(values, self.output, {"x": (ALONG,)})]
 
     def _monomial(self, term: Term) -> tuple[tuple[Read, ...], Term]:
         features: list[Read] = []

@@ -5,7 +5,8 @@ from collections.abc import Collection
 import sympy as sp
 
 from prspec.compiler.derive.density.terms import Flattener, Intractable
-from prspec.compiler.ir.program import Builder, Program, Statement, dependents
+from prspec.compiler.ir.functions import LogGamma
+from prspec.compiler.ir.program import Builder, Program, Statement, dependents, needed_for
 from prspec.compiler.ir.symbols import Index, Read, Where, arrays, indices, reindex
 from prspec.language.density import split_view
 
@@ -56,6 +57,38 @@ def _quadratic_form(
         if reindex(right, {j: i}) == sign * left:
             return sign * scalar, matrix, i, left
     return None
+
+
+def without_common(program: Program, output: str, own: Collection[str]) -> Program:
+    """Less terms of the output that read none of the arrays `own`, nor anything made from them."""
+    own, needed, kept = dependents(program, own), set[str](), []
+    for statement in reversed(program):
+        plain: set[str] = set()
+        # What is only ever added to the output can lose terms too.
+        if statement.name not in needed and (statement.reducer == "sum" or not statement.reduced):
+            terms = [term for term in sp.Add.make_args(statement.body) if arrays(term) & own]
+            statement = statement.with_body(sp.Add(*terms))
+            plain = {term.array for term in terms if isinstance(term, Read)}
+            plain -= arrays(*(term for term in terms if not isinstance(term, Read)))
+        needed |= statement.inputs - plain
+        kept.append(statement)
+    return needed_for(kept[::-1], [output])
+
+
+def is_finite(node: sp.Expr, of_sample: Collection[str], nonnegative: bool) -> bool:
+    """Whether a formula provably has a value at every x, or at every x that is not negative."""
+    if not arrays(node) & {*of_sample}:
+        return True
+    if isinstance(node, Read):
+        return node.array == "x"
+    if isinstance(node, LogGamma | sp.log):
+        x = sp.Dummy(nonnegative=True) if nonnegative else sp.Dummy(real=True)
+        features = {read: x for read in node.atoms(Read) if read.array == "x"}
+        if len(features) > 1 or not node.args[0].xreplace(features).is_positive:
+            return False
+    elif not (node.is_Add or node.is_Mul or (node.is_Pow and node.exp.is_Integer and node.exp > 0)):
+        return False
+    return all(is_finite(part, of_sample, nonnegative) for part in node.args)
 
 
 def with_constants_lifted(program: Program) -> Program:
