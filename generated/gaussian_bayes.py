@@ -25,6 +25,7 @@ import numpy as np
 from prspec.kernels.support import (
     all_column_products,
     column_products,
+    copy_into,
     kernel,
     lgamma,
     log,
@@ -41,13 +42,19 @@ MOMENTS = {
     "var(x)": ("x", "x", False),
 }
 ARGUMENTS = ["kappa", "nu", "m", "inverse_root(Psi)", "logdet(Psi)"]
+DEGREES = {
+    "whole": None,
+    "mixed": True,
+    "linear": False,
+    "common_square": False,
+}
 ESTIMATES = ["kappa", "nu", "m", "Psi"]
 
 
 @kernel
 def log_densities(X, arguments, constants, out):
-    """One class's log_predictive for each row of X."""
-    kappa, nu, m, inverse_root_Psi, logdet_Psi = arguments
+    """Each class's log_predictive for each row of X."""
+    all_kappa, all_nu, all_m, all_inverse_root_Psi, all_logdet_Psi = arguments
     d = int(constants[3])
     block = 64
     r_vector = np.empty((d, block))
@@ -55,61 +62,76 @@ def log_densities(X, arguments, constants, out):
     r = np.empty(block)
     log_predictive = np.empty(block)
 
-    # log_predictive_fixed = logΓ(½·nu + ½) + (d/2)·log(kappa/(pi·(1 + kappa))) − logΓ(½·nu + ½
-    #     − d/2) − ½·logdet_Psi
-    # log_predictive_fixed2 = kappa/(1 + kappa)
-    log_predictive_fixed = (
-        0.5 * d * log(kappa / math.pi / (kappa + 1.0)) + lgamma(0.5 * nu + 0.5) - 0.5 * logdet_Psi
-        - lgamma(0.5 * nu + 0.5 - 0.5 * d)
-    )
-    log_predictive_fixed2 = kappa / (kappa + 1.0)
+    for own in range(len(out)):
+        kappa = all_kappa[own]
+        nu = all_nu[own]
+        m = all_m[own]
+        inverse_root_Psi = all_inverse_root_Psi[own]
+        logdet_Psi = all_logdet_Psi[own]
 
-    for first in range(0, len(X), block):
-        count = min(block, len(X) - first)
+        # log_predictive_fixed = logΓ(½·nu + ½) + (d/2)·log(kappa/(pi·(1 + kappa))) − logΓ(½·nu
+        #     + ½ − d/2) − ½·logdet_Psi
+        # log_predictive_fixed2 = kappa/(1 + kappa)
+        log_predictive_fixed = (
+            0.5 * d * log(kappa / math.pi / (kappa + 1.0)) + lgamma(0.5 * nu + 0.5)
+            - 0.5 * logdet_Psi - lgamma(0.5 * nu + 0.5 - 0.5 * d)
+        )
+        log_predictive_fixed2 = kappa / (kappa + 1.0)
 
-        # r_vector[i] = x[i] − m[i]
-        for s in range(count):
-            x = X[first + s]
-            for i in range(d):
-                r_vector[i, s] = x[i] - m[i]
+        for first in range(0, len(X), block):
+            count = min(block, len(X) - first)
 
-        # r_white[j] = Σ_i inverse_root_Psi[j,i]·r_vector[i]
-        matrix_product(r_white, 0.0, 1.0, inverse_root_Psi, r_vector, (False, False), (d, count, d))
-
-        # r = Σ_j r_white[j]²
-        for s in range(count):
-            r[s] = 0.0
-        for j in range(d):
+            # r_vector[i] = x[i] − m[i]
             for s in range(count):
-                r[s] += r_white[j, s]**2
+                x = X[first + s]
+                for i in range(d):
+                    r_vector[i, s] = x[i] - m[i]
 
-        # log_predictive = −(½·nu + ½)·log1p(log_predictive_fixed2·r) + log_predictive_fixed
-        for s in range(count):
-            log_predictive[s] = (
-                log_predictive_fixed + (-0.5 * nu - 0.5) * log1p(log_predictive_fixed2 * r[s])
-            )
+            # r_white[j] = Σ_i inverse_root_Psi[j,i]·r_vector[i]
+            matrix_product(r_white, 0.0, 1.0, inverse_root_Psi, r_vector, (False, False), (d, count, d))
 
-        for row in range(count):
-            out[first + row] = log_predictive[row]
+            # r = Σ_j r_white[j]²
+            for s in range(count):
+                r[s] = 0.0
+            for j in range(d):
+                for s in range(count):
+                    r[s] += r_white[j, s]**2
+
+            # log_predictive = −(½·nu + ½)·log1p(log_predictive_fixed2·r) + log_predictive_fixed
+            for s in range(count):
+                log_predictive[s] = (
+                    log_predictive_fixed + (-0.5 * nu - 0.5) * log1p(log_predictive_fixed2 * r[s])
+                )
+
+            for row in range(count):
+                out[own, first + row] = log_predictive[row]
 
 
 @kernel
-def statistics(X, share, constants):
-    """Means, and second moments about them, of rows whose shares of the weight sum to 1."""
+def statistics(X, rows, shares, bounds, constants):
+    """Means, and second moments about them, of groups of rows whose shares sum to 1."""
     d = int(constants[3])
-    values_x = np.empty((len(X), d))
+    all_mean_x = np.empty((len(bounds) - 1, d))
+    all_cov_x = np.empty((len(bounds) - 1, d, d))
+    all_var_x = np.empty((len(bounds) - 1, d))
 
-    for row in range(len(X)):
-        x = X[row]
+    for own in range(len(bounds) - 1):
+        share = shares[bounds[own]:bounds[own + 1]]
+        values_x = np.empty((len(share), d))
+        for row in range(len(share)):
+            x = X[rows[bounds[own] + row]]
 
-        # values_x[i] = x[i]
-        for i in range(d):
-            values_x[row, i] = x[i]
+            # values_x[i] = x[i]
+            for i in range(d):
+                values_x[row, i] = x[i]
 
-    mean_x = take_out_means(values_x, share)
-    cov_x = all_column_products(values_x, values_x)
-    var_x = column_products(values_x, values_x)
-    return mean_x, cov_x, var_x
+        mean_x = take_out_means(values_x, share)
+        cov_x = all_column_products(values_x, values_x)
+        var_x = column_products(values_x, values_x)
+        copy_into(all_mean_x[own], mean_x)
+        copy_into(all_cov_x[own], cov_x)
+        copy_into(all_var_x[own], var_x)
+    return all_mean_x, all_cov_x, all_var_x
 
 
 @kernel

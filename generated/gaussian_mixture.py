@@ -21,7 +21,14 @@ import math
 
 import numpy as np
 
-from prspec.kernels.support import all_column_products, kernel, log, matrix_product, take_out_means
+from prspec.kernels.support import (
+    all_column_products,
+    copy_into,
+    kernel,
+    log,
+    matrix_product,
+    take_out_means,
+)
 
 MEANS = {
     "x": ["d"],
@@ -30,13 +37,19 @@ MOMENTS = {
     "cov(x)": ("x", "x", True),
 }
 ARGUMENTS = ["P", "mu", "inverse_root(Sigma)", "logdet(Sigma)"]
+DEGREES = {
+    "whole": None,
+    "mixed": True,
+    "linear": False,
+    "common_square": False,
+}
 ESTIMATES = ["P", "mu", "Sigma"]
 
 
 @kernel
 def log_densities(X, arguments, constants, out):
-    """One class's log_density for each row of X."""
-    P, mu, inverse_root_Sigma, logdet_Sigma = arguments
+    """Each class's log_density for each row of X."""
+    all_P, all_mu, all_inverse_root_Sigma, all_logdet_Sigma = arguments
     d = int(constants[2])
     block = 64
     q_vector = np.empty((d, block))
@@ -44,52 +57,64 @@ def log_densities(X, arguments, constants, out):
     q = np.empty(block)
     log_density = np.empty(block)
 
-    # log_density_fixed = log(P) − ½·logdet_Sigma − log(2·pi)·d/2
-    log_density_fixed = log(P) - 0.5 * d * log(2.0 * math.pi) - 0.5 * logdet_Sigma
+    for own in range(len(out)):
+        P = all_P[own]
+        mu = all_mu[own]
+        inverse_root_Sigma = all_inverse_root_Sigma[own]
+        logdet_Sigma = all_logdet_Sigma[own]
 
-    for first in range(0, len(X), block):
-        count = min(block, len(X) - first)
+        # log_density_fixed = log(P) − ½·logdet_Sigma − log(2·pi)·d/2
+        log_density_fixed = log(P) - 0.5 * d * log(2.0 * math.pi) - 0.5 * logdet_Sigma
 
-        # q_vector[i] = x[i] − mu[i]
-        for s in range(count):
-            x = X[first + s]
-            for i in range(d):
-                q_vector[i, s] = x[i] - mu[i]
+        for first in range(0, len(X), block):
+            count = min(block, len(X) - first)
 
-        # q_white[j] = Σ_i inverse_root_Sigma[j,i]·q_vector[i]
-        matrix_product(q_white, 0.0, 1.0, inverse_root_Sigma, q_vector, (False, False), (d, count, d))
-
-        # q = Σ_j q_white[j]²
-        for s in range(count):
-            q[s] = 0.0
-        for j in range(d):
+            # q_vector[i] = x[i] − mu[i]
             for s in range(count):
-                q[s] += q_white[j, s]**2
+                x = X[first + s]
+                for i in range(d):
+                    q_vector[i, s] = x[i] - mu[i]
 
-        # log_density = log_density_fixed − ½·q
-        for s in range(count):
-            log_density[s] = log_density_fixed - 0.5 * q[s]
+            # q_white[j] = Σ_i inverse_root_Sigma[j,i]·q_vector[i]
+            matrix_product(q_white, 0.0, 1.0, inverse_root_Sigma, q_vector, (False, False), (d, count, d))
 
-        for row in range(count):
-            out[first + row] = log_density[row]
+            # q = Σ_j q_white[j]²
+            for s in range(count):
+                q[s] = 0.0
+            for j in range(d):
+                for s in range(count):
+                    q[s] += q_white[j, s]**2
+
+            # log_density = log_density_fixed − ½·q
+            for s in range(count):
+                log_density[s] = log_density_fixed - 0.5 * q[s]
+
+            for row in range(count):
+                out[own, first + row] = log_density[row]
 
 
 @kernel
-def statistics(X, share, constants):
-    """Means, and second moments about them, of rows whose shares of the weight sum to 1."""
+def statistics(X, rows, shares, bounds, constants):
+    """Means, and second moments about them, of groups of rows whose shares sum to 1."""
     d = int(constants[2])
-    values_x = np.empty((len(X), d))
+    all_mean_x = np.empty((len(bounds) - 1, d))
+    all_cov_x = np.empty((len(bounds) - 1, d, d))
 
-    for row in range(len(X)):
-        x = X[row]
+    for own in range(len(bounds) - 1):
+        share = shares[bounds[own]:bounds[own + 1]]
+        values_x = np.empty((len(share), d))
+        for row in range(len(share)):
+            x = X[rows[bounds[own] + row]]
 
-        # values_x[i] = x[i]
-        for i in range(d):
-            values_x[row, i] = x[i]
+            # values_x[i] = x[i]
+            for i in range(d):
+                values_x[row, i] = x[i]
 
-    mean_x = take_out_means(values_x, share)
-    cov_x = all_column_products(values_x, values_x)
-    return mean_x, cov_x
+        mean_x = take_out_means(values_x, share)
+        cov_x = all_column_products(values_x, values_x)
+        copy_into(all_mean_x[own], mean_x)
+        copy_into(all_cov_x[own], cov_x)
+    return all_mean_x, all_cov_x
 
 
 @kernel

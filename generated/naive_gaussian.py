@@ -15,7 +15,7 @@ import math
 
 import numpy as np
 
-from prspec.kernels.support import column_products, kernel, log, take_out_means
+from prspec.kernels.support import column_products, copy_into, kernel, log, take_out_means
 
 MEANS = {
     "x": ["d"],
@@ -24,56 +24,72 @@ MOMENTS = {
     "var(x)": ("x", "x", False),
 }
 ARGUMENTS = ["mu", "v"]
+DEGREES = {
+    "whole": 2,
+    "mixed": False,
+    "linear": False,
+    "common_square": False,
+}
 ESTIMATES = ["mu", "v"]
 
 
 @kernel
 def log_densities(X, arguments, constants, out):
-    """One class's log_density for each row of X."""
-    mu, v = arguments
+    """Each class's log_density for each row of X."""
+    all_mu, all_v = arguments
     d = int(constants[1])
     block = 64
     log_density_fixed = np.empty(d)
     log_density_fixed2 = np.empty(d)
     log_density = np.empty(block)
 
-    # log_density_fixed[i] = −½·log(2·pi·v[i])
-    # log_density_fixed2[i] = −1/(2·v[i])
-    for i in range(d):
-        log_density_fixed[i] = -0.5 * log(2.0 * math.pi * v[i])
-        log_density_fixed2[i] = -0.5 / v[i]
+    for own in range(len(out)):
+        mu = all_mu[own]
+        v = all_v[own]
 
-    for first in range(0, len(X), block):
-        count = min(block, len(X) - first)
+        # log_density_fixed[i] = −½·log(2·pi·v[i])
+        # log_density_fixed2[i] = −1/(2·v[i])
+        for i in range(d):
+            log_density_fixed[i] = -0.5 * log(2.0 * math.pi * v[i])
+            log_density_fixed2[i] = -0.5 / v[i]
 
-        # log_density = Σ_i ((x[i] − mu[i])²·log_density_fixed2[i] + log_density_fixed[i])
-        for s in range(count):
-            x = X[first + s]
-            total = 0.0
-            for i in range(d):
-                total += log_density_fixed2[i] * (x[i] - mu[i])**2 + log_density_fixed[i]
-            log_density[s] = total
+        for first in range(0, len(X), block):
+            count = min(block, len(X) - first)
 
-        for row in range(count):
-            out[first + row] = log_density[row]
+            # log_density = Σ_i ((x[i] − mu[i])²·log_density_fixed2[i] + log_density_fixed[i])
+            for s in range(count):
+                x = X[first + s]
+                total = 0.0
+                for i in range(d):
+                    total += log_density_fixed2[i] * (x[i] - mu[i])**2 + log_density_fixed[i]
+                log_density[s] = total
+
+            for row in range(count):
+                out[own, first + row] = log_density[row]
 
 
 @kernel
-def statistics(X, share, constants):
-    """Means, and second moments about them, of rows whose shares of the weight sum to 1."""
+def statistics(X, rows, shares, bounds, constants):
+    """Means, and second moments about them, of groups of rows whose shares sum to 1."""
     d = int(constants[1])
-    values_x = np.empty((len(X), d))
+    all_mean_x = np.empty((len(bounds) - 1, d))
+    all_var_x = np.empty((len(bounds) - 1, d))
 
-    for row in range(len(X)):
-        x = X[row]
+    for own in range(len(bounds) - 1):
+        share = shares[bounds[own]:bounds[own + 1]]
+        values_x = np.empty((len(share), d))
+        for row in range(len(share)):
+            x = X[rows[bounds[own] + row]]
 
-        # values_x[i] = x[i]
-        for i in range(d):
-            values_x[row, i] = x[i]
+            # values_x[i] = x[i]
+            for i in range(d):
+                values_x[row, i] = x[i]
 
-    mean_x = take_out_means(values_x, share)
-    var_x = column_products(values_x, values_x)
-    return mean_x, var_x
+        mean_x = take_out_means(values_x, share)
+        var_x = column_products(values_x, values_x)
+        copy_into(all_mean_x[own], mean_x)
+        copy_into(all_var_x[own], var_x)
+    return all_mean_x, all_var_x
 
 
 @kernel

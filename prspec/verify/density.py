@@ -166,7 +166,7 @@ def _tangents(case: _Case) -> Probe:
     passes, name = case.passes, "the difference between two classes"
     centre = case.X[-1] * (passes.kernels.table(interface.DEGREES)["common_square"] or 0.01)
     linear, case = Linear.of(passes, passes.stacked(values, 2), centre), replace(case, X=case.X[:4])
-    scores = linear and linear.scores(case.X, np.zeros(2), -np.inf, 1)
+    scores = linear.scores(case.X, np.zeros(2), -np.inf, 1) if linear else None
 
     def expected(case: _Case) -> Quantities:
         first, second = (_log_densities_in(case, values, c, case.X) for c in _CLASSES)

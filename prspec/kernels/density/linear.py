@@ -43,7 +43,7 @@ class Linear:
 
         def fill(rows: slice) -> bool:
             if sparse:
-                return bool(_sparse(*form, rows.start, self.by_feature, w0, least, out[rows]))
+                return bool(_sparse(form, rows.start, self.by_feature, w0, least, out[rows]))
             if len(w0) <= _FEW:
                 return bool(_inner_products(form[rows], self.w, w0, least, out[rows]))
             with threads.one_blas_thread():
@@ -89,9 +89,8 @@ def _products(X: Any, W: Any, w0: Any, least: float, out: Any) -> bool:
 
 
 @unreordered_kernel
-def _sparse(
-    values: Any, columns: Any, offsets: Any, first: int, W: Any, w0: Any, least: float, out: Any
-) -> bool:
+def _sparse(X: Any, first: int, W: Any, w0: Any, least: float, out: Any) -> bool:
+    values, columns, offsets = X
     sound, W, out = True, borrowed(W), borrowed(out)
     for row in range(len(out)):
         start, stop, sums = offsets[first + row], offsets[first + row + 1], out[row, 1:]

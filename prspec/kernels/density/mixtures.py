@@ -158,8 +158,8 @@ class MixturePasses(Passes):
         step, calls = max(1, _SHARES // (longest * count)), []
         for c in classes:
             own = np.flatnonzero(runs == c)
-            some = (own[start : start + step] for start in range(0, len(own), step))
-            calls.append([(r, of_classes(arguments, components[r].ravel())) for r in some])
+            sets = (own[start : start + step] for start in range(0, len(own), step))
+            calls.append([(r, of_classes(arguments, components[r].ravel())) for r in sets])
 
         def of_piece(c: int, piece: Piece, rows: Vector) -> list[tuple[Integers, Expectation]]:
             weight, found = data.weights_of(rows), []

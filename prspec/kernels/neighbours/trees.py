@@ -60,8 +60,8 @@ def cut(U: Any, order: Any, nodes: Any) -> int:
                     along, widest = i, high - low
             # Equal values are ordered by their rows, so that even repeated samples are halved.
             pivot, pivot_row = 0.0, 0
-            for place in some:
-                pivot, pivot_row, below = U[place, along], order[place], 0
+            for place in range(_SAMPLE):
+                pivot, pivot_row, below = U[some[place], along], order[some[place]], 0
                 for other in range(_SAMPLE):
                     below += is_nearer(U[some[other], along], order[some[other]], pivot, pivot_row)
                 if below == _SAMPLE // 2:
