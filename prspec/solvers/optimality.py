@@ -179,7 +179,7 @@ def _hinge_sums(design: Design, weights: Floats, multipliers: Floats | None) -> 
     beyond, jumps = scores - kinks, np.diff(slopes, axis=0) * shares
     loss = 0.0
     if multipliers is not None:
-        loss = design.terms(whole, scores[None]).loss @ shares
+        loss = float(design.terms(whole, scores[None]).loss @ shares)
         gap = np.sum(jumps * np.abs(beyond) * np.where(beyond > 0, 1 - multipliers, multipliers))
     else:
         gap = np.sum(shares * design.hinges.smoothed(whole, scores, design.radius or 1.0)[3])

@@ -123,7 +123,7 @@ class CoordinateAscent(Method):
             shift = 0.0 if program.total is None else self._constant * excess
             b += shift
             pulse()
-            active, gap, worst = loops.reshuffle(active, misses, *terms[2:4], seed)
+            active, gap, worst = loops.reshuffle(active, misses, program.lower, program.upper, seed)
             value = abs(float(beta @ program.target - w @ w / features.slope / 2))
             met = (
                 gap <= self._tol * value

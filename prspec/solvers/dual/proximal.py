@@ -116,10 +116,12 @@ class Proximal:
     def _follow(self, samples: _Round) -> tuple[int, Integers, float, float]:
         """Bring β up to the wishes. Returns how many changed, the free ones, Σβ, and its move²."""
         bounds = samples.lower, samples.upper
-        changed, by, *found = loops.clip(samples.wish, *bounds, samples.centre, samples.beta)
+        changed, by, free, total, move = loops.clip(
+            samples.wish, *bounds, samples.centre, samples.beta
+        )
         if len(changed):
             self._combined += samples.features.combine(changed, by)
-        return len(changed), *found
+        return len(changed), free, total, move
 
     def _newton(
         self, samples: _Round, rest: float, reach: float, exact: bool, pulse: Callable[[], None]
