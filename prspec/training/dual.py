@@ -10,14 +10,14 @@ from prspec.data.batch import Batch
 from prspec.data.source import Source
 from prspec.errors import DataError, RowError, SpecError
 from prspec.kernels import threads
-from prspec.kernels.design.features import every_row
 from prspec.kernels.pairwise import Pairwise
+from prspec.kernels.pairwise.sums import Sums
 from prspec.kernels.samples import as_matrix, check_finite
 from prspec.language.dual import DualSpec
 from prspec.language.primal import KernelSpec
-from prspec.solvers.dual.features import Features
 from prspec.training import strategies
 from prspec.training.build import kernels_of
+from prspec.training.linear import products
 from prspec.training.machines import Machines, MachineTrainer, remembered
 from prspec.training.prototypes import rows_to_store, stored_rows
 from prspec.training.records import Fitted, Options
@@ -139,11 +139,14 @@ def expansion(fitted: Fitted, X: Matrix, n_jobs: int | None, bias: Floats) -> Fl
     """The scores of any kernel machine."""
     check_finite(X)
     with threads.one_blas_thread(), np.errstate(all="ignore"):
-        if form := linear_form(fitted):
-            features = Features(X, every_row(X), threads.thread_count(n_jobs))
-            g = np.array([features.dots(w) + w0 for w, w0 in zip(*form, strict=True)])
+        if "w" in fitted.weights:
+            w, w0 = (fitted.weights[name] for name in ("w", "w0"))
+            g = products(X, w.reshape(-1, X.shape[1]), w0.reshape(-1), n_jobs)[0].T
+        elif len(fitted.memory["support"]):
+            g = fitted.prepared(_sums)(X, threads.thread_count(n_jobs) if X.shape[0] > 1 else 1)
+            g += bias.reshape(-1, 1)
         else:
-            g = _kernel_sums(fitted, X, n_jobs) + bias.reshape(-1, 1)
+            g = bias.reshape(-1, 1).repeat(X.shape[0], axis=1)
     if not (finite := np.isfinite(g).all(axis=0)).all():
         raise RowError("the kernel has no finite value for row {row}", int(finite.argmin()))
     return g
@@ -158,24 +161,11 @@ def predictions(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
     raise SpecError(f"`{fitted.spec.name}` is a kernel machine, which gives no probabilities")
 
 
-def _kernel_sums(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats:
-    spec, factors = fitted.spec, coefficients(fitted)
+def _sums(fitted: Fitted) -> Sums:
+    spec, vectors = fitted.spec, as_matrix(support_vectors(fitted))
     assert isinstance(spec, KernelSpec)
-    g = np.zeros((len(factors), X.shape[0]))
-    if not factors.size:
-        return g
-    vectors = as_matrix(support_vectors(fitted))
-    pairs = Pairwise(
-        kernels_of(spec), spec.kernel.function, fitted.constants, fitted.total_weight, vectors
-    )
-
-    def add(rows: slice) -> None:
-        for part, block in pairs.tiles(pairs.panel(X, rows)):
-            with np.errstate(all="ignore"):
-                g[:, rows] += factors[:, part] @ block.T
-
-    list(threads.in_order(add, pairs.pieces(X.shape[0]), threads.thread_count(n_jobs)))
-    return g
+    given = spec.kernel.function, fitted.constants, fitted.total_weight, vectors
+    return Sums(Pairwise(kernels_of(spec), *given), coefficients(fitted))
 
 
 def linear_form(fitted: Fitted) -> tuple[Floats, Floats] | None:

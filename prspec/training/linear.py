@@ -83,7 +83,13 @@ def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats | None:
     if spec.prediction_columns or spec.noisy_formulas or not (form := _coefficients(fitted)):
         return None
     kernels_of(spec).limit("structure")
-    (w, w0), Y = form, None
+    out, finite = products(X, *form, n_jobs)
+    return out if finite else None
+
+
+def products(X: Matrix, w: Floats, w0: Floats, n_jobs: int | None) -> tuple[Floats, bool]:
+    """X·wᵀ + w0, and whether it is all finite."""
+    Y = None
     work = len(w) * (4 + (2 * X.nnz / X.shape[0] if is_sparse(X) else X.shape[1]))
     if (
         X.shape[0] * work > max(_FEW, 20 * w.size)
@@ -106,6 +112,6 @@ def scores(fitted: Fitted, X: Matrix, n_jobs: int | None) -> Floats | None:
 
     pieces = [slice(None)] if is_sparse(X) and not Y else threads.slices(len(out), work)
     if len(pieces) == 1:
-        return out if fill(pieces[0]) else None
+        return out, fill(pieces[0])
     with threads.one_blas_thread():
-        return out if all(threads.in_order(fill, pieces, threads.thread_count(n_jobs))) else None
+        return out, all([*threads.in_order(fill, pieces, threads.thread_count(n_jobs))])

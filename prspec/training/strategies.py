@@ -133,15 +133,13 @@ def combined_scores(strategy: Strategy | None, classes: int, g: Floats) -> Float
     """From a row of scores for each subproblem to a column for each class."""
     if strategy != "one-vs-one":
         return g[0] if strategy is None else g.T
-    votes, support = np.zeros((2, g.shape[1], classes))
-    for subproblem, score in zip(subproblems(strategy, classes), g, strict=True):
-        votes[:, subproblem.positive] += score > 0
-        votes[:, subproblem.negative] += score <= 0
-        support[:, subproblem.positive] += score
-        support[:, subproblem.negative] -= score
+    from prspec.kernels.votes import tally_pairs  # only now, since it loads Numba
+
+    votes, support = np.zeros((2, classes, g.shape[1]))
+    tally_pairs(np.require(g, np.float64, ["C", "W"]), votes, support)
     # The summed scores only break ties: this term stays within a third of a vote.
     result: Floats = votes + support / (3 * (np.abs(support) + 1))
-    return result
+    return np.ascontiguousarray(result.T)
 
 
 def combined_log_probabilities(strategy: Strategy | None, classes: int, logs: Floats) -> Floats:
