@@ -5,6 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.datasets import load_digits, load_svmlight_file
 from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
@@ -25,15 +26,23 @@ def _data(rows: int, columns: int) -> tuple[Any, Any]:
     return X, (X[:, 0] + X[:, 1] * X[:, 2] / 2 + 0.3 * rng.standard_normal(rows) > 0).astype(int)
 
 
-def _negated_dual(X: Any, gram: Callable[[Any, Any], Any]) -> Callable[[Any], float]:
+def _negated_dual(X: Any, y: Any, gram: Callable[[Any, Any], Any]) -> Callable[[Any], float]:
     """Computed here for every contestant alike, from its support vectors and multipliers."""
 
-    def quality(model: Any) -> float:
-        beta, vectors = model.dual_coef_, X[model.support_]
-        beta = (beta.toarray() if sparse.issparse(beta) else beta)[0]
+    def negated(beta: Any, vectors: Any) -> float:
+        beta, vectors = beta[beta != 0], vectors[beta != 0]
         parts = (slice(start, start + 1000) for start in range(0, len(beta), 1000))
         norm = sum(beta[part] @ gram(vectors[part], vectors) @ beta for part in parts)
         return float(norm / 2 - np.abs(beta).sum())
+
+    def quality(model: Any) -> float:
+        beta, vectors = model.dual_coef_, X[model.support_]
+        beta = beta.toarray() if sparse.issparse(beta) else beta
+        if len(beta) == 1:
+            return negated(beta[0], vectors)
+        # Of many classes, the first two. Every contestant has their pair in its first row.
+        own = np.isin(y[model.support_], model.classes_[:2])
+        return negated(beta[0, own], vectors[own])
 
     return quality
 
@@ -54,9 +63,7 @@ def gaussian(title: str, X: Any, y: Any, gamma: float, targets: Any = (None, Non
             ),
             "scikit-learn-intelex": Peer(partial(_intel, X, y, gamma=gamma), targets[1]),
         },
-        quality=_negated_dual(X, partial(rbf_kernel, gamma=gamma))
-        if len(set(y)) == 2
-        else lambda model: 1 - model.score(X, y),
+        quality=_negated_dual(X, y, partial(rbf_kernel, gamma=gamma)),
     )
 
 
@@ -68,7 +75,7 @@ def own_kernel(title: str, formula: str, gram: Callable[[Any, Any], Any]) -> Wor
         f"SVM with a {title} kernel, which is not shipped, 10,000 x 50",
         lambda: prspec.Classifier(spec, {"sigma": 5}).fit(X, y),
         {"scikit-learn, precomputed": Peer(lambda: SVC(kernel="precomputed").fit(gram(X, X), y))},
-        quality=_negated_dual(X, gram),
+        quality=_negated_dual(X, y, gram),
     )
 
 
@@ -109,7 +116,20 @@ def _sparse() -> Workload:
 
 @workload("svm-digits")
 def _many_classes() -> Workload:
-    return gaussian("digits, one-vs-one", *load_digits(return_X_y=True), 0.001)
+    return gaussian("digits, one-vs-one", *load_digits(return_X_y=True), 0.001, (2, 2))
+
+
+@workload("svm-mnist")
+def _wide_classes() -> Workload:
+    table = pd.read_csv(reference_file("workloads/mnist_5k.csv.xz"), header=None).to_numpy()
+    X, y = np.ascontiguousarray(table[:, :-1] / 255), table[:, -1]
+    return gaussian("mnist_5k, one-vs-one", X, y, float(1 / X.shape[1] / X.var()), (2, 2))
+
+
+@workload("svm-100-classes")
+def _many_pairs() -> Workload:
+    y = np.arange(2000) % 100
+    return gaussian("2,000 x 20, 100 classes", _data(2000, 20)[0] + _data(100, 20)[0][y], y, 1 / 40)
 
 
 @workload("small-svm")
@@ -117,18 +137,30 @@ def _small() -> Workload:
     return gaussian("1,000 x 20", *_data(1000, 20), 1 / 20)
 
 
-@workload("svm-linear")
-def _linear() -> Workload:
-    X, y = _data(10_000, 20)
+def linear(title: str, X: Any, y: Any, target: float | None = None) -> Workload:
+    peer = SVC(kernel="linear", cache_size=PEER_CACHE)
     return Workload(
-        "Linear SVM, 10,000 x 20",
+        f"Linear SVM, {title}",
         lambda: prspec.Classifier("svm-linear").fit(X, y),
         {
-            "scikit-learn": Peer(lambda: SVC(kernel="linear", cache_size=PEER_CACHE).fit(X, y)),
-            "scikit-learn-intelex": Peer(partial(_intel, X, y, kernel="linear")),
+            "scikit-learn": Peer(lambda: peer.fit(X, y), target),
+            "scikit-learn-intelex": Peer(partial(_intel, X, y, kernel="linear"), target),
         },
-        quality=_negated_dual(X, lambda left, right: left @ right.T),
+        quality=_negated_dual(X, y, lambda left, right: left @ right.T),
     )
+
+
+@workload("svm-linear")
+def _tall() -> Workload:
+    return linear("10,000 x 20", *_data(10_000, 20))
+
+
+@workload("svm-khan")
+def _wide() -> Workload:
+    X, y = (
+        pd.read_csv(reference_file(f"workloads/Khan_{n}")) for n in ("xtrain.csv.xz", "ytrain.csv")
+    )
+    return linear("Khan, 63 x 2,308, four classes", np.ascontiguousarray(X), y.to_numpy()[:, -1], 2)
 
 
 @workload("svm-50k")

@@ -37,23 +37,24 @@ def _intel(X: Any, t: Any, **settings: Any) -> Any:
 
 
 def svr(rows: int, columns: int) -> Workload:
+    """The peers keep their default tolerance, and ours is set to give a J as low as theirs."""
     (X, t), gamma = _data(rows, columns), 1 / columns
     constants = {"sigma": (2 * gamma) ** -0.5, "lambda": 1 / rows}
     settings = {"gamma": gamma, "cache_size": PEER_CACHE}
 
-    def negated_dual(model: Any) -> float:
-        beta, vectors = model.dual_coef_[0], X[model.support_]
-        norm = beta @ _sums(vectors, vectors, beta, gamma)
-        return float(norm / 2 + 0.1 * np.abs(beta).sum() - beta @ t[model.support_])
+    def criterion(model: Any) -> float:
+        beta, sums = model.dual_coef_[0], _sums(X, X[model.support_], model.dual_coef_[0], gamma)
+        losses = np.maximum(0, np.abs(t - model.predict(X[:1]) + sums[0] - sums) - 0.1)
+        return float(losses.sum() + beta @ sums[model.support_] / 2) / rows
 
     return Workload(
         f"Gaussian SVR, {rows:,} x {columns}",
-        lambda: prspec.Regressor("svr", constants).fit(X, t),
+        lambda: prspec.Regressor("svr", constants, tol=2e-4).fit(X, t),
         {
             "scikit-learn": Peer(lambda: SVR(**settings).fit(X, t), 3),
             "scikit-learn-intelex": Peer(partial(_intel, X, t, **settings), 3),
         },
-        quality=negated_dual,
+        quality=criterion,
     )
 
 
@@ -90,7 +91,7 @@ def _two_classes(rows: int) -> Workload:
     return logistic(title, "kernel-logistic", X, 1 * (t > 0), 1 / 20)
 
 
-workload("svr")(partial(svr, 10_000, 20))
+workload("svr")(partial(svr, 6000, 20))
 workload("small-svr")(partial(svr, 1000, 20))
 workload("kernel-logistic")(partial(_two_classes, 8000))
 workload("small-kernel-logistic")(partial(_two_classes, 1000))

@@ -29,6 +29,7 @@ from prspec.kernels.interface import Kernel, PairsFromFeatures, PairsFromProduct
 from prspec.kernels.module import Kernels
 from prspec.kernels.pairwise import panels
 from prspec.kernels.samples import kernel_form, layout_of
+from prspec.kernels.support import matrix_product
 
 #: The rows of a panel, unless they would hold more values than this.
 _SIDE, _PANEL_VALUES = 256, 1 << 20
@@ -38,6 +39,8 @@ _SPARSE_LOOP_SIDE = 32
 _SPARSE_ENOUGH = 16
 #: Samples are near the origin if x·x is at most this many of their squared distances.
 _NEAR_ORIGIN = 8
+#: From this side, our own product is faster than BLAS, unless the block is symmetric and wide.
+_TILED_SIDE, _SYMMETRIC_WIDTH = 80, 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +72,15 @@ class Panel:
             return self.squares
         squares: Floats = np.einsum("ij,ij->i", self.plain, self.plain)
         return squares
+
+
+def _dots(X: Floats, U: Floats, out: Floats) -> Floats:
+    if min(out.shape) >= _TILED_SIDE and not (X is U and X.shape[1] > _SYMMETRIC_WIDTH):
+        matrix_product(out, 0.0, 1.0, X, U, (False, True), (*out.shape, X.shape[1]))
+    else:
+        with np.errstate(all="ignore"):
+            np.matmul(X, U.T, out=out)
+    return out
 
 
 class Pairwise:
@@ -197,9 +209,9 @@ class Pairwise:
         elif not self.products:
             self._from_features(out, left.plain, right.transposed, self.constants)
         else:
-            with np.errstate(all="ignore"):
-                np.matmul(left.centred, right.centred.T, out=out)
-                dots = left.plain @ right.plain.T if self._needs_both else out
+            dots = _dots(left.centred, right.centred, out)
+            if self._needs_both:
+                dots = _dots(left.plain, right.plain, np.empty(shape))
             if "squared_distance" in self.products:
                 panels.squared_distances(out, left.plain, right.plain, left.squares, right.squares)
             self._finish(out, dots, left, right)

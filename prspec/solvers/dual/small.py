@@ -11,8 +11,9 @@ import numpy as np
 
 from prspec.arrays import Floats, Integers
 from prspec.kernels.support import exact_kernel
-from prspec.solvers.dual import faces, loops
+from prspec.solvers.dual.faces import LARGEST, maximise
 from prspec.solvers.dual.iterate import Iterate
+from prspec.solvers.dual.loops import Blocks, hessian, kkt_state, one_block, pair_steps
 from prspec.solvers.dual.program import QuadraticProgram
 from prspec.solvers.dual.progress import FINEST, GapProgress
 
@@ -42,7 +43,7 @@ def suits(program: QuadraticProgram) -> bool:
 
 
 def solve(
-    programs: QuadraticProgram, starts: Integers, K: loops.Blocks, places: Integers, tol: float
+    programs: QuadraticProgram, starts: Integers, K: Blocks, places: Integers, tol: float
 ) -> Solutions:
     """The programs lie end to end, cut at `starts`. Each variable has its sample's place in K."""
     beta, f = np.zeros((2, len(programs)))
@@ -59,7 +60,7 @@ def solve_one(
 ) -> Iterate | None:
     if not suits(program):
         return None
-    found = solve(program, np.array([0, len(program)]), loops.one_block(K), places, progress.tol)
+    found = solve(program, np.array([0, len(program)]), one_block(K), places, progress.tol)
     if found.relative_gap[0] == math.inf:
         return None
     point = Iterate(program, found.beta, found.f)
@@ -79,34 +80,32 @@ def _solve_each(
         own, size = slice(starts[k], starts[k + 1]), starts[k + 1] - starts[k]
         target, ridge, lower, upper = terms[0][own], terms[1][own], terms[2][own], terms[3][own]
         beta, f, G = betas[own], fs[own], target.copy()
-        H = loops.hessian(space, K, places[own], ridge)
+        H = hessian(space, K, places[own], ridge)
         goal, steps, kernel_size = _FIRST_GOAL * unit, 0, 0.0
         for p in range(size):
             kernel_size = max(kernel_size, abs(H[2][p]))
         largest = _NOISE * unit / (4e-16 * kernel_size)
         for turn in range(_ROUNDS):
             most = _STEPS * max(size, 100)
-            taken = loops.pair_steps(H, G, beta, lower, upper, goal, most, largest)
+            taken = pair_steps(H, G, beta, lower, upper, goal, most, largest)
             steps, free = steps + taken, 0
             for p in range(size):
                 free += lower[p] < beta[p] < upper[p]
-            by_system = free <= faces.LARGEST and free**3 <= _CUBE_COST * steps * size
+            by_system = free <= LARGEST and free**3 <= _CUBE_COST * steps * size
             if by_system:
-                faces.maximise(H, G, beta, lower, upper, True)
+                maximise(H, G, beta, lower, upper, True)
             value, length, square = _refresh(H, target, ridge, beta, f, G)
             if not math.sqrt(square) < largest:
                 break
-            bias, highest, lowest, gap = loops.kkt_state(
-                G, beta, lower, upper, ridge, True, 2 * length
-            )
+            bias, highest, lowest, gap = kkt_state(G, beta, lower, upper, ridge, True, 2 * length)
             violation = max(highest - lowest, 0.0) / unit
             gap = max(gap / abs(value) if gap else 0.0, violation**2)
             exact = violation <= max(_EXACT, 4 * _NOISE * math.sqrt(square) / largest)
-            if gap <= tol and (exact or free > faces.LARGEST or turn == _ROUNDS - 1):
+            if gap <= tol and (exact or free > LARGEST or turn == _ROUNDS - 1):
                 results[0, k], results[1, k], results[2, k] = bias, gap, steps
                 break
             if taken < most:
-                finish = not by_system and free <= faces.LARGEST
+                finish = not by_system and free <= LARGEST
                 goal = max(_EXACT * unit / 10, goal * (1e-10 if finish else 0.03))
 
 
