@@ -10,7 +10,7 @@ import numpy as np
 
 from prspec.arrays import Floats
 from prspec.solvers import optimality
-from prspec.solvers.dual import linear
+from prspec.solvers.dual import linear, small
 from prspec.solvers.dual.features import Features
 from prspec.solvers.dual.program import QuadraticProgram
 from prspec.solvers.dual.progress import FINEST
@@ -25,7 +25,7 @@ _PATIENCE = 12
 _EXTRA_ROUNDS, _POLISH = 3, 1e-6
 _MOST_HINGES = 2000
 #: The final check is tried once the dual's own gap is within so many tolerances.
-_WORTH_CHECKING = 1e3
+_WORTH_CHECKING = 10
 #: The dual solvers measure all by the farthest kink, so it may be only this many typical ones away.
 _FARTHEST_KINK = 1e3
 
@@ -91,6 +91,17 @@ def solve(objective: Objective, progress: Progress) -> Check | None:
         )
         return optimality.by_duality_gap(objective, *given, progress.tol)
 
+    if objective.count <= small.most_samples(features.stored, linear=True) and small.suits(program):
+        own = np.arange(objective.count)
+        found = small.solve_one(
+            program, features.block(own), np.tile(own, len(kinks)), progress.tol, features.width
+        )
+        if (
+            found
+            and (check := checked(linear.weights_of(found[0], features), found[0].beta)).passed
+        ):
+            return check
+
     methods: list[type[linear.Method]] = [linear.NewtonRounds]
     if objective.size > MOST_WITH_DESIGN:  # Newton's system is then over the hinges, if few
         methods = [linear.CoordinateAscent, *methods[: len(features) <= _MOST_HINGES]]
@@ -107,10 +118,16 @@ def solve(objective: Objective, progress: Progress) -> Check | None:
             method.restore(state)
             gaps.append(gap)
             value = criterion(weights := flattened(*method.weights), method.residuals)
-            verified = min(
-                method.point.relative_gap, strength * method.point.kkt.gap / (abs(value) or 1)
-            )
-            if best or method.is_spent or verified <= _WORTH_CHECKING * max(progress.tol, FINEST):
+            point = method.point
+            near = min(point.relative_gap, strength * point.kkt.gap / (abs(value) or 1))
+            # Newton's weights may be far better than those of the last point that was verified.
+            ahead = kind is linear.NewtonRounds and point.beta.any()
+            if (
+                best
+                or ahead
+                or method.is_spent
+                or near <= _WORTH_CHECKING * max(progress.tol, FINEST)
+            ):
                 check = checked(method.weights, method.point.beta)
                 if method.point.relative_gap <= progress.tol:
                     dual = method.point.polished(features)

@@ -20,7 +20,7 @@ from prspec.language.primal import KernelSpec
 from prspec.language.schema import Strategy
 from prspec.solvers.dual import isolation, linear, small, working_sets
 from prspec.solvers.dual.features import Features
-from prspec.solvers.dual.gram import Gram, HeldGram
+from prspec.solvers.dual.gram import Gram
 from prspec.solvers.dual.iterate import Iterate
 from prspec.solvers.dual.loops import Blocks
 from prspec.solvers.dual.program import Unbounded
@@ -39,8 +39,6 @@ _CACHE_SIZE = 200
 _VALUE_COST, _THREADED_WORK = 50, 1e8
 #: The training samples on which Mercer's condition is tested. An inner product can only overflow.
 _MERCER_ROWS, _OVERFLOW_ROWS = 64, 4
-#: An inner product is better served by its features beyond so many rows, and so many for each.
-_LINEAR_ROWS, _ROWS_PER_FEATURE = 400, 8
 #: In fewer epochs, a duality gap may stay wide and then close at once.
 _SHORT_RUN = 100
 _TOO_NARROW = (
@@ -144,9 +142,8 @@ class MachineTrainer(TrainingKernel):
         self, problems: Sequence[Subproblem], labels: Integers, classes: int
     ) -> list[Machines]:
         """Those of the problems that `small` can solve."""
-        rows, stored, longest = self._samples.rows, self._X.size / len(labels), working_sets.WHOLE
-        if self._line:
-            longest = min(longest, _LINEAR_ROWS + int(_ROWS_PER_FEATURE * stored))
+        rows, stored = self._samples.rows, self._X.size / len(labels)
+        longest = small.most_samples(stored, linear=bool(self._line))
         work = len(rows) ** 2 * (_VALUE_COST + stored)
         count = self.threads if work >= _THREADED_WORK else 1
         gram = Gram(self.pairs, rows, count, lambda: None)
@@ -180,7 +177,8 @@ class MachineTrainer(TrainingKernel):
                 return None
         except DataError:  # it may hold of the problems together, and of none alone
             return None
-        beta, f, bias, gaps, steps = small.solve(dual.program, starts, K, in_K, self._limits.tol)
+        limits = self._limits.tol, self._X.shape[1] if self._line else math.inf
+        beta, f, bias, gaps, steps = small.solve(dual.program, starts, K, in_K, *limits)
         if not (solved := gaps < math.inf).all():
             if not solved.any():
                 return None
@@ -197,7 +195,7 @@ class MachineTrainer(TrainingKernel):
                 bias[solved],
             )
         machines = self._machines(dual, places, rows, starts, beta, f, bias)
-        report, updates = machines.report, int(steps.sum())
+        report, updates = machines.report, int(steps[solved].sum())
         record = {
             "criterion": report.criterion,
             "gap": float(gaps[solved].sum()),
@@ -282,9 +280,10 @@ class MachineTrainer(TrainingKernel):
     ) -> tuple[Iterate, dict[str, Any]]:
         program = dual.program
         if not self._line:
-            kind = HeldGram if len(rows) <= working_sets.WHOLE else Gram
-            gram = kind(self.pairs, rows, self.threads, progress.pulse)
-            point = working_sets.solve(program, gram, progress, self.cache)
+            gram, cache = working_sets.gram_for(
+                self.pairs, rows, self.threads, progress.pulse, self.cache
+            )
+            point = working_sets.solve(program, gram, progress, cache)
             return point, {"bias": point.kkt.bias}
         features = Features(self._X, rows, self.threads, *self._line, centred=program.total == 0)
         point = linear.solve(program, features, progress)

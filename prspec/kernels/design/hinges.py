@@ -1,6 +1,7 @@
 """A convex, piecewise linear loss of one score, as its kinks and the slopes between them."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from prspec.kernels.problem import Problem
 from prspec.language.evaluation import evaluate
 from prspec.language.parser import parse
 
+_parsed = lru_cache(64)(parse)
+
 
 def sorted_scores(problem: Problem, rows: Rows, formulas: Sequence[str]) -> Floats:
     """Formulas of the target and the constants, with a rising column for each sample."""
@@ -19,7 +22,7 @@ def sorted_scores(problem: Problem, rows: Rows, formulas: Sequence[str]) -> Floa
     t = z if problem.spec.task == "regression" else 1.0 * (z > 0)
     values = {**problem.constants, "d": problem.shapes.sizes["d"], "z": z, "t": t}
     values |= {c.name: a[rows] for c, a in zip(problem.spec.columns, samples.columns, strict=True)}
-    found = [evaluate(parse(formula), values) + np.zeros(len(rows)) for formula in formulas]
+    found = [evaluate(_parsed(formula), values) + np.zeros(len(rows)) for formula in formulas]
     return np.sort(np.where(np.isfinite(found), found, 0.0), axis=0)
 
 

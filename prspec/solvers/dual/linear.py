@@ -24,7 +24,7 @@ _PATIENCE = 8
 #: Newton's method factorises a matrix over the features or the samples, whichever are fewer.
 _LARGEST_SYSTEM = 2000
 #: An epoch of coordinate ascent has the work of so many sweeps over all samples, and at most.
-_SWEEPS, _MOST_SWEEPS = 12, 100
+_SWEEPS, _MOST_SWEEPS = 30, 100
 #: The weight of the equality's square, beside the mean of K's diagonal.
 _STIFFNESS = 0.02
 

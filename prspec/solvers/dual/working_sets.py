@@ -5,12 +5,14 @@ a fresh gradient of all samples, is within `tol`, or the KKT violation is down t
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from prspec.arrays import Floats, Integers
+from prspec.arrays import Floats, Integers, Rows
+from prspec.kernels.pairwise import Pairwise
 from prspec.solvers.dual import loops, subproblem
-from prspec.solvers.dual.gram import Gram, RowCache
+from prspec.solvers.dual.gram import Gram, HeldGram, RowCache
 from prspec.solvers.dual.iterate import Iterate
 from prspec.solvers.dual.program import KKTState, QuadraticProgram, rounding
 from prspec.solvers.dual.progress import GapProgress
@@ -26,6 +28,20 @@ _REDUCTION = 0.1
 _WORTH_SHRINKING = 0.8
 #: If this many epochs do not halve the gap, the working set doubles.
 _SLOW_EPOCHS = 8
+#: With so many features to a sample, storing all of K costs less than computing some of it again.
+_DEAR = 200
+
+
+def gram_for(
+    pairs: Pairwise, rows: Rows, thread_count: int, pulse: Callable[[], None], cache_bytes: int
+) -> tuple[Gram, int]:
+    """K, held whole if it is small or its values are dear, and what that leaves of the cache."""
+    left = cache_bytes - 8 * len(rows) ** 2
+    if len(rows) <= WHOLE or (left >= 0 and pairs.U.size >= _DEAR * pairs.U.shape[0]):
+        return HeldGram(pairs, rows, thread_count, pulse), cache_bytes if len(
+            rows
+        ) <= WHOLE else left
+    return Gram(pairs, rows, thread_count, pulse), cache_bytes
 
 
 def solve(

@@ -35,14 +35,16 @@ def solve(criterion: Criterion, joints: Sequence[str], limits: Auto) -> tuple[Ex
     spread = float(np.median(np.abs(target[target != 0]))) if target.any() else 0.0
     program = QuadraticProgram(target, segments.compliance / reach, lower, upper, 0.0, spread)
     progress = GapProgress(limits.epochs, limits.tol, criterion.tick)
-    held = count <= working_sets.WHOLE
-    gram = whole = criterion.gram(progress.pulse, held=held)
-    if not np.array_equal(segments.sample, np.arange(count)):
-        gram = SharedGram(whole, segments.sample)
-    found = None
-    if held:
-        found = small.solve_one(program, whole.block(np.arange(count)), segments.sample, progress)
-    found = found or working_sets.solve(program, gram, progress, criterion.cache)
+    given = criterion.problem.samples.rows, criterion.problem.threads, progress.pulse
+    whole, cache = working_sets.gram_for(criterion.pairs, *given, criterion.cache)
+    K = whole.block(np.arange(count)) if count <= working_sets.WHOLE else None
+    if K is not None and (solved := small.solve_one(program, K, segments.sample, limits.tol)):
+        found, steps = solved
+        progress.epoch_done(found.value, found.relative_gap, steps)
+    else:
+        own = np.array_equal(segments.sample, np.arange(count))
+        gram = whole if own else SharedGram(whole, segments.sample)
+        found = working_sets.solve(program, gram, progress, cache)
 
     beta, sums = np.bincount(segments.sample, found.beta, count), np.empty(count)
     sums[segments.sample] = found.f

@@ -81,6 +81,15 @@ def test_least_squares_machine_has_no_bounds(machine, overlapping):
     np.testing.assert_allclose(found, np.linalg.solve(system, [*y, 0]), atol=1e-9)
 
 
+def test_a_free_multiplier_that_no_step_moves():
+    """Far apart, the samples do not interact, and those at the median start at their optimum."""
+    X, t = 100.0 * np.arange(9)[:, None], np.array([-2, -1, -0.5, 0, 1e-4, 2e-4, 0.5, 1, 2])
+    loss = "where(abs(t - g) < 5, (t - g)^2/2, 5*abs(t - g) - 12.5)"
+    criterion = {"loss": loss, "penalty": "lambda/2*norm(w)^2"}
+    model = prspec.Regressor({"extends": "svr", "criterion": criterion}, {"lambda": 1 / 9})
+    np.testing.assert_allclose(model.fit(X, t).predict(X), (t + t.mean()) / 2, atol=1e-12)
+
+
 def test_bounds_by_class_a_scaled_dual_and_another_total(machine, overlapping):
     X, y = overlapping()
     spec = machine(
