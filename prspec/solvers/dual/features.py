@@ -14,6 +14,8 @@ from prspec.solvers.dual import loops
 
 #: The values in a block of gathered rows.
 _BLOCK_VALUES = 1 << 18
+#: A column is outsized if its mean square is this many times the median one.
+_OUTSIZED = 1e8
 
 
 class Features:
@@ -105,7 +107,9 @@ class Features:
     def fewer(self) -> "Features":
         """The same kernel matrix, from no more features than there are samples."""
         X = square_root(self.products(np.arange(len(self))))
-        return Features(X, every_row(X), self._threads, self.slope, self.intercept)
+        fewer = Features(X, every_row(X), self._threads, self.slope, self.intercept)
+        fewer.usual_size = None  # what K has drowned is lost
+        return fewer
 
     def sweep(self, order: Integers, terms: tuple[Any, ...], state: tuple[Floats, ...]) -> int:
         """As `loops.sweep`."""
@@ -122,8 +126,19 @@ class Features:
         return self.dots(w) + self.intercept * float(factors.sum())
 
     @cached_property
+    def _squares(self) -> Floats:
+        return self.combine(np.arange(len(self)), np.full(len(self), 1 / len(self)), squared=True)
+
+    @cached_property
     def size(self) -> float:
         """The mean of K's diagonal, or 1 if that is 0."""
-        everyone = np.arange(len(self))
-        squares = self.combine(everyone, np.full(len(self), 1 / len(self)), squared=True)
-        return self.slope * float(squares.sum()) + self.intercept or 1.0
+        return self.slope * float(self._squares.sum()) + self.intercept or 1.0
+
+    @cached_property
+    def usual_size(self) -> float | None:
+        """If some columns drown the others in K, as a time in seconds does: `size` without them."""
+        squares = np.sort(self._squares[self._squares > 0])
+        usual = squares[squares <= _OUTSIZED * squares[(len(squares) - 1) // 2 :][:1]]
+        if len(usual) == len(squares):
+            return None
+        return self.slope * float(usual.sum()) + self.intercept

@@ -22,11 +22,16 @@ class Iterate:
     program: QuadraticProgram
     beta: Floats
     f: Floats
+    #: If f is rather the scores of some weights: those, and what their distance from β's own adds
+    #: to the duality gap.
+    w: Floats | None = None
+    excess: float = 0.0
 
     def __post_init__(self) -> None:
         self.G = self.program.gradient(self.beta, self.f)
         self.value = self.program.value(self.beta, self.G)
-        self.kkt = self.program.kkt_state(self.beta, self.G)
+        kkt = self.program.kkt_state(self.beta, self.G)
+        self.kkt = kkt._replace(gap=kkt.gap + self.excess)
         self.relative_gap = self.program.relative_gap(self.kkt, self.value)
 
     @classmethod
@@ -48,7 +53,7 @@ class Iterate:
     def polished(self, matrix: KernelMatrix) -> "Iterate":
         """Once it is known which variables are free, one linear system gives all their digits."""
         free = np.flatnonzero(self.program.free(self.beta))
-        if not 0 < len(free) <= faces.LARGEST:
+        if self.w is not None or not 0 < len(free) <= faces.LARGEST:
             return self
         beta, part = self.beta.copy(), self.program.only(free)
         H, own = loops.held_hessian(matrix.block(free) + np.diag(part.ridge)), beta[free]

@@ -43,7 +43,8 @@ def solve(program: QuadraticProgram, features: Features, progress: GapProgress) 
 
 def weights_of(point: Iterate, features: Features, w: Floats | None = None) -> tuple[Floats, float]:
     """w, unless it is given, and w0 of the score w·x + w0."""
-    w = features.weights(point.beta) if w is None else w
+    if w is None:
+        w = features.weights(point.beta) if point.w is None else point.w
     bias = point.kkt.bias - float(w @ features.centre)
     return w, bias + features.intercept * float(point.beta.sum())
 
@@ -76,7 +77,9 @@ class Method(ABC):
 
     def state(self) -> dict[str, Any]:
         """Plain data from which `restore` goes on."""
-        return _numbers_of(self) | {"point": (self.point.beta, self.point.f)}
+        return _numbers_of(self) | {
+            "point": (self.point.beta, self.point.f, self.point.w, self.point.excess)
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
         vars(self).update(state, point=Iterate(self._program, *state["point"]))
@@ -146,7 +149,11 @@ class NewtonRounds(Method):
     def __init__(self, program: QuadraticProgram, features: Features, tol: float) -> None:
         super().__init__(program, features, tol)
         largest = program.largest(features.size)
-        self._solver = Proximal(program, features, self.point.beta, largest)
+        usual = features.usual_size if features.width <= _LARGEST_SYSTEM else None
+        self._solver, self._lopsided = (
+            Proximal(program, features, self.point.beta, largest, usual),
+            bool(usual),
+        )
         self._exact, self._idle = False, 0
 
     @property
@@ -166,7 +173,12 @@ class NewtonRounds(Method):
         exact = self._exact or last
         solver.advance(exact=exact, pulse=pulse)
         if exact:
-            point = Iterate.at(program, self._features, program.feasible(solver.beta))
+            beta = program.feasible(solver.beta)
+            point = (
+                solver.with_own_weights(beta)
+                if self._lopsided
+                else Iterate.at(program, self._features, beta)
+            )
             if point.relative_gap > self._tol:
                 point = point.polished(self._features)
             self._idle = 0 if point.relative_gap < best.relative_gap / 2 else self._idle + 1

@@ -22,6 +22,7 @@ from prspec.arrays import Floats, Integers
 from prspec.kernels.linalg import EPSILON, solve_definite
 from prspec.solvers.dual import loops
 from prspec.solvers.dual.features import Features
+from prspec.solvers.dual.iterate import Iterate
 from prspec.solvers.dual.program import QuadraticProgram, Unbounded
 
 #: The factor by which σ rises after an easy round, and the most Newton steps in one.
@@ -44,9 +45,14 @@ class _Round(NamedTuple):
 
 class Proximal:
     def __init__(
-        self, program: QuadraticProgram, features: Features, start: Floats, largest: float
+        self,
+        program: QuadraticProgram,
+        features: Features,
+        start: Floats,
+        largest: float,
+        usual_size: float | None = None,
     ) -> None:
-        """`largest` is the |β| at which a variable has run away."""
+        """`largest` is the |β| at which a variable has run away; `usual_size` is the features'."""
         self._program, self._features = program, features
         self.beta = start
         self.steps = 0
@@ -59,13 +65,23 @@ class Proximal:
         biased = program.total is not None
         #: The curvature of b: without an equality, it is the weight of the constant feature.
         self._bias_curvature = 0.0 if biased else 1 / (features.intercept or 1e-200)
+        # The system over the features does not feel their units, and that over the samples does.
+        self._by_features, self._size = usual_size is not None, usual_size or features.size
         widths = program.upper - program.lower
-        self._sigma = min(float(widths.max()) / program.unit, 100 / self._features.size)
+        self._sigma = min(float(widths.max()) / program.unit, 100 / self._size)
 
     @property
     def weights(self) -> tuple[Floats, float]:
         """w and w0 of the score w·x + w0."""
         return self._w, self._b - float(self._w @ self._features.centre)
+
+    def with_own_weights(self, beta: Floats) -> Iterate:
+        """A feasible β, with scores from w: where Σ β·x has lost its digits, w has not."""
+        features = self._features
+        f, apart = features.dots(self._w), self._w - features.weights(beta)
+        constant = features.intercept * float(beta.sum())
+        excess = float(apart @ apart) / features.slope / 2
+        return Iterate(self._program, beta, f + constant, self._w, excess)
 
     def estimated_gradient(self) -> Floats:
         """G, if w is that of β, which it is only after an exact round."""
@@ -111,7 +127,7 @@ class Proximal:
         if not np.abs(beta).max() < self._largest:
             raise Unbounded
         if self.steps - first < _MOST_STEPS / 2:
-            self._sigma = min(_GROWTH * self._sigma, 0.1 / EPSILON / self._features.size)
+            self._sigma = min(_GROWTH * self._sigma, 0.1 / EPSILON / self._size)
 
     def _follow(self, samples: _Round) -> tuple[int, Integers, float, float]:
         """Bring β up to the wishes. Returns how many changed, the free ones, Σβ, and its move²."""
@@ -167,7 +183,7 @@ class Proximal:
         own = stiffness[free]
         if not len(free):
             return -features.slope * slope_w, -slope_b / (self._bias_curvature or stiffness.max())
-        if len(free) < features.width:
+        if len(free) < features.width and not self._by_features:
             matrix = features.slope * features.products(free) + np.diag(1 / own)
             known = features.slope * features.dots(slope_w, free)
             to_known, to_ones = solve_definite(matrix, np.array([known, np.ones(len(free))]).T).T

@@ -120,6 +120,18 @@ def test_unscaled_features_and_a_large_bound_still_converge(overlapping):
     assert model.converged_ and primal == pytest.approx(dual, rel=1e-6)
 
 
+@pytest.mark.parametrize(("rows", "span"), [(100, 3e10), (3000, 3e10), (3000, 1e7)])
+def test_a_column_of_milliseconds_since_1970(rows, span, overlapping):
+    X, y = overlapping(rows)
+    times = np.round(span * (np.random.default_rng(1).random(rows) + 0.2 * y))
+    model = prspec.Classifier("svm-linear").fit(Z := np.c_[X, 1.7e12 + times], y)
+    primal = np.maximum(0, 1 - y * model.decision_function(Z)).sum() + (model.coef_**2).sum() / 2
+    # In these units too, the column's weight is all but free of the penalty.
+    tame = prspec.Classifier("svm-linear").fit(np.c_[X, 3000 * times / span], y)
+    assert model.converged_ and primal == pytest.approx(tame.criterion_, rel=2e-6)
+    assert model.criterion_ == pytest.approx(primal, rel=2e-6)
+
+
 @pytest.mark.parametrize("shape", [(50_000, 5), (3000, 400), (600, 5000), (4000, 3000)])
 def test_a_linear_kernel_forms_no_kernel_matrix(shape, monkeypatch):
     rng = np.random.default_rng(0)
