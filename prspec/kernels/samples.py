@@ -86,8 +86,9 @@ def _as_csr(X: Matrix) -> Matrix:
 
 def read_only(array: Any) -> Any:
     """Numba compiles anew for each kind of array, and pandas's are read-only; so all are."""
-    view = np.require(array, requirements=["C", "A"]).view()
-    view.flags.writeable = False
+    ready = type(array) is np.ndarray and array.flags.c_contiguous and array.flags.aligned
+    view = (array if ready else np.require(array, requirements=["C", "A"])).view()
+    view.setflags(write=False)
     return view
 
 

@@ -123,6 +123,9 @@ def one_blas_thread() -> Iterator[None]:
 
     A limit may be the process's or the thread's. Either way, whoever sets it lifts it.
     """
+    if getattr(_state, "limits", 0):
+        yield
+        return
     limit, blas = ExitStack(), _blas()
     with _blas_lock:
         if any((library.num_threads or 1) > 1 for library in blas.lib_controllers):

@@ -8,6 +8,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import KNeighborsClassifier
 
 import prspec
+from benchmarks.densities import messages
 from benchmarks.harness import Peer, Workload, workload
 
 SAMPLES, QUERIES, FEATURES, CLASSES = 50_000, 5_000, 32, 10
@@ -49,6 +50,36 @@ def knn() -> Workload:
         },
         quality=_brier_score,
     )
+
+
+def _five_nearest(
+    title: str, X: Any, y: Any, queries: Any, truth: Any, tolerance: float
+) -> Workload:
+    def run(model: Any) -> Any:
+        return model.fit(X, y).predict_proba(queries)
+
+    return Workload(
+        f"5 nearest neighbours, {title}",
+        lambda: run(prspec.Classifier("knn")),
+        {"scikit-learn": Peer(lambda: run(KNeighborsClassifier()), 2)},
+        lambda shares: float(np.mean((shares[:, 1] - truth) ** 2)),
+        tolerance,
+    )
+
+
+@workload("knn-tree")
+def knn_tree() -> Workload:
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=250_000)
+    X, title = rng.standard_normal((len(y), 3)) + y[:, None], "200,000 x 3, 50,000 queries"
+    return _five_nearest(title, X[:200_000], y[:200_000], X[200_000:], y[200_000:], 1e-6)
+
+
+@workload("knn-sms")
+def knn_sms() -> Workload:
+    """Many messages are equally far, and the peer chooses among them in another way."""
+    X, y, queries, truth = messages()
+    return _five_nearest("SMS", X, y, queries, truth, 0.05)
 
 
 @workload("parzen")

@@ -19,9 +19,11 @@ from prspec.kernels.density.matrices import (
     null_space,
     part_along,
     rounding_floor,
+    thin_root,
 )
 from prspec.kernels.density.passes import Passes
 from prspec.kernels.density.statistics import Statistics
+from prspec.kernels.samples import read_only
 from prspec.language.density import MATRIX, SIMPLEX, Parameter, split_view
 from prspec.language.sizes import FEATURES
 
@@ -43,9 +45,9 @@ def without_rounding(statistics: Statistics) -> Statistics:
     for name, (left, right, outer) in statistics.pairs.items():
         if left == right:
             varies = np.sqrt(variances(moments[name])) > _ROUNDING * abs(statistics.means[left])
-            moments[name] = moments[name] * (
-                varies[:, None] & varies[..., None] if outer else varies
-            )
+            if not varies.all():
+                both = varies[:, None] & varies[..., None] if outer else varies
+                moments[name] = moments[name] * both
     return replace(statistics, moments=moments)
 
 
@@ -68,8 +70,27 @@ def _noise(statistics: Statistics, feature: str) -> Floats:
 def _definite(statistics: Statistics, overall: Statistics, moment: str, shared: bool) -> Floats:
     """Each class's covariance, with variance lent along its null space and nowhere else."""
     covariances, total = statistics.moments[moment], overall.moments[moment][0]
+    within = np.tensordot(statistics.total_weight / statistics.total_weight.sum(), covariances, 1)
     unit = pooled_variance(statistics, overall, moment)
     noise = _noise(statistics, statistics.pairs[moment][0]).max(axis=0)
+    needy = within[None] if shared else covariances
+    if (root := thin_root(total)) is None:
+        return covariances + _loans(needy, within, total, unit, noise)
+    # With few samples, the same in their span. Outside it, no sample differs from any other.
+    scale = np.sqrt(unit)[:, None]
+    basis = np.linalg.qr(root / scale)[0]
+    down, up, ones = basis / scale, basis * scale, np.ones(basis.shape[1])
+    needy, within, total, noise = (
+        *(down.T @ matrix @ down for matrix in (needy, within, total)),
+        ones * ((rounding_floor(within) + noise) / unit).max(),
+    )
+    half = up @ ((_loans(needy, within, total, ones, noise) - np.diag(ones)) / 2) @ up.T
+    np.einsum("cii->ci", half)[...] += unit / 2
+    return np.asarray(covariances + (half + half.mT))
+
+
+def _loans(needy: Floats, within: Floats, total: Floats, unit: Floats, noise: Floats) -> Floats:
+    """What each of some covariances lacks, given that within the classes and that over them all."""
 
     def floor(matrix: Floats) -> Floats:
         return np.asarray(rounding_floor(matrix + np.diag(unit * (matrix.diagonal() <= 0))) + noise)
@@ -95,13 +116,10 @@ def _definite(statistics: Statistics, overall: Statistics, moment: str, shared: 
 
     # Where no sample differs from any other, all classes get the same whole unit of variance.
     # It cancels from the posterior, whereas a tiny one would magnify rounding.
-    within = np.average(covariances, axis=0, weights=statistics.total_weight)
     flat = np.diag(unit * (total.diagonal() <= 0))
     dependent = null_space(total + flat, floor(total), null(within + flat))
     flat = flat + part_along(dependent, np.diag(np.sqrt(unit) * (total.diagonal() > 0)))
-    if shared:
-        return np.asarray(covariances + flat + lent(within + flat))
-    return np.array([own + flat + lent(own + flat) for own in covariances])
+    return np.array([flat + lent(own + flat) for own in needy])
 
 
 def softened(statistics: Statistics, *, shared: bool = False) -> Statistics:
@@ -123,8 +141,8 @@ def _less_noise(statistics: Statistics) -> Statistics:
     moments = dict(statistics.moments)
     for name, (left, right, outer) in statistics.pairs.items():
         if left == right and outer:
-            noise = _noise(statistics, left)
-            moments[name] = moments[name] - noise[..., None] * np.eye(noise.shape[1])
+            moments[name] = moments[name].copy()
+            np.einsum("cii->ci", moments[name])[...] -= _noise(statistics, left)
     return replace(statistics, moments=moments)
 
 
@@ -141,6 +159,8 @@ def inside(parameter: Parameter, value: Floats) -> Floats:
     """For what is still at the edge because no class has anything to lend."""
     if parameter.domain in ("real", MATRIX):
         return value
+    if value.min() > 0 and value.max() < 1:
+        return value
     highest, high = (1, 1 - EDGE) if parameter.domain == "unit" else (np.inf, 1 / EDGE)
     return np.where(value <= 0, EDGE, np.where(value >= highest, high, value))
 
@@ -155,12 +175,13 @@ def computed(passes: Passes, statistics: Statistics) -> dict[str, Floats]:
             overall = without_rounding(statistics.overall())
             pooled = [overall.means["x"][0], pooled_variance(statistics, overall, "var(x)")]
     kernel = passes.kernels.get(interface.POSTERIOR if passes.spec.bayes else interface.ESTIMATE)
-    arrays = (np.array(array, order="C") for array in (*statistics.arrays().values(), *pooled))
+    arrays = map(read_only, (*statistics.arrays().values(), *pooled))
     results = kernel(tuple(arrays), width, passes.constants)
     values = {}
     for parameter, result in zip(passes.spec.learned, results, strict=True):
         shape = parameter.shape(len(statistics.total_weight), passes.sizes)
-        values[parameter.name] = np.array(np.broadcast_to(result, shape))
+        own = np.shape(result) == shape and not any(result is v for v in values.values())
+        values[parameter.name] = np.asarray(result) if own else np.full(shape, result)
     return values
 
 
@@ -183,10 +204,10 @@ def estimates(passes: Passes, statistics: Statistics) -> tuple[dict[str, Floats]
     for parameter in passes.spec.learned:
         name, value = parameter.name, values[parameter.name]
         check_domain(parameter, value)
-        least = value
-        if parameter.domain == MATRIX and not passes.spec.bayes:
-            least = computed(passes, _less_noise(statistics))[name]
-        if not passes.spec.bayes and (edge := at_edge(parameter, least)).any():
+        edge = np.False_ if passes.spec.bayes else at_edge(parameter, value)
+        if parameter.domain == MATRIX and not passes.spec.bayes and not edge:
+            edge = at_edge(parameter, computed(passes, _less_noise(statistics))[name])
+        if edge.any():
             again = again or computed(passes, softened(statistics, shared=shared))
             value = np.where(edge, inside(parameter, again[name]), value)
             moved.append(name)

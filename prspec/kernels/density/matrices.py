@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from prspec.arrays import Floats
+from prspec.kernels.support import kernel
 
 #: The relative error of a summed second moment. Sorted one-hot columns, the worst, reach 7e-15.
 _MOMENT_ERROR = 5e-14
@@ -20,6 +21,8 @@ def rounding_floor(matrix: Floats) -> Floats:
 
 def is_singular(matrix: Floats) -> bool:
     """Whether some direction has no more variance than rounding could have given it."""
+    if len(matrix) > 256 and is_singular(matrix[: len(matrix) // 4, : len(matrix) // 4]):
+        return True
     if not (np.isfinite(matrix).all() and (matrix.diagonal() > 0).all()):
         return True
     try:
@@ -31,22 +34,52 @@ def is_singular(matrix: Floats) -> bool:
 
 def null_space(matrix: Floats, floor: Floats, among: Floats | None = None) -> Floats:
     """Columns that span the v with vᵀ·matrix·v < vᵀ·diag(floor)·v, within the span of `among`."""
-    from scipy.linalg import eigh
-
     root = np.sqrt(floor)[:, None]
     scaled, basis = matrix / root / root.T, None
     if among is not None:
         basis = np.linalg.qr(root * among)[0]
         scaled = basis.T @ scaled @ basis
-    vectors = eigh(scaled, subset_by_value=(-np.inf, 1))[1] if len(scaled) else scaled
+    sizes, vectors = np.linalg.eigh(scaled)
+    vectors = vectors[:, sizes <= 1]
     null: Floats = (vectors if basis is None else basis @ vectors) / root
     return null
+
+
+def thin_root(matrix: Floats) -> Floats | None:
+    """R with R·Rᵀ = matrix, if that is large and its rank is clearly half its size at most."""
+    from scipy.linalg.lapack import dpstrf
+
+    if len(matrix) <= 64:
+        return None
+    spread = np.sqrt(matrix.diagonal())
+    inverse = 1 / np.where(spread > 0, spread, 1)
+    scaled = matrix * inverse
+    scaled *= inverse[:, None]
+    lower, order, rank, _ = dpstrf(scaled.T, 2 * _MOMENT_ERROR, lower=1, overwrite_a=1)
+    if not (0 < rank <= len(matrix) / 2 and lower[rank - 1, rank - 1] > 1e-4):
+        return None
+    return np.asarray(np.tril(lower[:, :rank])[order.argsort()] * spread[:, None])
 
 
 def part_along(null: Floats, root: Floats) -> Floats:
     """The least matrix that gives the combinations `null` the covariance that root·rootᵀ does."""
     part: Floats = root @ np.linalg.qr(root.T @ null)[0]
     return part @ part.T
+
+
+@kernel
+def _inverted(lower: Any) -> Any:
+    """Many small triangular matrices, for which a call of LAPACK costs more than the work."""
+    out = np.zeros_like(lower)
+    for m in range(len(lower)):
+        for i in range(lower.shape[1]):
+            out[m, i, i] = 1.0
+            for k in range(i):
+                for j in range(k + 1):
+                    out[m, i, j] -= lower[m, i, k] * out[m, k, j]
+            for j in range(i + 1):
+                out[m, i, j] /= lower[m, i, i]
+    return out
 
 
 class Factored:
@@ -62,8 +95,11 @@ class Factored:
     def inverse_root(self) -> Any:
         from scipy.linalg.lapack import dtrtri
 
-        each = self.lower.reshape(-1, *self.lower.shape[-2:])
-        return np.array([dtrtri(lower, lower=1)[0] for lower in each]).reshape(self.lower.shape)
+        each = np.ascontiguousarray(self.lower).reshape(-1, *self.lower.shape[-2:])
+        if each.shape[-1] <= 20:
+            return _inverted(each).reshape(self.lower.shape)
+        # Transposed, they lie as LAPACK wants them.
+        return np.array([dtrtri(lower.T)[0].T for lower in each]).reshape(self.lower.shape)
 
     @cached_property
     def inverse(self) -> Any:

@@ -71,6 +71,16 @@ def _rows_that_count(weights: Any) -> Any:
     return totals, rows[:count], shares[:count], bounds
 
 
+def _places(runs: Integers, components: Integers) -> slice | Integers:
+    """Those of some runs' components. A slice needs no copy."""
+    first, last, count = int(runs[0]), int(runs[-1]) + 1, components.shape[1]
+    return (
+        slice(first * count, last * count)
+        if last - first == len(runs)
+        else components[runs].ravel()
+    )
+
+
 @dataclass(frozen=True)
 class Expectation:
     """What an E step finds for some runs. `a + b` is that of both sets of samples."""
@@ -152,14 +162,17 @@ class MixturePasses(Passes):
         """`runs` holds the class of each mixture in `parts`. None if `data` has none of them."""
         layout = self._layout(data.X, interface.LOG_DENSITIES, interface.STATISTICS)
         arguments, count = super().stacked(parts, len(runs) * self.components), self.components
-        classes, components = np.unique(runs), np.arange(len(runs) * count).reshape(-1, count)
+        classes, components = (
+            sorted({*runs.tolist()}),
+            np.arange(len(runs) * count).reshape(-1, count),
+        )
         data = data.of_classes(classes)
         longest = min(self._length(data.X, layout), max(1, *map(len, data.rows)))
         step, calls = max(1, _SHARES // (longest * count)), []
         for c in classes:
-            own = np.flatnonzero(runs == c)
+            own = (runs == c).nonzero()[0]
             sets = (own[start : start + step] for start in range(0, len(own), step))
-            calls.append([(r, of_classes(arguments, components[r].ravel())) for r in sets])
+            calls.append([(r, of_classes(arguments, _places(r, components))) for r in sets])
 
         def of_piece(c: int, piece: Piece, rows: Vector) -> list[tuple[Integers, Expectation]]:
             weight, found = data.weights_of(rows), []

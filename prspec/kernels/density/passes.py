@@ -28,7 +28,9 @@ CALL_VALUES = 1 << 19
 
 
 def dense_rows(X: Matrix, rows: Any) -> Floats:
-    piece = X[rows].toarray() if is_sparse(X) else X[rows]
+    piece = (
+        X[rows].toarray() if is_sparse(X) else X[rows] if type(rows) is slice else X.take(rows, 0)
+    )
     result: Floats = read_only(piece.astype(np.float64, copy=False))
     return result
 
@@ -45,7 +47,8 @@ def _stored_rows(X: Matrix, rows: Vector, layout: str) -> interface.Features:
 
 
 def of_classes(arguments: interface.Stacked, chosen: slice | Integers) -> interface.Stacked:
-    return tuple(stack if len(stack) == 1 else read_only(stack[chosen]) for stack in arguments)
+    own = [stack if len(stack) == 1 else stack[chosen] for stack in arguments]
+    return tuple(own if isinstance(chosen, slice) else map(read_only, own))
 
 
 def one_by_one(arguments: interface.Stacked) -> list[interface.Arguments]:
@@ -147,6 +150,7 @@ class Passes:
         self.constants = np.append(usual, [self.sizes[name] for name in self.spec.sizes])
         self._threads = threads.thread_count(n_jobs)
         self._learned = {parameter.name: parameter for parameter in self.spec.learned}
+        self._has_matrix = any(len(p.indices) > 1 for p in self.spec.learned)
         self._views = [split_view(view) for view in kernels.table(interface.ARGUMENTS)]
         self._pairs = kernels.table(interface.MOMENTS)
         self._means = kernels.table(interface.MEANS)
@@ -166,8 +170,7 @@ class Passes:
         """The rows of a piece: enough that their work outweighs that on the parameters."""
         if layout != DENSE:
             return int(max(2 * _PIECE_VALUES, 8 * self.width) * X.shape[0] // (X.nnz + 1) + 1)
-        has_matrix = any(len(p.indices) > 1 for p in self._learned.values())
-        return max(_PIECE_VALUES // self.width, 1024 if has_matrix else _LEAST_ROWS)
+        return max(_PIECE_VALUES // self.width, 1024 if self._has_matrix else _LEAST_ROWS)
 
     def _over_pieces(
         self,

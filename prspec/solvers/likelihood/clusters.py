@@ -74,7 +74,7 @@ def _regrouped(X: Matrix, weight: Floats, logs: Floats, starts: int, seed: int) 
         labels = np.where(first == dropped, second, first)
         masses = np.bincount(labels, weight, count).cumsum()
         own = labels == masses.searchsorted(masses[-1] * rng.random())
-        labels[own & (height > np.average(height[own], weights=weight[own]))] = dropped
+        labels[own & (height > height[own] @ weight[own] / weight[own].sum())] = dropped
         found.append(labels)
     return np.array(found)
 

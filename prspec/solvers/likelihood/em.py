@@ -89,46 +89,41 @@ class Steps:
             for name, mean in raw.means.items()
         }
 
-    def _narrowed(self, loan: Statistics, own: Statistics) -> Statistics:
-        """Drawn towards each component, until each feature varies as it does within them.
+    def guarded(self, statistics: Statistics, classes: Integers, lent: float) -> Statistics:
+        """Each component with a share of its weight spread over its class, so none collapses.
 
-        A far outlier or cluster widens its class, and must not blur the other components.
+        That loan is drawn towards the component, until each feature varies as it does within the
+        components: a far outlier or cluster widens its class, and must not blur the others.
         """
-        count, factors = self.passes.components, {}
-        weight = own.total_weight.reshape(-1, count, 1)
-        for name, (left, right, _) in own.pairs.items():
-            if left == right:
-                each = variances(own.moments[name]).reshape(*weight.shape[:2], -1)
-                within = ((weight * each).sum(axis=1) / weight.sum(axis=1)).repeat(count, axis=0)
-                factors[left] = np.sqrt(
-                    (within / variances(loan.moments[name])).clip(_NARROWEST, 1)
-                )
-        means, moments = dict(loan.means), dict(loan.moments)
-        for name, factor in factors.items():
-            means[name] = own.means[name] + factor * (means[name] - own.means[name])
-        for name, (left, right, outer) in own.pairs.items():
-            if left in factors and right in factors:
-                u, v = factors[left], factors[right]
-                moments[name] = moments[name] * (u[:, :, None] * v[:, None] if outer else u * v)
-        return replace(loan, means=means, moments=moments)
-
-    def guarded(
-        self, statistics: Statistics, classes: Integers, lent: Floats | float
-    ) -> Statistics:
-        """Each component with a share of its weight spread over its class, so none collapses."""
-        of = classes.repeat(self.passes.components)
-        loan = self._soft.of_classes(of)
-        if (empty := statistics.total_weight == 0).any():
+        count, soft, of = self.passes.components, self._soft, classes.ravel()
+        if not statistics.total_weight.all():
+            loan, empty = soft.of_classes(of.repeat(count)), statistics.total_weight == 0
             statistics += replace(loan, total_weight=EDGE * loan.total_weight * empty)
-        loan = self._narrowed(loan, statistics)
-        both = statistics + replace(loan, total_weight=lent * statistics.total_weight)
-        means = {name: mean + self._shifts[name][of] for name, mean in both.means.items()}
-        moments = {name: moment + self._lacking[name][of] for name, moment in both.moments.items()}
-        return replace(both, means=means, moments=moments)
 
-    def maximised(
-        self, statistics: Statistics, classes: Integers, lent: Floats | float = EDGE
-    ) -> Teams:
+        def by_run(array: Floats) -> Floats:
+            return array.reshape(len(of), count, *array.shape[1:])
+
+        weight, factors = statistics.total_weight.reshape(-1, 1, count), dict[str, Floats]()
+        for name, (left, right, _) in soft.pairs.items():
+            if left == right:
+                within = (weight @ by_run(variances(statistics.moments[name])))[:, 0]
+                ratio = within / (weight.sum(axis=2) * variances(soft.moments[name])[of])
+                factors[left] = np.sqrt(np.minimum(np.maximum(ratio, _NARROWEST), 1))
+        share, gaps, means, moments = lent / (1 + lent), {}, {}, {}
+        for name, mean in statistics.means.items():
+            gap = soft.means[name][of, None] - by_run(mean)
+            gaps[name] = gap = gap * factors[name][:, None] if name in factors else gap
+            means[name] = mean + (share * gap + self._shifts[name][of, None]).reshape(mean.shape)
+        for name, (left, right, outer) in soft.pairs.items():
+            product, own = _outer if outer else np.multiply, statistics.moments[name]
+            lends = share * soft.moments[name][of]
+            if left in factors and right in factors:
+                lends *= product(factors[left], factors[right])
+            moment = (1 - share) * (by_run(own) + share * product(gaps[left], gaps[right]))
+            moments[name] = (moment + (lends + self._lacking[name][of])[:, None]).reshape(own.shape)
+        return Statistics((1 + lent) * statistics.total_weight, means, moments, soft.pairs)
+
+    def maximised(self, statistics: Statistics, classes: Integers, lent: float = EDGE) -> Teams:
         """The M step."""
         passes, teams = self.passes, len(classes)
         statistics = self.guarded(statistics, classes, lent)
@@ -174,9 +169,9 @@ class Steps:
             further = partial(_further, momentum)
             if p.domain == MATRIX:
                 old, new = (np.asarray(np.linalg.cholesky(matrix)) for matrix in (old, new))
-                lower, (i, j) = further(old, new), np.diag_indices(new.shape[-1])
-                logs = np.log(old[..., i, j]), np.log(new[..., i, j])
-                lower[..., i, j] = np.exp(further(*logs))
+                lower = further(old, new)
+                logs = (np.log(matrix.diagonal(0, -2, -1)) for matrix in (old, new))
+                np.einsum("...ii->...i", lower)[...] = np.exp(further(*logs))
                 value = lower @ lower.mT
             elif p.domain == "real":
                 value = further(old, new)
@@ -213,26 +208,33 @@ class Steps:
             if not np.isfinite(objective[~pushed]).all():
                 raise Undefined
             kept = ~pushed | (np.isfinite(objective) & (gain > 0))
-            rose = active[kept]
-            best.likelihood[rose], best.objective[rose] = likelihood[kept], objective[kept]
-            best.gain[rose] = np.where(pushed, np.inf, gain)[kept]
+            some = slice(None) if kept.all() else kept
+            rose = active[some]
+            best.likelihood[rose], best.objective[rose] = likelihood[some], objective[some]
+            best.gain[rose] = np.where(pushed, np.inf, gain)[some]
             for name, part in trial.parts.items():
-                best.teams.parts[name][rose] = part[kept]
+                best.teams.parts[name][rose] = part[some]
             for name, array in statistics.arrays().items():
                 by_team = array.reshape(len(active), -1, *array.shape[1:])
-                best.statistics.setdefault(name, by_team)[rose] = by_team[kept]
+                best.statistics.setdefault(name, by_team)[rose] = by_team[some]
             report(best.likelihood)
             going = best.gain[active] > limits.tol
             if not going.any():
                 break
-            new = plain.take(np.arange(len(active)))
-            if kept.any():
-                own = statistics.of_classes(kept.repeat(len(statistics.total_weight) // len(kept)))
-                for name, part in self.maximised(own, trial.classes[kept]).parts.items():
-                    new.parts[name][kept] = part
+            if some is not kept:
+                new = self.maximised(statistics, trial.classes)
+            else:
+                new = plain.take(np.arange(len(active)))
+                if kept.any():
+                    each = len(statistics.total_weight) // len(kept)
+                    own = self.maximised(
+                        statistics.of_classes(kept.repeat(each)), trial.classes[kept]
+                    )
+                    for name, part in own.parts.items():
+                        new.parts[name][kept] = part
             streak = np.where(kept & (gain > limits.tol), streak + 1, 0)[going]
-            active, before, plain = active[going], plain.take(going), new.take(going)
-            momentum = 1 - 2 / (streak.clip(min=0) + 2)
+            before, plain = (plain, new) if going.all() else (plain.take(going), new.take(going))
+            active, momentum = active[going], 1 - 2 / (np.maximum(streak, 0) + 2)
             trial = self._beyond(before, plain, momentum) if momentum.any() else plain
         return best
 
@@ -252,6 +254,10 @@ class Steps:
             sharp, blurred = (self.expected(expect, teams.take(moved))[1] for teams in both)
             cost[moved] = (sharp - blurred).clip(min=0)
         return cost
+
+
+def _outer(u: Floats, v: Floats) -> Floats:
+    return u[..., None] * v[..., None, :]
 
 
 def _flat(by_team: Values) -> dict[str, Floats]:

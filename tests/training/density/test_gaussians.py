@@ -1,5 +1,7 @@
 """The shipped Gaussian specs, against published answers and SciPy."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from scipy import sparse, special, stats
@@ -7,6 +9,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.naive_bayes import GaussianNB
 
 from prspec import Classifier
+from prspec.kernels.density.estimates import _loans
 
 GAUSSIANS = ["gaussian-ml", "gaussian-shared", "gaussian-bayes", "naive-gaussian"]
 
@@ -130,6 +133,23 @@ def test_more_features_than_samples(rng, spec):
     model = Classifier(spec).fit(X, y)
     assert np.isfinite(model.predict_proba(rng.normal(size=(5, 40)))).all()
     assert model.score(X, y) == 1
+
+
+@pytest.mark.parametrize("spec", ["gaussian-ml", "gaussian-shared"])
+def test_the_rule_for_singular_matrices_is_the_same_in_the_samples_span(rng, spec, monkeypatch):
+    y, units = np.arange(30) % 3, 10 ** rng.uniform(-6, 6, 300)
+    X = (5 + rng.normal(size=(30, 300)) + 3 * np.eye(3, 300)[y]) * units
+    X[:, 7], X[:, 8] = 2.0, y
+    monkeypatch.setattr("prspec.kernels.density.estimates._loans", spy := Mock(wraps=_loans))
+    thin = Classifier(spec).fit(X, y)
+    assert len(spy.call_args.args[1]) == 29
+    monkeypatch.setattr("prspec.kernels.density.estimates.thin_root", lambda matrix: None)
+    whole = Classifier(spec).fit(X, y)
+    queries = X + 0.1 * rng.normal(size=X.shape) * X.std(axis=0)
+    # Each adds its own bound on rounding, near 1e-11, to a loan of 1e-6.
+    found, expected = (model.decision_function(queries) for model in (thin, whole))
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+    assert thin.criterion_ == pytest.approx(whole.criterion_, abs=1e-4)
 
 
 def test_moments_keep_their_digits_far_from_the_origin(rng):
