@@ -38,6 +38,8 @@ _DRIFT, _MEAN_DRIFT = 0.1, 0.2
 _MOST_DOUBT, _NEGLIGIBLE = 5.0, 1e-3
 #: A step that leaves more than this share of the decrease shows that the Hessian is worn.
 _SLOW = 0.2
+#: Levenberg's damping, as a share of the typical curvature, and a step that calls for more.
+_FIRST_DAMPING, _LEAST_DAMPING, _DAMPING_FACTOR, _SHORT = 0.03, 0.003, 5.0, 0.2
 #: A prediction's coefficients may add up to this in size.
 _BOLDEST = 10
 
@@ -326,12 +328,14 @@ class Continuation:
         assert here is not None
         l1, ridge = penalty.l1[members], penalty.ridge[members]
         polish = max(1e-9, newton.polish_for(objective, dense=isinstance(working, AllWeights)))
-        correction, worn = self._correction(here, penalty), False
+        correction, worn, damping = self._correction(here, penalty), False, 0.0
         passed: _Minimum | None = None
         expected = self._expected(penalty, members) if self._past[1:] and not self._missed else None
         for _ in range(_MOST_STEPS):
             self._tick()
-            if not (doubt := self._renew(here, wholly=worn)):
+            if not here.curvatures.any():
+                damping = damping or self._typical(here)
+            if not (doubt := self._renew(here, damping, wholly=worn)):
                 break
             centre = here.weights[members]
             gradient = here.sums.gradient[members] + ridge * centre
@@ -339,9 +343,9 @@ class Continuation:
                 gradient += correction[0] - self._times(correction[1])
             found, expected = self._pivoting.minimum(centre, gradient, l1, ridge, expected), None
             if not found:
-                if worn or self._quadratic:
+                if damping or self._quadratic or (worn and here.curvatures.all()):
                     break
-                worn, correction = True, None
+                worn, correction, damping = True, None, worn * _FIRST_DAMPING * self._typical(here)
                 continue
             (end, slopes), value = found, here.sums.value + penalty.value(here.weights)
             step = np.zeros(len(here.weights))
@@ -349,7 +353,8 @@ class Continuation:
             rise = np.where(end * centre > 0, np.sign(centre) * change, abs(end) - abs(centre))
             before, decrease = decrease, abs(float((gradient + slopes) @ change / 2 + l1 @ rise))
             worn = decrease > _SLOW * before and not self._quadratic
-            if correction is None and (before < math.inf or decrease <= tol * abs(value) or rough):
+            near = before < math.inf or decrease <= tol * abs(value) or rough
+            if near and not (correction or damping):
                 whole = here.sums.gradient + penalty.ridge * here.weights
                 point = Point(here.weights, value, whole, *here.sums[2:])
                 tolerance = optimality.tolerance(objective, point, 1e-3 if rough else tol, polish)
@@ -361,29 +366,43 @@ class Continuation:
                         break
             elif correction:
                 decrease = math.inf
-            lower = self._lower(here, step, penalty, value, 0 if correction else _HALVINGS)
+            lower, length = self._lower(here, step, penalty, value, 0 if correction else _HALVINGS)
             if not (lower or correction):
-                if passed or worn:
+                if passed or (worn and here.curvatures.all()):
                     break
                 worn = True
+            # Where the loss has no curvature, as Huber's has not far out, a step can overshoot.
+            if length < _SHORT and not (correction or passed or here.curvatures.all()):
+                damping = max(_DAMPING_FACTOR * damping, _FIRST_DAMPING * self._typical(here))
+            elif damping and length == 1:
+                spent = damping < _LEAST_DAMPING * self._typical(here) or decrease <= tol * abs(
+                    value
+                )
+                damping = 0.0 if spent else damping / _DAMPING_FACTOR
             here, correction = lower or here, None
         if passed:
             self._move(passed.local)
             self._past, self._missed = [*self._past[-2:], passed], None
         return passed
 
+    def _typical(self, here: Local) -> float:
+        """The curvature of a parabola with the rows' mean loss and slope."""
+        assert here.sums.moments is not None
+        total = self._working.shares.sum()
+        return float(here.sums.moments[0] ** 2 / total / (abs(here.sums.value) or math.inf) / 2)
+
     def _times(self, vector: Floats) -> Floats:
         return np.asarray(self._working.matrix[: len(vector), : len(vector)] @ vector)
 
     def _lower(
         self, here: Local, step: Floats, penalty: _Penalty, value: float, halvings: int
-    ) -> Local | None:
+    ) -> tuple[Local | None, float]:
         for length in 0.5 ** np.arange(halvings + 1):
             trial = self._working.at(here.weights + length * step)
             there = trial.sums.value + penalty.value(trial.weights)
             if self._is_sound(trial) and there <= value + ROUNDING * abs(value):
-                return trial
-        return None
+                return trial, length
+        return None, 0.0
 
     def _correction(self, here: Local, penalty: _Penalty) -> tuple[Floats, Floats] | None:
         """The changes of the gradient and of the weights that the last minima lead one to expect.
@@ -401,9 +420,10 @@ class Continuation:
         gradients = [m.local.sums.gradient[members] for m in past]
         return np.dot(shares, gradients), np.dot(shares, [m.local.weights[members] for m in past])
 
-    def _renew(self, here: Local, *, wholly: bool) -> float:
+    def _renew(self, here: Local, damping: float, *, wholly: bool) -> float:
         """By how many times the held Hessian may exceed the true one. 0 if there is none."""
         working, own = self._working, here.curvatures
+        own = own + damping * working.shares if damping else own
         if self._quadratic and working.held.any():
             return 1.0
         total = float(own.sum())
@@ -415,7 +435,7 @@ class Continuation:
             or not doubt <= _MOST_DOUBT
             or np.abs(own - working.held).sum() > _MEAN_DRIFT * total
         ):
-            if not (wholly or self._quadratic):
+            if not (wholly or damping or self._quadratic):
                 # Rows far out in a tail drift fastest, and to leave them out only adds to the step.
                 own = own * (own > _NEGLIGIBLE * total / working.shares.sum() * working.shares)
             working.hold(own, np.abs(own - working.held) > (0 if wholly else _DRIFT) * own)

@@ -112,6 +112,15 @@ def test_a_single_wide_fit_takes_the_same_road(monkeypatch):
     assert ours.intercept_ == pytest.approx(peer.intercept_)
 
 
+def test_a_loss_with_little_curvature_stays_on_the_working_set(whole_fits):
+    X, t, _ = table(40, 420)
+    t *= 20
+    loss = "where(abs(t - g) < 1, (t - g)^2/2, abs(t - g) - 1/2)"
+    spec = {"extends": "lasso", "criterion": {**UNSEEN["criterion"], "loss": loss}}
+    path = prspec.path(prspec.Regressor(spec), X, t, values=np.geomspace(0.5, 0.05, 10))
+    assert not whole_fits and passes_the_final_check(path.fits[-1], X, t)
+
+
 def test_the_lasso_of_glmnets_manual(reference_data):
     X, t = (np.loadtxt(reference_data / f"models/QuickStartExample{n}.dat") for n in "XY")
     no_bias = {"weights": {"w[i]": 0}, "g": "sum(i, w[i]*x[i])"}
