@@ -23,11 +23,12 @@ import numpy as np
 
 from prspec.kernels.support import (
     all_column_products,
+    column_means,
     copy_into,
+    deviations,
     kernel,
     log,
     matrix_product,
-    take_out_means,
 )
 
 MEANS = {
@@ -102,16 +103,10 @@ def statistics(X, rows, shares, bounds, constants):
 
     for own in range(len(bounds) - 1):
         share = shares[bounds[own]:bounds[own + 1]]
-        values_x = np.empty((len(share), d))
-        for row in range(len(share)):
-            x = X[rows[bounds[own] + row]]
-
-            # values_x[i] = x[i]
-            for i in range(d):
-                values_x[row, i] = x[i]
-
-        mean_x = take_out_means(values_x, share)
-        cov_x = all_column_products(values_x, values_x)
+        own_rows = rows[bounds[own]:bounds[own + 1]]
+        mean_x, rest_x = column_means(X, own_rows, share)
+        deviations_x = deviations(X, own_rows, share, mean_x, rest_x)
+        cov_x = all_column_products(deviations_x, deviations_x)
         copy_into(all_mean_x[own], mean_x)
         copy_into(all_cov_x[own], cov_x)
     return all_mean_x, all_cov_x

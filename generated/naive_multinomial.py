@@ -14,7 +14,7 @@ prspec.kernels.interface describes the arguments and the results.
 
 import numpy as np
 
-from prspec.kernels.support import copy_into, kernel, log, take_out_means
+from prspec.kernels.support import column_means, copy_into, kernel, log
 
 MEANS = {
     "x": ["d"],
@@ -70,15 +70,8 @@ def statistics(X, rows, shares, bounds, constants):
 
     for own in range(len(bounds) - 1):
         share = shares[bounds[own]:bounds[own + 1]]
-        values_x = np.empty((len(share), d))
-        for row in range(len(share)):
-            x = X[rows[bounds[own] + row]]
-
-            # values_x[i] = x[i]
-            for i in range(d):
-                values_x[row, i] = x[i]
-
-        mean_x = take_out_means(values_x, share)
+        own_rows = rows[bounds[own]:bounds[own + 1]]
+        mean_x, _ = column_means(X, own_rows, share)
         copy_into(all_mean_x[own], mean_x)
     return (all_mean_x,)
 

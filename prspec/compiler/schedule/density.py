@@ -251,28 +251,32 @@ def _sparse_statistics(spec: DensitySpec, moments: Moments, helpers: Program) ->
 def _statistics(spec: DensitySpec, moments: Moments, helpers: Program) -> Function:
     kernel = _Kernel(spec)
     code, helpers, count = kernel.code, kernel.fixed_part(helpers), size(_SHARE)
-    shapes = {name: kernel.shape(feature) for name, feature in moments.features.items()}
-    values = {
-        name: kernel.variable(feature.name, 1 + len(shapes[name]))
-        for name, feature in moments.features.items()
-    }
-    with kernel.each_group(moments):
-        for name, array in values.items():
-            code.assign(array, NewArray((count, *shapes[name])))
+    features = {name: feature for name, feature in moments.features.items() if name != "x"}
+    sources: dict[str, tuple[Expression, Expression]] = {}
+    with kernel.each_group(moments) as span:
+        code.assign(rows := Variable("own_rows", "integer", 1), v.rows[span])
+        for name, feature in features.items():
+            shape = kernel.shape(feature)
+            values = kernel.variable(feature.name, 1 + len(shape))
+            code.assign(values, NewArray((count, *shape)))
+            flat = call("reshape", values, count, -1) if shape[1:] else values
+            sources[name] = flat, rows[Span(stop=Constant(0))]
         with code.loop(v.row, count):
-            code.let(v.x, v.X[v.rows[_BOUNDS[_CLASS] + v.row]])
+            code.let(v.x, v.X[rows[v.row]])
             kernel.compute(helpers)
-            for feature in moments.features.values():
+            for feature in features.values():
                 code.paragraph(kernel.describe(feature))
                 target = Read(feature.name, kernel.read(v.row), *feature.indices or [0])
                 kernel.store(feature.indices, [(target, stable_form(split_cases(feature.body)))])
-        code.paragraph()
-        for name, array in values.items():
-            flat = call("reshape", array, count, -1) if shapes[name][1:] else array
-            code.assign(kernel.variable(f"mean({name})", 1), call("take_out_means", flat, _SHARE))
+        gaps = {name: kernel.variable(f"deviations({name})", 2) for name in moments.features}
+        for name in moments.features:
+            source = *sources.get(name, (v.X, rows)), _SHARE
+            mean = kernel.variable(f"mean({name})", 1), kernel.variable(f"rest({name})", 1)
+            code.assign(group(*mean), call("column_means", *source))
+            code.let(gaps[name], call("deviations", *source, *mean))
         for name, (left, right, outer) in moments.pairs.items():
             function, rank = ("all_column_products", 2) if outer else ("column_products", 1)
-            code.assign(kernel.variable(name, rank), call(function, values[left], values[right]))
+            code.assign(kernel.variable(name, rank), call(function, gaps[left], gaps[right]))
     doc = "Means, and second moments about them, of groups of rows whose shares sum to 1."
     return kernel.function("statistics", (v.X, v.rows, _SHARES, _BOUNDS, v.constants), doc)
 

@@ -16,6 +16,7 @@ from prspec.kernels import interface
 from prspec.kernels.density.matrices import (
     Factored,
     is_singular,
+    less_diagonal,
     null_space,
     part_along,
     rounding_floor,
@@ -48,7 +49,7 @@ def without_rounding(statistics: Statistics) -> Statistics:
             if not varies.all():
                 both = varies[:, None] & varies[..., None] if outer else varies
                 moments[name] = moments[name] * both
-    return replace(statistics, moments=moments)
+    return Statistics(statistics.total_weight, statistics.means, moments, statistics.pairs)
 
 
 def pooled_variance(statistics: Statistics, overall: Statistics, moment: str) -> Floats:
@@ -136,21 +137,25 @@ def softened(statistics: Statistics, *, shared: bool = False) -> Statistics:
     return replace(statistics, means=means, moments=moments)
 
 
-def _less_noise(statistics: Statistics) -> Statistics:
-    """Far from the origin, a column that is a sum of others differs from it by its rounding."""
-    moments = dict(statistics.moments)
+def _less_noise(statistics: Statistics) -> Statistics | None:
+    """Far from the origin, a column that is a sum of others differs from it by its rounding.
+
+    None if that is far less than the rounding of the moments themselves.
+    """
+    changed = {}
     for name, (left, right, outer) in statistics.pairs.items():
         if left == right and outer:
-            moments[name] = moments[name].copy()
-            np.einsum("cii->ci", moments[name])[...] -= _noise(statistics, left)
-    return replace(statistics, moments=moments)
+            moment, noise = statistics.moments[name], _noise(statistics, left)
+            if (noise > 1e-18 * variances(moment)).any():
+                changed[name] = less_diagonal(moment, noise)
+    return replace(statistics, moments=statistics.moments | changed) if changed else None
 
 
 def at_edge(parameter: Parameter, value: Floats) -> Any:
     """A mask that broadcasts against the value."""
     if parameter.domain == MATRIX:
         # For all classes or none, since what they are lent in common must cancel.
-        return np.array(any(map(is_singular, value.reshape(-1, *value.shape[-2:]))))
+        return np.array(is_singular(value))
     lowest = -np.inf if parameter.domain == "real" else 0
     return ~((value > lowest) & (value < (1 if parameter.domain == "unit" else np.inf)))
 
@@ -206,7 +211,8 @@ def estimates(passes: Passes, statistics: Statistics) -> tuple[dict[str, Floats]
         check_domain(parameter, value)
         edge = np.False_ if passes.spec.bayes else at_edge(parameter, value)
         if parameter.domain == MATRIX and not passes.spec.bayes and not edge:
-            edge = at_edge(parameter, computed(passes, _less_noise(statistics))[name])
+            less = _less_noise(statistics)
+            edge = at_edge(parameter, computed(passes, less)[name]) if less else edge
         if edge.any():
             again = again or computed(passes, softened(statistics, shared=shared))
             value = np.where(edge, inside(parameter, again[name]), value)
@@ -222,7 +228,9 @@ def estimates(passes: Passes, statistics: Statistics) -> tuple[dict[str, Floats]
 
 
 def check_domain(parameter: Parameter, value: Floats) -> None:
-    if parameter.domain not in ("real", MATRIX):
+    if parameter.domain not in ("real", MATRIX) and (
+        parameter.domain == "unit" or not value.min() >= 0
+    ):
         outside = (value < -1e-14) | (value > (1 + 1e-14 if parameter.domain == "unit" else np.inf))
         if outside.any():
             place = np.unravel_index(outside.argmax(), value.shape)

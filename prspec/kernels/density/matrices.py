@@ -14,19 +14,26 @@ _MOMENT_ERROR = 5e-14
 
 def rounding_floor(matrix: Floats) -> Floats:
     """A diagonal that exceeds the matrix's rounding error in every direction (Gershgorin)."""
-    spread = np.sqrt(matrix.diagonal())
-    floor: Floats = _MOMENT_ERROR * spread * (abs(matrix) @ (1 / np.where(spread > 0, spread, 1)))
+    spread = np.sqrt(matrix.diagonal(0, -2, -1))
+    sums = abs(matrix) @ (1 / np.where(spread > 0, spread, 1))[..., None]
+    floor: Floats = _MOMENT_ERROR * spread * sums[..., 0]
     return floor
 
 
+def less_diagonal(matrix: Floats, diagonal: Floats) -> Floats:
+    less = matrix.copy()
+    np.einsum("...ii->...i", less)[...] -= diagonal
+    return less
+
+
 def is_singular(matrix: Floats) -> bool:
-    """Whether some direction has no more variance than rounding could have given it."""
-    if len(matrix) > 256 and is_singular(matrix[: len(matrix) // 4, : len(matrix) // 4]):
+    """Whether it, or one of a stack, has a direction with no more variance than rounding gives."""
+    if (size := matrix.shape[-1]) > 256 and is_singular(matrix[..., : size // 4, : size // 4]):
         return True
-    if not (np.isfinite(matrix).all() and (matrix.diagonal() > 0).all()):
+    if not (np.isfinite(matrix).all() and matrix.diagonal(0, -2, -1).min() > 0):
         return True
     try:
-        np.linalg.cholesky(matrix - np.diag(rounding_floor(matrix)))
+        np.linalg.cholesky(less_diagonal(matrix, rounding_floor(matrix)))
     except np.linalg.LinAlgError:
         return True
     return False

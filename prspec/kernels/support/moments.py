@@ -26,24 +26,31 @@ def spans_of(spans: Any, rows: Any) -> Any:
 
 
 @unreordered_kernel
-def take_out_means(values: Any, share: Any) -> Any:
-    """Each column's mean. Leaves the deviations, times the root of each row's share."""
-    count, width = values.shape
-    rough, rest = np.zeros(width), np.zeros(width)
-    for row in range(count):
+def column_means(values: Any, rows: Any, share: Any) -> Any:
+    """The means of some rows, or of all if none is named; and what rounding took from them."""
+    # From the heaviest row: a constant's mean is exact, and a far origin costs no digits.
+    heaviest, width = np.argmax(share), values.shape[1]
+    origin = values[rows[heaviest] if len(rows) else heaviest]
+    mean, rest = np.empty(width), np.zeros(width)
+    for place in range(len(share)):
+        row, own = rows[place] if len(rows) else place, share[place]
         for column in range(width):
-            rough[column] += share[row] * values[row, column]
-    # The mean of the deviations is what rounding lost.
-    for row in range(count):
-        for column in range(width):
-            rest[column] += share[row] * (values[row, column] - rough[column])
-    for row in range(count):
-        root = math.sqrt(share[row])
-        for column in range(width):
-            values[row, column] = root * ((values[row, column] - rough[column]) - rest[column])
+            rest[column] += own * (values[row, column] - origin[column])
     for column in range(width):
-        rough[column] += rest[column]
-    return rough
+        mean[column] = origin[column] + rest[column]
+        rest[column] -= mean[column] - origin[column]
+    return mean, rest
+
+
+@unreordered_kernel
+def deviations(values: Any, rows: Any, share: Any, mean: Any, rest: Any) -> Any:
+    """From the result of `column_means`, times the root of each row's share."""
+    out = np.empty((len(share), len(mean)))
+    for place in range(len(share)):
+        row, root = rows[place] if len(rows) else place, math.sqrt(share[place])
+        for column in range(len(mean)):
+            out[place, column] = root * ((values[row, column] - mean[column]) - rest[column])
+    return out
 
 
 @unreordered_kernel

@@ -20,7 +20,7 @@ from prspec.kernels.density.estimates import (
     variances,
     without_rounding,
 )
-from prspec.kernels.density.matrices import rounding_floor
+from prspec.kernels.density.matrices import less_diagonal, rounding_floor
 from prspec.kernels.density.mixtures import Expectation, MixturePasses
 from prspec.kernels.density.passes import Values
 from prspec.kernels.density.statistics import Statistics, along_classes
@@ -147,8 +147,8 @@ class Steps:
             try:
                 return as_parameter(self.passes, parameter, value)
             except np.linalg.LinAlgError:  # along a narrow direction the loan is lost in rounding
-                for place in np.ndindex(value.shape[:-2]) if parameter.domain == MATRIX else ():
-                    value[place] += np.diag(2 * rounding_floor(value[place]))
+                if parameter.domain == MATRIX:
+                    value = less_diagonal(value, -2 * rounding_floor(value))
         raise Undefined
 
     def expected(self, expect: Expect, teams: Teams) -> tuple[Floats, Floats, Statistics]:

@@ -90,7 +90,7 @@ def test_a_stationary_point_that_is_a_minimum_is_refused(density):
         ("naive-poisson", "log_densities", "] = log_density[row]", "] = log_density[row] + 1e-6"),
         ("naive-poisson", "log_densities", "first + row]", "first - row]"),
         ("naive-poisson", "tangents", "log(rate[i])", "rate[i]"),
-        ("naive-poisson", "statistics", "row, i] = x[i]", "row, i] = abs(x[i])"),
+        ("naive-poisson", "statistics", "column_means(X,", "column_means(np.abs(X),"),
         ("parzen", "add_windows", "totals[row] += total", "totals[row] = total"),
         ("parzen", "add_radial_windows", "1e-4 * size", "0.0"),
         ("knn", "log_votes", "] = log_vote", "] = -distances[position]"),
