@@ -23,7 +23,7 @@ _MOST_PRODUCTS = 500
 #: So few are factorised as fast as a factor is updated.
 _FEW_WEIGHTS = 100
 #: A Hessian is estimated from no fewer samples than this for each weight, nor in all.
-_SAMPLES_EACH, _LEAST_SAMPLES, _LONGEST_STRIDE = 100, 8000, 8
+_SAMPLES_EACH, _LEAST_EACH, _LEAST_SAMPLES, _LONGEST_STRIDE = 100, 12, 8000, 8
 #: A null vector is known only to the rank's resolution, so its slope is this much noisier.
 _NULL_NOISE = 1e4
 
@@ -336,7 +336,8 @@ class Hessians:
             self.dense = size <= MOST_BY_PRODUCTS  # the matrix costs the square of the classes
         self.stride = 1
         if sampled and self.dense and objective.matrix_work > objective.pass_work:
-            enough = max(_LEAST_SAMPLES, _SAMPLES_EACH * size)
+            each = max(_SAMPLES_EACH * min(1, _FEW_WEIGHTS / size), _LEAST_EACH)
+            enough = max(_LEAST_SAMPLES, int(each * size))
             if objective.problem.group_work > _LEAST_SAMPLES:  # a row is in thousands of pairs
                 enough //= 4
             self.stride = min(max(objective.count // enough, 1), _LONGEST_STRIDE)

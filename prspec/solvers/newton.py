@@ -24,7 +24,7 @@ from prspec.solvers.feasibility import feasible
 from prspec.solvers.hessians import DenseHessian, Hessian, Hessians, IterativeHessian, Tolerance
 from prspec.solvers.line_search import ROUNDING, Found, search
 from prspec.solvers.objective import Objective, Point
-from prspec.solvers.optimality import Check, Step
+from prspec.solvers.optimality import Check, Step, has_ridge_bound
 from prspec.solvers.progress import Progress, unbounded
 from prspec.solvers.proximal import FAR
 from prspec.solvers.secants import Secants
@@ -36,13 +36,20 @@ _SHORT, _LONG = 0.3, 0.7
 #: Steps in a row that may gain nothing, run out of products, or meet the end of the valid range.
 _MOST_IDLE, _MOST_EXHAUSTED, _MOST_PINNED = 8, 25, 4
 _MOST_POLISHING = 8
+#: The multiply-adds of a pass that takes about as long as the Python around it.
+_SMALL_PASS = 5e5
 #: A matrix that costs no more multiply-adds than this is formed anew for each step.
 _CHEAP_MATRIX = 2e6
 #: One that costs more passes than this is reused even if it was damped.
 _DEAR_MATRIX = 10
+#: Beyond so many, it is reused while each step leaves this share, until the ridge's bound holds.
+_BOUND_COST, _STEADY = 3, 0.3
 _PILOT_STRIDE, _PILOT_SAMPLES_EACH, _PILOT_STEPS = 32, 25, 12
 #: In Newton steps. Each one takes a factor of e from the curvature in an exponential tail.
 _LEAPS, _SCOUT_STEPS = (300, 10), 30
+#: Continuation in the ridge starts after so many cuts, with so few samples for each weight.
+_MOST_CUTS, _FEW_SAMPLES_EACH = 2, 4
+_RIDGE_STRIDE, _MOST_STAGES, _STAGE_TOL = 10, 12, 1e-2
 #: A J below this is falling without limit.
 _BOTTOMLESS = -1e100
 
@@ -69,6 +76,8 @@ class Newton:
         self._hessian: Hessian | None = None
         self._age, self._secants, self._reusable = 0, Secants(30), False
         self._damping, self._pinned = 0.0, 0
+        #: The steps from a new Hessian that the search has cut short.
+        self.cuts = 0
         #: What the last step promised, and the first one with its Hessian.
         self._decrease = self._first_decrease = math.inf
 
@@ -130,6 +139,13 @@ class Newton:
             step = optimality.newton_step(hessian, objective, point, tolerance)
         self._age += 1
         cost = hessian.objective.matrix_work / objective.pass_work
+        if cost > _BOUND_COST and has_ridge_bound(objective):
+            # A few more steps cost less than the matrix that the decrement would need.
+            if (distance := optimality.ridge_bound(objective, point)) <= tolerance.goal:
+                self.check = Check(point, distance, tolerance.allowed, "the duality gap")
+                return step
+            if step.decrease <= _STEADY * self._decrease and self._age < 4 * cost:
+                return step
         if not 2 * max(2, self._hessians.stride) * step.decrease > tolerance.goal or step.slack:
             return None
         if step.decrease <= _FAST * self._decrease or self._age < cost / 4:
@@ -150,6 +166,7 @@ class Newton:
         self._check_range(found)
         if not self._age:
             self._first_decrease = step.decrease
+            self.cuts += found.length < _SHORT
             if found.length < _SHORT and hessians.stride > 1:
                 hessians.escalate()
             elif found.length and (found.length < _SHORT or self._damping):
@@ -178,8 +195,7 @@ class Newton:
     def _adjust_damping(self, hessian: Hessian, step: Floats, length: float) -> None:
         """Damp the Hessian so that it would have given the length that the search found."""
         objective = self.objective
-        wide = objective.linear and objective.count <= objective.size and not objective.proximal
-        if wide and np.mean(objective.penalty.ridge > 0) > 0.9 and not self._damping:
+        if _ridge_rules(objective) and not self._damping:
             return  # it would keep the few samples from moving to their places
         moved = hessian.objective.loss_product(hessian.weights, step[None], metric=True)[0]
         extent, curvature = float(step @ moved), 2 * self._decrease
@@ -215,8 +231,13 @@ class Newton:
                 return True
         return False
 
-    def minimise(self, after_step: Callable[[Point], None], most: float = math.inf) -> Check:
-        """The last check. `after_step` hears of each point that is not yet optimal."""
+    def minimise(
+        self, after_step: Callable[[Point], None], most: float = math.inf, cuts: float = math.inf
+    ) -> Check:
+        """The last check, after at `most` so many steps, or `cuts` of them.
+
+        `after_step` hears of each point that is not yet optimal.
+        """
         idle = exhausted = steps = 0
         while True:
             step, before = self.propose(), self.point
@@ -234,7 +255,7 @@ class Newton:
             stuck = idle >= _MOST_IDLE or (not length and self.is_exact)
             if (stuck or exhausted >= _MOST_EXHAUSTED) and self._hessians.escalate():
                 idle = exhausted = 0
-            elif stuck or exhausted >= _MOST_EXHAUSTED or steps >= most:
+            elif stuck or exhausted >= _MOST_EXHAUSTED or steps >= most or self.cuts >= cuts:
                 hessian = self._hessians.at(self.point.weights)
                 tolerance = self._tolerance(self.point)
                 return optimality.by_newton_decrement(
@@ -262,6 +283,8 @@ def polish_for(objective: Objective, *, dense: bool) -> float:
     """The share of the tolerance to which steps go on, with a `dense` Hessian or without."""
     if objective.quadratic:
         return 1e-20 if objective.is_cheap else 1e-12
+    if objective.is_cheap and objective.pass_work > _SMALL_PASS and has_ridge_bound(objective):
+        return 1e-2  # the ridge's own bias is far larger than the digits that are left
     if objective.is_cheap and objective.problem.facts.linear:
         return 1e-9 if dense else 1e-4
     # Then a weight that runs away is all that is left of the step.
@@ -278,7 +301,12 @@ def solve(
     def tolerance(point: Point) -> Tolerance:
         return optimality.tolerance(objective, point, progress.tol, polish)
 
-    check = Newton(objective, point, tolerance, hessians, progress.tick).minimise(after_step)
+    run = Newton(objective, point, tolerance, hessians, progress.tick)
+    check = run.minimise(after_step, cuts=_MOST_CUTS if _ridge_rules(objective) else math.inf)
+    if not check.passed and run.cuts >= _MOST_CUTS and _ridge_rules(objective):
+        point = _along_ridge(objective, check.point, progress)
+        run = Newton(objective, point, tolerance, hessians, progress.tick, steady=False)
+        check = run.minimise(after_step)
     while check.passed and (lower := _hidden_point(objective, hessians.sample, check, progress)):
         check = Newton(objective, lower, tolerance, hessians, progress.tick).minimise(after_step)
     if check.passed and check.diagonal is not None and objective.quadratic and hessians.dense:
@@ -288,6 +316,35 @@ def solve(
             again = optimality.by_newton_decrement(hessian, objective, point, tolerance(point))
             return again if again.passed else check
     return check
+
+
+def _ridge_rules(objective: Objective) -> bool:
+    """Whether the samples are so few that only a ridge may hold most directions."""
+    plain = objective.linear and not objective.proximal
+    few = objective.count <= _FEW_SAMPLES_EACH * objective.size
+    return bool(plain and few and np.mean(objective.penalty.ridge > 0) > 0.9)
+
+
+def _along_ridge(objective: Objective, point: Point, progress: Progress) -> Point:
+    """The minimum under a slightly stiffer ridge, by continuation from a much stiffer one.
+
+    Where a weak ridge meets a loss with a flat part, each step ends at the next few samples that
+    leave that part. Along the ridge's path, few samples change sides.
+    """
+    problem, ridge, weights = objective.problem, objective.penalty.ridge, 0 * point.weights
+    ratio = np.mean(objective.loss_diagonal(weights)[ridge > 0] / ridge[ridge > 0])
+    if not (problem.in_memory and objective.convex and _RIDGE_STRIDE < ratio < math.inf):
+        return point
+    for stage in range(min(int(math.log(ratio, _RIDGE_STRIDE)), _MOST_STAGES), 0, -1):
+        lighter = replace(problem, scale=problem.scale / _RIDGE_STRIDE**stage)
+        stiff = replace(objective, problem=lighter, journal=None)
+        if (first := stiff.at(weights)).value == math.inf:
+            return point
+        tolerance = partial(optimality.tolerance, stiff, tol=_STAGE_TOL)
+        hessians = Hessians(stiff, progress.tick, sampled=False)
+        run = Newton(stiff, first, tolerance, hessians, progress.tick, steady=False)
+        weights = run.minimise(lambda _: None, _SCOUT_STEPS).point.weights
+    return found if (found := objective.at(weights)).value < math.inf else point
 
 
 def _hidden_point(

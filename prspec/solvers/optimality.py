@@ -139,12 +139,21 @@ def curvature_fades(sample: Objective, check: Check) -> bool:
     return bool(check.step.decrease > max(bent[0] @ step, _LEAST_SHARE * abs(check.point.value)))
 
 
-def by_ridge_bound(objective: Objective, point: Point, tol: float) -> Check:
+def has_ridge_bound(objective: Objective) -> bool:
+    plain = objective.linear and objective.convex and not objective.penalty.general
+    return plain and not (objective.proximal or objective.has_free_slopes)
+
+
+def ridge_bound(objective: Objective, point: Point) -> float:
     """For a convex loss under a ridge penalty, J is within Σ gradient²/2λ of its minimum."""
     ridge, curvature = objective.penalty.ridge, objective.moments(point).curvature
     least = np.where(ridge > 0, ridge, curvature / _BIAS_CONDITION)
-    distance = float(np.sum(point.gradient**2 / least)) / 2
-    return Check(point, distance, tolerance(objective, point, tol).allowed, "the duality gap")
+    return float(np.sum(point.gradient**2 / least)) / 2
+
+
+def by_ridge_bound(objective: Objective, point: Point, tol: float) -> Check:
+    allowed = tolerance(objective, point, tol).allowed
+    return Check(point, ridge_bound(objective, point), allowed, "the duality gap")
 
 
 class HingeSums(NamedTuple):

@@ -16,7 +16,6 @@ from prspec.arrays import Floats, Rows
 from prspec.kernels import threads
 from prspec.kernels.design.design import Design
 from prspec.solvers import optimality
-from prspec.solvers.hessians import MOST_WITH_DESIGN
 from prspec.solvers.line_search import search
 from prspec.solvers.objective import Objective, Point
 from prspec.solvers.optimality import Check
@@ -24,7 +23,7 @@ from prspec.solvers.progress import Progress
 
 #: K then takes 128 MB, and so may the part of it that is factorised.
 _MOST_SAMPLES = 4000
-_MOST_FREE = 10
+_MOST_FREE, _FEW_WEIGHTS = 10, 200
 #: The values of Y in the block that all threads share. Each has one of its own, half as large.
 _BLOCK_VALUES = 1 << 23
 #: Samples are left out of the factorisation while they add this share to the penalty's curvature.
@@ -60,16 +59,13 @@ class SampleGram:
 
 
 def _applies(objective: Objective) -> bool:
-    """Whether J has the form for it, and K is small beside Y."""
+    """Whether J has the form for it, and K is smaller than the Hessian."""
     problem, design, count = objective.problem, objective.design, objective.count
     if not (design and problem.in_memory and problem.facts.one_score):
         return False
-    small = not design.in_place or (8 * count <= objective.size and not problem.samples.sparse)
-    if (
-        objective.size <= MOST_WITH_DESIGN
-        or count > min(_MOST_SAMPLES, objective.size)
-        or not small
-    ):
+    if not _FEW_WEIGHTS < objective.size or count > min(_MOST_SAMPLES, objective.size):
+        return False
+    if design.in_place and problem.samples.sparse:
         return False
     penalty = objective.penalty
     return (

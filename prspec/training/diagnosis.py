@@ -18,8 +18,9 @@ from prspec.wording import listed
 #: A sigmoid's slope is below 1e-13 out here.
 _SATURATED = 30
 #: The values of Y, and its columns, up to which a linear program takes a fraction of a second;
-#: and a size that does not delay a run whose `tol` of 0 asks for a fixed number of epochs.
+#: and a size that does not delay a short run, or one whose `tol` of 0 asks for all its epochs.
 _CHEAP_PROGRAM, _WIDEST_PROGRAM, _FREE_PROGRAM = 250_000, 200, 2000
+_SHORT_RUN = 50
 #: An error-correcting loss is exactly 0 this far on the right side; a logistic one is not.
 _WIDE_MARGIN = 30
 #: J this far below that of the first epoch is rounding, which more epochs would not remove.
@@ -107,7 +108,8 @@ def _remedies(problem: Problem, outcome: Outcome, tol: float) -> list[str]:
     rounding = _VANISHED * abs(outcome.history[0]["criterion"])
     if abs(outcome.criterion) <= rounding and mistakes(problem, outcome.weights) <= rounding:
         return []
-    answer = _separability(problem, outcome, _CHEAP_PROGRAM if tol else _FREE_PROGRAM)
+    long = tol and len(outcome.history) >= _SHORT_RUN
+    answer = _separability(problem, outcome, _CHEAP_PROGRAM if long else _FREE_PROGRAM)
     if answer and answer.vector is None:
         return [_never(problem)]
     if outcome.status is Status.DIVERGING:

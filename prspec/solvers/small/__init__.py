@@ -57,12 +57,15 @@ def solve(objective: Objective, start: Floats, progress: Progress) -> Check | No
     ridged = ridged and bool((ridge[owners] > 0).all())
     span = _Span.of(design, Y, ridge) if ridged and not Y.sparse and c.width > 2 * rows else None
     width = rows + 1 if span else c.width
-    most = _FEW_COEFFICIENTS if ridged else _MOST_COEFFICIENTS
-    direct = count * width <= most and rows * (count * width) ** 2 <= _MATRIX_WORK
+    # For one score of dense rows, the general solvers' matrices beat conjugate gradients.
+    by_products = ridged and (Y.sparse or count > 1)
+    most = _FEW_COEFFICIENTS if by_products else _MOST_COEFFICIENTS
+    dearest = _MATRIX_WORK / (10 if by_products and Y.stored < width / 4 else 1)
+    direct = count * width <= most and rows * (count * width) ** 2 <= dearest
     work = rows * count * (width if span or direct or not Y.sparse else 2 * Y.stored)
-    if work > _PASS_WORK or not (direct or ridged) or (l1 is not None and count > 1):
+    if work > _PASS_WORK or not (direct or by_products) or (l1 is not None and count > 1):
         return None
-    if not (direct or span or c.width > _FEW_COEFFICIENTS or count > 1) or c.size > _PASS_WORK / 4:
+    if c.size > _PASS_WORK / 4:
         return None
 
     places, shares = problem.samples.rows, design.shares(slice(None))
