@@ -3,7 +3,9 @@ description: Fisher's linear discriminant, which parts the classes' means most f
 task: binary
 discriminant:
   weights:
-    w[i]: (mean(x[i] if z > 0) - mean(x[i] if z < 0)) / (mean((x[i] - mean(x[i]))^2) + 1e-300)
+    # The floor keeps rounding from giving a constant column a vast weight.
+    w[i]: (mean(x[i] if z > 0) - mean(x[i] if z < 0)) /
+      (mean((x[i] - mean(x[i]))^2) + 1e-8*mean(x[i])^2 + 1e-300)
     w0: 0
   g: sum(i, w[i]*x[i]) + w0
 criterion:

@@ -2,6 +2,7 @@ import json
 import os
 import re
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,6 +14,23 @@ from prspec.data.streaming import spill, tables
 
 # Kept between runs, and apart from the user's own cache. Subprocesses inherit it.
 os.environ.setdefault("PRSPEC_CACHE_DIR", str(Path(__file__).parent.parent / ".prspec_cache"))
+
+
+_SLOW = bool(os.environ.get("PRSPEC_SLOW_TESTS"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not _SLOW:
+        pytest.skip("it runs with PRSPEC_SLOW_TESTS=1")
+
+
+@pytest.fixture
+def uncompiled():
+    """Generated code is interpreted, for a test of its mathematics whose time is all compiling."""
+    from fuzzing import interpreted
+
+    with nullcontext() if _SLOW else interpreted.everywhere():
+        yield
 
 
 @pytest.fixture(scope="session")

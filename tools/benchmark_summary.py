@@ -10,71 +10,60 @@ from typing import Any
 import matplotlib.pyplot as plt
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-_HEADER = (
-    "| Workload | prspec | Peak | Of the machine | Peer | Ratio | Range | Target |\n"
-    "|---|--:|--:|---|---|--:|---|---|"
-)
+_HEADER = "| Workload | prspec | Peak | Fastest peer | Ratio | Range |\n|---|--:|--:|---|--:|---|"
 #: The workloads in the chart, with their labels.
 _CHARTED = {
     "logistic": "Logistic regression",
     "least-squares": "Least squares",
-    "perceptron-cyclic": "Perceptron, cyclic",
-    "perceptron-shuffled": "Perceptron, shuffled",
-    "sparse-hinge-shuffled": "Sparse hinge, shuffled",
-    "focal-gradient": "Focal loss, gradient",
-    "net-64-single": "Net 64-64-10, single-sample",
-    "net-784-batch": "Net 784-128-10, batches",
+    "softmax-text": "Softmax on text",
+    "path-lasso-tall": "Lasso path, tall",
+    "path-lasso-wide": "Lasso path, wide",
+    "errors-logistic": "Logistic with robust errors",
+    "hazards-large": "Cox regression",
+    "perceptron-shuffled": "Perceptron",
+    "float32-dense": "Net 784-128-10, float32",
+    "float32-lenet": "LeNet, float32",
     "svm-gaussian": "Gaussian SVM",
+    "mixture": "Gaussian mixture",
     "knn": "Nearest neighbours",
-    "parzen": "Parzen windows",
+    "logistic-tiny": "Logistic regression, 200 rows",
 }
 
 
-def _rows(result: dict[str, Any]) -> list[str]:
-    seconds = result["seconds"]
-    shares = {"of bandwidth": result["bandwidth_share"], "of GEMM": result["gemm_share"]}
-    nearest = max(shares, key=shares.__getitem__)
-    own = [
+def _fastest(result: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    return min(result["peers"].items(), key=lambda item: item[1]["ratio"])
+
+
+def _row(result: dict[str, Any]) -> str:
+    seconds, (peer, entry) = result["seconds"], _fastest(result)
+    (low, high), ratio = entry["spread"], f"{entry['ratio']:.3g}"
+    if entry["stopped"]:
+        ratio = f"over {math.floor(entry['ratio'])}"
+    cells = [
         result["title"].replace(" x ", " × "),
         f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms",
         f"{result['peak_bytes'] / 1e6:.0f} MB" * (result["peak_bytes"] > 5e5),
-        f"{shares[nearest]:.0%} {nearest}" * (shares[nearest] > 0),
+        peer + ", whose result is better" * (not entry["equal_quality"]),
+        f"**{ratio}**" if entry["ratio"] < 1 else ratio,
+        f"{low:.3g}–{high:.3g}" if low < high else "one round",
     ]
-    rows = []
-    for peer, entry in result["peers"].items() or [("", None)]:
-        cells = [peer, "", "", ""]
-        if entry:
-            (low, high), target = entry["spread"], entry["target"]
-            cells[1:] = [
-                f"{entry['ratio']:.3g}" + " (we are worse)" * (not entry["equal_quality"]),
-                f"{low:.3g}–{high:.3g}" if low < high else "one round",
-                f"{target:g}" + ", **missed**" * (entry["ratio"] < target) if target else "",
-            ]
-            if entry.get("stopped"):
-                cells[1:3] = [
-                    f"over {math.floor(entry['ratio'])}",
-                    f"stopped at {entry['seconds']:g} s",
-                ]
-        rows.append(f"| {' | '.join(own + cells)} |")
-        own = [""] * 4
-    return rows
+    return f"| {' | '.join(cells)} |"
 
 
 def _chart(results: dict[str, Any]) -> None:
     labels, ratios = [], []
     for name in filter(results.__contains__, _CHARTED):
-        peer, entry = min(results[name]["peers"].items(), key=lambda item: item[1]["ratio"])
+        peer, entry = _fastest(results[name])
         labels.append(f"{_CHARTED[name]}  ({peer})")
         ratios.append(entry["ratio"])
     plt.rcParams["svg.hashsalt"] = "prspec"
-    figure, axes = plt.subplots(figsize=(8, 4), layout="constrained")
+    figure, axes = plt.subplots(figsize=(8, 4.6), layout="constrained")
     bars = axes.barh(labels, [ratio - 1 for ratio in ratios], left=1, color="#3b6ea5")
     axes.bar_label(bars, [f"{ratio:.1f}×" for ratio in ratios], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(
-        xscale="log", xlim=(0.8, 1.6 * max(ratios)), xlabel="The fastest peer's time over prspec's"
-    )
-    axes.set_xticks([1, 2, 5, 10, 20], ["1", "2", "5", "10", "20"])
+    axes.set(xscale="log", xlabel="The fastest peer's time over prspec's")
+    axes.set_xticks([0.5, 1, 2, 5, 10, 20], ["0.5", "1", "2", "5", "10", "20"])
+    axes.set_xlim(0.6 * min(*ratios, 1.3), 1.6 * max(ratios))
     axes.minorticks_off()
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
@@ -83,8 +72,8 @@ def _chart(results: dict[str, Any]) -> None:
 
 def main() -> None:
     results = json.loads(Path(sys.argv[1]).read_text())
-    results = {name: result for name, result in results.items() if "skipped" not in result}
-    table = "\n".join([_HEADER, *(row for result in results.values() for row in _rows(result))])
+    results = {name: result for name, result in results.items() if result["peers"]}
+    table = "\n".join([_HEADER, *map(_row, results.values())])
     page = DOCS / "performance.md"
     text = re.sub(
         r"\| Workload \| prspec (.+\n)+", lambda _: table + "\n", page.read_text("utf-8"), count=1

@@ -9,7 +9,9 @@ import argparse
 import sys
 import warnings
 from collections import Counter
+from random import Random
 
+from fuzzing.layer_specs import convolutional
 from fuzzing.mutants import try_all
 
 from prspec.language import load_spec
@@ -20,7 +22,10 @@ SPECS = [
     *("kernel-perceptron", "kernel-logistic", "svr"),
     *("distillation", "ldam", "multilabel-logistic", "ordinal", "soft-f1", "auc", "cox"),
     *("gaussian-mixture", "naive-multinomial", "naive-gaussian"),
+    *("group-lasso", "convolution"),
 ]
+#: `lenet` is too large to interpret, so a random net with two layers and noise stands for it.
+_UNSHIPPED = {"convolution": convolutional(Random(29))}
 
 
 def main() -> None:
@@ -32,7 +37,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     total = Counter[str]()
     for name in arguments.specs:
-        tally, passed = try_all(load_spec(name), arguments.every)
+        tally, passed = try_all(load_spec(_UNSHIPPED.get(name, name)), arguments.every)
         print(f"{name}: {dict(tally)}", flush=True)
         for mutant in passed:
             if mutant.kind == "SURVIVED" or arguments.equivalent:

@@ -34,7 +34,9 @@ def install(*groups: str) -> None:
         venv.create(ENVIRONMENT, with_pip=True)
     print("Installing into .venv ...", file=sys.stderr)
     known = tomllib.loads(project)["dependency-groups"]
-    python("-m", "pip", "install", "-q", "-e", ".", *(need for g in groups for need in known[g]))
+    needs = (need for group in groups for need in known[group])
+    # Most of these modules are never imported, and their bytecode would take a minute.
+    python("-m", "pip", "install", "-q", "--no-compile", "-e", ".", *needs)
     stamp.touch()
 
 

@@ -268,4 +268,4 @@ def test_train_names_the_largest_of_many_coefficients(command, as_csv):
     out = command(
         "train", "least-squares", as_csv(X, 9 * X[:, 41] - 5 * X[:, 7]), "--standardize"
     ).out
-    assert re.search(r"largest of 50 +Estimate\nx41 +9\nx7 +-5\n", out)
+    assert re.search(r"largest of 50 by standardised size +Estimate\nx41 +9\nx7 +-5\n", out)

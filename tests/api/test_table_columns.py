@@ -93,6 +93,7 @@ def test_a_flag_may_be_words_or_a_code(cli, table):
     assert_allclose(np.double(cli("predict", "m", "new.csv").labels), model.predict(table[["age"]]))
 
 
+@pytest.mark.usefixtures("uncompiled")
 def test_a_column_for_each_class_is_streamed(cli, table, small_blocks):
     table = table.assign(p=1 / (1 + np.exp(10 - table.age / 5))).assign(q=lambda t: 1 - t.p)
     table[["age", "p", "q", "old"]].to_csv("t.csv", index=False)

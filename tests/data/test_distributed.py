@@ -69,7 +69,8 @@ def test_frames_of_unknown_lengths(blobs):
     np.testing.assert_allclose([*model.coef_, model.intercept_], wanted, atol=1e-10)
     assert list(model.feature_names_in_) == list("abcd")
     predicted = model.predict(frame[list("abcd")]).compute()
-    np.testing.assert_array_equal(predicted, model.predict(table[list("abcd")]))
+    # BLAS rounds the last rows of a block in another order.
+    np.testing.assert_allclose(predicted, model.predict(table[list("abcd")]), rtol=0, atol=1e-14)
     assert model.score(frame[list("abcd")], frame.t) == model.score(table[list("abcd")], table.t)
     with pytest.raises(prspec.DataError, match="feature names"):
         model.predict(frame[list("bacd")]).compute()

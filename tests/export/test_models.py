@@ -98,6 +98,7 @@ def test_keslers_construction_on_polynomial_features(blobs, tmp_path):
     assert_exports_agree(model, blobs(50)[0], tmp_path)
 
 
+@pytest.mark.usefixtures("uncompiled")
 def test_a_convolution_with_columns_statistics_and_names_that_c_reserves(tmp_path):
     spec = {
         "task": "regression",

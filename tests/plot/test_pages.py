@@ -181,6 +181,7 @@ def test_in_a_browser_equations_are_typeset_offline_and_text_stays_text(blobs, t
     assert set(seen["links"]) == {"data:", "#part"}
 
 
+@pytest.mark.slow
 def test_a_page_has_what_columns_and_several_targets_leave_meaningful(blobs, multi_ridge, tmp_path):
     X, y = blobs
     exposure, labels = 1 + np.arange(60) % 4, np.c_[y == 1, y > 0]

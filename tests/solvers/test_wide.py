@@ -8,6 +8,7 @@ from sklearn.preprocessing import PolynomialFeatures
 
 import prspec
 from prspec.solvers import hessians, sample_space
+from prspec.solvers.dual import small
 
 
 @pytest.fixture
@@ -94,7 +95,8 @@ def test_columns_too_unlike_for_coordinate_steps_still_converge(words, solved):
     assert wide.criterion_ == pytest.approx(narrow.criterion_, rel=2e-6)
 
 
-def test_a_run_that_is_cut_short_says_so(words):
+def test_a_run_that_is_cut_short_says_so(words, monkeypatch):
+    monkeypatch.setattr(small, "solve_one", lambda *_: None)  # it needs only one epoch
     with pytest.warns(prspec.TrainingWarning, match="limit of 1 epoch"):
         model = prspec.Classifier("hinge", epochs=1, tol=1e-12).fit(words[0], words[1] > 3)
     assert not model.converged_
@@ -105,3 +107,14 @@ def test_a_loss_that_is_flat_for_most_of_few_samples_converges(solved):
     y = np.arange(60) % 2
     wide, narrow = (solved("squared-hinge", Z, y, epochs=100) for Z in (X, rotated(X)[:, :60]))
     assert wide.criterion_ == pytest.approx(narrow.criterion_, rel=2e-6, abs=0)
+
+
+@pytest.mark.parametrize("shape", [(200, 120), (330, 120), (250, 400)])
+def test_nearly_separable_classes_under_a_weak_ridge_take_few_steps(solved, shape):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=shape)
+    y = X @ rng.normal(size=shape[1]) + rng.normal(size=shape[0]) > 0
+    model, z = solved("squared-hinge", X, y, epochs=25), 2 * y - 1
+    # At the minimum, the ridge's pull balances that of the samples inside the margin.
+    pulls = 2 * z * np.maximum(1 - z * model.decision_function(X), 0) / len(y)
+    np.testing.assert_allclose(pulls @ X / 1e-4, model.coef_[0], atol=1e-3)

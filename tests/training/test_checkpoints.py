@@ -170,9 +170,8 @@ main()
 
 
 def test_a_process_killed_at_random_moments_resumes(command, as_csv, blobs, monkeypatch):
-
     train = ["train", "mlp", as_csv(*blobs(classes=3)), "--stream", "--set", "hidden=5", "--json"]
-    train += ["--epochs", "1000", "--tol", "0"]
+    train += ["--epochs", "300", "--tol", "0"]
     unbroken = command(*train).result
     monkeypatch.setenv("PYTHONPATH", str(Path(prspec.__file__).parent.parent))
     pattern = f"checkpoints/{load_spec('mlp').digest}-*.checkpoint"

@@ -43,6 +43,7 @@ DRAWS = {
 }
 
 
+@pytest.mark.usefixtures("uncompiled")
 def test_a_strided_padded_net_matches_jax():
     jax = pytest.importorskip("jax")
     jax.config.update("jax_enable_x64", True)
@@ -64,6 +65,7 @@ def test_a_strided_padded_net_matches_jax():
         np.testing.assert_allclose(gradient[name], expected[1][name], rtol=1e-9, atol=1e-13)
 
 
+@pytest.mark.slow
 def test_lenet_reads_digits(reference_data):
     table = np.loadtxt(reference_data / "workloads/mnist_5k.csv.xz", np.float32, delimiter=",")
     X, y, held = table[:, :-1], table[:, -1], np.arange(len(table)) % 5 == 0

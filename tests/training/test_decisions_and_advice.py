@@ -72,7 +72,7 @@ def test_probabilities_are_skipped_only_where_the_score_must_agree(probability, 
 
 
 def test_a_softmax_is_skipped_unless_it_treats_the_classes_differently():
-    assert all(scores_decide(load_spec(name), {}) for name in ("softmax", "mlp"))
+    assert all(scores_decide(spec, spec.constants) for spec in map(load_spec, ["softmax", "mlp"]))
     shifted = "exp(g[c] + W[c,0]) / sum(m, exp(g[m] + W[m,0]))"
     spec = {
         "task": "multiclass",

@@ -50,6 +50,7 @@ def survival(rows=300, width=4, seed=0):
     return X, time, {"event": rng.random(rows) < 0.7}
 
 
+@pytest.mark.usefixtures("uncompiled")
 def test_every_kind_of_link_matches_explicit_pairs():
     jax = pytest.importorskip("jax")
     jax.config.update("jax_enable_x64", True)

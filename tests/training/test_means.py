@@ -41,7 +41,7 @@ def test_fisher_gives_the_direction_of_linear_discriminant_analysis():
     model = prspec.Classifier("fisher").fit(X, y)
     peer = LinearDiscriminantAnalysis().fit(X[:, :5], y)
     ratios = model.coef_[0, :5] / peer.coef_[0]
-    assert model.converged_ and ratios[0] > 0
+    assert model.converged_ and ratios[0] > 0 and abs(model.coef_[0, 5]) < 1e-6
     np.testing.assert_allclose(ratios, ratios[0], rtol=1e-5)
     g = model.decision_function(X)
     assert g[y == 1].mean() == pytest.approx(-g[y == 0].mean(), abs=1e-5)
@@ -61,6 +61,7 @@ def test_a_maximum_is_reported_as_written():
     assert model.history_[-1]["criterion"] > model.history_[0]["criterion"] > 0
 
 
+@pytest.mark.usefixtures("uncompiled")
 def test_a_gap_between_means_keeps_exact_zeros_in_memory_and_in_blocks():
     X, y, protected = table()
     source = training.in_memory(X, y, "ny", columns={"protected": protected})

@@ -84,6 +84,7 @@ LAYERS = {"w": (2, 4), "w0": (2,), "v": (3, 2), "v0": (3,)}
     ],
     ids=["backprop", "mish", "rbf", "factorization", "tied weights and a skip"],
 )
+@pytest.mark.usefixtures("uncompiled")
 def test_derivatives_match_high_precision_differences(spec, loss, shapes):
     X, y = IRIS[::60], [0, 1, 1] if loss is factorization else [0, 1, 2]
     sizes = [int(np.prod(shape)) for shape in shapes.values()]

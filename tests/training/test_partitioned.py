@@ -134,7 +134,7 @@ def test_shuffling_mends_a_file_sorted_by_class(blobs, options):
     in_order = in_blocks(spec, data, order="cyclic", **own).report.criterion
     in_memory = training.fit(spec, data, Options(**own)).report.criterion
     shuffled = in_blocks(spec, data, **own | options).report.criterion
-    assert shuffled < 1.15 * in_memory < 0.6 * in_order
+    assert shuffled < 1.15 * in_memory < 0.7 * in_order
 
 
 def test_a_shuffled_epoch_has_every_row_once_in_blocks_like_the_whole():

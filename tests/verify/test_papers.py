@@ -1,13 +1,10 @@
 """Criteria with columns, statistics and means, typed as their papers print them, beside JAX."""
 
 import math
-import os
-from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 import pytest
-from fuzzing import interpreted
 
 import prspec
 
@@ -143,15 +140,8 @@ def in_jax(name, X, y, columns, weights):
     return (2 * (t * p).sum(0) / (counts + p.sum(0))).mean() - 0.001 * (w**2).sum()
 
 
-@pytest.fixture
-def kernels():
-    """To compile and validate them all takes minutes, so that is left to PRSPEC_SLOW_TESTS=1."""
-    with nullcontext() if os.environ.get("PRSPEC_SLOW_TESTS") else interpreted.everywhere():
-        yield
-
-
 @pytest.mark.parametrize("name", PAPERS)
-def test_matches_jax_and_trains(name, kernels):
+def test_matches_jax_and_trains(name, uncompiled):
     jax = pytest.importorskip("jax")
     jax.config.update("jax_enable_x64", True)
     compiled = prspec.load(spec_of(name))

@@ -49,7 +49,7 @@ def _path(table: Table, title: str) -> Workload:
     return Workload(title, ours, peers, quality, EQUAL)
 
 
-def _command(table: Table, title: str) -> Workload:
+def train_command(table: Table, title: str) -> Workload:
     folder = tempfile.TemporaryDirectory()
     file = Path(folder.name, "table.csv")
     replace(table, form="frame").X.assign(label=table.labels).round(5).to_csv(file, index=False)
@@ -93,6 +93,6 @@ def drawn(seed: int, number: int) -> tuple[str, Callable[[], Workload]]:
         ),
         "predict one row": lambda: kind.contest(table).predict(title, 1),
         "path": lambda: _path(table, title),
-        "command": lambda: _command(table, title),
+        "command": lambda: train_command(table, title),
     }
     return title, makers[use]

@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 
 import prspec
+from benchmarks.draws import train_command
 from benchmarks.harness import Peer, Workload, workload
+from benchmarks.tables import Table
 
 
 def _python(*arguments: str, cold: bool = False) -> int:
@@ -54,5 +56,7 @@ workload("start-derive")(partial(start_up, "derive focal", 1))
 workload("start-train")(partial(start_up, "train perceptron small.csv", 1))
 workload("start-train-auto")(partial(start_up, "train logistic small.csv", 1))
 workload("start-build")(partial(start_up, "build perceptron", 4, cold=True))
+_CSV = Table(500_000, 20, 2, "dense"), "`prspec train logistic` on a CSV file, 500,000 x 20"
+workload("train-csv")(partial(train_command, *_CSV))
 workload("growth-cyclic")(partial(growth, "perceptron"))
 workload("growth-shuffled")(partial(growth, "widrow-hoff"))

@@ -29,6 +29,14 @@ _OTHER_ROWS = [
     *("t[q] < t", "t[q] >= t", "t[q] == t", "A[q] == A", "q < row", "q != row", "A[q] == 1"),
     *("O[q] <= t", "O > O[q]", "abs(O[q] - O) < 1", "A == 1", "g[q] > g", "(A[q] == 1 or t > 0)"),
 ]
+_NORMS = [
+    *("w0^2", "sqrt(sum(i, w[i]^2))", "sum(i > 0, abs(w[i] - w[i - 1]))"),
+    *("sum(i, factor[i]*abs(w[i]))", "sqrt(w0^2 + sum(i, (factor[i]*w[i] - b)^2))"),
+]
+_CONSTRAINTS = [
+    *("w[i] >= 0", "-b <= w[i] <= factor[i]", "w[i] >= w[i - 1]", "sum(i, w[i]) == w0"),
+    *("sum(i, factor[i]*w[i]) <= b", "-b <= mean(g) <= gamma"),
+]
 
 
 class DataWriter(Writer):
@@ -164,6 +172,22 @@ def columns(random: Random) -> dict[str, Any]:
     criterion["loss"] = writer.formula("", writer.pick([1, 2, 2]), "p")
     criterion["reduce"] = writer.pick(["mean", "sum"])
     return _finished(document, of_weights, (*plain.PROTOCOLS, "auto", "auto"))
+
+
+def constrained(random: Random) -> dict[str, Any]:
+    """Zero weights meet all of its constraints."""
+    writer = Writer(random, {"g": ()})
+    task, writer.shapes = writer.pick(["binary", "regression"]), _PROVABLE
+    loss = writer.formula("", 1, f"{writer.pick(plain.MARGINS[task])}^2")
+    penalty = f"b*sum(i, w[i]^2) + gamma*{writer.pick(_NORMS)}"
+    subject_to = random.sample(_CONSTRAINTS, writer.pick([1, 2]))
+    return {
+        "task": task,
+        "constants": CONSTANTS | {"factor[i]": "1/(1 + i)"},
+        "discriminant": {"weights": {"w[i]": 0, "w0": 0}, "g": "sum(i, factor[i]*w[i]*x[i]) + w0"},
+        "criterion": {"loss": loss, "penalty": penalty, "subject_to": subject_to},
+        "update": "auto",
+    }
 
 
 def means(random: Random) -> dict[str, Any]:

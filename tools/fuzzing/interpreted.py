@@ -20,12 +20,15 @@ from scipy import special
 from prspec.compiler.stages import Generator
 from prspec.kernels import support
 from prspec.kernels.module import Kernels
+from prspec.kernels.problem import Problem
 from prspec.kernels.support import (
     batches,
+    contractions,
     elementary,
     features,
     machine,
     moments,
+    noise,
     plain,
     products,
     windows,
@@ -80,7 +83,7 @@ _NUMPY = SimpleNamespace(**vars(np) | {"empty": _poisoned})
 def _helpers() -> SimpleNamespace:
     """`support` in plain Python, but for the functions of one number, which stay compiled."""
     namespace: dict[str, Any] = {"Any": Any, "__builtins__": builtins}
-    for module in (machine, products, batches, features, moments, windows, plain):
+    for module in (machine, products, contractions, batches, features, moments, windows, plain):
         for name, value in vars(module).items():
             function = getattr(value, "py_func", value)
             if getattr(function, "__module__", None) == module.__name__:
@@ -92,7 +95,13 @@ def _helpers() -> SimpleNamespace:
         for name, function in vars(module).items():
             if hasattr(function, "py_func") and name not in ("split_exp", "to_bits", "from_bits"):
                 namespace[name] = _returning_float64(function)
-    namespace |= {"np": _NUMPY, "math": _MATH, "matrix_product": _matrix_product}
+    namespace |= {
+        "np": _NUMPY,
+        "math": _MATH,
+        "matrix_product": _matrix_product,
+        "lined_up": _poisoned,
+    }
+    namespace["draw"] = noise.draw  # its integers must wrap round
     return SimpleNamespace(**namespace, kernel=_kernel, unreordered_kernel=_kernel)
 
 
@@ -108,7 +117,10 @@ def everywhere() -> Iterator[None]:
     def ungated(spec: Spec, _: Any) -> Kernels:
         return InterpretedKernels(spec, Generator(spec), build.kernels_of)
 
-    with patch.multiple(build, _built={}, gated=ungated, validate=lambda spec: []):
+    with (
+        patch.multiple(build, _built={}, gated=ungated, validate=lambda spec: []),
+        patch.object(Problem, "compiled_terms", None),
+    ):
         yield
 
 

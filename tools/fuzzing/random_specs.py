@@ -7,14 +7,13 @@ from random import Random
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
-from hypothesis import strategies as st
-
 from fuzzing import (
     claims,
     data_specs,
     density_specs,
     fits,
     interpreted,
+    layer_specs,
     pair_specs,
     printed,
     weighted_specs,
@@ -37,6 +36,7 @@ _FAMILIES = [
     density_specs.density,
     pair_specs.primal,
     *(data_specs.columns, data_specs.means, data_specs.groups, data_specs.columns),
+    *(layer_specs.convolutional, data_specs.constrained),
 ]
 #: The refusals that a well-formed spec can truly meet.
 _REFUSALS = re.compile("zero everywhere|no real value|no finite real value|lose their digits")
@@ -49,15 +49,11 @@ class Outcome(NamedTuple):
 
 
 def spec_for(seed: int) -> dict[str, Any]:
-    """Hypothesis's own choices would give many near copies of each spec, so it draws only this."""
     return _FAMILIES[seed % len(_FAMILIES)](Random(seed))
 
 
 def family_of(seed: int) -> str:
     return _FAMILIES[seed % len(_FAMILIES)].__name__
-
-
-specs = st.builds(spec_for, st.integers(0, 2**32))
 
 
 def validate_everything(document: dict[str, Any], kind: type[Kernels]) -> list[Verdict]:
@@ -74,7 +70,8 @@ def validate_everything(document: dict[str, Any], kind: type[Kernels]) -> list[V
                 "it shows an internal name"
             )
             with suppress(printed.NoValue):
-                printed.check_document(spec, derivation)
+                if not spec.noisy_formulas:  # the reference has only the draws' means
+                    printed.check_document(spec, derivation)
     return verdicts
 
 
