@@ -26,7 +26,7 @@ from prspec.language.structure import structure_of
 from prspec.language.syntax import needed_for
 from prspec.training.build import kernels_of
 from prspec.training.inputs import group_numbers, numbers, with_columns
-from prspec.training.weighted import constants_for, problem_for
+from prspec.training.problems import constants_for, problem_for
 
 Library = Literal["xgboost", "lightgbm"]
 Curvature = Literal["safe", "exact"] | float

@@ -19,8 +19,8 @@ from prspec.kernels.statistics import check_means, statistics_of
 from prspec.language import Spec, SpecLike, WeightedSpec, load_spec
 from prspec.training import build
 from prspec.training.inputs import check_target, check_weights, in_memory
+from prspec.training.problems import constants_for, problem_for, selection_for
 from prspec.training.strategies import Subproblem
-from prspec.training.weighted import constants_for, problem_for, selection_for
 
 
 def spec_of(given: "SpecLike | CompiledSpec") -> Spec:

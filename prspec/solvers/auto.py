@@ -22,6 +22,7 @@ from prspec.solvers import (
     lbfgs,
     newton,
     optimality,
+    pilot,
     sample_space,
     small,
     smoothing,
@@ -112,7 +113,7 @@ def _descend(
         watch(objective, point)
         progress.epoch(point.weights, point.value)
 
-    point, most = newton.head_start(objective, start, progress.tick), progress.epochs_left * 3 // 4
+    point, most = pilot.head_start(objective, start, progress.tick), progress.epochs_left * 3 // 4
     check = None
     if objective.problem.facts.linear:
         check = sample_space.solve(objective, point, progress, shared)

@@ -63,7 +63,7 @@ def _applies(objective: Objective) -> bool:
     problem, design, count = objective.problem, objective.design, objective.count
     if not (design and problem.in_memory and problem.facts.one_score):
         return False
-    if not _FEW_WEIGHTS < objective.size or count > min(_MOST_SAMPLES, objective.size):
+    if objective.size <= _FEW_WEIGHTS or count > min(_MOST_SAMPLES, objective.size):
         return False
     if design.in_place and problem.samples.sparse:
         return False

@@ -25,9 +25,10 @@ from prspec.language.model import Value
 from prspec.language.primal import PrimalSpec
 from prspec.solvers.outcome import Outcome, Status
 from prspec.solvers.primal.criterion import Criterion
-from prspec.training import dual, strategies, weighted
+from prspec.training import dual, problems, strategies, weighted
 from prspec.training.bayes_rule import defined, normalised
 from prspec.training.build import kernels_of
+from prspec.training.discriminants import checked_logs
 from prspec.training.linear import model_constants
 from prspec.training.machines import STANDARDISE, TrainingKernel
 from prspec.training.prototypes import rows_to_store
@@ -77,7 +78,7 @@ def fit(spec: PrimalSpec, source: Source, options: Options, previous: Fitted | N
     targets = data.target.shape[1] if spec.several_targets else 0
     check_columns(spec.columns, classes := targets or len(source.labels), data)
     update = weighted.with_options(linear, options)
-    constants = weighted.constants_for(linear, options.constants, 1, classes)
+    constants = problems.constants_for(linear, options.constants, 1, classes)
     if linear.rule and "epochs" in linear.rule.clock:
         constants["epochs"] = float(update.epochs)
     strategy = weighted.strategy_for(linear, options, classes, "one-vs-one")
@@ -86,7 +87,7 @@ def fit(spec: PrimalSpec, source: Source, options: Options, previous: Fitted | N
 
     def train(place: int, tick: Callable[[float], None]) -> _Model:
         def solved() -> dict[str, Any]:
-            selection = weighted.selection_for(linear, subproblems[place] if subproblems else None)
+            selection = problems.selection_for(linear, subproblems[place] if subproblems else None)
             if not len(samples := selection.samples(data)):
                 raise DataError("two of the classes have no sample between them; use `one-vs-rest`")
             problem = _problem(spec, constants, samples, classes, kernel.threads)
@@ -211,7 +212,7 @@ def predictions(fitted: Fitted, rows: Batch, n_jobs: int | None) -> Floats:
     if spec.task == "regression":
         values = defined(outputs[0].T, "finite value")
         return values if spec.several_targets else values[:, 0]
-    logs = weighted.checked_logs(outputs)
+    logs = checked_logs(outputs)
     if spec.task == "multiclass":
         return normalised(logs[0].T)
     return strategies.combined_log_probabilities(fitted.strategy, fitted.n_classes, logs)

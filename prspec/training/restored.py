@@ -16,8 +16,8 @@ from prspec.training.fitting import check_streams
 from prspec.training.inputs import check_target, check_weights, check_width
 from prspec.training.linear import models_of
 from prspec.training.partitioned.problem import PartitionedProblem
+from prspec.training.problems import kesler_of, problem_for, selection_for
 from prspec.training.records import Fitted
-from prspec.training.weighted import kesler_of, problem_for, selection_for
 
 
 def problems(

@@ -12,7 +12,7 @@ from prspec.solvers import continuation, optimality
 from prspec.solvers.coupled import objective_of
 from prspec.solvers.hessians import Hessians
 from prspec.training import paths
-from prspec.training.weighted import problem_for
+from prspec.training.problems import problem_for
 
 #: Not shipped. Its curvature jumps, and is 0 for some rows.
 UNSEEN = {

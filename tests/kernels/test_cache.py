@@ -31,7 +31,7 @@ import sys
 import numpy as np
 from prspec.kernels.samples import Samples
 from prspec.language import load_spec
-from prspec.training.weighted import problem_for
+from prspec.training.problems import problem_for
 spec = load_spec(sys.argv[1])
 problem = problem_for(spec, dict(spec.constants), Samples.of(np.array([[2.0]]), [5.0]), 0)
 print(problem.evaluate(np.array([1.0])).gradient[0])

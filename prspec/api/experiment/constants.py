@@ -15,7 +15,7 @@ from prspec.language.primal import with_weights
 from prspec.language.sizes import CLASSES, FEATURES, TERMS
 from prspec.language.source import composed
 from prspec.language.syntax import unparse
-from prspec.training.weighted import constants_for
+from prspec.training.problems import constants_for
 from prspec.wording import listed, quoted
 
 #: Constants by name, and elements of arrays by keys such as `factor[age]`.

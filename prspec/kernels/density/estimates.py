@@ -182,7 +182,7 @@ def computed(passes: Passes, statistics: Statistics) -> dict[str, Floats]:
     kernel = passes.kernels.get(interface.POSTERIOR if passes.spec.bayes else interface.ESTIMATE)
     arrays = map(read_only, (*statistics.arrays().values(), *pooled))
     results = kernel(tuple(arrays), width, passes.constants)
-    values = {}
+    values: dict[str, Floats] = {}
     for parameter, result in zip(passes.spec.learned, results, strict=True):
         shape = parameter.shape(len(statistics.total_weight), passes.sizes)
         own = np.shape(result) == shape and not any(result is v for v in values.values())
