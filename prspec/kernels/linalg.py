@@ -184,11 +184,13 @@ def refined(
         if not largest > resolution**2:
             return Factor(R, order, units)
         schur = (gram + gram.T) / 2 - inside.T @ inside
-        found = _pivoted(schur, terms, max(_SETTLED * largest, resolution**2))
+        # What was subtracted is only as exact as the matrix, so a pivot must stand out from it.
+        corrected = float(np.square(inside / terms).sum(axis=0).max())
+        found = _pivoted(schur, terms, max(_SETTLED * largest, corrected / 4, resolution**2))
         more = np.hstack([np.zeros((found.rank, rank)), found.root[:, found.order]])
         columns = np.append(np.arange(rank), rank + found.order)
         factor = Factor(np.vstack([R[:, columns], more]), order[columns], units)
-        if not found.rank and np.abs(inside / terms).max(initial=0) ** 2 < _SETTLED * largest:
+        if not found.rank and corrected < _SETTLED * largest:
             break  # what is left curves down
     return factor
 

@@ -75,7 +75,7 @@ def solve_hinges(objective: Objective, start: Point, progress: Progress) -> Chec
     radius = optimality.hinge_sums(objective, start.weights).distance or 1.0
     stage = replace(objective, radius=radius)
     gap = first_gap = optimality.hinge_sums(stage, start.weights).complementarity
-    best = Check(start, math.inf, 0.0, "the duality gap")
+    best, steepness = Check(start, math.inf, 0.0, "the duality gap"), first_gap / radius
     polish = _POLISH if objective.is_cheap else 1.0
     for _ in range(_MOST_STAGES):
         if not point.gradient.any() and not objective.penalty.absolute(point.weights):
@@ -97,8 +97,10 @@ def solve_hinges(objective: Objective, start: Point, progress: Progress) -> Chec
         )
         feasible = inner.passed or inner.distance <= 1e3 * _STAGE_ACCURACY * gap
         distance = gap + inner.distance if feasible else math.inf
-        # What the stage allowed beyond what was asked of it is rounding.
-        rounding = 10 * (inner.allowed - _STAGE_ACCURACY * expected)
+        # What the stage allowed beyond what was asked of it is the scores' rounding, squared and
+        # over the radius. J itself rises with only the first power of that rounding.
+        squared = max(inner.allowed - _STAGE_ACCURACY * expected, 0.0)
+        rounding = 10 * min(squared, math.sqrt(squared * radius * steepness))
         check = Check(point, distance, max(allowed, rounding), best.measure, None, inner.diagonal)
         if best.passed and not check.passed:
             break
