@@ -1,5 +1,5 @@
 name: tobit
-description: Normal regression in which targets at or below `left` are censored there.
+description: Normal regression in which targets at or below `left` are censored there. It predicts the mean.
 task: regression
 constants:
   left: 0
@@ -14,3 +14,6 @@ criterion:
   observed: ((t - g)/s)^2/2 + log_scale + log(2*pi)/2
   loss: where(t > left, observed, -log(Phi((left - g)/s)))
 update: auto
+predict:
+  u: (g - left)/s
+  value: left + s*(u*Phi(u) + exp(-u^2/2)/sqrt(2*pi))

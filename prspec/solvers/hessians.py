@@ -284,8 +284,12 @@ class IterativeHessian:
                     return Solution(solution - size / curvature * direction, slack)
                 if falls_along(direction[None], right, noise()).any():
                     return Solution(solution, math.inf, direction[None])
-                # Only rounding is left, and it may have been all that the steps followed.
-                return Solution(solution if gain > tolerance.allowed else 0 * solution, gain)
+                # A weight with next to no curvature may have drowned the others' slopes.
+                real = (np.abs(residual) > errors) & (diagonal > 0)
+                left = float(np.max(residual[real] ** 2 / diagonal[real], initial=0)) / 2
+                self._exhausted[0] |= left > tolerance.allowed >= gain
+                # Or only rounding is left, and it may have been all that the steps followed.
+                return Solution(solution if gain > tolerance.allowed else 0 * solution, gain + left)
             solution = daxpy(direction, solution, a=size / curvature)
             residual = daxpy(product, residual, a=-size / curvature)
             gain += size**2 / curvature / 2

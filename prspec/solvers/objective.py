@@ -282,7 +282,7 @@ class Objective:
             raise TrainingError(
                 "the criterion or its gradient has no finite value at the initial weights. A "
                 "formula overflows or is outside its domain (a log or a root of a negative "
-                "number, or 0/0). Check the targets, or start from other weights."
+                "number, or 0/0). Check the constants and the targets, or start elsewhere."
             )
         return point
 

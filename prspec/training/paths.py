@@ -60,7 +60,8 @@ def checked(spec: Spec, over: str) -> WeightedSpec:
             "`prspec search` tries the values of any spec's constants."
         )
     if over not in (names := [*spec.constants, *spec.arrays]):
-        advice = did_you_mean(str(over), names) or f"It has: {', '.join(names) or 'none'}."
+        known = f"It has {', '.join(names)}." if names else "Add a penalty with a constant to it."
+        advice = did_you_mean(str(over), names) or known
         raise DataError(f"`{spec.name}` has no constant {quoted(str(over))} to vary. {advice}")
     bodies = (f.body for f in (*spec.discriminant, *spec.criterion, *spec.weights, *spec.fixed))
     if over not in names_in(*bodies, *spec.features.formulas) | spec.sizing:

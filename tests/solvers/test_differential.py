@@ -16,3 +16,7 @@ def test_a_drawn_problem_agrees_with_cvxpy(seed):
 @pytest.mark.parametrize("seed", [56, 804, 918, 1380, 1703, 2287])
 def test_rounding_is_told_from_a_narrow_direction(seed):
     assert trials.judge(trials.draw(seed), limit=60).kind == "solved"
+
+
+def test_a_weight_without_curvature_does_not_hide_the_slopes_of_others():
+    assert trials.judge(trials.draw(6053)).kind in ("solved", "separable")

@@ -29,6 +29,21 @@ def _as_data_error() -> Iterator[None]:
         raise DataError(str(error)) from None
 
 
+@contextmanager
+def _naming_text(X: Any) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        pandas = sys.modules.get("pandas")
+        is_frame = pandas and isinstance(X, pandas.DataFrame)
+        if not (is_frame and len(words := X.select_dtypes(exclude=["number", "bool"]).columns)):
+            raise
+        raise ValueError(
+            f"{error}. An estimator takes numbers, unlike {listed(map(str, words))}. Encode "
+            "categories first, as with pandas.get_dummies or scikit-learn's OneHotEncoder."
+        ) from None
+
+
 def _is_plain(values: Any, ndim: int, kinds: str) -> bool:
     """A subclass, such as a masked array, is not plain."""
     is_array = type(values) is np.ndarray and values.size > 0
@@ -71,7 +86,7 @@ def _features(estimator: Any, X: Any, *, reset: bool) -> Any:
         known = getattr(estimator, "feature_names_in_", None)
         if names == (None if known is None else known.tolist()):
             return values
-    with _as_data_error():
+    with _as_data_error(), _naming_text(X):
         # Kernels find a NaN during their first pass; a pass of its own would cost an epoch.
         checks: dict[str, Any] = {"accept_sparse": "csr", "ensure_all_finite": False}
         checks["dtype"] = [np.float64, np.float32]

@@ -175,11 +175,17 @@ def metric_name(*specs: Spec, asked: str | None = None) -> str:
     for spec in specs:
         if asked == "log-loss" and not training.has_probabilities(spec):
             raise DataError(f"--metric log-loss needs probabilities, and `{spec.name}` gives none")
-    return asked or suitable[0]
+    usual = [name for name in _suitable(specs[0]) if name in suitable]
+    return asked or (suitable if specs[1:] else usual)[0]
 
 
 def _suitable(spec: Spec) -> list[str]:
     names = [name for name, metric in METRICS.items() if spec.task in metric.tasks]
     if not isinstance(spec, WeightedSpec):
         return names
-    return ["loss"] if scores_are_relative(spec) else [*names, "loss"]
+    if scores_are_relative(spec):
+        return ["loss"]
+    # A flag that only the loss reads, such as `event`, says that some targets are not as they seem.
+    flags = [c for c in spec.columns if c.domain == "flag" and c not in spec.prediction_columns]
+    censored = spec.task == "regression" and flags and not spec.coupled
+    return ["loss", *names] if censored else [*names, "loss"]

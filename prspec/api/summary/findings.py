@@ -177,6 +177,11 @@ class Findings:
         if coding.has_reference_class:
             against.append(f"{view.target_name}={view.labels[wanted.label or 0]}")
         notes = [f"Shown against {listed(against, 12)}."] * bool(against) + coding.notes
+        if problem.spec.constraints and (coding.categories or (coding.spreads != 1).any()):
+            notes.append(
+                "The constraints hold for the model's own weights: those of standardised columns, "
+                "and one for each level of a category, before a reference level is subtracted."
+            )
         names = _names(replace(view, inputs=replace(view.inputs, names=features)), run)
         is_slope = np.zeros(len(weights), bool)
         for weight in _sloped(problem.spec):
