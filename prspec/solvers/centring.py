@@ -8,13 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prspec.arrays import Floats
+from prspec.arrays import Floats, Integers
 from prspec.kernels.design.coefficients import Coefficients
 from prspec.kernels.penalty import Penalty
 from prspec.kernels.problem import Problem
 from prspec.language.structure import structure_of
 
 _ROWS_LOOKED_AT = 31
+#: Centring a sparse matrix takes a copy, so a column must be this many times its spread from 0.
+_FAR_IF_SPARSE = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,17 +28,17 @@ class Centring:
 
     @classmethod
     def of(cls, problem: Problem, centre: Floats | None = None) -> "Centring | None":
-        """None unless X is dense and each linear predictor has a bias that is free to change."""
+        """None unless each linear predictor has a bias that is free to change."""
         if not structure_of(problem.spec).in_place:
             return None
         coefficients = Coefficients.of(problem.shapes, problem.constants)
         biases = coefficients.owners[:, -1]
-        if centre is None and not problem.samples.sparse:
-            if (biases < 0).any() or not (centre := far_medians(problem)).any():
+        if centre is None:
+            if (biases < 0).any() or not (centre := _centre_for(problem)).any():
                 return None
             if not Penalty(problem).free[biases].all():
                 return None
-        return cls(centre, coefficients) if centre is not None and centre.any() else None
+        return cls(centre, coefficients) if centre.any() else None
 
     def inward(self, weights: Floats) -> Floats:
         return self._moved(weights, 1, change=False)
@@ -59,6 +61,16 @@ class Centring:
         return diagonal + c.pull_back(squares, np.zeros(c.bare), power=2)
 
 
+def _centre_for(problem: Problem) -> Floats:
+    X = problem.samples.X
+    if not problem.samples.sparse:
+        return far_medians(problem)
+    if problem.in_memory and np.abs(X.data[: X.indptr[min(X.shape[0], 8)]]).max(initial=0) <= 1:
+        return np.zeros(X.shape[1])  # dummies and shares, which need no closer look
+    medians = far_medians(problem, _FAR_IF_SPARSE)
+    return medians * (medians != 1)
+
+
 def far_medians(problem: Problem, ratio: float = 1.0, *, varying: bool = False) -> Floats:
     """Each column's median if that is over `ratio` times its spread, and otherwise 0."""
     if not problem.in_memory:
@@ -71,8 +83,13 @@ def far_medians(problem: Problem, ratio: float = 1.0, *, varying: bool = False) 
 def _quartiles(problem: Problem) -> Floats:
     samples = problem.samples
     some = samples.X[samples.rows_of_X(samples.rows[:: -(-len(samples) // _ROWS_LOOKED_AT)])]
-    ordered = np.sort(some.toarray() if samples.sparse else some, axis=0)
-    return np.asarray(ordered[len(ordered) * np.arange(1, 4) // 4], np.float64)
+    columns: Integers | slice = slice(None)
+    if samples.sparse:  # any other column's quartiles are 0
+        columns = np.flatnonzero(4 * np.bincount(some.indices) >= some.shape[0] - 4)
+        some = some[:, columns].toarray()
+    quartiles = np.zeros((3, samples.X.shape[1]))
+    quartiles[:, columns] = np.sort(some, axis=0)[len(some) * np.arange(1, 4) // 4]
+    return quartiles
 
 
 def _first(left: Floats, right: Floats) -> Floats:

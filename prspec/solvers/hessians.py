@@ -20,6 +20,8 @@ from prspec.solvers.objective import Objective
 #: conjugate gradients have failed.
 MOST_WITH_DESIGN, MOST_BY_PRODUCTS, MOST_IF_NEEDED = 1500, 300, 5000
 _MOST_PRODUCTS = 500
+#: Under a ridge, conjugate gradients are tried first if a matrix costs so many passes.
+_DEAREST_MATRIX = 60
 #: So few are factorised as fast as a factor is updated.
 _FEW_WEIGHTS = 100
 #: A Hessian is estimated from no fewer samples than this for each weight, nor in all.
@@ -338,6 +340,8 @@ class Hessians:
         few_solves = objective.nonsmooth is None or objective.nonsmooth.separable
         if design and design.coefficients.linear > 1 and objective.problem.in_memory and few_solves:
             self.dense = size <= MOST_BY_PRODUCTS  # the matrix costs the square of the classes
+        if objective.has_ridge_bound and objective.problem.in_memory:
+            self.dense &= objective.matrix_work < _DEAREST_MATRIX * objective.pass_work
         self.stride = 1
         if sampled and self.dense and objective.matrix_work > objective.pass_work:
             each = max(_SAMPLES_EACH * min(1, _FEW_WEIGHTS / size), _LEAST_EACH)

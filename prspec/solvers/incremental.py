@@ -20,7 +20,7 @@ from prspec.kernels.design.derivatives import LossSums
 from prspec.kernels.design.features import FeatureMatrix
 from prspec.kernels.problem import Problem
 from prspec.kernels.samples import Samples
-from prspec.solvers.centring import Centring, far_medians
+from prspec.solvers.centring import Centring
 from prspec.solvers.hessians import most_for_a_matrix
 from prspec.solvers.objective import Objective, Point
 
@@ -28,7 +28,6 @@ from prspec.solvers.objective import Objective, Point
 _FREE_WORK, _FREE_WEIGHTS = 2e7, 128
 #: An expansion is a Gram matrix, with no rows left to measure narrower directions on.
 _RESOLUTION = 3e-7
-_FAR_COLUMN = 30
 #: Until two classes have this many rows, no boundary is near its place.
 _FEW_ROWS = 10
 #: A class is missing by more than chance if this many of its rows were due since its last.
@@ -145,11 +144,6 @@ def memory_after_fit(objective: Objective, weights: Floats) -> dict[str, Floats]
 
 def _storable(objective: Objective) -> tuple[Objective, Floats]:
     """With a centre for each weight, which needs a weight for each column."""
-    problem = objective.problem
-    # A Gram matrix has too few digits for far columns, and only dense ones can be centred.
-    if problem.samples.sparse and not np.isin(far_medians(problem, _FAR_COLUMN), (0, 1)).all():
-        dense = replace(problem, samples=_joined(problem.samples))
-        objective = Objective(dense, centring) if (centring := Centring.of(dense)) else objective
     origin, centring = np.zeros(objective.size), objective.centring
     if centring is None or (centring.coefficients.owners < 0).any():
         return (replace(objective, centring=None) if centring else objective), origin
@@ -175,7 +169,6 @@ class Pieces:
             if self._earlier.origin.any():
                 assert piece.design is not None
                 centre = self._earlier.origin[piece.design.coefficients.owners[0, :-1]]
-                problem = replace(problem, samples=_joined(problem.samples))
                 piece = Objective(problem, Centring.of(problem, centre))
         else:
             piece, origin = _storable(replace(piece, centring=Centring.of(problem)))

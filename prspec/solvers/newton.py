@@ -21,7 +21,7 @@ from prspec.solvers.feasibility import feasible
 from prspec.solvers.hessians import DenseHessian, Hessian, Hessians, IterativeHessian, Tolerance
 from prspec.solvers.line_search import ROUNDING, Found, search
 from prspec.solvers.objective import Objective, Point
-from prspec.solvers.optimality import Check, Step, has_ridge_bound
+from prspec.solvers.optimality import Check, Step
 from prspec.solvers.progress import Progress, unbounded
 from prspec.solvers.proximal import FAR
 from prspec.solvers.secants import Secants
@@ -80,6 +80,11 @@ class Newton:
     def propose(self) -> Step:
         objective, point, hessians = self.objective, self.point, self._hessians
         tolerance, self.check = self._tolerance(point), None
+        if self._hessian and objective.has_ridge_bound:  # it saves the last Hessian
+            distance = optimality.ridge_bound(objective, point)
+            if distance <= tolerance.goal:
+                self.check = Check(point, distance, tolerance.allowed, "the duality gap")
+                return Step(np.zeros(objective.size), 0.0)
         if self._reusable and (reused := self._by_reuse(tolerance)):
             return reused
         self._hessian, self._age, self._secants.pairs = None, 0, []
@@ -135,13 +140,10 @@ class Newton:
             step = optimality.newton_step(hessian, objective, point, tolerance)
         self._age += 1
         cost = hessian.objective.matrix_work / objective.pass_work
-        if cost > _BOUND_COST and has_ridge_bound(objective):
-            # A few more steps cost less than the matrix that the decrement would need.
-            if (distance := optimality.ridge_bound(objective, point)) <= tolerance.goal:
-                self.check = Check(point, distance, tolerance.allowed, "the duality gap")
-                return step
-            if step.decrease <= _STEADY * self._decrease and self._age < 4 * cost:
-                return step
+        # A few more steps may cost less than the matrix that the decrement would need.
+        gaining = step.decrease <= _STEADY * self._decrease and self._age < 4 * cost
+        if gaining and cost > _BOUND_COST and objective.has_ridge_bound:
+            return step
         if not 2 * max(2, self._hessians.stride) * step.decrease > tolerance.goal or step.slack:
             return None
         if step.decrease <= _FAST * self._decrease or self._age < cost / 4:
@@ -277,9 +279,9 @@ class Newton:
 
 def polish_for(objective: Objective, *, dense: bool) -> float:
     """The share of the tolerance to which steps go on, with a `dense` Hessian or without."""
-    if objective.quadratic:
+    if objective.quadratic and (dense or not objective.has_ridge_bound):
         return 1e-20 if objective.is_cheap else 1e-12
-    if objective.is_cheap and objective.pass_work > _SMALL_PASS and has_ridge_bound(objective):
+    if objective.is_cheap and objective.pass_work > _SMALL_PASS and objective.has_ridge_bound:
         return 1e-2  # the ridge's own bias is far larger than the digits that are left
     if objective.is_cheap and objective.problem.facts.linear:
         return 1e-9 if dense else 1e-4

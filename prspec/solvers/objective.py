@@ -117,6 +117,12 @@ class Objective:
         """Whether more weights than a bias for each score have no penalty."""
         return bool(self.penalty.unpenalised.sum() > self.bias_count)
 
+    @cached_property
+    def has_ridge_bound(self) -> bool:
+        """Whether the gradient alone bounds how far J can fall."""
+        plain = self.linear and self.convex and not self.penalty.general
+        return plain and not (self.proximal or self.has_free_slopes or self.radius or self.original)
+
     @property
     def bias_count(self) -> int:
         return math.prod(self.problem.shapes.shape(structure_of(self.problem.spec).score.formula))

@@ -139,11 +139,6 @@ def curvature_fades(sample: Objective, check: Check) -> bool:
     return bool(check.step.decrease > max(bent[0] @ step, _LEAST_SHARE * abs(check.point.value)))
 
 
-def has_ridge_bound(objective: Objective) -> bool:
-    plain = objective.linear and objective.convex and not objective.penalty.general
-    return plain and not (objective.proximal or objective.has_free_slopes)
-
-
 def ridge_bound(objective: Objective, point: Point) -> float:
     """For a convex loss under a ridge penalty, J is within Σ gradient²/2λ of its minimum."""
     ridge, curvature = objective.penalty.ridge, objective.moments(point).curvature

@@ -20,3 +20,8 @@ def test_rounding_is_told_from_a_narrow_direction(seed):
 
 def test_a_weight_without_curvature_does_not_hide_the_slopes_of_others():
     assert trials.judge(trials.draw(6053)).kind in ("solved", "separable")
+
+
+@pytest.mark.parametrize("seed", [5264, 6394])
+def test_a_sparse_table_may_hold_timestamps(seed):
+    assert trials.judge(trials.draw(seed), limit=60).kind == "solved"

@@ -29,10 +29,12 @@ def gram_work(width: int, stored: float) -> float:
 class FeatureMatrix:
     """Y = [X − centre, 1], read where X lies. Each method takes the `rows` to use.
 
-    Only a dense X has a centre.
+    A sparse X with a centre is copied, and the copy stores its centred columns whole.
     """
 
     def __init__(self, X: Matrix, centre: Floats | None = None) -> None:
+        if centre is not None and is_sparse(X):
+            X, centre = _less(X, centre), None
         self.X, self.sparse, self.width = X, is_sparse(X), X.shape[1] + 1
         self.centre = np.zeros(X.shape[1]) if centre is None else centre
         self._is_centred = centre is not None
@@ -144,6 +146,14 @@ class FeatureMatrix:
         length = max(_LEAST_ROWS, _BLOCK_VALUES // self.width, least)
         length = max(1, min(length, _MOST_VALUES // self.width))
         return (slice(start, start + length) for start in range(0, count, length))
+
+
+def _less(X: Matrix, centre: Floats) -> Matrix:
+    from scipy.sparse import csr_array
+
+    if not centre.any():
+        return X
+    return csr_array(X) - csr_array(np.ones((X.shape[0], 1))) @ csr_array(centre[None])
 
 
 def _add_product(out: Floats, A: Floats, B: Floats, width: int, depth: int) -> None:

@@ -149,7 +149,7 @@ class SomeWeights(WorkingSet):
     def __init__(self, design: Design) -> None:
         super().__init__(design)
         self.members, samples = np.zeros(0, np.int64), design.problem.samples
-        self._X, self._rows = samples.X, samples.rows
+        self._X, self._rows = design.matrix(slice(0), np.empty(0))[0].X, samples.rows
         room = max(_COPIED_VALUES, self._X.size // 4) // len(self._rows)
         self.most = MOST_MEMBERS if samples.sparse else min(MOST_MEMBERS, room)
         #: A row for each member. A dense one has rows to spare.

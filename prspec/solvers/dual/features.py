@@ -36,14 +36,14 @@ class Features:
 
         If β sums to 0, that changes only the bias, and saves digits.
         """
-        self._X, self._rows, self._threads = X, rows, thread_count
+        self._rows, self._threads = rows, thread_count
         self.slope, self.intercept, self.width = slope, intercept, X.shape[1]
         self.sparse, self.centre = is_sparse(X), np.zeros(self.width)
         if centred and not self.sparse:
             some = X[rows[:: -(-len(rows) // 31)]]
             self.centre += np.sort(some, axis=0)[len(some) // 2]
         self._Y = FeatureMatrix(X, self.centre if origin is None else origin)
-        self.stored = self._Y.stored
+        self._X, self.stored = self._Y.X, self._Y.stored
 
     def __len__(self) -> int:
         return len(self._rows)
