@@ -63,10 +63,12 @@ def loss_terms(
     p_top = np.empty(block, np.int32)
     p_max = np.empty(block)
     p_gap = np.empty((n_classes, block))
+    p_gap_exp = np.empty((n_classes, block))
     p_others = np.empty(block)
     soft_top = np.empty(block, np.int32)
     soft_max = np.empty(block)
     soft_gap = np.empty((n_classes, block))
+    soft_gap_exp = np.empty((n_classes, block))
     soft_others = np.empty(block)
     target_sum = np.empty(block)
     loss_sum = np.empty(block)
@@ -123,16 +125,18 @@ def loss_terms(
             p_max[s] = g[p_top[s], s]
 
         # p_gap[j] = {g[j] − p_max if j ≠ p_top; 0 otherwise}
+        # p_gap_exp[j] = exp(p_gap[j])
         for j in range(n_classes):
             for s in range(count):
                 p_gap[j, s] = 0.0 if j == p_top[s] else g[j, s] - p_max[s]
+                p_gap_exp[j, s] = exp(p_gap[j, s])
 
-        # p_others = Σ_{j ≠ p_top} exp(p_gap[j])
+        # p_others = Σ_{j ≠ p_top} p_gap_exp[j]
         for s in range(count):
             p_others[s] = 0.0
         for j in range(n_classes):
             for s in range(count):
-                p_others[s] += exp(p_gap[j, s]) if j != p_top[s] else 0.0
+                p_others[s] += p_gap_exp[j, s] if j != p_top[s] else 0.0
 
         # soft_top = argmax_j g[j]/T
         for s in range(count):
@@ -147,16 +151,18 @@ def loss_terms(
             soft_max[s] = g[soft_top[s], s] / T
 
         # soft_gap[j] = {g[j]/T − soft_max if j ≠ soft_top; 0 otherwise}
+        # soft_gap_exp[j] = exp(soft_gap[j])
         for j in range(n_classes):
             for s in range(count):
                 soft_gap[j, s] = 0.0 if j == soft_top[s] else g[j, s] / T - soft_max[s]
+                soft_gap_exp[j, s] = exp(soft_gap[j, s])
 
-        # soft_others = Σ_{j ≠ soft_top} exp(soft_gap[j])
+        # soft_others = Σ_{j ≠ soft_top} soft_gap_exp[j]
         for s in range(count):
             soft_others[s] = 0.0
         for j in range(n_classes):
             for s in range(count):
-                soft_others[s] += exp(soft_gap[j, s]) if j != soft_top[s] else 0.0
+                soft_others[s] += soft_gap_exp[j, s] if j != soft_top[s] else 0.0
 
         # target_sum = Σ_j teacher[j]^(1/T)
         for s in range(count):
@@ -193,12 +199,12 @@ def loss_terms(
         for s in range(count):
             dsoft_others[s] = -dloss_sum * dsoft_sum[s] / target_sum[s] / (soft_others[s] + 1.0)
 
-        # ∂J/∂soft_gap[j] = {∂J/∂soft_others·exp(soft_gap[j]) if j ≠ soft_top; 0 otherwise} +
+        # ∂J/∂soft_gap[j] = {∂J/∂soft_others·soft_gap_exp[j] if j ≠ soft_top; 0 otherwise} +
         #     ∂J/∂loss_sum·teacher[j]^(1/T)/target_sum
         for j in range(n_classes):
             for s in range(count):
                 dsoft_gap[j, s] = (
-                    (dsoft_others[s] * exp(soft_gap[j, s]) if j != soft_top[s] else 0.0)
+                    (soft_gap_exp[j, s] * dsoft_others[s] if j != soft_top[s] else 0.0)
                     + dloss_sum * teacher[j, s] ** (1.0 / T) / target_sum[s]
                 )
 
@@ -213,13 +219,13 @@ def loss_terms(
         for s in range(count):
             dp_others[s] = -(alpha - 1.0) / (p_others[s] + 1.0)
 
-        # ∂J/∂p_gap[j] = {alpha − 1 if j = label; 0 otherwise} + {∂J/∂p_others·exp(p_gap[j]) if
-        #     j ≠ p_top; 0 otherwise}
+        # ∂J/∂p_gap[j] = {alpha − 1 if j = label; 0 otherwise} + {∂J/∂p_others·p_gap_exp[j] if j
+        #     ≠ p_top; 0 otherwise}
         for j in range(n_classes):
             for s in range(count):
                 dp_gap[j, s] = (
                     (alpha - 1.0 if j == label[s] else 0.0)
-                    + (dp_others[s] * exp(p_gap[j, s]) if j != p_top[s] else 0.0)
+                    + (p_gap_exp[j, s] * dp_others[s] if j != p_top[s] else 0.0)
                 )
 
         # ∂J/∂p_max = Σ_j {−∂J/∂p_gap[j] if j ≠ p_top; 0 otherwise}
@@ -249,12 +255,12 @@ def loss_terms(
             for s in range(count):
                 delta_p_gap[j, s] = 0.0 if j == p_top[s] else delta_g[j, s] - delta_p_max[s]
 
-        # Δp_others = Σ_{j ≠ p_top} Δp_gap[j]·exp(p_gap[j])
+        # Δp_others = Σ_{j ≠ p_top} p_gap_exp[j]·Δp_gap[j]
         for s in range(count):
             delta_p_others[s] = 0.0
         for j in range(n_classes):
             for s in range(count):
-                delta_p_others[s] += delta_p_gap[j, s] * exp(p_gap[j, s]) if j != p_top[s] else 0.0
+                delta_p_others[s] += p_gap_exp[j, s] * delta_p_gap[j, s] if j != p_top[s] else 0.0
 
         # Δsoft_max = Σ_{j = soft_top} Δg[j]/T
         for s in range(count):
@@ -267,13 +273,13 @@ def loss_terms(
                     0.0 if j == soft_top[s] else delta_g[j, s] / T - delta_soft_max[s]
                 )
 
-        # Δsoft_others = Σ_{j ≠ soft_top} Δsoft_gap[j]·exp(soft_gap[j])
+        # Δsoft_others = Σ_{j ≠ soft_top} soft_gap_exp[j]·Δsoft_gap[j]
         for s in range(count):
             delta_soft_others[s] = 0.0
         for j in range(n_classes):
             for s in range(count):
                 delta_soft_others[s] += (
-                    delta_soft_gap[j, s] * exp(soft_gap[j, s]) if j != soft_top[s] else 0.0
+                    soft_gap_exp[j, s] * delta_soft_gap[j, s] if j != soft_top[s] else 0.0
                 )
 
         # Δ(∂J/∂soft_others) = ∂J/∂loss_sum·∂J/∂soft_sum·Δsoft_others/((1 +
@@ -284,14 +290,16 @@ def loss_terms(
                 / (soft_others[s] + 1.0)**2
             )
 
-        # Δ(∂J/∂soft_gap)[j] = {∂J/∂soft_others·Δsoft_gap[j]·exp(soft_gap[j]) if j ≠ soft_top; 0
-        #     otherwise} + {Δ(∂J/∂soft_others)·exp(soft_gap[j]) if j ≠ soft_top; 0 otherwise}
+        # Δ(∂J/∂soft_gap)[j] = {∂J/∂soft_others·soft_gap_exp[j]·Δsoft_gap[j] if j ≠ soft_top; 0
+        #     otherwise} + {soft_gap_exp[j]·Δ(∂J/∂soft_others) if j ≠ soft_top; 0 otherwise}
         for j in range(n_classes):
             for s in range(count):
-                exp1 = exp(soft_gap[j, s])
                 delta_dsoft_gap[j, s] = (
-                    (exp1 * delta_dsoft_others[s] if j != soft_top[s] else 0.0)
-                    + (exp1 * delta_soft_gap[j, s] * dsoft_others[s] if j != soft_top[s] else 0.0)
+                    (soft_gap_exp[j, s] * delta_dsoft_others[s] if j != soft_top[s] else 0.0)
+                    + (
+                        soft_gap_exp[j, s] * delta_soft_gap[j, s] * dsoft_others[s]
+                        if j != soft_top[s] else 0.0
+                    )
                 )
 
         # Δ(∂J/∂soft_max) = Σ_j {−Δ(∂J/∂soft_gap)[j] if j ≠ soft_top; 0 otherwise}
@@ -305,14 +313,13 @@ def loss_terms(
         for s in range(count):
             delta_dp_others[s] = (alpha - 1.0) * delta_p_others[s] / (p_others[s] + 1.0)**2
 
-        # Δ(∂J/∂p_gap)[j] = {∂J/∂p_others·Δp_gap[j]·exp(p_gap[j]) if j ≠ p_top; 0 otherwise} +
-        #     {Δ(∂J/∂p_others)·exp(p_gap[j]) if j ≠ p_top; 0 otherwise}
+        # Δ(∂J/∂p_gap)[j] = {∂J/∂p_others·p_gap_exp[j]·Δp_gap[j] if j ≠ p_top; 0 otherwise} +
+        #     {p_gap_exp[j]·Δ(∂J/∂p_others) if j ≠ p_top; 0 otherwise}
         for j in range(n_classes):
             for s in range(count):
-                exp2 = exp(p_gap[j, s])
                 delta_dp_gap[j, s] = (
-                    (exp2 * delta_dp_others[s] if j != p_top[s] else 0.0)
-                    + (exp2 * delta_p_gap[j, s] * dp_others[s] if j != p_top[s] else 0.0)
+                    (p_gap_exp[j, s] * delta_dp_others[s] if j != p_top[s] else 0.0)
+                    + (p_gap_exp[j, s] * delta_p_gap[j, s] * dp_others[s] if j != p_top[s] else 0.0)
                 )
 
         # Δ(∂J/∂p_max) = Σ_j {−Δ(∂J/∂p_gap)[j] if j ≠ p_top; 0 otherwise}

@@ -57,6 +57,7 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
     p_top = np.empty(block, np.int32)
     p_max = np.empty(block)
     p_gap = np.empty((n_classes, block))
+    p_gap_exp = np.empty((n_classes, block))
     p_others = np.empty(block)
     loss = np.empty(block)
     dp_others = np.empty(block)
@@ -97,16 +98,18 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
             p_max[s] = g[p_top[s], s]
 
         # p_gap[j] = {g[j] − p_max if j ≠ p_top; 0 otherwise}
+        # p_gap_exp[j] = exp(p_gap[j])
         for j in range(n_classes):
             for s in range(count):
                 p_gap[j, s] = 0.0 if j == p_top[s] else g[j, s] - p_max[s]
+                p_gap_exp[j, s] = exp(p_gap[j, s])
 
-        # p_others = Σ_{j ≠ p_top} exp(p_gap[j])
+        # p_others = Σ_{j ≠ p_top} p_gap_exp[j]
         for s in range(count):
             p_others[s] = 0.0
         for j in range(n_classes):
             for s in range(count):
-                p_others[s] += exp(p_gap[j, s]) if j != p_top[s] else 0.0
+                p_others[s] += p_gap_exp[j, s] if j != p_top[s] else 0.0
 
         # loss = −expm1(p_gap[label]·q − q·log1p(p_others))/q
         # ∂J/∂p_others = exp(p_gap[label]·q − q·log1p(p_others))/(1 + p_others)
@@ -116,11 +119,11 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
             dp_others[s] = exp(q * p_gap[label[s], s] - log1p1 * q) / (p_others[s] + 1.0)
 
         # ∂J/∂p_gap[j] = {−exp(p_gap[label]·q − q·log1p(p_others)) if j = label; 0 otherwise} +
-        #     {∂J/∂p_others·exp(p_gap[j]) if j ≠ p_top; 0 otherwise}
+        #     {∂J/∂p_others·p_gap_exp[j] if j ≠ p_top; 0 otherwise}
         for j in range(n_classes):
             for s in range(count):
                 dp_gap[j, s] = (
-                    (dp_others[s] * exp(p_gap[j, s]) if j != p_top[s] else 0.0)
+                    (p_gap_exp[j, s] * dp_others[s] if j != p_top[s] else 0.0)
                     - (exp(q * p_gap[label[s], s] - q * log1p(p_others[s])) if j == label[s] else 0.0)
                 )
 
@@ -148,12 +151,12 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
             for s in range(count):
                 delta_p_gap[j, s] = 0.0 if j == p_top[s] else delta_g[j, s] - delta_p_max[s]
 
-        # Δp_others = Σ_{j ≠ p_top} Δp_gap[j]·exp(p_gap[j])
+        # Δp_others = Σ_{j ≠ p_top} p_gap_exp[j]·Δp_gap[j]
         for s in range(count):
             delta_p_others[s] = 0.0
         for j in range(n_classes):
             for s in range(count):
-                delta_p_others[s] += delta_p_gap[j, s] * exp(p_gap[j, s]) if j != p_top[s] else 0.0
+                delta_p_others[s] += p_gap_exp[j, s] * delta_p_gap[j, s] if j != p_top[s] else 0.0
 
         # Δ(∂J/∂p_others) = Δp_gap[label]·q·exp(p_gap[label]·q − q·log1p(p_others))/(1 +
         #     p_others) − (exp(p_gap[label]·q − q·log1p(p_others))/(1 + p_others)² +
@@ -169,17 +172,16 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
 
         # Δ(∂J/∂p_gap)[j] = {−Δp_gap[label]·q·exp(p_gap[label]·q − q·log1p(p_others)) if j =
         #     label; 0 otherwise} + {q·Δp_others·exp(p_gap[label]·q − q·log1p(p_others))/(1 +
-        #     p_others) if j = label; 0 otherwise} + {∂J/∂p_others·Δp_gap[j]·exp(p_gap[j]) if j
-        #     ≠ p_top; 0 otherwise} + {Δ(∂J/∂p_others)·exp(p_gap[j]) if j ≠ p_top; 0 otherwise}
+        #     p_others) if j = label; 0 otherwise} + {∂J/∂p_others·p_gap_exp[j]·Δp_gap[j] if j ≠
+        #     p_top; 0 otherwise} + {p_gap_exp[j]·Δ(∂J/∂p_others) if j ≠ p_top; 0 otherwise}
         for j in range(n_classes):
             for s in range(count):
                 log1p3 = log1p(p_others[s])
                 exp2 = exp(q * p_gap[label[s], s] - log1p3 * q)
-                exp3 = exp(p_gap[j, s])
                 delta_dp_gap[j, s] = (
                     (exp2 * q * delta_p_others[s] / (p_others[s] + 1.0) if j == label[s] else 0.0)
-                    + (exp3 * delta_dp_others[s] if j != p_top[s] else 0.0)
-                    + (exp3 * delta_p_gap[j, s] * dp_others[s] if j != p_top[s] else 0.0)
+                    + (p_gap_exp[j, s] * delta_dp_others[s] if j != p_top[s] else 0.0)
+                    + (p_gap_exp[j, s] * delta_p_gap[j, s] * dp_others[s] if j != p_top[s] else 0.0)
                     - (exp2 * q * delta_p_gap[label[s], s] if j == label[s] else 0.0)
                 )
 

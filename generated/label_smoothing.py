@@ -55,6 +55,7 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
     p_top = np.empty(block, np.int32)
     p_max = np.empty(block)
     p_gap = np.empty((n_classes, block))
+    p_gap_exp = np.empty((n_classes, block))
     p_others = np.empty(block)
     loss_sum = np.empty(block)
     loss = np.empty(block)
@@ -96,16 +97,18 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
             p_max[s] = g[p_top[s], s]
 
         # p_gap[j] = {g[j] − p_max if j ≠ p_top; 0 otherwise}
+        # p_gap_exp[j] = exp(p_gap[j])
         for j in range(n_classes):
             for s in range(count):
                 p_gap[j, s] = 0.0 if j == p_top[s] else g[j, s] - p_max[s]
+                p_gap_exp[j, s] = exp(p_gap[j, s])
 
-        # p_others = Σ_{j ≠ p_top} exp(p_gap[j])
+        # p_others = Σ_{j ≠ p_top} p_gap_exp[j]
         for s in range(count):
             p_others[s] = 0.0
         for j in range(n_classes):
             for s in range(count):
-                p_others[s] += exp(p_gap[j, s]) if j != p_top[s] else 0.0
+                p_others[s] += p_gap_exp[j, s] if j != p_top[s] else 0.0
 
         # loss_sum = Σ_c {(1 + (1/n_classes)·epsilon − epsilon)·(p_gap[c] − log1p(p_others)) if
         #     c = label; (1/n_classes)·(p_gap[c] − log1p(p_others))·epsilon otherwise}
@@ -133,13 +136,13 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
                     else -epsilon / n_classes / (p_others[s] + 1.0)
                 )
 
-        # ∂J/∂p_gap[j] = {−∂J/∂p_sum·exp(p_gap[j]) if j ≠ p_top; 0 otherwise} − {1 +
+        # ∂J/∂p_gap[j] = {−∂J/∂p_sum·p_gap_exp[j] if j ≠ p_top; 0 otherwise} − {1 +
         #     (1/n_classes)·epsilon − epsilon if j = label; (1/n_classes)·epsilon otherwise}
         for j in range(n_classes):
             for s in range(count):
                 dp_gap[j, s] = (
                     -(epsilon / n_classes + 1.0 - epsilon if j == label[s] else epsilon / n_classes)
-                    - (dp_sum[s] * exp(p_gap[j, s]) if j != p_top[s] else 0.0)
+                    - (p_gap_exp[j, s] * dp_sum[s] if j != p_top[s] else 0.0)
                 )
 
         # ∂J/∂p_max = Σ_j {−∂J/∂p_gap[j] if j ≠ p_top; 0 otherwise}
@@ -166,12 +169,12 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
             for s in range(count):
                 delta_p_gap[j, s] = 0.0 if j == p_top[s] else delta_g[j, s] - delta_p_max[s]
 
-        # Δp_others = Σ_{j ≠ p_top} Δp_gap[j]·exp(p_gap[j])
+        # Δp_others = Σ_{j ≠ p_top} p_gap_exp[j]·Δp_gap[j]
         for s in range(count):
             delta_p_others[s] = 0.0
         for j in range(n_classes):
             for s in range(count):
-                delta_p_others[s] += delta_p_gap[j, s] * exp(p_gap[j, s]) if j != p_top[s] else 0.0
+                delta_p_others[s] += p_gap_exp[j, s] * delta_p_gap[j, s] if j != p_top[s] else 0.0
 
         # Δ(∂J/∂p_sum) = Σ_c {(1 + (1/n_classes)·epsilon − epsilon)·Δp_others/(1 + p_others)² if
         #     c = label; epsilon·Δp_others/(n_classes·(1 + p_others)²) otherwise}
@@ -185,14 +188,13 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
                     else epsilon * delta_p_others[s] / n_classes / (p_others[s] + 1.0)**2
                 )
 
-        # Δ(∂J/∂p_gap)[j] = {−∂J/∂p_sum·Δp_gap[j]·exp(p_gap[j]) if j ≠ p_top; 0 otherwise} +
-        #     {−Δ(∂J/∂p_sum)·exp(p_gap[j]) if j ≠ p_top; 0 otherwise}
+        # Δ(∂J/∂p_gap)[j] = {−∂J/∂p_sum·p_gap_exp[j]·Δp_gap[j] if j ≠ p_top; 0 otherwise} +
+        #     {−p_gap_exp[j]·Δ(∂J/∂p_sum) if j ≠ p_top; 0 otherwise}
         for j in range(n_classes):
             for s in range(count):
-                exp1 = exp(p_gap[j, s])
                 delta_dp_gap[j, s] = (
-                    (-exp1 * delta_dp_sum[s] if j != p_top[s] else 0.0)
-                    - (exp1 * delta_p_gap[j, s] * dp_sum[s] if j != p_top[s] else 0.0)
+                    (-p_gap_exp[j, s] * delta_dp_sum[s] if j != p_top[s] else 0.0)
+                    - (p_gap_exp[j, s] * delta_p_gap[j, s] * dp_sum[s] if j != p_top[s] else 0.0)
                 )
 
         # Δ(∂J/∂p_max) = Σ_j {−Δ(∂J/∂p_gap)[j] if j ≠ p_top; 0 otherwise}

@@ -59,6 +59,7 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
     loss_top = np.empty(block, np.int32)
     loss_max = np.empty(block)
     loss_gap = np.empty((n_classes, block))
+    loss_gap_exp = np.empty((n_classes, block))
     loss_others = np.empty(block)
     loss = np.empty(block)
     dloss_others = np.empty(block)
@@ -116,6 +117,7 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
 
         # loss_gap[c] = {g[c] − t[c]·max_margin·(−margin_max/count[c])^(1/4) − loss_max if c ≠
         #     loss_top; 0 otherwise}
+        # loss_gap_exp[c] = exp(loss_gap[c])
         for c in range(n_classes):
             for s in range(count):
                 loss_gap[c, s] = (
@@ -124,13 +126,14 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
                     - max_margin * (-margin_max / count_[c])**0.25
                     * (1.0 if c == label[s] else 0.0)
                 )
+                loss_gap_exp[c, s] = exp(loss_gap[c, s])
 
-        # loss_others = Σ_{c ≠ loss_top} exp(loss_gap[c])
+        # loss_others = Σ_{c ≠ loss_top} loss_gap_exp[c]
         for s in range(count):
             loss_others[s] = 0.0
         for c in range(n_classes):
             for s in range(count):
-                loss_others[s] += exp(loss_gap[c, s]) if c != loss_top[s] else 0.0
+                loss_others[s] += loss_gap_exp[c, s] if c != loss_top[s] else 0.0
 
         # loss = log1p(loss_others) − loss_gap[label]
         # ∂J/∂loss_others = 1/(1 + loss_others)
@@ -138,12 +141,12 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
             loss[s] = log1p(loss_others[s]) - loss_gap[label[s], s]
             dloss_others[s] = 1.0 / (loss_others[s] + 1.0)
 
-        # ∂J/∂loss_gap[c] = {−1 if c = label; 0 otherwise} + {∂J/∂loss_others·exp(loss_gap[c])
-        #     if c ≠ loss_top; 0 otherwise}
+        # ∂J/∂loss_gap[c] = {−1 if c = label; 0 otherwise} + {∂J/∂loss_others·loss_gap_exp[c] if
+        #     c ≠ loss_top; 0 otherwise}
         for c in range(n_classes):
             for s in range(count):
                 dloss_gap[c, s] = (
-                    (dloss_others[s] * exp(loss_gap[c, s]) if c != loss_top[s] else 0.0)
+                    (loss_gap_exp[c, s] * dloss_others[s] if c != loss_top[s] else 0.0)
                     - (1.0 if c == label[s] else 0.0)
                 )
 
@@ -174,27 +177,29 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
                     0.0 if c == loss_top[s] else delta_g[c, s] - delta_loss_max[s]
                 )
 
-        # Δloss_others = Σ_{c ≠ loss_top} Δloss_gap[c]·exp(loss_gap[c])
+        # Δloss_others = Σ_{c ≠ loss_top} loss_gap_exp[c]·Δloss_gap[c]
         for s in range(count):
             delta_loss_others[s] = 0.0
         for c in range(n_classes):
             for s in range(count):
                 delta_loss_others[s] += (
-                    delta_loss_gap[c, s] * exp(loss_gap[c, s]) if c != loss_top[s] else 0.0
+                    loss_gap_exp[c, s] * delta_loss_gap[c, s] if c != loss_top[s] else 0.0
                 )
 
         # Δ(∂J/∂loss_others) = −Δloss_others/(1 + loss_others)²
         for s in range(count):
             delta_dloss_others[s] = -delta_loss_others[s] / (loss_others[s] + 1.0)**2
 
-        # Δ(∂J/∂loss_gap)[c] = {∂J/∂loss_others·Δloss_gap[c]·exp(loss_gap[c]) if c ≠ loss_top; 0
-        #     otherwise} + {Δ(∂J/∂loss_others)·exp(loss_gap[c]) if c ≠ loss_top; 0 otherwise}
+        # Δ(∂J/∂loss_gap)[c] = {∂J/∂loss_others·loss_gap_exp[c]·Δloss_gap[c] if c ≠ loss_top; 0
+        #     otherwise} + {loss_gap_exp[c]·Δ(∂J/∂loss_others) if c ≠ loss_top; 0 otherwise}
         for c in range(n_classes):
             for s in range(count):
-                exp1 = exp(loss_gap[c, s])
                 delta_dloss_gap[c, s] = (
-                    (exp1 * delta_dloss_others[s] if c != loss_top[s] else 0.0)
-                    + (exp1 * delta_loss_gap[c, s] * dloss_others[s] if c != loss_top[s] else 0.0)
+                    (loss_gap_exp[c, s] * delta_dloss_others[s] if c != loss_top[s] else 0.0)
+                    + (
+                        loss_gap_exp[c, s] * delta_loss_gap[c, s] * dloss_others[s]
+                        if c != loss_top[s] else 0.0
+                    )
                 )
 
         # Δ(∂J/∂loss_max) = Σ_c {−Δ(∂J/∂loss_gap)[c] if c ≠ loss_top; 0 otherwise}

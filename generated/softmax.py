@@ -54,6 +54,7 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
     p_top = np.empty(block, np.int32)
     p_max = np.empty(block)
     p_gap = np.empty((n_classes, block))
+    p_gap_exp = np.empty((n_classes, block))
     p_others = np.empty(block)
     loss = np.empty(block)
     dp_others = np.empty(block)
@@ -94,16 +95,18 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
             p_max[s] = g[p_top[s], s]
 
         # p_gap[j] = {g[j] − p_max if j ≠ p_top; 0 otherwise}
+        # p_gap_exp[j] = exp(p_gap[j])
         for j in range(n_classes):
             for s in range(count):
                 p_gap[j, s] = 0.0 if j == p_top[s] else g[j, s] - p_max[s]
+                p_gap_exp[j, s] = exp(p_gap[j, s])
 
-        # p_others = Σ_{j ≠ p_top} exp(p_gap[j])
+        # p_others = Σ_{j ≠ p_top} p_gap_exp[j]
         for s in range(count):
             p_others[s] = 0.0
         for j in range(n_classes):
             for s in range(count):
-                p_others[s] += exp(p_gap[j, s]) if j != p_top[s] else 0.0
+                p_others[s] += p_gap_exp[j, s] if j != p_top[s] else 0.0
 
         # loss = log1p(p_others) − p_gap[label]
         # ∂J/∂p_others = 1/(1 + p_others)
@@ -111,12 +114,12 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
             loss[s] = log1p(p_others[s]) - p_gap[label[s], s]
             dp_others[s] = 1.0 / (p_others[s] + 1.0)
 
-        # ∂J/∂p_gap[j] = {−1 if j = label; 0 otherwise} + {∂J/∂p_others·exp(p_gap[j]) if j ≠
+        # ∂J/∂p_gap[j] = {−1 if j = label; 0 otherwise} + {∂J/∂p_others·p_gap_exp[j] if j ≠
         #     p_top; 0 otherwise}
         for j in range(n_classes):
             for s in range(count):
                 dp_gap[j, s] = (
-                    (dp_others[s] * exp(p_gap[j, s]) if j != p_top[s] else 0.0)
+                    (p_gap_exp[j, s] * dp_others[s] if j != p_top[s] else 0.0)
                     - (1.0 if j == label[s] else 0.0)
                 )
 
@@ -144,25 +147,24 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
             for s in range(count):
                 delta_p_gap[j, s] = 0.0 if j == p_top[s] else delta_g[j, s] - delta_p_max[s]
 
-        # Δp_others = Σ_{j ≠ p_top} Δp_gap[j]·exp(p_gap[j])
+        # Δp_others = Σ_{j ≠ p_top} p_gap_exp[j]·Δp_gap[j]
         for s in range(count):
             delta_p_others[s] = 0.0
         for j in range(n_classes):
             for s in range(count):
-                delta_p_others[s] += delta_p_gap[j, s] * exp(p_gap[j, s]) if j != p_top[s] else 0.0
+                delta_p_others[s] += p_gap_exp[j, s] * delta_p_gap[j, s] if j != p_top[s] else 0.0
 
         # Δ(∂J/∂p_others) = −Δp_others/(1 + p_others)²
         for s in range(count):
             delta_dp_others[s] = -delta_p_others[s] / (p_others[s] + 1.0)**2
 
-        # Δ(∂J/∂p_gap)[j] = {∂J/∂p_others·Δp_gap[j]·exp(p_gap[j]) if j ≠ p_top; 0 otherwise} +
-        #     {Δ(∂J/∂p_others)·exp(p_gap[j]) if j ≠ p_top; 0 otherwise}
+        # Δ(∂J/∂p_gap)[j] = {∂J/∂p_others·p_gap_exp[j]·Δp_gap[j] if j ≠ p_top; 0 otherwise} +
+        #     {p_gap_exp[j]·Δ(∂J/∂p_others) if j ≠ p_top; 0 otherwise}
         for j in range(n_classes):
             for s in range(count):
-                exp1 = exp(p_gap[j, s])
                 delta_dp_gap[j, s] = (
-                    (exp1 * delta_dp_others[s] if j != p_top[s] else 0.0)
-                    + (exp1 * delta_p_gap[j, s] * dp_others[s] if j != p_top[s] else 0.0)
+                    (p_gap_exp[j, s] * delta_dp_others[s] if j != p_top[s] else 0.0)
+                    + (p_gap_exp[j, s] * delta_p_gap[j, s] * dp_others[s] if j != p_top[s] else 0.0)
                 )
 
         # Δ(∂J/∂p_max) = Σ_j {−Δ(∂J/∂p_gap)[j] if j ≠ p_top; 0 otherwise}

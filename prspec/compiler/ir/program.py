@@ -98,6 +98,22 @@ def merged_sums(program: Program, varying: set[str]) -> Program:
     return [*merged.values()]
 
 
+def shared_exponentials(program: Program) -> Program:
+    """The exponential of an array is stored, if several statements take it."""
+    taken = [{e for e in s.body.atoms(sp.exp) if isinstance(e.args[0], Read)} for s in program]
+    readers = Counter(name for own in taken for name in {e.args[0].array for e in own})
+    stored: dict[str, str] = {}
+    result = []
+    for statement, own in zip(program, taken, strict=True):
+        reads = {e: e.args[0] for e in own if e.args[0].array in stored}
+        known = {e: Read(stored[read.array], *read.subscripts) for e, read in reads.items()}
+        result.append(statement.with_body(statement.body.xreplace(known)))
+        if statement.indices and readers[statement.name] > 1:
+            stored[statement.name] = name = f"{statement.name}#exp"
+            result.append(Statement(name, statement.indices, sp.exp(statement.target)))
+    return result
+
+
 def _is_masked(body: sp.Expr) -> bool:
     return isinstance(body, Where) and body.args[2] == 0
 

@@ -6,7 +6,13 @@ import sympy as sp
 
 from prspec.compiler.derive.differentiate import forward, gradient_name, tangent_name
 from prspec.compiler.derive.weighted import Derivation
-from prspec.compiler.ir.program import Program, Statement, inputs_of, needed_for
+from prspec.compiler.ir.program import (
+    Program,
+    Statement,
+    inputs_of,
+    needed_for,
+    shared_exponentials,
+)
 from prspec.compiler.ir.symbols import SHARE, Index, Read, size_read
 from prspec.compiler.ir.tree import (
     Function,
@@ -208,7 +214,7 @@ def loss_terms(derivation: Derivation) -> Function | None:
     by_name = {statement.name: statement for statement in program}
     for name, axes in zip(curvatures, predictors.values(), strict=True):
         by_name.setdefault(name, Statement(name, axes, sp.S.Zero))
-    program = [*by_name.values()]
+    program = shared_exponentials([*by_name.values()])
     # Scalars alone need no blocks, and one plain loop takes half as long to compile.
     scalar = not any(s.indices or s.reduced or s.inputs & {"x", "y"} for s in program)
     kernel = Kernel(derivation, blocked=not scalar, single=False)
