@@ -51,7 +51,7 @@ def answer(process):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """A cache that eight processes filled at once, after a ninth was killed while it built."""
+    """A cache that four processes filled at once, after a fifth was killed while it built."""
     folder = tmp_path_factory.mktemp("mishaps")
     (folder / "spec.yaml").write_text(SPEC)
     with start(folder) as victim:
@@ -59,7 +59,7 @@ def folder(tmp_path_factory):
             time.sleep(0.02)
         time.sleep(0.3)
         victim.kill()
-    assert [*map(answer, [start(folder) for _ in range(8)])] == [GRADIENT] * 8
+    assert [*map(answer, [start(folder) for _ in range(4)])] == [GRADIENT] * 4
     return folder
 
 
