@@ -20,7 +20,7 @@ _SATURATED = 30
 #: The values of Y, and its columns, up to which a linear program takes a fraction of a second;
 #: and a size that does not delay a short run, or one whose `tol` of 0 asks for all its epochs.
 _CHEAP_PROGRAM, _WIDEST_PROGRAM, _FREE_PROGRAM = 250_000, 200, 2000
-_SHORT_RUN = 50
+_SHORT_RUN = 10
 #: An error-correcting loss is exactly 0 this far on the right side; a logistic one is not.
 _WIDE_MARGIN = 30
 #: J this far below that of the first epoch is rounding, which more epochs would not remove.

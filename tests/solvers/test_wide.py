@@ -46,11 +46,11 @@ def test_monomials_of_raw_pixels_share_one_matrix_among_the_classes(solved, unai
         sample_space, "_products", lambda *given: made.append(1) or products(*given)
     )
     wide = solved("quadratic", X, y, sample_weight=weight)
+    assert len(made) == 1
     Z = rotated(PolynomialFeatures(2, include_bias=False).fit_transform(X))
     narrow = solved("logistic", Z, y, {"lambda": 1e-3}, sample_weight=weight)
     assert wide.criterion_ == pytest.approx(narrow.criterion_, rel=1e-6, abs=0)
     np.testing.assert_allclose(wide.decision_function(X), narrow.decision_function(Z), atol=1e-2)
-    assert len(made) == 1
     alone = solved("quadratic", X, y, sample_weight=weight, n_jobs=1)
     np.testing.assert_array_equal(alone.weights_["a"], wide.weights_["a"])
 
