@@ -16,6 +16,7 @@ import numpy as np
 
 from prspec import DataError
 from prspec.compiler.explain import Document, write
+from prspec.compiler.explain.weighted import explain
 from prspec.compiler.explain.weighted.symbols import aim_of
 from prspec.kernels.module import DENSE, Kernels
 from prspec.kernels.statistics import statistics_of
@@ -84,8 +85,11 @@ class Point:
         stated = (*spec.statistics, *spec.discriminant, *(spec.stated_criterion or spec.criterion))
         stated += spec.predict
         self.formulas = {f.name: (f.indices, f.body) for f in stated}
-        aim = ("-" if spec.maximizes else "") + aim_of(spec)
-        self.formulas["J"] = (), parse(aim + " + penalty" * ("penalty" in self.formulas))
+        aim = aim_of(spec)
+        aim = f"{'mean' if spec.reduce == 'mean' else 'total'}(loss)" if aim == "loss" else aim
+        criterion = "-" * spec.maximizes + aim + " + penalty" * ("penalty" in self.formulas)
+        self.criterion = "E" if "J" in {*spec.formulas, *spec.constants} else "J"
+        self.formulas[self.criterion] = (), parse(criterion)
         arrays = (*spec.weights, *spec.fixed, *stated)
         self._shapes = {f.name: f.shape for f in arrays} | {"x": ("d",), "y": ("n_terms",)}
         self._letters = defaultdict[str, set[str]](set)
@@ -114,7 +118,7 @@ class Point:
             for subscript, size in zip(name.subscripts[::-1], shape[::-1], strict=False):
                 if subscript == letter:
                     return size
-        raise NoValue(f"a reader has to guess the range of {letter}")
+        raise AssertionError(f"a reader has to guess the range of {letter}")
 
     def element(self, name: Name, bound: Bound, row: int) -> Element:
         at = tuple(int(self.value(formula_of(s), bound, row)) for s in name.subscripts)
@@ -233,8 +237,8 @@ class Point:
 
         def wanted(bound: Bound) -> Any:
             weight = self.element(key, bound, self.row)
-            grad = self.derivative(("loss", ()), weight)
-            if "penalty" in spec.formulas:
+            grad = self.derivative(("loss" if rule.per_sample else self.criterion, ()), weight)
+            if rule.per_sample and "penalty" in spec.formulas:
                 share = 1 if spec.reduce == "mean" else len(self._rows)
                 grad += self.derivative(("penalty", ()), weight) / share
             now = self.read(weight, self.row)
@@ -264,6 +268,13 @@ def internal_names(text: str) -> list[str]:
     return _INTERNAL.findall(re.sub(r"'s\b|s'", " ", text))
 
 
+def check_derivation(spec: WeightedSpec) -> set[str]:
+    """As `check_document`, and that no name of the compiler's shows."""
+    document = explain(spec)
+    assert not internal_names(write(document, "text")), "it shows an internal name"
+    return check_document(spec, document)
+
+
 def check_document(spec: WeightedSpec, document: Document) -> set[str]:
     """Returns the weights by which a derivative was found to be true."""
     point, checked = Point(spec), set()
@@ -276,7 +287,7 @@ def check_document(spec: WeightedSpec, document: Document) -> set[str]:
                 checked.add(by)
             if name:
                 point.define(name, formula, key)
-        elif title == "Gradient" and key.name not in point.formulas:  # a net input or a delta
+        elif title != "Update" and key.name not in point.formulas:  # a net input, delta or part
             point.define(key, formula)
         elif title != "Update":
             point.check_value(key, formula)

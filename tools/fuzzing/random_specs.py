@@ -2,7 +2,7 @@
 
 import math
 import re
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from random import Random
 from typing import Any, NamedTuple
 from unittest.mock import patch
@@ -19,8 +19,7 @@ from fuzzing import (
     weighted_specs,
 )
 from prspec import SpecError, ValidationError
-from prspec.compiler.explain import write
-from prspec.compiler.stages import Generator, explain
+from prspec.compiler.stages import Generator
 from prspec.kernels import windows
 from prspec.kernels.module import DENSE, Kernels, Verdict
 from prspec.language import Spec, WeightedSpec, load_spec
@@ -65,13 +64,7 @@ def validate_everything(document: dict[str, Any], kind: type[Kernels]) -> list[V
             if spec.statistics:
                 printed.check_statistics(kernels_of(spec), spec)
             fits.check_fits(spec)
-            derivation = explain(spec)
-            assert not printed.internal_names(write(derivation, "text")), (
-                "it shows an internal name"
-            )
-            with suppress(printed.NoValue):
-                if not spec.noisy_formulas:  # the reference has only the draws' means
-                    printed.check_document(spec, derivation)
+            printed.check_derivation(spec)
     return verdicts
 
 

@@ -91,7 +91,7 @@ class Converter:
         return first
 
     def _cases(self, condition: sp.Basic, yes: sp.Expr, no: sp.Expr) -> Expr:
-        if yes == 0 or (isinstance(yes, Where) and not isinstance(no, Where) and no != 0):
+        if not isinstance(no, Where) and (yes == 0 or (isinstance(yes, Where) and no != 0)):
             condition, yes, no = ~condition, no, yes
         return call("where", self(condition), self(yes), self(no))
 
@@ -108,7 +108,7 @@ class Converter:
 
     def _factor_order(self, factor: sp.Expr) -> tuple[object, ...]:
         names = [read.name for read in reads(factor)]
-        return self._rank(factor), factor.is_Add, names, str(factor)
+        return self._rank(factor), factor.is_Add, factor.is_Function, names, str(factor)
 
     def _term_order(self, term: sp.Expr) -> tuple[object, ...]:
         ranks = [self._rank(factor) for factor in sp.Mul.make_args(term)]
@@ -127,6 +127,9 @@ class Converter:
             if all_negative or (negative and turn and is_difference(factor)):
                 factors[place], negative = -factor, not negative
                 places[-factor] = places[factor]
+            elif negative and turn and factor.is_Pow and is_difference(1 / factor):
+                factors[place], negative = 1 / -factor.base, False
+                places[factors[place]] = places[factor]
         ratio = Fraction(abs(coefficient.p), coefficient.q)
         if ratio.denominator >= 100 and 10**400 % ratio.denominator == 0:
             top, bottom = [Number(ratio)], []
@@ -143,7 +146,8 @@ class Converter:
                 last.append(tree)
             else:
                 (lead if places[factor] <= CONSTANT else main)[below].append(tree)
-        if main[1] and (lead[1] or not main[0]):
+        divides = main[0] and not lead[0] and lead[1] and lead[1] != bottom  # δ²/ν
+        if divides or (main[1] and (lead[1] or not main[0])):
             lead, main = ([], []), (lead[0] + main[0], lead[1] + main[1])
         groups = ([call("/", *map(_product, g))] if g[1] else g[0] for g in (lead, main))
         return negative, _product([*(tree for group in groups for tree in group), *last])

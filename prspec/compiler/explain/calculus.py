@@ -4,13 +4,15 @@ The kernels' reverse pass names every intermediate. Here a sum is an anonymous a
 written out in place, and the chain rule runs through all formulas but those that are held fixed.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator
-from itertools import product
 from typing import NamedTuple
 
 import sympy as sp
 
+from prspec.compiler.derive.cases import map_branches, split_cases
+from prspec.compiler.explain.folds import AIMS, Folds
+from prspec.compiler.explain.shares import is_exponential, whole_of
+from prspec.compiler.explain.shorten import shorten
 from prspec.compiler.explain.tidy import distribute, is_difference, size, tidy, with_sigmoids
 from prspec.compiler.explain.tree import SAMPLES
 from prspec.compiler.ir import functions as f
@@ -21,18 +23,23 @@ from prspec.compiler.ir.symbols import (
     Index,
     Read,
     Where,
+    arrays,
+    equal,
     indices,
     reads,
     reindex,
+    size_named,
     size_of,
     size_read,
 )
+from prspec.language.schema import Task
 from prspec.language.sizes import CLASSES
 
 #: The array that is 1 where its two subscripts are equal, and 0 elsewhere.
 SAME = "#same"
 SAMPLE = Index(SAMPLES, "n")
-_FOLDED = (sp.exp, sp.tanh, f.Sigmoid, f.Phi)
+#: A longer term of a sum is not multiplied out.
+_LARGEST_EXPANDED = 16
 
 
 class _Density(f.Primitive):
@@ -44,6 +51,34 @@ class _Normal(f.Phi):
     """Φ, with its slope left as φ."""
 
     slopes = (_Density,)
+
+
+class _Log(sp.Function):
+    """A logarithm that is differentiated factor by factor, so that nothing is left to cancel."""
+
+    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
+        def of_factor(u: sp.Expr) -> sp.Expr:
+            if isinstance(u, sp.exp):
+                return u.args[0].diff(symbol)
+            if u.is_Pow:
+                return u.exp.diff(symbol) * sp.log(u.base) + u.exp * _Log(u.base).diff(symbol)
+            return u.diff(symbol) / u
+
+        def of_product(u: sp.Expr) -> sp.Expr:
+            return sp.Add(
+                *(of_factor(factor) for factor in sp.Mul.make_args(u) if factor.has(symbol))
+            )
+
+        return map_branches(self.args[0], of_product)
+
+
+def _prepared(node: sp.Expr) -> sp.Expr:
+    """To be differentiated. Cases move out of functions, or a branch of 0 would leave 0/0."""
+    terms = (
+        split_cases(term) if any(u.has(Where) for u in term.atoms(sp.Pow, sp.Function)) else term
+        for term in sp.Add.make_args(node)
+    )
+    return sp.Add(*terms).replace(sp.log, _Log)
 
 
 def _is_top(node: sp.Basic) -> bool:
@@ -112,13 +147,15 @@ class _Variable(NamedTuple):
 
 
 class Calculus:
-    def __init__(self, program: Program, *, one_hot: bool) -> None:
-        """`one_hot` says that `t[c]` is 1 at the label and 0 elsewhere."""
+    def __init__(self, program: Program, task: Task = "regression") -> None:
+        """The `task` says what values `t` takes."""
         self.definitions: dict[str, Statement] = {}
-        self._one_hot = one_hot
+        #: Each formula u[j]/Σ u, with that sum.
+        self.shares: dict[str, Read] = {}
+        self._task = task
         self._builder = Builder()
         self._sources: dict[str, set[str]] = {}
-        self._folds: dict[tuple[object, ...], list[tuple[Statement, sp.Expr]]] = defaultdict(list)
+        self._fold = Folds()
         self._found: dict[tuple[Read, _Variable], sp.Expr] = {}
         for statement in program:
             self.define(statement)
@@ -131,12 +168,9 @@ class Calculus:
         statement = statement.with_body(body if statement.reduced else with_sigmoids(body))
         self.definitions[statement.name] = statement
         self._sources[statement.name] = set().union(*map(self.sources, statement.inputs))
-        if "#" not in statement.name and not statement.reduced and statement.name != "loss":
-            for factor in sp.Mul.make_args(statement.body):
-                if isinstance(factor, _FOLDED) and (
-                    factor == statement.body or factor.func is sp.exp
-                ):
-                    self._folds[_kind(factor)].append((statement, factor))
+        self._fold.add(statement)
+        if whole := whole_of(statement, self.definitions):
+            self.shares[statement.name] = whole
 
     def _is_guard(self, case: Where) -> bool:
         return case.args[2] == -sp.oo and _is_top(case.args[0].args[0])
@@ -167,8 +201,11 @@ class Calculus:
         independent = frozenset(read.array for read in by)
         for read in by:
             variable = _Variable(read, frozenset(fixed), independent)
-            node = self._fold(self._chain(node, variable), independent)
+            node = self.shortest(self._fold(self._chain(node, variable), independent))
         return node
+
+    def shortest(self, node: sp.Expr) -> sp.Expr:
+        return shorten(node, flags=self._task in ("binary", "multilabel"))
 
     def through(
         self, name: str, subscripts: tuple[Index, ...], by: Read, fixed: Collection[str]
@@ -179,7 +216,7 @@ class Calculus:
         )
 
     def _chain(self, node: sp.Expr, variable: _Variable) -> sp.Expr:
-        by, terms = variable.read, []
+        by, terms, node = variable.read, [], _prepared(node)
         for read in reads(node):
             if read.array == by.array:
                 slope = sp.Mul(*map(same, read.subscripts, by.subscripts))
@@ -188,22 +225,51 @@ class Calculus:
             else:
                 continue
             if slope != 0:
-                terms.append(distribute(node.diff(read), slope))
+                terms.append(distribute(node.diff(read).replace(_Log, sp.log), slope))
         return sp.Add(*terms)
 
     def _of_formula(self, read: Read, variable: _Variable) -> sp.Expr:
         if (read, variable) not in self._found:
-            statement = self.definitions[read.array]
-            taken = [*indices(read), *indices(variable.read)]
-            bound = {index: index.fresh(taken) for index in statement.reduced}
-            body = _at(
-                statement.body, dict(zip(statement.indices, read.subscripts, strict=True)) | bound
-            )
-            slope = sp.S.Zero if statement.reducer == "argmax" else self._chain(body, variable)
-            for index in bound.values():
-                slope = self.total(index, slope)
+            slope = self._through_shares(read, variable)
+            slope = self._of_body(read, variable) if slope is None else slope
             self._found[read, variable] = self._fold(slope, variable.independent)
         return self._found[read, variable]
+
+    def _of_body(self, read: Read, variable: _Variable) -> sp.Expr:
+        statement = self.definitions[read.array]
+        taken = [*indices(read), *indices(variable.read)]
+        bound = {index: index.fresh(taken) for index in statement.reduced}
+        body = _at(
+            statement.body, dict(zip(statement.indices, read.subscripts, strict=True)) | bound
+        )
+        slope = sp.S.Zero if statement.reducer == "argmax" else self._chain(body, variable)
+        for index in bound.values():
+            slope = self.total(index, slope)
+        return slope
+
+    def _through_shares(self, read: Read, variable: _Variable) -> sp.Expr | None:
+        """With p = u/S and S = Σ u: dS = S·Σ p·d log u, and dp = p·(d log u − dS/S)."""
+        held = variable.fixed | variable.independent
+        for name, whole in self.shares.items():
+            if read.array not in (name, whole.array) or name in variable.independent:
+                continue
+            share, own = self.definitions[name], read.subscripts[: len(whole.subscripts)]
+            if whole.array in held or not self._is_positive(share.body * whole, variable.read):
+                continue
+
+            def of_log(last: sp.Expr, share: Statement = share, whole: Read = whole) -> sp.Expr:
+                place = dict(zip(share.indices, (*own, last), strict=True))
+                term = _at(share.body * whole, place)
+                return self._chain(sp.log(term, evaluate=False), variable)
+
+            index = share.indices[-1].fresh([*indices(read), *indices(variable.read)])
+            mean = self.total(index, Read(name, *own, index) * tidy(of_log(index)))
+            return read * (tidy(of_log(read.subscripts[-1]) - mean) if read.array == name else mean)
+        return None
+
+    def _is_positive(self, term: sp.Expr, by: Read) -> bool:
+        moving = {name for name in self.definitions if by.array in self.sources(name)}
+        return is_exponential(term, self.definitions, moving | {by.array})
 
     def total(self, index: Index, term: sp.Expr) -> sp.Expr:
         """The sum of `term` over `index`, worked out where only one value of it counts."""
@@ -215,38 +281,74 @@ class Calculus:
             if picks and not weight.has(test) and not self._decides(test, term):
                 picked = _at(_with_indicators(weight), {index: value})
                 return Where(_in_range(index, value), picked, 0) + self.total(index, rest)
-        if isinstance(term, Where) and index != SAMPLE:
+        if isinstance(term, Where):
             condition, yes, no = term.args
-            if index not in indices(condition):
+            if not self._varies(index, condition):
                 return Where(condition, self.total(index, yes), self.total(index, no))
+            tests = condition.args if isinstance(condition, sp.And) and no == 0 else ()
+            if fixed := {test for test in tests if not self._varies(index, test)}:
+                inside = Where(sp.And(*({*tests} - fixed)), yes, 0)
+                return Where(sp.And(*fixed), self.total(index, inside), 0)
             if no == 0 and index not in indices(yes) and self._picks_one(index, condition):
                 return yes
+            for test, other in ((condition, no), (~condition, yes)):
+                whole = self._closed(index, yes + no) if other == 0 else None
+                if whole is not None and test in (~equal(index, LABEL), ~equal(LABEL, index)):
+                    return whole - _at(yes + no, {index: LABEL})
         outside, inside = self._split(index, term)
-        if index != SAMPLE and inside == 1:
-            return outside * size_read(index.size)
-        if self._is_normalised(index, inside):
-            return outside
+        if (known := self._closed(index, inside)) is not None:
+            return outside * known
+        if (stated := self._stated_sum(index, inside)) and "#" in stated.array:
+            return outside * stated
+        if size(inside) <= _LARGEST_EXPANDED and arrays(inside) & self.shares.keys():
+            for part in sp.Add.make_args(terms := sp.expand_mul(inside, deep=False)):
+                if index in indices(part) and (known := self._closed(index, part)) is not None:
+                    return outside * (known + self.total(index, terms - part))
         scope = sorted(indices(inside) - {index}, key=str)
         count = len(self._builder.statements)
         read = self._builder.lift("", "sum", scope, inside, (index,))
         for statement in self._builder.statements[count:]:
             self.define(statement)
+        if stated:
+            self._fold.add(Statement(stated.array, (), read))
         return outside * read
 
-    def _is_normalised(self, index: Index, term: sp.Expr) -> bool:
-        """Whether this is a formula u[c]/Σ u[j], read at `index`."""
-        share = self.definitions.get(term.array) if isinstance(term, Read) else None
-        if share is None or share.reduced or term.subscripts != (index,):
-            return False
-        sums = (self.definitions.get(read.array) for read in reads(share.body))
-        return any(
-            _at(s.body, {s.reduced[0]: index}) == share.at([index]) * s.target
-            for s in sums
-            if s
-            and s.reducer == "sum"
-            and [k.size for k in s.reduced] == [index.size]
-            and not s.indices
+    def _varies(self, index: Index, condition: sp.Basic) -> bool:
+        if index != SAMPLE:
+            return index in indices(condition)
+        return not all(map(size_named, reads(condition)))
+
+    def _closed(self, index: Index, term: sp.Expr) -> sp.Expr | None:
+        """The sum, if it is made of constants, shares and t, whose sums are known."""
+        outside, inside = self._split(index, term)
+        if index == SAMPLE:
+            return None
+        if inside == 1:
+            return outside * (self._stated_sum(index, inside) or size_read(index.size))
+        if inside.is_Add:
+            sums = [self._closed(index, part) for part in inside.args]
+            return None if None in sums else outside * tidy(sp.Add(*sums))
+        if not isinstance(inside, Read) or inside.subscripts[-1:] != (index,):
+            return None
+        if index in indices(sp.Tuple(*inside.subscripts[:-1])):
+            return None
+        if inside.array in self.shares or (inside.array, self._task) == ("t", "multiclass"):
+            return outside
+        formula = self.definitions.get(inside.array)
+        is_target = formula and not formula.reduced and "t" in formula.inputs
+        known = (
+            self._closed(index, formula.at(inside.subscripts)) if formula and is_target else None
         )
+        return outside * known if known is not None and known.is_number else None
+
+    def _stated_sum(self, index: Index, term: sp.Expr) -> Read | None:
+        """The same sum, if a formula has it already."""
+        kind = [index.size], "sum", (), arrays(term)
+        for s in self.definitions.values():
+            fits = ([k.size for k in s.reduced], s.reducer, s.indices, s.inputs) == kind
+            if fits and index != SAMPLE and _at(s.body, {s.reduced[0]: index}) == term:
+                return s.target if s.name not in AIMS else None
+        return None
 
     def _decides(self, test: Read, term: sp.Expr) -> bool:
         return any(case.args[0].has(test) for case in term.atoms(Where))
@@ -263,7 +365,7 @@ class Calculus:
                 for side, other in (read.subscripts, read.subscripts[::-1]):
                     if index not in indices(side - index) | indices(other):
                         yield read, other - (side - index)
-        if self._one_hot and term.has(Read("t", index)):
+        if self._task == "multiclass" and term.has(Read("t", index)):
             yield Read("t", index), LABEL
 
     def _split(self, index: Index, term: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
@@ -278,36 +380,3 @@ class Calculus:
         if turned is not None and sp.Mul(*free).as_coeff_Mul()[0] < 0:
             free, bound = [-1, *free], [-u if u is turned else u for u in bound]
         return sp.Mul(*free), sp.Mul(*bound)
-
-    def _fold(self, node: sp.Expr, independent: frozenset[str]) -> sp.Expr:
-        """Tidy, with the author's names for what has one: σ(net)·σ(−net) is h·(1 − h)."""
-        names: dict[sp.Expr, sp.Expr] = {}
-        for atom in node.atoms(*_FOLDED):
-            for statement, pattern in self._folds.get(_kind(atom), ()):
-                if statement.name not in independent:
-                    names |= dict(_named(atom, statement, pattern))
-        folded = node.xreplace(names)
-        cancels = size(folded) <= size(node) or not any(atom.func is sp.exp for atom in names)
-        return tidy(folded if cancels else node)
-
-
-def _kind(atom: sp.Expr) -> tuple[object, ...]:
-    return atom.func, frozenset(read.array for read in atom.atoms(Read))
-
-
-def _named(
-    atom: sp.Expr, statement: Statement, pattern: sp.Expr
-) -> Iterator[tuple[sp.Expr, sp.Expr]]:
-    """`atom` in terms of the formula `statement`, whose body has the factor `pattern`."""
-    used = sorted({s for read in atom.atoms(Read) for s in read.subscripts}, key=str)
-    choices = ([s for s in used if size_of(s) == index.size] for index in statement.indices)
-    for subscripts in product(*choices):
-        instance = reindex(pattern, dict(zip(statement.indices, subscripts, strict=True)))
-        name = Read(statement.name, *subscripts)
-        if instance == atom:
-            rest = statement.at(subscripts) / instance
-            # Dividing by the other factors is safe if they are themselves divisors.
-            if all(u.is_number or (u.is_Pow and u.exp.is_negative) for u in sp.Mul.make_args(rest)):
-                yield atom, name / rest
-        elif isinstance(atom, f.Sigmoid | f.Phi) and instance.args[0] == -atom.args[0]:
-            yield atom, 1 - name

@@ -126,7 +126,7 @@ class _Writer:
         self._set = self.whole.mixture.index if self.whole.mixture else "c"
         formulas = (*spec.density, *spec.scoring[1])
         names = {*spec.constants, *(p.name for p in spec.learned), *(f.name for f in formulas)}
-        self._calculus = Calculus(self.derivation.stated, one_hot=False)
+        self._calculus = Calculus(self.derivation.stated)
         ranks = dict.fromkeys(spec.constants, algebra.CONSTANT)
         self._notation = Notation(self._calculus, names, ranks)
 

@@ -4,7 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 
 from prspec.compiler.explain.document import Block, Bullets, Document, Equation, Sentence
-from prspec.compiler.explain.printer import GREEK, POWER, PRODUCT, Piece, Printer
+from prspec.compiler.explain.lines import broken
+from prspec.compiler.explain.printer import GREEK, OPEN, POWER, PRODUCT, Piece, Printer
+from prspec.compiler.explain.widths import breaks, width
 from prspec.language.syntax import Expr
 from prspec.wording import printable
 
@@ -39,13 +41,12 @@ _SPECIAL = {c: f"\\{c}" for c in "#$%&_{}"} | {
 }
 _PREAMBLE = r"""\documentclass[11pt]{article}
 \usepackage[margin=25mm]{geometry}
-\usepackage{amsmath,graphicx}
+\usepackage{amsmath}
 \setlength{\parindent}{0pt}
 \setlength{\parskip}{0.6ex}
-\raggedright
-% A displayed equation, scaled down if it is wider than the page.
-\newcommand{\fitted}[1]{\sbox0{$\displaystyle#1$}%
-  \ifdim\wd0>\linewidth\resizebox{\linewidth}{!}{\usebox0}\else\usebox0\fi}"""
+\raggedright"""
+#: In ems: a line of the page, with room for the error in an estimate.
+_LINE = 39
 
 
 def escape(text: str) -> str:
@@ -54,6 +55,19 @@ def escape(text: str) -> str:
         f"\\ensuremath{{{_SYMBOLS[c].strip()}}}" if c in _SYMBOLS else _SPECIAL.get(c, c)
         for c in text
     )
+
+
+def _in_lines(latex: str, room: float) -> list[str]:
+    first, *later = (
+        broken(latex, breaks(latex), room - 2, width) if width(latex) > room else [latex]
+    )
+    return [first, *(r"\quad " + re.sub(r"^\\(,|cdot)", r"\\times ", line) for line in later)]
+
+
+def _stacked(latex: str, room: float) -> str:
+    if len(lines := _in_lines(latex, room)) == 1:
+        return latex
+    return r"\begin{aligned} &" + r" \\ &".join(lines) + r" \end{aligned}"
 
 
 class LatexPrinter(Printer):
@@ -87,23 +101,44 @@ class LatexPrinter(Printer):
 
     def fence(self, left: str, inside: str, right: str) -> str:
         left, right = _FENCES.get(left, (left, right))
+        if width(inside) > _LINE / 2 and _TALL.search(inside) and r"\begin" not in inside:
+            return rf"\Bigl{left}{inside}\Bigr{right}"  # a line can end between these
         return (
             rf"\left{left}{inside}\right{right}" if _TALL.search(inside) else left + inside + right
         )
 
     def fraction(self, top: Expr, bottom: Expr) -> Piece:
-        return rf"\frac{{{self(top).strip()}}}{{{self(bottom).strip()}}}", PRODUCT
+        above, below = self.piece(top), self.piece(bottom)
+        if max(width(above[0]), width(below[0])) <= 0.7 * _LINE:
+            return rf"\frac{{{above[0].strip()}}}{{{below[0].strip()}}}", PRODUCT
+        sides = (
+            text if level >= least else self.fence("(", text, ")")
+            for (text, level), least in ((above, PRODUCT), (below, POWER))
+        )
+        return "/".join(sides), OPEN
 
     def root(self, inside: Piece) -> Piece:
         return rf"\sqrt{{{inside[0].strip()}}}", POWER
 
     def big(self, operator: str, under: str, body: str) -> str:
         sign = r"\sum" if operator == "Σ" else rf"\operatorname*{{{operator}}}"
+        if width(under) > _LINE / 3 and len(tests := under.split(self.words(" and "))) > 1:
+            under = r"\substack{" + r" \\ ".join(tests) + "}"
         return f"{sign}_{{{under.strip()}}} {body}"
 
     def cases(self, rows: Sequence[tuple[str, str]]) -> str:
-        lines = (rf"\displaystyle {value} & {test}" for value, test in rows)
-        gap = r" \\[2ex] " if any(_TALL.search(value) for value, _ in rows) else r" \\ "
+        word = self.words(" and ")
+        tests = [
+            test
+            if width(test) <= _LINE / 3 or word not in test
+            else r"\begin{aligned} &" + test.replace(word, rf" \\ &{word}") + r" \end{aligned}"
+            for _, test in rows
+        ]
+        # The left side and the brace take their part of the line.
+        room = _LINE - 8 - max(map(width, tests))
+        values = [_stacked(value, room) for value, _ in rows]
+        lines = (rf"\displaystyle {u} & {test}" for u, test in zip(values, tests, strict=True))
+        gap = r" \\[2ex] " if any(map(_TALL.search, values + tests)) else r" \\ "
         return rf"\begin{{cases}} {gap.join(lines)} \end{{cases}}"
 
 
@@ -122,7 +157,7 @@ def _sentence(sentence: Sentence, quote: Callable[[str], str]) -> str:
 
 def _latex_block(block: Block) -> str:
     if isinstance(block, Equation):
-        return rf"\[ \fitted{{{as_latex(block.shown)}}} \]"
+        return rf"\[ {_stacked(as_latex(block.shown), _LINE)} \]"
     if isinstance(block, Bullets):
         items = (rf"\item{{}} {_sentence(item, escape)}" for item in block.items)
         return "\n".join([r"\begin{itemize}\setlength{\itemsep}{0pt}", *items, r"\end{itemize}"])
@@ -165,7 +200,7 @@ def _escape_markdown(text: str) -> str:
 
 def _markdown_block(block: Block) -> str:
     if isinstance(block, Equation):
-        return f"$$\n{as_latex(block.shown)}\n$$"
+        return f"$$\n{_stacked(as_latex(block.shown), _LINE)}\n$$"
     if isinstance(block, Bullets):
         return "\n".join(f"- {_sentence(item, _escape_markdown)}" for item in block.items)
     return _sentence(block, _escape_markdown)

@@ -1,18 +1,23 @@
 """The symbols of one spec's document, and its formulas for people and for programs."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, count
+from typing import TypeVar
 
 import sympy as sp
 
 from prspec.compiler.explain import algebra, tree
 from prspec.compiler.explain.calculus import SAME, SAMPLE, Calculus
-from prspec.compiler.explain.document import Equation
+from prspec.compiler.explain.document import Block, Equation
+from prspec.compiler.explain.parts import Parts
 from prspec.compiler.explain.printer import GREEK
+from prspec.compiler.explain.shares import SHARE
 from prspec.compiler.ir.lower import ROWS
 from prspec.compiler.ir.program import Statement
 from prspec.compiler.ir.symbols import Index, Read, Where, indices, reindex, size_named
+from prspec.language.parser import parse
+from prspec.language.sizes import CLASSES
 from prspec.language.syntax import (
     Call,
     Expr,
@@ -23,11 +28,14 @@ from prspec.language.syntax import (
     Subscript,
     call,
     map_children,
+    names_in,
     unparse,
+    walk,
 )
 
 #: Joins an array's name to the letter of the row whose value it is.
 OF_ROW = "§"
+B = TypeVar("B", bound=Block)
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,10 @@ class Notation:
         self.written_out: set[str] = set()
         #: The letters that stand for other rows, and so for no index.
         self.row_letters: set[str] = set()
+        self.parts = Parts(self._claim)
+        #: Whether a share that the author did not name gets a name, and what each such one is.
+        self.names_shares = False
+        self.shares: dict[str, str] = {}
         self._ranks = ranks
         self._taken = {*names, *(GREEK.get(name, name) for name in names)}
         self._letters: dict[str, set[str]] = {}
@@ -71,9 +83,31 @@ class Notation:
     def unused(self, *choices: str) -> str:
         """The first of these symbols that the author has not given another meaning."""
         numbered = (f"{choices[-1]}{number}" for number in count(2))
-        return next(
-            s for s in chain(choices, numbered) if s not in self._taken | self._letters.keys()
+        taken = self._taken | self._letters.keys() | self.row_letters
+        return next(s for s in chain(choices, numbered) if s not in taken)
+
+    def _claim(self, *choices: str) -> str:
+        self._taken.add(name := self.unused(*choices))
+        return name
+
+    def _name_share(self, array: str) -> None:
+        share = self.calculus.definitions[array]
+        # A prior that moves makes it a posterior.
+        is_softmax = all(
+            isinstance(u, sp.exp) or self._is_fixed(u)
+            for u in sp.Mul.make_args(share.body * self.calculus.shares[array])
         )
+        name = self._claim(*("pqP" if is_softmax else "rhP"))
+        self.shares[name] = "a softmax" if is_softmax else "a responsibility"
+        self.introduce(array, Alias(name, Name(name)))
+        own: list[Index] = []
+        for index in share.indices:
+            own.append(self.another(Index("c", CLASSES) if index.size == CLASSES else index, own))
+        head = Name(name, tuple(index.letter for index in own))
+        self.parts.define(head, self._written_out(share, own, set(own)))
+
+    def _is_fixed(self, node: sp.Expr) -> bool:
+        return all(self._rank(read) <= algebra.CONSTANT for read in node.atoms(Read))
 
     def introduce(self, array: str, alias: Alias) -> None:
         self.aliases[array] = alias
@@ -108,6 +142,8 @@ class Notation:
                 return call("indicator", call("==", *map(convert.position, symbol.subscripts)))
             if (size := size_named(symbol)) and size != symbol.array:
                 return Size(self._letter_of(size, scope))
+            if self._is_share(symbol.array) and symbol.array not in self.aliases:
+                self._name_share(symbol.array)
             if self._is_anonymous(symbol.array):
                 return self._written_out(
                     self.calculus.definitions[symbol.array], symbol.subscripts, scope
@@ -141,12 +177,17 @@ class Notation:
     def _is_anonymous(self, array: str) -> bool:
         return "#" in _plain(array) and array not in self.aliases
 
+    def _is_share(self, array: str) -> bool:
+        return self.names_shares and array.endswith(SHARE)
+
     def _rank(self, read: Read) -> int:
         read = Read(read.array.partition(OF_ROW)[0])
         if read.array in self.aliases:
             return self.aliases[read.array].rank
         if read.array == SAME:
             return algebra.INPUT
+        if read.array.endswith(SHARE):
+            return algebra.FORMULA
         if self._is_anonymous(read.array):
             return algebra.REDUCTION
         return self._ranks.get(read.array, algebra.rank_of_input(read))
@@ -174,7 +215,7 @@ class Notation:
         def dressed(part: Expr) -> Expr:
             match part:
                 case Call("vector", (Name(name),)) if name in self._shown:
-                    return call("vector", self._shown[name])
+                    return _as_vector(self._shown[name])
                 case Call("vector" | "words"):
                     return part
                 case Name(name, subscripts) if name in self._shown:
@@ -194,8 +235,26 @@ class Notation:
         self, left: Expr, right: Expr, key: str, vectors_over: str | None = None
     ) -> Equation:
         """`left` is shown as it is; `right` is the formula of `key`."""
+        heads = (part for part in walk(parse(key)) if isinstance(part, Name))
+        letters = {s for head in heads for s in head.subscripts if isinstance(s, str)}
+        right = self.parts.shortened(right, letters, vectors_over)
+        return self._equation(left, right, key, vectors_over)
+
+    def _equation(
+        self, left: Expr, right: Expr, key: str, vectors_over: str | None = None
+    ) -> Equation:
         shown = tree.equals(left, self.shown(right, vectors_over))
         return Equation(shown, key, unparse(tree.in_spec_language(right)))
+
+    def with_parts(self, blocks: Iterable[B], known: set[str]) -> Iterator[B | Equation]:
+        """With each part defined before its first use. `known` gathers those that are."""
+        for block in blocks:
+            used = names_in(block.shown) if isinstance(block, Equation) else ()
+            for name, (head, body) in list(self.parts.definitions.items()):
+                if name in used and name not in known:
+                    known.add(name)
+                    yield from self.with_parts([self._equation(head, body, unparse(head))], known)
+            yield block
 
     def stated(self, formula: Formula) -> Equation:
         """One of the author's own formulas."""
@@ -206,6 +265,15 @@ class Notation:
 
 def _plain(array: str) -> str:
     return array.lstrip("!").removesuffix("#stated")
+
+
+def _as_vector(shown: Expr) -> Expr:
+    match shown:
+        case Call("tagged", (name, tag)):
+            return call("tagged", _as_vector(name), tag)
+        case Call("partial", (of, by)):
+            return tree.partial(of, _as_vector(by))
+    return call("vector", shown)
 
 
 def _with_subscripts(shown: Expr, subscripts: tuple[Subscript, ...]) -> Expr:

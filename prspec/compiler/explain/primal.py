@@ -50,7 +50,8 @@ def explain(spec: PrimalSpec) -> Document:
         "Update": parts.rule() if spec.linear.rule else parts.solver(),
         "Properties": properties(parts.gradient, parts.findings),
     }
-    sections = {title: list(blocks) for title, blocks in sections.items()}
+    notation, known = parts.gradient.notation, set[str]()
+    sections = {title: [*notation.with_parts(u, known)] for title, u in sections.items()}
     shown = (block for blocks in sections.values() for block in blocks)
     return stated.document(spec, sections | {"Notation": notation_notes(parts.gradient, shown)})
 
@@ -60,7 +61,7 @@ def update_lines(spec: PrimalSpec) -> list[str]:
     blocks = [parts.score(), parts.gradient.slope_equation()]
     blocks += [b for b in parts.rule() if isinstance(b, Equation)] if spec.linear.rule else []
     goal = [] if spec.linear.rule else [f"minimise {parts.gradient.criterion.name}, with"]
-    return [*goal, *(as_text(block.shown) for block in blocks)]
+    return [*goal, *(as_text(e.shown) for e in parts.gradient.notation.with_parts(blocks, set()))]
 
 
 def _over(letter: str, body: Expr) -> Expr:
@@ -71,6 +72,7 @@ class _Parts:
     def __init__(self, spec: PrimalSpec) -> None:
         self._spec, self._linear, self.gradient = spec, spec.linear, gradient_of(spec.linear)
         self._unused, self._loss = self.gradient.notation.unused, self.gradient.loss
+        self.gradient.notation.row_letters |= {"p", "q"}
         self._class = ("c",) if spec.linear.per_class else ()
         self._beta = Name(self._unused("beta", "b"), (*self._class, "p"))
         self._bias, self._g = Name("w0", self._class), Name("g", self._class)

@@ -223,7 +223,8 @@ class Printer(ABC):
             )
             under = self.row(under, self.sign(":"), self(condition)) if condition else under
         elif node.index == SAMPLES:
-            under = self(condition) if condition else self.words("samples")
+            under = self.words("samples")
+            under = self.row(under, self.sign(":"), self(condition)) if condition else under
         elif isinstance(condition, Call) and condition.arguments[0] == Name(node.index):
             under = self(condition)
         else:

@@ -5,13 +5,15 @@ import textwrap
 from collections.abc import Sequence
 
 from prspec.compiler.explain.document import Block, Bullets, Document, Equation, Sentence
+from prspec.compiler.explain.lines import Break, broken
 from prspec.compiler.explain.printer import ATOM, GREEK, POWER, PRODUCT, Piece, Printer, split_name
 from prspec.language.syntax import Call, Expr, Subscript
 from prspec.wording import printable
 
 _RAISED = str.maketrans("0123456789−⊤", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻ᵀ")
 _LOWERED = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
-_WIDTH = 92
+_WIDTH, _INDENT = 92, " " * 6
+_TOKENS = re.compile(r"[({\[]|[)}\]]|(?<= )(?:[+−=←]|if|and|or) |(?<=; )|[·/]")
 
 
 class TextPrinter(Printer):
@@ -89,19 +91,48 @@ class CodePrinter(TextPrinter):
 as_text = TextPrinter()
 
 
+def _broken(text: str, width: int) -> list[str]:
+    """Lines after the first are indented."""
+    breaks, depth = [], 0
+    for token in _TOKENS.finditer(text):
+        if token[0] and token[0] in "({[)}]":
+            depth += 1 if token[0] in "({[" else -1
+        else:
+            extra = {"·": 0.5, "/": 0.5, "": -0.5}.get(token[0], 0)
+            breaks.append(Break(token.start(), depth + extra))
+    first, *later = broken(text, breaks, width - 4) if len(text) > width else [text]
+    return [first, *(f"    {line}" for line in later)]
+
+
 def equation_lines(node: Expr) -> list[str]:
-    """An equation, with a line for each case if its right side has cases."""
+    """An equation in lines that fit, with a row for each case if its right side has cases."""
+    width = _WIDTH - len(_INDENT)
     match node:
         case Call("=" | "←" as sign, (*left, Call("where") as cases)):
             head = "".join(f"{as_text(side)} {sign} " for side in left)
-            rows = as_text.case_texts(cases)
-            width = max(len(value) for value, _ in rows)
-            braces = ["⎧", *"⎨" * (len(rows) - 2), "⎩"]
-            return [
-                f"{' ' * len(head) if number else head}{brace} {value:<{width}}   {test}"
-                for number, (brace, (value, test)) in enumerate(zip(braces, rows, strict=True))
+            rows = _case_lines(as_text.case_texts(cases), width - len(head) - 2)
+            lines = [
+                f"{'⎪' if number else '⎨'} {line}"
+                for row in rows
+                for number, line in enumerate(row)
             ]
-    return [as_text(node)]
+            first, *middle, last = lines
+            later = (" " * len(head) + line for line in (*middle, f"⎩{last[1:]}"))
+            return [f"{head}⎧{first[1:]}", *later]
+    return _broken(as_text(node), width)
+
+
+def _case_lines(rows: Sequence[tuple[str, str]], width: int) -> list[list[str]]:
+    """The conditions stand in a column, unless they are long enough to need lines of their own."""
+    room = width - 3 - max(len(test) for _, test in rows)
+    if room < min(width // 2, max(len(value) for value, _ in rows)):
+        return [_broken(f"{value}   {test}", width) for value, test in rows]
+    values = [_broken(value, room) for value, _ in rows]
+    column = max(len(line) for lines in values for line in lines)
+    return [
+        [*lines[:-1], f"{lines[-1]:<{column}}   {test}"]
+        for lines, (_, test) in zip(values, rows, strict=True)
+    ]
 
 
 def sentence_text(sentence: Sentence, space: str = " ") -> str:
@@ -121,7 +152,7 @@ def _wrapped(sentence: Sentence, first: str, later: str) -> list[str]:
 
 def _lines(block: Block) -> list[str]:
     if isinstance(block, Equation):
-        return [f"      {line}" for line in equation_lines(block.shown)]
+        return [_INDENT + line for line in equation_lines(block.shown)]
     if isinstance(block, Bullets):
         return [line for item in block.items for line in _wrapped(item, "  • ", "    ")]
     return _wrapped(block, "  ", "  ")

@@ -33,10 +33,10 @@ def is_difference(factor: sp.Expr) -> bool:
     return len(signs) == 2 and not is_complement(factor)
 
 
-def _factored(node: sp.Expr) -> sp.Expr:
+def with_common_factors(node: sp.Expr) -> sp.Expr:
     """With common factors drawn out of its sums, but not out of the arguments of functions."""
     if node.is_Mul:
-        return sp.Mul(*map(_factored, node.args))
+        return sp.Mul(*map(with_common_factors, node.args))
     if not node.is_Add:
         return node
     masks = {part: sp.Dummy() for part in sp.ordered(node.atoms(sp.Function, Where))}
@@ -75,20 +75,47 @@ def tidy(node: sp.Expr) -> sp.Expr:
     conditions = {case.args[0] for case in node.atoms(Where)}
     beside_sum = any("#sum" in a for u in node.args if not u.has(Where) for a in arrays(u))
     if node.is_Add and len(conditions) + beside_sum > 1:
-        return sp.Add(*map(tidy, node.args))
+        alike: dict[object, list[sp.Expr]] = {}
+        for term in node.args:
+            tests = frozenset(case.args[0] for case in term.atoms(Where))
+            alike.setdefault(tests if len(tests) == 1 else term, []).append(term)
+        return sp.Add(*(tidy(sp.Add(*terms)) for terms in alike.values()))
     return _joined(map_branches(split_cases(node), _shortest))
 
 
 def _joined(node: sp.Expr) -> sp.Expr:
-    """A value under two conditions, and 0 otherwise, as one case."""
+    """A value under two conditions, and 0 otherwise, as one case. So too equal cases."""
     if not isinstance(node, Where):
         return node
     condition, yes, no = node.args[0], _joined(node.args[1]), _joined(node.args[2])
-    if yes == 0:
+    if isinstance(no, Where) and no.args[1] == yes:
+        return Where(condition | no.args[0], yes, no.args[2])
+    if yes == 0 and not (isinstance(no, Where) and no.args[2] != 0):
         condition, yes, no = ~condition, no, yes
     if no == 0 and isinstance(yes, Where) and yes.args[2] == 0:
-        return Where(condition & yes.args[0], yes.args[1], 0)
+        return Where(_both(condition, yes.args[0]), yes.args[1], 0)
     return Where(condition, yes, no)
+
+
+def _both(first: sp.Basic, second: sp.Basic) -> sp.Basic:
+    """t ≠ 0 and t = 1 is t = 1."""
+    is_value = isinstance(second, sp.Eq) and second.lhs.is_Symbol and second.rhs.is_number
+    if is_value and isinstance(first, sp.Ne) and first.lhs == second.lhs and first.rhs.is_number:
+        return second if first.rhs != second.rhs else sp.false
+    return first & second
+
+
+def merged_powers(node: sp.Expr) -> sp.Expr:
+    """u^γ/u as u^(γ − 1), and without exp(u)·exp(−u)."""
+    if node.is_Add:
+        return sp.Add(*map(merged_powers, node.args))
+    if not node.is_Mul:
+        return node
+    powers: dict[sp.Expr, sp.Expr] = {}
+    for base, exponent in (merged_powers(u).as_base_exp() for u in node.args):
+        powers[base] = sp.expand_mul(powers[base] + exponent) if base in powers else exponent
+    merged = sp.Mul(*(base**exponent for base, exponent in powers.items()))
+    return min(node, merged, key=size)
 
 
 def _shortest(node: sp.Expr) -> sp.Expr:
@@ -99,15 +126,12 @@ def _shortest(node: sp.Expr) -> sp.Expr:
     for u in (sinh.args[0] for sinh in sp.ordered(node.atoms(sp.sinh))):
         node = min(node, node.xreplace({sp.sinh(u): sp.tanh(u) * sp.cosh(u)}), key=size)
     node = with_sigmoids(node)
-    forms = [node, _factored(node)]
+    forms = [node, with_common_factors(node)]
     if size(node) <= _LARGEST_EXPANDED:
         # With z² = 1, z·(b − z·g) would expand to something shorter and less telling.
         sign = sp.Dummy()
         expanded = sp.expand_mul(forms[0].xreplace({Z: sign}))
         if size(expanded) < size(forms[0]):
             expanded = expanded.xreplace({sign: Z})
-            forms += [expanded, _factored(expanded)]
-    shortest = min(forms, key=size)
-    if any(not power.exp.is_Number for power in shortest.atoms(sp.Pow)):
-        return sp.powsimp(shortest, combine="exp")
-    return shortest
+            forms += [expanded, with_common_factors(expanded)]
+    return merged_powers(min(forms, key=size))

@@ -12,6 +12,7 @@ from prspec.language.parser import parse
 from prspec.language.syntax import (
     Call,
     Expr,
+    Mean,
     Name,
     OfRow,
     Position,
@@ -132,6 +133,10 @@ def in_spec_language(node: Expr) -> Expr:
             return Name(name, (row, *subscripts))
         case Call("indicator", (condition,)):
             return call("where", condition, parse("1"), parse("0"))
+        case Reduction("sum", index, condition, body) if index == SAMPLES:
+            return Mean(
+                "total", None, call("where", condition, body, parse("0")) if condition else body
+            )
         case Reduction("argmax", index, condition, body):
             # The lowest index whose term reaches the maximum.
             other = f"{index}_"

@@ -173,9 +173,11 @@ class Analysis:
                 return shapes.best(shape, shapes.merge(known("positive"), above))
             case sp.Mul():
                 factors = sorted(map(self._of, node.args), key=lambda shape: -shape.degree)
-                return replace(reduce(shapes.product, factors), below_one=self._is_share(node))
+                shape = reduce(shapes.product, factors)
+                barrier = either(shape.barrier, both(*map(self._smooth_or_pole, node.args)))
+                return replace(shape, below_one=self._is_share(node), barrier=barrier)
             case sp.Pow():
-                return self._power(*node.args)
+                return replace(self._power(*node.args), barrier=self._pole(node))
             case f.Log1p():
                 return self._function(sp.log, 1 + node.args[0])
             case f.LogAddExp():
@@ -183,6 +185,14 @@ class Analysis:
             case sp.Function():
                 return self._function(node.func, node.args[0])
         return Shape()
+
+    def _pole(self, node: sp.Expr) -> Proof:
+        """Whether this divides by something smooth, and so is smooth wherever it has a value."""
+        divides = node.is_Pow and node.exp.is_Integer and node.exp < 0
+        return self._of(node.base).smooth if divides else None
+
+    def _smooth_or_pole(self, node: sp.Expr) -> Proof:
+        return either(self._of(node).smooth, self._pole(node))
 
     def _function(self, function: sp.FunctionClass, argument: sp.Expr) -> Shape:
         inner, edge = self._of(argument), Kink(argument, sp.S.Zero)

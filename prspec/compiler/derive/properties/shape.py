@@ -37,7 +37,7 @@ class Shape:
     degree: float = inf
     #: The gradient is continuous.
     smooth: Proof = None
-    #: Smooth, but for terms such as log(u) that are infinite at the edge of their domain.
+    #: Smooth, but for terms such as log(u) and v/u that are infinite at the edge of their domain.
     barrier: Proof = None
     convex: Proof = None
     concave: Proof = None

@@ -1,6 +1,7 @@
 """The derivation of a spec with weights."""
 
 from prspec.compiler.explain import tree
+from prspec.compiler.explain.document import Equation
 from prspec.compiler.explain.text import as_text
 from prspec.compiler.explain.weighted.rows import gradient_of
 from prspec.compiler.explain.weighted.sections import explain, update_of
@@ -34,18 +35,19 @@ def formula_lines(spec: WeightedSpec) -> list[str]:
 def update_lines(spec: WeightedSpec) -> list[str]:
     """The update as plain text, after the equations that it refers to."""
     gradient = gradient_of(spec)
+
+    def lines(*equations: Equation) -> list[str]:
+        return [as_text(e.shown) for e in gradient.notation.with_parts(equations, set())]
+
     if update := update_of(gradient):
-        return [
-            as_text(equation.shown)
-            for equation in (*gradient.draw_equations(), *update.needs(), *update.equations())
-        ]
+        return lines(*gradient.draw_equations(), *update.needs(), *update.equations())
     totals = gradient.criterion_equations()
-    equations = [*gradient.steps, *totals] if totals else gradient.sample_equations()
+    equations = [*gradient.referred_equations(), *totals] if totals else gradient.sample_equations()
     if spec.coupled:
         parts = (f for f in spec.stated_criterion if f.name in (aim_of(spec), "penalty"))
         equations = [*map(gradient.notation.stated, parts), *equations]
     aim = as_text(gradient.definition() if spec.coupled else gradient.criterion)
-    return [f"minimise {aim}, with", *(as_text(e.shown) for e in equations)]
+    return [f"minimise {aim}, with", *lines(*equations)]
 
 
 def derived_formula(spec: WeightedSpec, expectation: Expectation) -> str:

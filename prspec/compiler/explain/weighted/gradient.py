@@ -6,7 +6,7 @@ from functools import cached_property
 
 import sympy as sp
 
-from prspec.compiler.derive.cases import branches
+from prspec.compiler.derive.cases import branches, times
 from prspec.compiler.derive.weighted import Derivation
 from prspec.compiler.explain import algebra, tree
 from prspec.compiler.explain.calculus import SAMPLE
@@ -22,7 +22,7 @@ from prspec.compiler.explain.weighted.symbols import (
     notation_of,
 )
 from prspec.compiler.ir.functions import Abs
-from prspec.compiler.ir.symbols import Index, Read, Where, indices, reads
+from prspec.compiler.ir.symbols import Index, Read, Where, arrays, indices
 from prspec.language import WeightedSpec
 from prspec.language.parser import parse
 from prspec.language.syntax import Expr, Name, Reduction, call, names_in, unparse, walk
@@ -33,6 +33,8 @@ _SLOPE = "∂g"
 _MOST_OPENED = 6
 #: A longer slope is referred to, not repeated.
 _LONGEST_REPEATED = 7
+#: So is a longer derivative by a weight, in the sum over the samples.
+_LONGEST_SUMMED = 10
 
 
 class Gradient:
@@ -42,6 +44,7 @@ class Gradient:
         self._named = named = with_named_nets(spec)
         self.derivation = Derivation(named, stable=False)
         self.notation = notation_of(named, authors_program(named))
+        self.notation.names_shares = True
         self.calculus = self.notation.calculus
         self.weights = [Read(name, *axes) for name, axes in self.derivation.weights.items()]
         self.g = Read("g", *self.derivation.scores["g"])
@@ -111,7 +114,8 @@ class Gradient:
             body = spec.formulas[name].body
             operands = names_in(body) & spec.learned
             mixes = any(isinstance(part, Reduction) for part in walk(body))
-            return len(operands) == 1 and operands <= spec.formulas.keys() and not mixes
+            is_plain = not mixes or name in calculus.shares
+            return len(operands) == 1 and operands <= spec.formulas.keys() and is_plain
 
         return [name for name in reversed(units + helpers) if not is_activation(name)] or ["g"]
 
@@ -119,10 +123,11 @@ class Gradient:
         notation, definitions = self.notation, self.calculus.definitions
         letter = notation.unused("δ", "ε", "e")
         shapes = [tuple(index.size for index in definitions[name].indices) for name in self._layers]
+        # An index tells layers apart only if it stands alone, and no two have the same size.
+        distinct = len(set(shapes)) == len(shapes) and max(map(len, shapes)) <= 1
         for name in self._layers:
-            # An index tells layers apart only if no two have the same size.
             delta = Name(letter)
-            shown = delta if len(set(shapes)) == len(shapes) else tree.tagged(delta, name)
+            shown = delta if distinct else tree.tagged(delta, name)
             notation.introduce(
                 f"∂{name}", Alias(notation.unused(f"delta_{name}"), shown, algebra.DELTA)
             )
@@ -144,9 +149,8 @@ class Gradient:
 
     @cached_property
     def _repeats_slope(self) -> bool:
-        sums = any(
-            "#" in r.array and "g" in self.calculus.sources(r.array) for r in reads(self.slope)
-        )
+        parts = arrays(self.slope) - self.calculus.shares.keys()
+        sums = any("#" in array and "g" in self.calculus.sources(array) for array in parts)
         return max(map(size, branches(self.slope))) <= _LONGEST_REPEATED and not sums
 
     def _by(self, variable: Read) -> sp.Expr:
@@ -163,7 +167,7 @@ class Gradient:
                 for index in own:
                     term = calculus.total(index, term)
                 terms.append(term)
-        return tidy(sp.Add(*terms))
+        return calculus.shortest(tidy(sp.Add(*terms)))
 
     @cached_property
     def _operands(self) -> dict[str, set[str]]:
@@ -178,9 +182,26 @@ class Gradient:
     def of_penalty(self) -> dict[Read, sp.Expr]:
         return {weight: self.calculus.derivative(PENALTY, weight) for weight in self.weights}
 
-    def of_criterion(self, weight: Read) -> sp.Expr:
-        total = self.calculus.total(SAMPLE, self.of_loss[weight])
-        return (total / N if self.spec.reduce == "mean" else total) + self.of_penalty[weight]
+    def of_criterion(self, weight: Read, of_loss: sp.Expr | None = None) -> sp.Expr:
+        total = self.calculus.total(SAMPLE, of_loss or self.of_loss[weight])
+        total = times(1 / N, total) if self.spec.reduce == "mean" else total
+        return total + self.of_penalty[weight]
+
+    def _name_slope(self, of: Name, by: Read, rank: int) -> str:
+        """The array that stands for a derivative in later equations."""
+        notation, array = self.notation, f"∂{of.name}/∂{by.array}"
+        if array not in notation.aliases:
+            shown = tree.partial(notation.shown(of), notation.shown(Name(by.array)))
+            name = notation.unused(f"d{of.name}_d{by.array}")
+            notation.introduce(array, Alias(name, shown, rank))
+        return array
+
+    def _referred_to(self, weight: Read) -> Read | None:
+        """What stands for the loss's derivative by a weight, if that is too long to repeat."""
+        formula = self.of_loss[weight]
+        if self.is_deep or size(formula) <= _LONGEST_SUMMED or self.vector_index(weight, formula):
+            return None
+        return Read(self._name_slope(Name("loss"), weight, algebra.DELTA), *weight.subscripts)
 
     def vector_index(self, weight: Read, formula: sp.Expr) -> str | None:
         """The index of a weight whose formula can be read as one between whole vectors."""
@@ -219,9 +240,7 @@ class Gradient:
         shown = [notation.shown(part, letter) for part in (of, *variables)]
         alone = len(self.weights) == 1
         left = tree.nabla(shown[0], None if alone else shown[1]) if letter else tree.partial(*shown)
-        equation = notation.equation(left, notation.tree(formula, scope), key, letter)
-        # The spec language has no sum over the samples.
-        return Equation(equation.shown) if of == self.criterion and self.has_loss else equation
+        return notation.equation(left, notation.tree(formula, scope), key, letter)
 
     def slope_equation(self) -> Equation:
         equation = self.derivative_equation(Name("loss"), (self.g,), self.slope)
@@ -260,16 +279,23 @@ class Gradient:
         return equations
 
     def loss_equations(self) -> list[Equation]:
-        return [self.derivative_equation(Name("loss"), (w,), self.of_loss[w]) for w in self.weights]
+        return [*map(self._loss_equation, self.weights)]
+
+    def _loss_equation(self, weight: Read) -> Equation:
+        equation = self.derivative_equation(Name("loss"), (weight,), self.of_loss[weight])
+        name = self._referred_to(weight)
+        return replace(equation, name=name and unparse(self.notation.tree(name)))
+
+    def referred_equations(self) -> list[Equation]:
+        """What the gradient of J refers to."""
+        return [*self.steps, *map(self._loss_equation, filter(self._referred_to, self.weights))]
 
     def criterion_equations(self) -> list[Equation]:
         """The gradient of J, unless it would only repeat long formulas under a sum."""
         if self.is_deep or (self._repeats_slope and len(set(branches(self.slope)) - {0}) > 1):
             return []
-        return [
-            self.derivative_equation(self.criterion, (w,), self.of_criterion(w))
-            for w in self.weights
-        ]
+        totals = {w: self.of_criterion(w, self._referred_to(w)) for w in self.weights}
+        return [self.derivative_equation(self.criterion, (w,), u) for w, u in totals.items()]
 
     def loss_blocks(self) -> Iterator[Block]:
         if self.is_deep:

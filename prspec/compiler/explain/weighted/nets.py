@@ -23,10 +23,11 @@ def with_named_nets(spec: WeightedSpec) -> WeightedSpec:
     formulas: list[Formula] = []
     taken = {*spec.constants, *spec.formulas, *(weight.name for weight in spec.weights)}
     nets: dict[tuple[Expr, tuple[str, ...]], Name] = {}
-    learned = set(spec.learned)
+    learned, weights = set(spec.learned), {weight.name for weight in spec.weights}
 
     def named(node: Expr, owner: str, bound: Mapping[str, Axis]) -> Expr:
-        if not (_is_sum(node) and names_in(node) & learned):
+        # A sum of weights alone is a norm or the like, and no unit's input.
+        if not (_is_sum(node) and names_in(node) & learned) or names_in(node) <= weights:
             return node
         used = letters_in(node)
         axes = {letter: axis for letter, axis in bound.items() if letter in used}
@@ -58,4 +59,4 @@ def with_named_nets(spec: WeightedSpec) -> WeightedSpec:
 def _is_sum(node: Expr) -> bool:
     if isinstance(node, Call) and node.function in ("+", "-"):
         return any(map(_is_sum, node.arguments))
-    return isinstance(node, Reduction) and node.reducer == "sum"
+    return isinstance(node, Reduction) and node.reducer in ("sum", "max_over")

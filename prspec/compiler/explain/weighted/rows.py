@@ -10,7 +10,7 @@ import sympy as sp
 from prspec.compiler.derive.cases import split_cases
 from prspec.compiler.explain import algebra, tree
 from prspec.compiler.explain.document import Block, Equation, listing, say
-from prspec.compiler.explain.notation import OF_ROW, Alias
+from prspec.compiler.explain.notation import OF_ROW
 from prspec.compiler.explain.tidy import tidy
 from prspec.compiler.explain.weighted.gradient import LOSS, PENALTY, Gradient
 from prspec.compiler.explain.weighted.symbols import aim_of, criterion_of, of_rows, term_of
@@ -65,14 +65,7 @@ class _Chained(Gradient, ABC):
         """A reduction's derivative, from that of its term."""
 
     def _slope(self, of: Name, by: Read) -> str:
-        """The array that stands for a derivative in later equations."""
-        notation, array = self.notation, f"∂{of.name}/∂{by.array}"
-        if array not in notation.aliases:
-            shown = tree.partial(notation.shown(of), notation.shown(Name(by.array)))
-            rank = algebra.DELTA if of == self._symbol else algebra.INPUT
-            name = notation.unused(f"d{of.name}_d{by.array}")
-            notation.introduce(array, Alias(name, shown, rank))
-        return array
+        return self._name_slope(of, by, algebra.DELTA if of == self._symbol else algebra.INPUT)
 
     def _element_of(self, array: Formula, taken: tuple[Index, ...]) -> Read:
         scope = [*taken]
@@ -108,15 +101,17 @@ class _Chained(Gradient, ABC):
         scope = (*formula_indices(stage), *weight.subscripts)
         if stage.name == "g":
             return self.notation.tree(self.calculus.derivative(self.g, weight), scope)
-        return self._reduced(stage, _merged(self._of_term(stage, weight)), scope)
+        return self._reduced(
+            stage, self.calculus.shortest(_merged(self._of_term(stage, weight))), scope
+        )
 
     def _equation(self, of: Name, by: Read, right: Expr) -> Equation:
-        notation, array = self.notation, self._slope(of, by)
-        variable = notation.tree(by)
+        notation, variable = self.notation, self.notation.tree(by)
         left = tree.partial(notation.shown(of), notation.shown(variable))
         equation = notation.equation(left, right, f"diff({unparse(of)}, {unparse(variable)})")
         letters = (*of.subscripts, *(index.letter for index in by.subscripts))
-        return replace(equation, name=unparse(Name(notation.aliases[array].name, letters)))
+        name = notation.aliases[self._slope(of, by)].name
+        return replace(equation, name=unparse(Name(name, letters)))
 
     @cached_property
     def _of_stages(self) -> list[Equation]:
@@ -221,9 +216,10 @@ class _Groups(_Chained):
         if slope == 0:
             return body
         if rows.reducer == "logsumexp":
-            share = call("exp", rows.body)
-            top = share if slope == 1 else call("*", share, body)
-            return call("/", replace(total, body=top), replace(total, body=share))
+            is_named = stage.name not in self.notation.unnamed
+            share = call("exp", call("-", rows.body, stage.head) if is_named else rows.body)
+            top = replace(total, body=share if slope == 1 else call("*", share, body))
+            return top if is_named else call("/", top, replace(total, body=share))
         if rows.reducer != "sum":
             is_first = call("==", OfRow(Name(ROW), rows.index), self._leader(stage))
             total = replace(total, condition=is_first)

@@ -65,7 +65,8 @@ def explain(spec: WeightedSpec) -> Document:
         "Stable form": stable_form(gradient, stable),
         "Properties": properties(gradient, findings),
     }
-    parts = {title: list(blocks) for title, blocks in parts.items()}
+    known = set[str]()
+    parts = {title: [*gradient.notation.with_parts(u, known)] for title, u in parts.items()}
     return stated.document(
         spec, parts | {"Notation": notation_notes(gradient, chain(*parts.values()))}
     )
@@ -169,6 +170,12 @@ def notation_notes(gradient: Gradient, blocks: Iterable[Block]) -> Iterator[Bloc
     for (task, name), meaning in targets.items():
         if task == spec.task and name in used:
             yield say(meaning, Name(name, ("c",) * spec.per_class))
+    for name, kind in gradient.notation.shares.items():
+        if name in used:
+            head = gradient.notation.parts.definitions[name][0]
+            yield say(
+                f"{{}} is {kind}, whose sum over {{}} is 1.", head, Name(str(head.subscripts[-1]))
+            )
     for name in sorted(used & gradient.notation.written_out):
         yield say("{}.", gradient.notation.stated(gradient.notation.unnamed[name]).shown)
     means = [part for part in parts if isinstance(part, Mean)]

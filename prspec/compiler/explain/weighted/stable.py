@@ -51,7 +51,7 @@ def stable_form(gradient: Gradient, derivation: Derivation) -> Iterator[Block]:
     yield say(
         "The generated code computes the same loss in a form that is safer at extreme scores:"
     )
-    yield notation.equation(gradient.loss, loss, "loss")
+    yield gradient.notation.equation(gradient.loss, loss, "loss")
     of_score = needed_for(program, ["loss"], given=["g"])
     is_one_formula = len(of_score) == 1 and not gradient.g.subscripts
     if (
@@ -64,4 +64,4 @@ def stable_form(gradient: Gradient, derivation: Derivation) -> Iterator[Block]:
         slope = sp.factor_terms(slope) if slope.is_Add else slope
         if tidy(slope) != gradient.slope:
             left = tree.partial(gradient.loss, Name("g"))
-            yield notation.equation(left, notation.tree(slope), "diff(loss, g)")
+            yield gradient.notation.equation(left, notation.tree(slope), "diff(loss, g)")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from prspec.compiler.explain import algebra
 from prspec.compiler.explain.calculus import Calculus
 from prspec.compiler.explain.notation import OF_ROW, Alias, Notation
+from prspec.compiler.explain.shares import with_shares
 from prspec.compiler.ir.lower import lower
 from prspec.compiler.ir.program import Program
 from prspec.language import WeightedSpec
@@ -51,7 +52,8 @@ def authors_program(spec: WeightedSpec) -> Program:
     stated = (*spec.discriminant, *criterion_of(spec))
     formulas = [term_of(f) if isinstance(f.body, Mean | OverGroup) else f for f in stated]
     read = names_in(*(formula.body for formula in formulas))
-    return lower(formulas, {name for name in read if name.partition(OF_ROW)[0] in spec.learned})
+    learned = {name for name in read if name.partition(OF_ROW)[0] in spec.learned}
+    return with_shares(lower(formulas, learned), learned)
 
 
 def of_rows(spec: WeightedSpec) -> set[str]:
@@ -83,7 +85,7 @@ def notation_of(spec: WeightedSpec, program: Program) -> Notation:
     ranks |= dict.fromkeys(weights, algebra.WEIGHT)
     own = [line.name for line in lines]
     ranks |= {f"!{name}": algebra.RATE for name in ("k", *own)}
-    calculus = Calculus(program, one_hot=spec.task == "multiclass")
+    calculus = Calculus(program, spec.task)
     names = {*fixed, *spec.formulas, *weights, *own, *(column.name for column in spec.columns)}
     notation = Notation(calculus, names, ranks, (*spec.weights, *spec.fixed))
     notation.row_letters = {f.body.index for f in spec.criterion if isinstance(f.body, OverGroup)}

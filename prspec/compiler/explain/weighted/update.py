@@ -119,8 +119,7 @@ class Update:
         else:
             step = call("←", head, self._added(head, change, weight))
         shown = self._guarded(notation.shown(step, letter), *conditions)
-        formula = unparse(tree.in_spec_language(whole)) if self._rule.per_sample else None
-        return Equation(shown, formula and unparse(head), formula)
+        return Equation(shown, unparse(head), unparse(tree.in_spec_language(whole)))
 
     def _added(self, head: Expr, change: sp.Expr, weight: Read) -> Expr:
         if isinstance(change, Where):

@@ -1,0 +1,108 @@
+"""Find the softmaxes and responsibilities in a criterion: the terms' shares of a sum."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+import sympy as sp
+
+from prspec.compiler.ir import functions as f
+from prspec.compiler.ir.program import Program, Statement, dependents, inline
+from prspec.compiler.ir.symbols import LABEL, Index, Read, Where, arrays, equal, indices
+
+#: Ends the name of a share that the author has not named.
+SHARE = "#share"
+Definitions = Mapping[str, Statement]
+
+
+def with_shares(program: Program, learned: Collection[str]) -> Program:
+    """With a statement u[j]/Σ u for each sum of exponentials that divides or is under a log."""
+    program = list(_completed(program, dependents(program, learned)))
+    moving, known = dependents(program, learned), {s.name: s for s in program}
+    named = {whole.array for s in program if (whole := whole_of(s, known))}
+    parts = [part for s in program for part in s.body.atoms(sp.log, sp.Pow)]
+    below = {u.base for u in parts if u.is_Pow and u.exp.is_negative}
+    below |= {factor for u in parts if not u.is_Pow for factor in sp.Mul.make_args(u.args[0])}
+    wanted, result = {u.array for u in below if isinstance(u, Read)} - named, []
+    for statement in program:
+        result.append(statement)
+        is_sum = len(statement.reduced) == 1 and statement.reducer == "sum"
+        if is_sum and statement.name in wanted and is_exponential(statement.body, known, moving):
+            own = (*statement.indices, *statement.reduced)
+            result.append(Statement(statement.name + SHARE, own, statement.body / statement.target))
+    return result
+
+
+def whole_of(share: Statement, definitions: Definitions) -> Read | None:
+    """The sum of which this formula, over its last index, is each term's share."""
+    if share.reduced or not share.indices:
+        return None
+    for whole in (1 / factor for factor in sp.Mul.make_args(share.body) if factor.is_Pow):
+        total = definitions.get(whole.array) if isinstance(whole, Read) else None
+        if total and total.reducer == "sum" and whole.subscripts == share.indices[:-1]:
+            own = (*total.indices, *total.reduced)
+            fits = [index.size for index in own] == [index.size for index in share.indices]
+            if fits and share.at(own) * total.target == total.body:
+                return whole
+    return None
+
+
+def is_exponential(term: sp.Expr, definitions: Definitions, moving: set[str]) -> bool:
+    """Whether it has a moving exponential, and no moving factor that can be 0."""
+    factors, found = list(sp.Mul.make_args(term)), False
+    while factors:
+        factor = factors.pop()
+        formula = definitions.get(factor.array) if isinstance(factor, Read) else None
+        if not arrays(factor) & moving or (factor.is_Pow and factor.exp.is_negative):
+            continue
+        if formula and not formula.reduced:
+            factors += sp.Mul.make_args(formula.body)
+        elif not isinstance(factor, sp.exp | f.Sigmoid):
+            return False
+        found |= isinstance(factor, sp.exp)
+    return found
+
+
+def _completed(program: Program, moving: set[str]) -> Iterator[Statement]:
+    """exp(a) + Σ_{j ≠ label} exp(b_j) as one sum over all the classes."""
+    known = {statement.name: statement for statement in program}
+    plain = {name: s for name, s in known.items() if not s.reduced and isinstance(s.body, sp.exp)}
+    wholes: dict[sp.Expr, sp.Expr] = {}
+    for statement in program:
+        for total in sp.ordered(statement.body.atoms(sp.Add) - wholes.keys()):
+            for rest in (u for u in total.args if isinstance(u, Read) and not u.subscripts):
+                own, others = inline(total - rest, plain), known.get(rest.array)
+                if not (others and others.reduced and isinstance(others.body, Where)):
+                    continue
+                (index, *_), (test, term, zero) = others.reduced, others.body.args
+                is_rest = zero == 0 and test in (~equal(index, LABEL), ~equal(LABEL, index))
+                is_own = (own == 1 or isinstance(own, sp.exp)) and not indices(own)
+                if is_rest and is_own and isinstance(term, sp.exp):
+                    shift, score = _scores(own, term, index, moving)
+                    name = f"{others.name}#all{len(wholes)}"
+                    yield replace(others, name=name, body=sp.exp(score))
+                    wholes[total] = sp.exp(shift) * Read(name)
+        yield statement.with_body(statement.body.xreplace(wholes))
+
+
+def _scores(own: sp.Expr, other: sp.exp, index: Index, moving: set[str]) -> tuple[sp.Expr, sp.Expr]:
+    """What all the classes' exponents have in common, and the rest."""
+    terms = sp.Add.make_args(other.args[0])
+    shift = sp.Add(*(term for term in terms if index not in indices(term)))
+    first = (sp.S.Zero if own == 1 else own.args[0]) - shift
+    at_index = {
+        read: Read(read.array, *(index if s == LABEL else s for s in read.subscripts))
+        for read in first.atoms(Read)
+    }
+    return shift, _blend(first.xreplace(at_index), other.args[0] - shift, index, moving)
+
+
+def _blend(own: sp.Expr, other: sp.Expr, index: Index, moving: set[str]) -> sp.Expr:
+    """`own` at the label and `other` elsewhere. A margin is written with t, as in g − m·t."""
+    common = sp.Mul(*(set(sp.Mul.make_args(own)) & set(sp.Mul.make_args(other))))
+    if common != 1 and own != other:
+        return common * _blend(own / common, other / common, index, moving)
+    if not arrays(margin := sp.expand_mul(own - other)) & moving:
+        return other + margin * Read("t", index)
+    if own.is_Function and own.func == other.func and len(own.args) == 1:
+        return own.func(_blend(own.args[0], other.args[0], index, moving))
+    return Where(equal(index, LABEL), own, other)
