@@ -13,7 +13,7 @@ import time
 from collections import Counter
 
 from fuzzing.interpreted import InterpretedKernels
-from fuzzing.random_specs import family_of, outcome, spec_for
+from fuzzing.random_specs import family_of, outcome, printed_outcome, spec_for
 
 from prspec.kernels.module import Kernels
 
@@ -25,6 +25,7 @@ def main() -> None:
     parser.add_argument("--only", type=int, nargs="+", metavar="SEED")
     parser.add_argument("--family", nargs="+", help="skip the seeds of all others")
     parser.add_argument("--compiled", action="store_true")
+    parser.add_argument("--printed", action="store_true", help="check only the derivations")
     arguments = parser.parse_args()
     gc.set_threshold(50_000)  # the collector would spend a tenth of the time on SymPy's objects
     kind, tally = Kernels if arguments.compiled else InterpretedKernels, Counter[tuple[str, str]]()
@@ -32,7 +33,7 @@ def main() -> None:
         if arguments.family and family_of(seed) not in arguments.family:
             continue
         start, document = time.process_time(), spec_for(seed)
-        result = outcome(document, kind)
+        result = printed_outcome(document) if arguments.printed else outcome(document, kind)
         tally[family_of(seed), result.kind] += 1
         print(f"{seed} {family_of(seed)}: {result.kind} ({time.process_time() - start:.1f} s)")
         if result.message:  # JSON is YAML, so the first line is a spec that `prspec` reads

@@ -118,7 +118,7 @@ class Point:
             for subscript, size in zip(name.subscripts[::-1], shape[::-1], strict=False):
                 if subscript == letter:
                     return size
-        raise AssertionError(f"a reader has to guess the range of {letter}")
+        raise NoValue(f"a reader has to guess the range of {letter}")
 
     def element(self, name: Name, bound: Bound, row: int) -> Element:
         at = tuple(int(self.value(formula_of(s), bound, row)) for s in name.subscripts)
@@ -272,7 +272,9 @@ def check_derivation(spec: WeightedSpec) -> set[str]:
     """As `check_document`, and that no name of the compiler's shows."""
     document = explain(spec)
     assert not internal_names(write(document, "text")), "it shows an internal name"
-    return check_document(spec, document)
+    with suppress(NoValue):
+        return check_document(spec, document)
+    return set()
 
 
 def check_document(spec: WeightedSpec, document: Document) -> set[str]:

@@ -92,6 +92,18 @@ def _is_used(helper: Spec, kernel: str) -> bool:
     return kernel.startswith("loss_gradient") or (is_whole and "scores" not in kernel)
 
 
+def printed_outcome(document: dict[str, Any]) -> Outcome:
+    """Of the derivation alone, which takes a fraction of the time."""
+    try:
+        spec = load_spec(document)
+        if not isinstance(spec, WeightedSpec):
+            return Outcome("no weights")
+        return Outcome("agreed" if printed.check_derivation(spec) else "no value to compare")
+    except Exception as error:
+        is_refusal = isinstance(error, SpecError) and _REFUSALS.search(str(error))
+        return Outcome("refused" if is_refusal else "FAILED", f"{type(error).__name__}: {error}")
+
+
 def outcome(document: dict[str, Any], kind: type[Kernels]) -> Outcome:
     try:
         verdicts = validate_everything(document, kind)

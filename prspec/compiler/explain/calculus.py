@@ -11,7 +11,7 @@ import sympy as sp
 
 from prspec.compiler.derive.cases import map_branches, split_cases
 from prspec.compiler.explain.folds import AIMS, Folds
-from prspec.compiler.explain.shares import is_exponential, whole_of
+from prspec.compiler.explain.shares import are_exponential, whole_of
 from prspec.compiler.explain.shorten import shorten
 from prspec.compiler.explain.tidy import distribute, is_difference, size, tidy, with_sigmoids
 from prspec.compiler.explain.tree import SAMPLES
@@ -253,23 +253,34 @@ class Calculus:
         for name, whole in self.shares.items():
             if read.array not in (name, whole.array) or name in variable.independent:
                 continue
-            share, own = self.definitions[name], read.subscripts[: len(whole.subscripts)]
-            if whole.array in held or not self._is_positive(share.body * whole, variable.read):
+            if whole.array in held:
                 continue
-
-            def of_log(last: sp.Expr, share: Statement = share, whole: Read = whole) -> sp.Expr:
-                place = dict(zip(share.indices, (*own, last), strict=True))
-                term = _at(share.body * whole, place)
-                return self._chain(sp.log(term, evaluate=False), variable)
-
-            index = share.indices[-1].fresh([*indices(read), *indices(variable.read)])
-            mean = self.total(index, Read(name, *own, index) * tidy(of_log(index)))
-            return read * (tidy(of_log(read.subscripts[-1]) - mean) if read.array == name else mean)
+            if not (share := self.definitions[name]).indices:
+                first = share.body * whole
+                terms = first, self.definitions[whole.array].body - first
+                own, other = (self._of_log(term, variable) for term in terms)
+                mean = share.target * own + (1 - share.target) * other
+                return read * ((1 - read) * (own - other) if read.array == name else mean)
+            if self._is_positive(term := share.body * whole, variable.read):
+                *outer, last = share.indices
+                at = read.subscripts[: len(outer)]
+                index = last.fresh([*indices(read), *indices(variable.read)])
+                each, own = (
+                    self._of_log(
+                        _at(term, dict(zip(share.indices, (*at, u), strict=True))), variable
+                    )
+                    for u in (index, read.subscripts[-1] if read.array == name else index)
+                )
+                mean = self.total(index, Read(name, *at, index) * each)
+                return read * (tidy(own - mean) if read.array == name else mean)
         return None
+
+    def _of_log(self, term: sp.Expr, variable: _Variable) -> sp.Expr:
+        return tidy(self._chain(sp.log(term, evaluate=False), variable))
 
     def _is_positive(self, term: sp.Expr, by: Read) -> bool:
         moving = {name for name in self.definitions if by.array in self.sources(name)}
-        return is_exponential(term, self.definitions, moving | {by.array})
+        return are_exponential([term], self.definitions, moving | {by.array})
 
     def total(self, index: Index, term: sp.Expr) -> sp.Expr:
         """The sum of `term` over `index`, worked out where only one value of it counts."""

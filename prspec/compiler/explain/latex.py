@@ -5,7 +5,15 @@ from collections.abc import Callable, Sequence
 
 from prspec.compiler.explain.document import Block, Bullets, Document, Equation, Sentence
 from prspec.compiler.explain.lines import broken
-from prspec.compiler.explain.printer import GREEK, OPEN, POWER, PRODUCT, Piece, Printer
+from prspec.compiler.explain.printer import (
+    GREEK,
+    OPEN,
+    POWER,
+    PRODUCT,
+    Piece,
+    Printer,
+    ends_in_fraction,
+)
 from prspec.compiler.explain.widths import breaks, width
 from prspec.language.syntax import Expr
 from prspec.wording import printable
@@ -102,20 +110,17 @@ class LatexPrinter(Printer):
     def fence(self, left: str, inside: str, right: str) -> str:
         left, right = _FENCES.get(left, (left, right))
         if width(inside) > _LINE / 2 and _TALL.search(inside) and r"\begin" not in inside:
-            return rf"\Bigl{left}{inside}\Bigr{right}"  # a line can end between these
+            return rf"\biggl{left}{inside}\biggr{right}"  # a line can end between these
         return (
             rf"\left{left}{inside}\right{right}" if _TALL.search(inside) else left + inside + right
         )
 
     def fraction(self, top: Expr, bottom: Expr) -> Piece:
-        above, below = self.piece(top), self.piece(bottom)
-        if max(width(above[0]), width(below[0])) <= 0.7 * _LINE:
-            return rf"\frac{{{above[0].strip()}}}{{{below[0].strip()}}}", PRODUCT
-        sides = (
-            text if level >= least else self.fence("(", text, ")")
-            for (text, level), least in ((above, PRODUCT), (below, POWER))
-        )
-        return "/".join(sides), OPEN
+        # A fraction within a fraction would be set in smaller type.
+        above, below = (_inline(side).strip() for side in (top, bottom))
+        if max(width(above), width(below)) <= 0.7 * _LINE:
+            return rf"\frac{{{above}}}{{{below}}}", PRODUCT
+        return f"{self(top, PRODUCT)}/{self(bottom, POWER)}", OPEN
 
     def root(self, inside: Piece) -> Piece:
         return rf"\sqrt{{{inside[0].strip()}}}", POWER
@@ -142,7 +147,17 @@ class LatexPrinter(Printer):
         return rf"\begin{{cases}} {gap.join(lines)} \end{{cases}}"
 
 
-_printer = LatexPrinter()
+class _InlinePrinter(LatexPrinter):
+    """With a slash for a fraction bar."""
+
+    def fraction(self, top: Expr, bottom: Expr) -> Piece:
+        return f"{self.factor(top)}/{self(bottom, POWER)}", PRODUCT
+
+    def factor(self, node: Expr) -> str:
+        return self(node, POWER if ends_in_fraction(node) else PRODUCT)
+
+
+_printer, _inline = LatexPrinter(), _InlinePrinter()
 
 
 def as_latex(node: Expr) -> str:

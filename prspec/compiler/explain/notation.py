@@ -93,7 +93,7 @@ class Notation:
     def _name_share(self, array: str) -> None:
         share = self.calculus.definitions[array]
         # A prior that moves makes it a posterior.
-        is_softmax = all(
+        is_softmax = share.indices and all(
             isinstance(u, sp.exp) or self._is_fixed(u)
             for u in sp.Mul.make_args(share.body * self.calculus.shares[array])
         )

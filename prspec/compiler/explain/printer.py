@@ -86,6 +86,14 @@ def _of_row(node: Expr, row: str) -> Expr:
     return Name(row) if node == Name(ROW) else Name(node.name, (row, *node.subscripts))
 
 
+def ends_in_fraction(node: Expr) -> bool:
+    """With a slash, such a factor needs brackets: η/√k·y could be read as η/(√k·y)."""
+    match node:
+        case Call("/" | "partial") | Call("*", (_, Call("/"))):
+            return True
+    return False
+
+
 def split_name(name: str) -> tuple[str, str]:
     """A name's stem, and the end that is set as a subscript."""
     match = re.fullmatch(r"([^\W\d_]+)(?:_?([0-9]+)|_([^\W_]+))", name)

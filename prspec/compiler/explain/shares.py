@@ -1,10 +1,12 @@
 """Find the softmaxes and responsibilities in a criterion: the terms' shares of a sum."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import sympy as sp
 
+from prspec.compiler.derive.cases import branches
+from prspec.compiler.explain.tidy import is_complement, size, with_sigmoids
 from prspec.compiler.ir import functions as f
 from prspec.compiler.ir.program import Program, Statement, dependents, inline
 from prspec.compiler.ir.symbols import LABEL, Index, Read, Where, arrays, equal, indices
@@ -16,7 +18,8 @@ Definitions = Mapping[str, Statement]
 
 def with_shares(program: Program, learned: Collection[str]) -> Program:
     """With a statement u[j]/Σ u for each sum of exponentials that divides or is under a log."""
-    program = list(_completed(program, dependents(program, learned)))
+    for rewrite in (_completed, _with_mixtures):
+        program = list(rewrite(program, dependents(program, learned)))
     moving, known = dependents(program, learned), {s.name: s for s in program}
     named = {whole.array for s in program if (whole := whole_of(s, known))}
     parts = [part for s in program for part in s.body.atoms(sp.log, sp.Pow)]
@@ -26,19 +29,30 @@ def with_shares(program: Program, learned: Collection[str]) -> Program:
     for statement in program:
         result.append(statement)
         is_sum = len(statement.reduced) == 1 and statement.reducer == "sum"
-        if is_sum and statement.name in wanted and is_exponential(statement.body, known, moving):
+        if is_sum and statement.name in wanted and are_exponential([statement.body], known, moving):
             own = (*statement.indices, *statement.reduced)
             result.append(Statement(statement.name + SHARE, own, statement.body / statement.target))
+        elif "#mixture" in statement.name and statement.name not in named:
+            first = min(sp.ordered(statement.body.args), key=size)
+            result.append(Statement(statement.name + SHARE, (), first / statement.target))
     return result
 
 
 def whole_of(share: Statement, definitions: Definitions) -> Read | None:
-    """The sum of which this formula, over its last index, is each term's share."""
-    if share.reduced or not share.indices:
+    """The sum of which this formula, over its last index if any, is a term's share."""
+    if share.reduced:
         return None
     for whole in (1 / factor for factor in sp.Mul.make_args(share.body) if factor.is_Pow):
         total = definitions.get(whole.array) if isinstance(whole, Read) else None
-        if total and total.reducer == "sum" and whole.subscripts == share.indices[:-1]:
+        if total and "#mixture" in total.name and not share.indices:
+            if share.body * whole in total.body.args:
+                return whole
+        elif (
+            total
+            and total.reducer == "sum"
+            and share.indices
+            and whole.subscripts == share.indices[:-1]
+        ):
             own = (*total.indices, *total.reduced)
             fits = [index.size for index in own] == [index.size for index in share.indices]
             if fits and share.at(own) * total.target == total.body:
@@ -46,20 +60,44 @@ def whole_of(share: Statement, definitions: Definitions) -> Read | None:
     return None
 
 
-def is_exponential(term: sp.Expr, definitions: Definitions, moving: set[str]) -> bool:
-    """Whether it has a moving exponential, and no moving factor that can be 0."""
-    factors, found = list(sp.Mul.make_args(term)), False
-    while factors:
-        factor = factors.pop()
-        formula = definitions.get(factor.array) if isinstance(factor, Read) else None
+def are_exponential(terms: Iterable[sp.Expr], definitions: Definitions, moving: set[str]) -> bool:
+    """Whether they have a moving exponential, and no moving factor that can be 0."""
+    factors = [kind for term in terms for kind in _moving_factors(term, definitions, moving)]
+    return sp.exp in factors and set(factors) <= {sp.exp, f.Sigmoid}
+
+
+def _moving_factors(term: sp.Expr, definitions: Definitions, moving: set[str]) -> Iterator[type]:
+    """Their kinds, looking through formulas. A divisor is never 0, and so does not count."""
+    for factor in sp.Mul.make_args(with_sigmoids(term)):
+        name = 1 - factor if is_complement(factor) else factor
+        formula = definitions.get(name.array) if isinstance(name, Read) else None
         if not arrays(factor) & moving or (factor.is_Pow and factor.exp.is_negative):
             continue
-        if formula and not formula.reduced:
-            factors += sp.Mul.make_args(formula.body)
-        elif not isinstance(factor, sp.exp | f.Sigmoid):
-            return False
-        found |= isinstance(factor, sp.exp)
-    return found
+        if formula and not formula.reduced and name == factor:
+            yield from _moving_factors(formula.body, definitions, moving)
+        else:
+            is_sigmoid = isinstance(with_sigmoids(formula.body) if formula else name, f.Sigmoid)
+            yield f.Sigmoid if is_sigmoid else type(factor)
+
+
+def _with_mixtures(program: Program, moving: set[str]) -> Iterator[Statement]:
+    """With a statement for each sum of two moving densities that is under a log."""
+    known = {statement.name: statement for statement in program}
+    logs = (log.args[0] for s in program for log in s.body.atoms(sp.log))
+    pending = {u for log in logs for case in branches(log) for u in sp.Mul.make_args(case)}
+    pending = {
+        total
+        for total in pending
+        if total.is_Add and len(total.args) == 2 and not indices(total)
+        if all(arrays(term) & moving for term in total.args)
+        if are_exponential(total.args, known, moving)
+    }
+    names: dict[sp.Expr, sp.Expr] = {}
+    for statement in program:
+        for total in sp.ordered(statement.body.atoms(sp.Add) & pending - names.keys()):
+            names[total] = Read(f"#mixture{len(names)}")
+            yield Statement(names[total].array, (), total)
+        yield statement.with_body(statement.body.xreplace(names))
 
 
 def _completed(program: Program, moving: set[str]) -> Iterator[Statement]:

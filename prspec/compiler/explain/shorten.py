@@ -31,7 +31,19 @@ def shorten(node: sp.Expr, *, flags: bool = False) -> sp.Expr:
         sides = [node.xreplace({targets[0]: value}) for value in (sp.S.One, sp.S.Zero)]
         if not sp.Tuple(*sides).has(sp.nan, sp.zoo):
             forms.append(Where(equal(targets[0], 1), *map(tidy, sides)))
-    return min((map_branches(form, _shortest) for form in dict.fromkeys(forms)), key=size)
+    return min((map_branches(_merged(form), _shortest) for form in dict.fromkeys(forms)), key=size)
+
+
+def _merged(node: sp.Expr) -> sp.Expr:
+    """Without the tests whose two cases are one formula, written in two ways."""
+    if not isinstance(node, Where):
+        return node
+    yes, no = map(_merged, node.args[1:])
+    if not (yes - no).has(Where) and size(yes - no) <= _LARGEST:
+        gap = _Unknowns().hide(yes - no)
+        if max(_terms(gap)) <= _MOST_TERMS and sp.Add(*_expanded(gap)) == 0:
+            return min(yes, no, key=_cost)
+    return Where(node.args[0], yes, no)
 
 
 def _without_label_cases(node: sp.Expr) -> sp.Expr:

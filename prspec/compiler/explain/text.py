@@ -6,14 +6,23 @@ from collections.abc import Sequence
 
 from prspec.compiler.explain.document import Block, Bullets, Document, Equation, Sentence
 from prspec.compiler.explain.lines import Break, broken
-from prspec.compiler.explain.printer import ATOM, GREEK, POWER, PRODUCT, Piece, Printer, split_name
+from prspec.compiler.explain.printer import (
+    ATOM,
+    GREEK,
+    POWER,
+    PRODUCT,
+    Piece,
+    Printer,
+    ends_in_fraction,
+    split_name,
+)
 from prspec.language.syntax import Call, Expr, Subscript
 from prspec.wording import printable
 
 _RAISED = str.maketrans("0123456789−⊤", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻ᵀ")
 _LOWERED = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _WIDTH, _INDENT = 92, " " * 6
-_TOKENS = re.compile(r"[({\[]|[)}\]]|(?<= )(?:[+−=←]|if|and|or) |(?<=; )|[·/]")
+_TOKENS = re.compile(r"[({\[]|[)}\]]|(?<= )(?:[+−]|if|and|or) |(?<=; )|[·/]")
 
 
 class TextPrinter(Printer):
@@ -61,11 +70,7 @@ class TextPrinter(Printer):
         return ("½", POWER) if text == "1/2" else (text, PRODUCT)
 
     def factor(self, node: Expr) -> str:
-        # η/√k·y could be read as η/(√k·y).
-        match node:
-            case Call("/" | "partial") | Call("*", (_, Call("/"))):
-                return self(node, POWER)
-        return self(node, PRODUCT)
+        return self(node, POWER if ends_in_fraction(node) else PRODUCT)
 
     def root(self, inside: Piece) -> Piece:
         text, level = inside

@@ -88,7 +88,8 @@ def _joined(node: sp.Expr) -> sp.Expr:
     if not isinstance(node, Where):
         return node
     condition, yes, no = node.args[0], _joined(node.args[1]), _joined(node.args[2])
-    if isinstance(no, Where) and no.args[1] == yes:
+    # A longer test may have a value only where the first fails.
+    if isinstance(no, Where) and no.args[1] == yes and _is_value(no.args[0]):
         return Where(condition | no.args[0], yes, no.args[2])
     if yes == 0 and not (isinstance(no, Where) and no.args[2] != 0):
         condition, yes, no = ~condition, no, yes
@@ -97,10 +98,15 @@ def _joined(node: sp.Expr) -> sp.Expr:
     return Where(condition, yes, no)
 
 
+def _is_value(test: sp.Basic) -> bool:
+    return (
+        isinstance(test, sp.Eq) and test.rhs.is_number and getattr(test.lhs, "subscripts", 0) == ()
+    )
+
+
 def _both(first: sp.Basic, second: sp.Basic) -> sp.Basic:
     """t ≠ 0 and t = 1 is t = 1."""
-    is_value = isinstance(second, sp.Eq) and second.lhs.is_Symbol and second.rhs.is_number
-    if is_value and isinstance(first, sp.Ne) and first.lhs == second.lhs and first.rhs.is_number:
+    if _is_value(second) and _is_value(~first) and first.lhs == second.lhs:
         return second if first.rhs != second.rhs else sp.false
     return first & second
 

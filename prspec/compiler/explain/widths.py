@@ -10,7 +10,7 @@ _TOKENS = re.compile(r"\\(?:begin|end)\{\w+\}|\\\\(?:\[\w+\])?|\\[a-zA-Z]+\*?|\\
 _WIDTHS = {
     **dict.fromkeys((" ", r"\left", r"\right", r"\displaystyle", r"\mathrm", r"\mathbf"), 0.0),
     **dict.fromkeys((r"\text", r"\boldsymbol", r"\operatorname*", r"\substack"), 0.0),
-    **dict.fromkeys((r"\Bigl", r"\Bigr", r"\,"), 0.2),
+    **dict.fromkeys((r"\biggl", r"\biggr", r"\,"), 0.2),
     **dict.fromkeys("()[],", 0.45),
     **dict.fromkeys(("+", "-", "=", "<", ">", r"\le", r"\ge", r"\ne", r"\times", r"\in"), 1.3),
     **dict.fromkeys(("m", "w", r"\cdot", r"\quad", r"\sqrt", "&"), 0.9),
@@ -54,7 +54,7 @@ def breaks(latex: str) -> list[Break]:
         groups -= token in ("}", r"\right") or token.startswith(r"\end")
         depth += (token in "([") - (token in ")]")
         is_between = latex[at - 1 : at] == " " == latex[match.end() : match.end() + 1]
-        if not groups and (token == r"\quad" or (is_between and token in "+-=")):
+        if not groups and (token == r"\quad" or (is_between and token in "+-")):
             found.append(Break(at, depth))
         elif not groups and token in (r"\,", r"\cdot", "/"):
             found.append(Break(at, depth + 0.5))

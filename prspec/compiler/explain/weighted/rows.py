@@ -9,10 +9,12 @@ import sympy as sp
 
 from prspec.compiler.derive.cases import split_cases
 from prspec.compiler.explain import algebra, tree
+from prspec.compiler.explain.calculus import SAMPLE
 from prspec.compiler.explain.document import Block, Equation, listing, say
 from prspec.compiler.explain.notation import OF_ROW
+from prspec.compiler.explain.parts import length
 from prspec.compiler.explain.tidy import tidy
-from prspec.compiler.explain.weighted.gradient import LOSS, PENALTY, Gradient
+from prspec.compiler.explain.weighted.gradient import LOSS, PENALTY, Gradient, N
 from prspec.compiler.explain.weighted.symbols import aim_of, criterion_of, of_rows, term_of
 from prspec.compiler.ir.lower import formula_indices
 from prspec.compiler.ir.symbols import Index, Read, Where, arrays
@@ -32,6 +34,8 @@ from prspec.language.syntax import (
 
 #: Through more formulas than this, a derivative is not multiplied out.
 _MOST_OPENED = 10
+#: A derivative with more symbols than this is left in the steps of the chain rule.
+_LONGEST_IN_ONE = 26
 
 
 def gradient_of(spec: WeightedSpec) -> Gradient:
@@ -178,9 +182,39 @@ class _Means(_Chained):
         is_plain = slope == 0 or (slope.is_number and mean.reducer == "mean")
         return body if is_plain else replace(mean, body=body)
 
+    def _in_one_sum(self, weight: Read) -> sp.Expr:
+        term = sp.S.Zero
+        for stage in self._stages:
+            assert isinstance(stage.body, Mean)
+            outer = self._partial(self._part, Read(stage.name))
+            term += (
+                outer * self._of_term(stage, weight) / (N if stage.body.reducer == "mean" else 1)
+            )
+        total = self.calculus.total(SAMPLE, self.calculus.shortest(tidy(term)))
+        return total + self._partial(self._part, weight)
+
+    @cached_property
+    def _in_one_formula(self) -> list[Equation]:
+        """If the means are plain numbers with no names, and this is short."""
+        names = {stage.name for stage in self._stages}
+        is_plain = all(
+            isinstance(f.body, Mean)
+            and not (f.indices or f.body.condition or self._reads[f.name] & names - {f.name})
+            for f in self._stages
+        )
+        if not (names and is_plain and names <= self.notation.unnamed.keys()):
+            return []
+        slopes = {weight: self._in_one_sum(weight) for weight in self.weights}
+        if max(length(self.notation.tree(u)) for u in slopes.values()) > _LONGEST_IN_ONE:
+            return []
+        return [self.derivative_equation(self._symbol, (w,), u) for w, u in slopes.items()]
+
     def blocks(self) -> Iterator[Block]:
         yield from self.loss_blocks() if self.has_loss else self.net_equations()
-        yield from self._chain_blocks("The derivative of a mean is the mean of its term's:")
+        if self._in_one_formula:
+            yield from (*map(self.notation.stated, self._stages), *self._in_one_formula)
+        else:
+            yield from self._chain_blocks("The derivative of a mean is the mean of its term's:")
 
 
 class _Groups(_Chained):

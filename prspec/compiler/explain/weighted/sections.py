@@ -173,9 +173,7 @@ def notation_notes(gradient: Gradient, blocks: Iterable[Block]) -> Iterator[Bloc
     for name, kind in gradient.notation.shares.items():
         if name in used:
             head = gradient.notation.parts.definitions[name][0]
-            yield say(
-                f"{{}} is {kind}, whose sum over {{}} is 1.", head, Name(str(head.subscripts[-1]))
-            )
+            yield say(f"{{}} is {kind}: one term's share of a sum.", head)
     for name in sorted(used & gradient.notation.written_out):
         yield say("{}.", gradient.notation.stated(gradient.notation.unnamed[name]).shown)
     means = [part for part in parts if isinstance(part, Mean)]
