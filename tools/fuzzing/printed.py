@@ -71,6 +71,10 @@ class NoValue(Exception):
     """The spec's own formulas have none at this point."""
 
 
+def _is_close(found: Any, true: Any) -> bool:
+    return bool(found == true or abs(found - true) < 1e-14 * (1 + abs(true)))
+
+
 class Point:
     """A few rows and weights, at which formulas are evaluated from their syntax trees."""
 
@@ -177,19 +181,22 @@ class Point:
         kept = (p for p in places if node.condition is None or self.value(node.condition, *p))
         return _REDUCERS[node.reducer]([self.value(node.body, *place) for place in kept])
 
-    def derivative(self, of: Element, *by: Element) -> Any:
-        """NoValue at a kink, where the two sides differ."""
+    def derivative(self, of: Element, *by: Element, aside: int = 0) -> Any:
+        """NoValue at a kink, where the two sides differ. It is taken `aside` steps further on."""
         total, near = 0, []
         for signs in product((1, -1), repeat=len(by)):
             self._moved, self._known = defaultdict(int), {}
             for element, sign in zip(by, signs, strict=True):
-                self._moved[element] += sign * _STEP
+                self._moved[element] += (sign + aside) * _STEP
             try:
                 near.append(self.read(of, self.row))
             finally:
                 self._moved, self._known = {}, {}
             total += mp.fprod(signs) * near[-1]
-        if not abs(mp.fsum(near) - len(near) * self.read(of, self.row)) < _STEP * 1e-9:
+        if (
+            not aside
+            and not abs(mp.fsum(near) - len(near) * self.read(of, self.row)) < _STEP * 1e-9
+        ):
             raise NoValue
         return total / (2 * _STEP) ** len(by)
 
@@ -218,12 +225,20 @@ class Point:
             except ArithmeticError:
                 raise NoValue from None
             found = self.value(formula, bound, self.row)
-            return found == true or abs(found - true) < 1e-14 * (1 + abs(true))
+            return _is_close(found, true)
 
     def check_derivative(self, key: Call, formula: Expr) -> int:
         def wanted(bound: Bound) -> Any:
             names = (name for name in key.arguments if isinstance(name, Name))
-            return self.derivative(*(self.element(name, bound, self.row) for name in names))
+            elements = [self.element(name, bound, self.row) for name in names]
+            true = self.derivative(*elements)
+            # The slope can be continuous where the curvature jumps.
+            in_doubt = len(elements) > 2 and not _is_close(
+                self.value(formula, bound, self.row), true
+            )
+            if in_doubt and not _is_close(self.derivative(*elements, aside=2), true):
+                raise NoValue
+            return true
 
         return self.check(key, formula, wanted)
 

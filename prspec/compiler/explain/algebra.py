@@ -40,6 +40,12 @@ def _product(factors: Iterable[Expr]) -> Expr:
     return reduce(lambda left, right: call("*", left, right), found) if found else number(1)
 
 
+def _test_order(test: sp.Basic) -> tuple[object, ...]:
+    """A test that may have no value comes after those that may be its guard."""
+    reads_array = any(read.subscripts for read in test.atoms(Read))
+    return test.has(sp.Function, sp.Pow) + reads_array, not test.has(Index), str(test)
+
+
 @dataclass
 class Converter:
     """`leaf` gives the tree of a read or an index, and `rank` a read's place among factors."""
@@ -58,7 +64,7 @@ class Converter:
             case sp.Rel():
                 return self._comparison(node)
             case sp.And() | sp.Or():
-                tests = sorted(node.args, key=lambda test: (not test.has(Index), str(test)))
+                tests = sorted(node.args, key=_test_order)
                 word = "and" if isinstance(node, sp.And) else "or"
                 return reduce(lambda u, v: call(word, u, v), map(self, tests))
             case sp.Not():

@@ -53,7 +53,7 @@ class _Normal(f.Phi):
     slopes = (_Density,)
 
 
-class _Log(sp.Function):
+class _Log(f.Primitive):
     """A logarithm that is differentiated factor by factor, so that nothing is left to cancel."""
 
     def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:

@@ -42,8 +42,9 @@ def whole_of(share: Statement, definitions: Definitions) -> Read | None:
     """The sum of which this formula, over its last index if any, is a term's share."""
     if share.reduced:
         return None
-    for whole in (1 / factor for factor in sp.Mul.make_args(share.body) if factor.is_Pow):
-        total = definitions.get(whole.array) if isinstance(whole, Read) else None
+    divisors = (1 / factor for factor in sp.Mul.make_args(share.body) if factor.is_Pow)
+    for whole in (divisor for divisor in divisors if isinstance(divisor, Read)):
+        total = definitions.get(whole.array)
         if total and "#mixture" in total.name and not share.indices:
             if share.body * whole in total.body.args:
                 return whole

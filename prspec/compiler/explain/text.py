@@ -22,7 +22,11 @@ from prspec.wording import printable
 _RAISED = str.maketrans("0123456789−⊤", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻ᵀ")
 _LOWERED = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _WIDTH, _INDENT = 92, " " * 6
-_TOKENS = re.compile(r"[({\[]|[)}\]]|(?<= )(?:[+−]|if|and|or) |(?<=; )|[·/]")
+#: A subscript is the last place to break in.
+_DEPTHS, _BINDING = {"(": 1, "[": 1, "{": 1, "_{": 3}, {"·": 0.5, "/": 0.5, "and": -0.5, "": -0.25}
+_TOKENS = re.compile(
+    r"_{|[({\[]|[)}\]]|(?<= )(?:[+−]|if|and|or) |(?<=; )|(?<=} )(?![+−=<>≤≥≠]|if|and|or)|[·/]"
+)
 
 
 class TextPrinter(Printer):
@@ -98,13 +102,14 @@ as_text = TextPrinter()
 
 def _broken(text: str, width: int) -> list[str]:
     """Lines after the first are indented."""
-    breaks, depth = [], 0
+    breaks, depths = [], [0]
     for token in _TOKENS.finditer(text):
-        if token[0] and token[0] in "({[)}]":
-            depth += 1 if token[0] in "({[" else -1
+        if token[0] in _DEPTHS:
+            depths.append(depths[-1] + _DEPTHS[token[0]])
+        elif token[0] in (")", "]", "}"):
+            depths.pop()
         else:
-            extra = {"·": 0.5, "/": 0.5, "": -0.5}.get(token[0], 0)
-            breaks.append(Break(token.start(), depth + extra))
+            breaks.append(Break(token.start(), depths[-1] + _BINDING.get(token[0].strip(), 0)))
     first, *later = broken(text, breaks, width - 4) if len(text) > width else [text]
     return [first, *(f"    {line}" for line in later)]
 

@@ -32,6 +32,8 @@ LOSSES = [
     ("regression", "mean(t)*g^2", "quadratic", True, ("mean_1 >= 0",)),
     ("regression", {"minimize": "mean(g^2 if t > 0)"}, "quadratic", True, ()),
     ("regression", {"minimize": "mean(g^2 if g > 0)"}, "kinked", False, ()),
+    ("regression", {"maximize": "mean(t*g)^2/mean(g^2)"}, "smooth", False, ()),
+    ("regression", {"maximize": "mean(abs(g))/mean(g^2)"}, "kinked", False, ()),
     ("regression", {"maximize": "mean(g^2)"}, "quadratic", False, ()),
     ("regression", "logsumexp(r in group if t[r] >= t, g[r]) - g", "smooth", True, ()),
     (

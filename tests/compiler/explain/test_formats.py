@@ -4,7 +4,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from prspec.compiler.explain import write
+from prspec.compiler.explain import Document, widths, write
+from prspec.compiler.explain.document import Equation, Section
 from prspec.compiler.explain.html import mathml
 from prspec.compiler.explain.latex import as_latex
 from prspec.compiler.explain.text import as_text
@@ -12,6 +13,7 @@ from prspec.compiler.explain.weighted import explain
 from prspec.errors import DataError
 from prspec.language import load_spec
 from prspec.language.parser import parse
+from prspec.language.syntax import call
 
 HOSTILE = "<script>alert(1)</script> 100% of $x_1 & \\input{secret} [link](to) 中 \x1b[2J"
 
@@ -62,6 +64,24 @@ def test_markup_is_well_formed(any_document):
     assert latex.isascii()
     assert latex.count("{") == latex.count("}")
     assert len(re.findall(r"\\left\W", latex)) == len(re.findall(r"\\right\W", latex))
+
+
+LONG = " + ".join(f"sum(i, w{k}[i]*x[i]/(a + b/c))" for k in range(12))
+
+
+@pytest.mark.parametrize(
+    "formula", [LONG, f"a*log({LONG})", f"({LONG})/b", f"where(a > b, {LONG}, 0)"]
+)
+def test_a_long_equation_is_broken_and_nothing_is_lost(formula):
+    shown = call("=", parse("u"), parse(formula))
+    document = Document("", "", (Section("", (Equation(shown),)),))
+    text, latex = write(document, "text"), write(document, "latex")
+    assert max(map(len, text.splitlines())) <= 92
+    assert text.count("Σ_i") == latex.count(r"\sum") == 12
+    assert widths.width(latex.partition(r"\[")[2].rpartition(r"\]")[0]) < 43
+    assert r"\frac{b}{c}" not in latex  # which would be set smaller
+    for row in latex.split(r"\\"):
+        assert row.count(r"\left") == row.count(r"\right")
 
 
 def test_html_keeps_text_as_text_and_loads_nothing(document):

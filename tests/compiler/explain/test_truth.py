@@ -1,7 +1,8 @@
 """Every formula of a document is parsed back, and compared with high-precision differences."""
 
 import pytest
-from fuzzing.printed import Point, check_document
+from fuzzing.printed import Point, check_derivation, check_document
+from fuzzing.random_specs import spec_for
 
 from prspec.compiler.explain.weighted import derived_formula
 from prspec.language import load_spec
@@ -10,6 +11,11 @@ from prspec.language.parser import parse
 
 def test_every_formula_is_true(any_spec, any_document):
     assert check_document(any_spec, any_document) == {weight.name for weight in any_spec.weights}
+
+
+@pytest.mark.parametrize("seed", [70095, 70141, 70145, 70343, 70563])
+def test_every_formula_of_a_random_spec_is_true(seed):
+    assert check_derivation(load_spec(spec_for(seed)))
 
 
 @pytest.mark.parametrize(

@@ -187,9 +187,11 @@ class Analysis:
         return Shape()
 
     def _pole(self, node: sp.Expr) -> Proof:
-        """Whether this divides by something smooth, and so is smooth wherever it has a value."""
+        """Whether this divides by something like a variance, which is 0 only at its edge."""
         divides = node.is_Pow and node.exp.is_Integer and node.exp < 0
-        return self._of(node.base).smooth if divides else None
+        return (
+            both(self._of(node.base).smooth, self._of(node.base).nonnegative) if divides else None
+        )
 
     def _smooth_or_pole(self, node: sp.Expr) -> Proof:
         return either(self._of(node).smooth, self._pole(node))

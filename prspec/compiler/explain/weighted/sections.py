@@ -172,8 +172,8 @@ def notation_notes(gradient: Gradient, blocks: Iterable[Block]) -> Iterator[Bloc
             yield say(meaning, Name(name, ("c",) * spec.per_class))
     for name, kind in gradient.notation.shares.items():
         if name in used:
-            head = gradient.notation.parts.definitions[name][0]
-            yield say(f"{{}} is {kind}: one term's share of a sum.", head)
+            share = gradient.notation.parts.definitions[name][0]
+            yield say(f"{{}} is {kind}: one term's share of a sum.", share)
     for name in sorted(used & gradient.notation.written_out):
         yield say("{}.", gradient.notation.stated(gradient.notation.unnamed[name]).shown)
     means = [part for part in parts if isinstance(part, Mean)]
