@@ -125,7 +125,7 @@ def steps(data, weights, state, constants, sizes, controls):
         k += 1.0
 
         # ∂J/∂net_out[c] = ½·weight·{−2·sigmoid(−net_out[c])²·sigmoid(net_out[c]) if c = label;
-        #     2·sigmoid(−net_out[c])·sigmoid(net_out[c])² otherwise}
+        #     2·sigmoid(net_out[c])²·sigmoid(−net_out[c]) otherwise}
         for c in range(n_classes):
             sigmoid1 = sigmoid(-net_out[c])
             sigmoid2 = sigmoid(net_out[c])

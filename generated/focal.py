@@ -62,7 +62,7 @@ def loss_terms(X, target, rows, constants, sizes, predictors, direction, losses,
         # ∂J/∂g = −z·gamma·exp(−gamma·softplus(z·g))·sigmoid(z·g)·softplus(−z·g) −
         #     z·exp(−gamma·softplus(z·g))·sigmoid(−z·g)
         # Δ(∂J/∂g) = (exp(−gamma·softplus(z·g))·sigmoid(−z·g)·sigmoid(z·g) +
-        #     gamma²·exp(−gamma·softplus(z·g))·sigmoid(z·g)²·softplus(−z·g) +
+        #     gamma²·sigmoid(z·g)²·exp(−gamma·softplus(z·g))·softplus(−z·g) +
         #     2·gamma·exp(−gamma·softplus(z·g))·sigmoid(−z·g)·sigmoid(z·g) −
         #     gamma·exp(−gamma·softplus(z·g))·sigmoid(−z·g)·sigmoid(z·g)·softplus(−z·g))·Δg
         softplus1 = softplus(-z * g)

@@ -105,7 +105,7 @@ def coefficient_steps(data, gram, sums, bias, constants, sizes, controls, result
 
         # ∂J/∂g = {−z if z·g ≤ 0; 0 otherwise}
         # keep = 1
-        # shrink = keep − (1/n)·weight·ridge·eta
+        # shrink = keep − weight·ridge·eta/n
         # step = −weight·eta·∂J/∂g
         grad_g = -z if z * g <= 0.0 else 0.0
         keep = 1.0

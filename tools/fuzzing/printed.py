@@ -33,6 +33,7 @@ from prspec.language.syntax import (
     Reduction,
     Size,
     formula_of,
+    names_in,
     walk,
 )
 from prspec.verify.weighted.cases import Cases
@@ -104,13 +105,18 @@ class Point:
                 if isinstance(part, Reduction | Size):
                     self._letters[part.index].add(part.axis.size)
         self._moved: dict[Element, Any] = {}
-        self._known: dict[tuple[Element, int], Any] = {}
+        #: Values by row and precision: those that have moved, and those that stay as they are.
+        self._known: dict[tuple[Element, int, int], Any] = {}
+        self._still: dict[tuple[Element, int, int], Any] = {}
+        self._moves: dict[str, bool] = {}
         #: The row whose loss is meant.
         self.row = 0
 
     def define(self, head: Name, body: Expr, key: Expr | None = None) -> None:
         letters = tuple(map(str, head.subscripts))
         self._shapes[head.name] = tuple(self._size_of(letter, key or body) for letter in letters)
+        if head.name in self.formulas:
+            self._still = {}
         self.formulas[head.name] = letters, body
 
     def _size_of(self, letter: str, node: Expr) -> str:
@@ -125,15 +131,27 @@ class Point:
         raise NoValue(f"a reader has to guess the range of {letter}")
 
     def element(self, name: Name, bound: Bound, row: int) -> Element:
-        at = tuple(int(self.value(formula_of(s), bound, row)) for s in name.subscripts)
+        places = (
+            bound[s] if s in bound else self.value(formula_of(s), bound, row)
+            for s in name.subscripts
+        )
+        at = tuple(map(int, places))
         assert min(at, default=0) >= 0, f"{name.name} is read at {at}"
         return name.name, at
+
+    def _has_moved(self, name: str) -> bool:
+        if name not in self._moves:
+            inputs = names_in(self.formulas[name][1]) if name in self.formulas else ()
+            is_moved = any(name == moved for moved, _ in self._moved)
+            self._moves[name] = is_moved or any(map(self._has_moved, inputs))
+        return self._moves[name]
 
     def read(self, element: Element, row: int) -> Any:
         name, at = element
         letters, body = self.formulas.get(name, ((), None))
         row = 0 if isinstance(body, Mean) else row
-        if (element, row) not in self._known:
+        known = self._known if self._moved and self._has_moved(name) else self._still
+        if (key := (element, row, mp.mp.prec)) not in known:
             if body is None:
                 own = {"pi": +mp.pi, "k": 4, "n": len(self._rows), "row": row}
                 value = (self._rows[row] | own)[name]
@@ -143,11 +161,16 @@ class Point:
             else:
                 assert all(map(operator.lt, at, map(self._sizes.get, self._shapes.get(name, ()))))
                 value = self.value(body, dict(zip(letters, at, strict=True)), row)
-            self._known[element, row] = value + self._moved.get(element, 0)
-        return self._known[element, row]
+            known[key] = value + self._moved.get(element, 0)
+        return known[key]
 
     def value(self, node: Expr, bound: Bound, row: int) -> Any:
         match node:
+            case Call(function, arguments) if function in _FUNCTIONS:
+                result = _FUNCTIONS[function](*[self.value(u, bound, row) for u in arguments])
+                if isinstance(result, mp.mpc):
+                    raise ArithmeticError
+                return result
             case Number(value):
                 return mp.mpf(value.numerator) / value.denominator
             case Size(letter, axis):
@@ -164,11 +187,6 @@ class Point:
                 return self.value(yes if self.value(condition, bound, row) else no, bound, row)
             case Call("and" | "or" as word, tests):
                 return (all if word == "and" else any)(self.value(u, bound, row) for u in tests)
-            case Call(function, arguments):
-                result = _FUNCTIONS[function](*(self.value(u, bound, row) for u in arguments))
-                if isinstance(result, mp.mpc):
-                    raise ArithmeticError
-                return result
             case Mean():
                 places = [(bound, other) for other in range(len(self._rows))]
             case OverGroup(_, letter):
@@ -177,13 +195,13 @@ class Point:
             case Reduction(_, letter, _, _, axis):
                 size = self._sizes[axis.size if axis.known else self._size_of(letter, node)]
                 places = [(bound | {letter: index}, row) for index in range(size)]
-        assert isinstance(node, Mean | OverGroup | Reduction)
+        assert isinstance(node, Mean | OverGroup | Reduction), node
         kept = (p for p in places if node.condition is None or self.value(node.condition, *p))
         return _REDUCERS[node.reducer]([self.value(node.body, *place) for place in kept])
 
     def derivative(self, of: Element, *by: Element, aside: int = 0) -> Any:
         """NoValue at a kink, where the two sides differ. It is taken `aside` steps further on."""
-        total, near = 0, []
+        total, near, self._moves = 0, [], {}
         for signs in product((1, -1), repeat=len(by)):
             self._moved, self._known = defaultdict(int), {}
             for element, sign in zip(by, signs, strict=True):
@@ -205,8 +223,11 @@ class Point:
         names = (part for part in walk(key) if isinstance(part, Name))
         letters = sorted({s for n in names for s in n.subscripts if isinstance(s, str)} - {"label"})
         ranges = (range(self._sizes[self._size_of(letter, key)]) for letter in letters)
-        places, count = [*product(range(3), *ranges)], 0
-        for self.row, *values in self._random.sample(places, min(len(places), _MOST_ELEMENTS)):  # noqa: B020
+        # J is the same for every row, and costs as much as all of them.
+        is_whole = self.criterion in names_in(key)
+        places, count = [*product(range(1 if is_whole else 3), *ranges)], 0
+        most = min(len(places), 2 if is_whole else _MOST_ELEMENTS)
+        for self.row, *values in self._random.sample(places, most):  # noqa: B020
             bound = dict(zip(letters, values, strict=True))
             with suppress(NoValue):
                 # More digits settle whether the fault is in a difference such as 1 - Phi(u).
@@ -219,7 +240,6 @@ class Point:
         self, formula: Expr, wanted: Callable[[Bound], Any], bound: Bound, digits: int
     ) -> bool:
         with mp.workdps(digits):
-            self._known = {}
             try:
                 true = wanted(bound)
             except ArithmeticError:

@@ -22,6 +22,7 @@ _SYMBOLS = {letter: rf"\{name} " for name, letter in GREEK.items()} | {
     "ε": r"\varepsilon ",
     "φ": r"\varphi ",
     "ℓ": r"\ell ",
+    "𝑟": "r",
     "′": "'",
     "−": "-",
     "·": r"\cdot ",

@@ -9,7 +9,7 @@ from prspec.compiler.derive.cases import branches
 from prspec.compiler.explain.tidy import is_complement, size, with_sigmoids
 from prspec.compiler.ir import functions as f
 from prspec.compiler.ir.program import Program, Statement, dependents, inline
-from prspec.compiler.ir.symbols import LABEL, Index, Read, Where, arrays, equal, indices
+from prspec.compiler.ir.symbols import LABEL, Index, Read, Where, arrays, equal, indices, reads
 
 #: Ends the name of a share that the author has not named.
 SHARE = "#share"
@@ -132,7 +132,10 @@ def _scores(own: sp.Expr, other: sp.exp, index: Index, moving: set[str]) -> tupl
         read: Read(read.array, *(index if s == LABEL else s for s in read.subscripts))
         for read in first.atoms(Read)
     }
-    return shift, _blend(first.xreplace(at_index), other.args[0] - shift, index, moving)
+    first, rest = first.xreplace(at_index), other.args[0] - shift
+    if LABEL in reads(rest) and not rest.is_polynomial():  # it may have no value at the label
+        return shift, Where(equal(index, LABEL), first, rest)
+    return shift, _blend(first, rest, index, moving)
 
 
 def _blend(own: sp.Expr, other: sp.Expr, index: Index, moving: set[str]) -> sp.Expr:

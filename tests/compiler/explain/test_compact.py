@@ -109,6 +109,12 @@ def test_a_smoothed_target_sums_to_one(build):
     assert "∂ℓ/∂g_c = p_c − q_c ∂" in text_of(build("multiclass", criterion))
 
 
+def test_a_term_with_no_value_at_the_label_is_not_read_there(build):
+    loss = "log(1 + sum(j != label, exp(g[j] - g[label] + log(cost[label,j]))))"
+    spec = build("multiclass", loss, None, "auto", {"constants": {"cost[c,e]": "abs(c - e)"}})
+    assert "∂ℓ/∂g_c = p_c − t_c ∂" in text_of(spec)
+
+
 def test_ordered_logit_is_smooth_with_merged_cases_and_named_parts(build):
     g = {"weights": {"w[i]": 0, "c1": -1, "c2": 1}, "g": "sum(i, w[i]*x[i])"}
     low, high = "sigmoid(c1 - g)", "sigmoid(c2 - g)"

@@ -13,6 +13,19 @@ def test_every_formula_is_true(any_spec, any_document):
     assert check_document(any_spec, any_document) == {weight.name for weight in any_spec.weights}
 
 
+@pytest.mark.parametrize(
+    ("key", "formula"),
+    [
+        ("diff(loss, g)", "z*sigmoid(-z*g)"),
+        ("diff(loss, g, g)", "sigmoid(z*g)"),
+        ("diff(J, w0)", "total(-z*sigmoid(-z*g))"),
+    ],
+)
+def test_a_false_formula_is_caught(key, formula):
+    with pytest.raises(AssertionError):
+        Point(load_spec("logistic")).check_derivative(parse(key), parse(formula))
+
+
 @pytest.mark.parametrize("seed", [70095, 70141, 70145, 70343, 70563])
 def test_every_formula_of_a_random_spec_is_true(seed):
     assert check_derivation(load_spec(spec_for(seed)))
