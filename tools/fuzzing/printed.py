@@ -308,7 +308,8 @@ def check_derivation(spec: WeightedSpec) -> set[str]:
     document = explain(spec)
     assert not internal_names(write(document, "text")), "it shows an internal name"
     with suppress(NoValue):
-        return check_document(spec, document)
+        if not spec.noisy_formulas:  # the reference has only the draws' means
+            return check_document(spec, document)
     return set()
 
 

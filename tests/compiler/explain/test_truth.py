@@ -1,8 +1,11 @@
 """Every formula of a document is parsed back, and compared with high-precision differences."""
 
+from random import Random
+
 import pytest
+from fuzzing.data_specs import columns, means
 from fuzzing.printed import Point, check_derivation, check_document
-from fuzzing.random_specs import spec_for
+from fuzzing.weighted_specs import weighted
 
 from prspec.compiler.explain.weighted import derived_formula
 from prspec.language import load_spec
@@ -26,9 +29,12 @@ def test_a_false_formula_is_caught(key, formula):
         Point(load_spec("logistic")).check_derivative(parse(key), parse(formula))
 
 
-@pytest.mark.parametrize("seed", [70095, 70141, 70145, 70343, 70563])
-def test_every_formula_of_a_random_spec_is_true(seed):
-    assert check_derivation(load_spec(spec_for(seed)))
+@pytest.mark.parametrize(
+    ("family", "seed"),
+    [(weighted, 70141), (weighted, 70343), (columns, 70095), (columns, 70563), (means, 70145)],
+)
+def test_every_formula_of_a_random_spec_is_true(family, seed):
+    assert check_derivation(load_spec(family(Random(seed))))
 
 
 @pytest.mark.parametrize(
