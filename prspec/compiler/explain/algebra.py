@@ -152,7 +152,8 @@ class Converter:
                 last.append(tree)
             else:
                 (lead if places[factor] <= CONSTANT else main)[below].append(tree)
-        divides = main[0] and not lead[0] and lead[1] and lead[1] != bottom  # δ²/ν
+        has_sum = any(isinstance(tree, Reduction) for tree in main[0])
+        divides = main[0] and not (lead[0] or has_sum) and lead[1] != bottom  # δ²/ν
         if divides or (main[1] and (lead[1] or not main[0])):
             lead, main = ([], []), (lead[0] + main[0], lead[1] + main[1])
         groups = ([call("/", *map(_product, g))] if g[1] else g[0] for g in (lead, main))

@@ -276,6 +276,10 @@ class Calculus:
         return None
 
     def _of_log(self, term: sp.Expr, variable: _Variable) -> sp.Expr:
+        def moves(factor: sp.Expr) -> bool:
+            return any(variable.read.array in self.sources(array) for array in arrays(factor))
+
+        term = sp.Mul(*filter(moves, sp.Mul.make_args(term)))
         return tidy(self._chain(sp.log(term, evaluate=False), variable))
 
     def _is_positive(self, term: sp.Expr, by: Read) -> bool:

@@ -15,7 +15,7 @@ from prspec.compiler.explain.printer import GREEK
 from prspec.compiler.explain.shares import SHARE
 from prspec.compiler.ir.lower import ROWS
 from prspec.compiler.ir.program import Statement
-from prspec.compiler.ir.symbols import Index, Read, Where, indices, reindex, size_named
+from prspec.compiler.ir.symbols import LABEL, Index, Read, Where, indices, reindex, size_named
 from prspec.language.parser import parse
 from prspec.language.sizes import CLASSES
 from prspec.language.syntax import (
@@ -107,7 +107,7 @@ class Notation:
         self.parts.define(head, self._written_out(share, own, set(own)))
 
     def _is_fixed(self, node: sp.Expr) -> bool:
-        return all(self._rank(read) <= algebra.CONSTANT for read in node.atoms(Read))
+        return all(self._rank(read) <= algebra.CONSTANT for read in node.atoms(Read) - {LABEL})
 
     def introduce(self, array: str, alias: Alias) -> None:
         self.aliases[array] = alias

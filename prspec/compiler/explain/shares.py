@@ -9,7 +9,17 @@ from prspec.compiler.derive.cases import branches
 from prspec.compiler.explain.tidy import is_complement, size, with_sigmoids
 from prspec.compiler.ir import functions as f
 from prspec.compiler.ir.program import Program, Statement, dependents, inline
-from prspec.compiler.ir.symbols import LABEL, Index, Read, Where, arrays, equal, indices, reads
+from prspec.compiler.ir.symbols import (
+    LABEL,
+    Index,
+    Read,
+    Where,
+    arrays,
+    equal,
+    indices,
+    reads,
+    reindex,
+)
 
 #: Ends the name of a share that the author has not named.
 SHARE = "#share"
@@ -102,7 +112,7 @@ def _with_mixtures(program: Program, moving: set[str]) -> Iterator[Statement]:
 
 
 def _completed(program: Program, moving: set[str]) -> Iterator[Statement]:
-    """exp(a) + Σ_{j ≠ label} exp(b_j) as one sum over all the classes."""
+    """u·exp(a) + Σ_{j ≠ label} v_j·exp(b_j) as one sum over all the classes."""
     known = {statement.name: statement for statement in program}
     plain = {name: s for name, s in known.items() if not s.reduced and isinstance(s.body, sp.exp)}
     wholes: dict[sp.Expr, sp.Expr] = {}
@@ -114,25 +124,38 @@ def _completed(program: Program, moving: set[str]) -> Iterator[Statement]:
                     continue
                 (index, *_), (test, term, zero) = others.reduced, others.body.args
                 is_rest = zero == 0 and test in (~equal(index, LABEL), ~equal(LABEL, index))
-                is_own = (own == 1 or isinstance(own, sp.exp)) and not indices(own)
-                if is_rest and is_own and isinstance(term, sp.exp):
-                    shift, score = _scores(own, term, index, moving)
+                (weight, first), (weights, score) = map(_weight_and_exponent, (own, term))
+                if (
+                    is_rest
+                    and score != 0
+                    and not (indices(own) or arrays(weight, weights) & moving)
+                ):
+                    shift, score = _scores(first, score, index, moving)
+                    if reindex(weights, {index: LABEL}) != weight:
+                        weights = Where(equal(index, LABEL), weight, weights)
                     name = f"{others.name}#all{len(wholes)}"
-                    yield replace(others, name=name, body=sp.exp(score))
+                    yield replace(others, name=name, body=weights * sp.exp(score))
                     wholes[total] = sp.exp(shift) * Read(name)
         yield statement.with_body(statement.body.xreplace(wholes))
 
 
-def _scores(own: sp.Expr, other: sp.exp, index: Index, moving: set[str]) -> tuple[sp.Expr, sp.Expr]:
+def _weight_and_exponent(term: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+    powers = [factor for factor in sp.Mul.make_args(term) if isinstance(factor, sp.exp)]
+    rest = (factor for factor in sp.Mul.make_args(term) if factor not in powers)
+    return sp.Mul(*rest), sp.Add(*(power.args[0] for power in powers))
+
+
+def _scores(
+    own: sp.Expr, other: sp.Expr, index: Index, moving: set[str]
+) -> tuple[sp.Expr, sp.Expr]:
     """What all the classes' exponents have in common, and the rest."""
-    terms = sp.Add.make_args(other.args[0])
-    shift = sp.Add(*(term for term in terms if index not in indices(term)))
-    first = (sp.S.Zero if own == 1 else own.args[0]) - shift
+    shift = sp.Add(*(term for term in sp.Add.make_args(other) if index not in indices(term)))
+    first = own - shift
     at_index = {
         read: Read(read.array, *(index if s == LABEL else s for s in read.subscripts))
         for read in first.atoms(Read)
     }
-    first, rest = first.xreplace(at_index), other.args[0] - shift
+    first, rest = first.xreplace(at_index), other - shift
     if LABEL in reads(rest) and not rest.is_polynomial():  # it may have no value at the label
         return shift, Where(equal(index, LABEL), first, rest)
     return shift, _blend(first, rest, index, moving)

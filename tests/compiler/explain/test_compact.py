@@ -109,8 +109,9 @@ def test_a_smoothed_target_sums_to_one(build):
     assert "∂ℓ/∂g_c = p_c − q_c ∂" in text_of(build("multiclass", criterion))
 
 
-def test_a_term_with_no_value_at_the_label_is_not_read_there(build):
-    loss = "log(1 + sum(j != label, exp(g[j] - g[label] + log(cost[label,j]))))"
+@pytest.mark.parametrize("term", ["exp(g[j] + 1/cost[label,j])", "exp(g[j])/cost[label,j]"])
+def test_a_term_with_no_value_at_the_label_is_not_read_there(build, term):
+    loss = f"log(exp(g[label]) + sum(j != label, {term})) - g[label]"
     spec = build("multiclass", loss, None, "auto", {"constants": {"cost[c,e]": "abs(c - e)"}})
     assert "∂ℓ/∂g_c = p_c − t_c ∂" in text_of(spec)
 

@@ -198,7 +198,7 @@ def test_derivation(machine):
         "∂D/∂α_p = 1 − ",
         "∂²D/∂α_p∂α_q = −z_p·z_q·K_pq − ",
         "g(x) = Σ_p α_p·z_p·K(x_p, x) + bias",
-        "z_p·g(x_p) ≥ 1 − (1/(2·C))·α_p if α_p = 0",
+        "z_p·g(x_p) ≥ 1 − α_p/(2·C) if α_p = 0",
     ):
         assert line in text
     assert all(model.derivation(format) for format in FORMATS)
