@@ -38,7 +38,7 @@ class Centring:
                 return None
             if not Penalty(problem).free[biases].all():
                 return None
-        return cls(centre, coefficients) if centre.any() else None
+        return cls(centre, coefficients) if centre is not None and centre.any() else None
 
     def inward(self, weights: Floats) -> Floats:
         return self._moved(weights, 1, change=False)
@@ -68,7 +68,7 @@ def _centre_for(problem: Problem) -> Floats:
     if problem.in_memory and np.abs(X.data[: X.indptr[min(X.shape[0], 8)]]).max(initial=0) <= 1:
         return np.zeros(X.shape[1])  # dummies and shares, which need no closer look
     medians = far_medians(problem, _FAR_IF_SPARSE)
-    return medians * (medians != 1)
+    return np.where(medians == 1, 0.0, medians)
 
 
 def far_medians(problem: Problem, ratio: float = 1.0, *, varying: bool = False) -> Floats:

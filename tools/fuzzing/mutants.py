@@ -17,6 +17,7 @@ import prspec
 from fuzzing.fits import table_for
 from fuzzing.interpreted import InterpretedKernels
 from prspec.kernels.module import Kernels
+from prspec.kernels.problem import Problem
 from prspec.language import Spec, WeightedSpec
 from prspec.language.means import lagrangian
 from prspec.language.provenance import code_of
@@ -159,7 +160,8 @@ def calls_in_training(trained: Spec, spec: Spec) -> list[tuple[str, tuple[Any, .
         given = {"columns": columns} if columns else {}
     small = {name: 3 for name in ("hidden", "rank") if name in spec.constants}
     runs = [(X, None), (real, rng.uniform(0.5, 2, 24)), (sparse.csr_array(X), None)]
-    with patch.object(Kernels, "get", recording):
+    # A call from compiled code could not be recorded.
+    with patch.object(Kernels, "get", recording), patch.object(Problem, "compiled_terms", None):
         for run, (data, weight) in enumerate(runs):
             with suppress(prspec.DataError):  # not every rule takes sample weights
                 model = estimator(trained, small, epochs=5)
