@@ -14,7 +14,7 @@ from prspec.language import load_spec
 from prspec.training.build import source_of
 
 
-@pytest.mark.parametrize("seed", [0, 1, 8, 9, 10, 11, 14, 73])
+@pytest.mark.parametrize("seed", [0, 1, 8, 9, 10, 11, 14, 73, 200212, 200617])
 def test_random_specs_agree_with_the_reference(seed):
     result = outcome(spec_for(seed), InterpretedKernels)
     assert result.kind != "FAILED", result.message

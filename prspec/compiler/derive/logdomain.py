@@ -37,7 +37,7 @@ class Rewriter:
 
     def stable_log(self, expression: sp.Expr) -> sp.Expr | None:
         """The logarithm of an expression that is positive by its form; None for any other."""
-        log = self.log_of_positive(self.rewrite(expression))
+        log = self.log_of_positive(self.rewrite(expression), costly=expression.has(sp.exp))
         return None if log is None else _leave_log_domain(log)
 
     def rewrite(self, node: sp.Expr) -> sp.Expr:

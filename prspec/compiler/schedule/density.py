@@ -177,9 +177,8 @@ def _log_densities(derivation: Derivation) -> Function:
             kernel.compute(nests.over_block(program, dependents(program, ["x"])))
             code.paragraph()
             with code.loop(v.row, v.count):
-                code.assign(
-                    v.out[_CLASS, v.first + v.row], kernel.variable(derivation.output)[v.row]
-                )
+                value = kernel.variable(derivation.output)
+                code.assign(v.out[_CLASS, v.first + v.row], value[v.row] if program else value)
     doc = f"Each class's {derivation.output} for each row of X."
     return kernel.function("log_densities", (v.X, arguments, v.constants, v.out), doc)
 
