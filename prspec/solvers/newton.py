@@ -352,7 +352,7 @@ def _hidden_point(
     point = check.point
     lower = point.value - check.allowed - ROUNDING * abs(point.value)
     # Beside large columns, the L1 term's slope along that shift is below the gradient's rounding.
-    if (weights := objective.with_median_zero(point.weights)) is not point.weights:
+    if (weights := objective.with_best_shift(point.weights)) is not point.weights:
         point = objective.at(weights)
     if not point.value < lower and optimality.curvature_fades(sample, check):
         point = _beyond(objective, check, progress)

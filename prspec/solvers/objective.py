@@ -154,13 +154,18 @@ class Objective:
         """Those whose mean the loss ignores, whatever the penalty makes of it."""
         return self._shiftable(np.ones(self.size, bool))
 
-    def with_median_zero(self, weights: Floats) -> Floats:
-        """Under an L1 term alone, a common shift of the classes is best at their median."""
+    def with_best_shift(self, weights: Floats) -> Floats:
+        """Under an L1 term, a common shift of the classes is best at about their median."""
         if self.l1 is None or self.penalty.general or self.nonsmooth:
             return weights
-        places = self._shiftable((self.l1 > 0) & (self.penalty.ridge == 0), self.l1)
-        ordered, moved = np.sort(weights[places], axis=0), self.outward(weights).copy()
-        shift = np.clip(0.0, ordered[(len(places) - 1) // 2], ordered[len(places) // 2])
+        ridge, moved = self.penalty.ridge, self.outward(weights).copy()
+        places = self._shiftable(self.l1 > 0, self.l1, ridge)
+        own, count, first = moved[places], len(places), places[0]
+        # Beside a ridge, it is the median of the weights and of the minima of the pieces between.
+        balance = (count - 2.0 * np.arange(count + 1))[:, None]
+        pulls = np.where(balance == 0, 0, balance * self.l1[first] / (count * ridge[first]))
+        minima = own.mean(axis=0) * (ridge[first] > 0) + pulls
+        shift = np.sort(np.vstack([own, minima]), axis=0)[count]
         moved[places] -= shift
         return self.inward(moved) if shift.any() else weights
 

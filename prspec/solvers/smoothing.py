@@ -22,7 +22,7 @@ from prspec.solvers.objective import Objective, Point
 from prspec.solvers.optimality import Check
 from prspec.solvers.progress import Progress
 
-_SHRINK, _MOST_STAGES, _MOST_STEPS = 6.0, 60, 200
+_SHRINK, _MOST_STAGES, _MOST_STEPS, _MOST_SHIFTS = 6.0, 60, 200, 4
 #: A stage is solved to this share of its gap: a sample on a kink would hide any larger slope.
 _STAGE_ACCURACY = 1e-5
 #: Where passes are cheap, stages go on to this share of the tolerance.
@@ -63,8 +63,14 @@ class _Path:
         tick, allowed = self._progress.tick, _STAGE_ACCURACY * gap
         hessians = Hessians(stage, tick, sampled=False, escalations=self._escalations)
         tolerance = Tolerance(allowed, allowed, gap)
-        newton = Newton(stage, point, lambda _: tolerance, hessians, tick, steady=False)
-        check = newton.minimise(after_step, _MOST_STEPS)
+        for _ in range(_MOST_SHIFTS):
+            newton = Newton(stage, point, lambda _: tolerance, hessians, tick, steady=False)
+            check = newton.minimise(after_step, _MOST_STEPS)
+            # Beside large columns, rounding hides the L1 term's slope along that shift.
+            if (shifted := stage.with_best_shift(check.point.weights)) is check.point.weights:
+                break
+            if not (point := stage.at(shifted)).value < check.point.value - check.allowed:
+                break
         self.minima.append(check.point.weights)
         self._escalations = hessians.escalations
         return check

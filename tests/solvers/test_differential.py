@@ -25,3 +25,8 @@ def test_a_weight_without_curvature_does_not_hide_the_slopes_of_others():
 @pytest.mark.parametrize("seed", [5264, 6394])
 def test_a_sparse_table_may_hold_timestamps(seed):
     assert trials.judge(trials.draw(seed), limit=60).kind == "solved"
+
+
+@pytest.mark.parametrize("seed", [8585, 8624])
+def test_an_l1_term_finds_the_classes_common_shift_beside_vast_columns(seed):
+    assert trials.judge(trials.draw(seed), limit=60).kind == "solved"

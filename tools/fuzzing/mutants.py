@@ -20,6 +20,7 @@ from prspec.kernels.module import Kernels
 from prspec.kernels.problem import Problem
 from prspec.language import Spec, WeightedSpec
 from prspec.language.means import lagrangian
+from prspec.language.noise import noisy
 from prspec.language.provenance import code_of
 from prspec.training.build import kernels_of, source_of
 from prspec.verify.families import checks_of
@@ -204,6 +205,7 @@ def try_all(spec: Spec, every: int = 1) -> tuple[Counter[str], list[Mutant]]:
         spec,
         lagrangian(spec) if isinstance(spec, WeightedSpec) and spec.coupled else spec,
     )
+    spec = noisy(spec) if isinstance(spec, WeightedSpec) and spec.noisy_formulas else spec
     validation, source = checks_of(spec), source_of(spec, everything=True)
     own = _interpreted(spec)
     wanted = validation.kernels_to_check(own, everything=True)
