@@ -28,11 +28,11 @@ from prspec.solvers.primal.criterion import Criterion
 from prspec.training import dual, problems, strategies, weighted
 from prspec.training.bayes_rule import defined, normalised
 from prspec.training.build import kernels_of
-from prspec.training.discriminants import checked_logs
 from prspec.training.linear import model_constants
 from prspec.training.machines import STANDARDISE, TrainingKernel
 from prspec.training.prototypes import rows_to_store
 from prspec.training.records import Fitted, Options, Report
+from prspec.training.weighted_scores import checked_logs
 from prspec.wording import assignments
 
 #: A score at which the usual probabilities are all but 1.

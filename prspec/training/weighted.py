@@ -22,13 +22,13 @@ from prspec.language.schema import Strategy
 from prspec.language.structure import structure_of
 from prspec.training import strategies
 from prspec.training.build import kernels_of
-from prspec.training.discriminants import discriminants as discriminants
-from prspec.training.discriminants import predictions as predictions
-from prspec.training.discriminants import scores as scores
 from prspec.training.linear import linear_form as linear_form
 from prspec.training.problems import constants_for, kesler_of, selection_for
 from prspec.training.records import Fitted, Options, Report
 from prspec.training.trainer import STATISTIC, Run, Trainer
+from prspec.training.weighted_scores import discriminants as discriminants
+from prspec.training.weighted_scores import predictions as predictions
+from prspec.training.weighted_scores import scores as scores
 
 #: Values of X below which several two-class runs are not worth a thread each.
 _THREADED_SIZE = 200_000

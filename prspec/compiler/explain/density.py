@@ -258,9 +258,9 @@ class _Writer:
         cost = "One pass over the data gives them."
         if self.whole.mixture:
             yield say(
-                "Means and covariances are weighted by the responsibilities, whose sum is {}. "
-                "One pass over the data gives both steps, and they take turns until the "
-                "likelihood stops rising.",
+                "Means and covariances are weighted by the responsibilities, whose sum is {}, "
+                "with a subscript for each component. One pass over the data gives both steps, "
+                "and they take turns until the likelihood stops rising.",
                 Name("n"),
             )
         elif any(parameter.shared for parameter in self.spec.parameters):

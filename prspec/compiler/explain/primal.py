@@ -107,7 +107,8 @@ class _Parts:
             own = "z", "t", *(column.name for column in self._spec.columns)
             leaves |= {Read(name): (Name(name, ("p",)), algebra.SIGN) for name in own}
             leaves[_FACTOR] = self._multiplier, algebra.WEIGHT
-            leaves[_RATIO] = call("/", self._multiplier, self._tree(self._C)), algebra.WEIGHT
+            ratio = call("/", self._multiplier, self._tree(self._C))
+            leaves[_RATIO] = self._multiplier if self._C == 1 else ratio, algebra.WEIGHT
         return algebra.Converter(
             lambda read: leaves[read][0] if read in leaves else Name(read.array.lstrip("!")),
             lambda read: leaves[read][1] if read in leaves else algebra.CONSTANT,
