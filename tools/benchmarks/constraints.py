@@ -78,7 +78,8 @@ def constrained(shape: str, *, rising: bool) -> Workload:
         return np.logaddexp(0, (1 - 2 * y) * (X @ w + w0)).mean() + _RIDGE / 2 * w @ w
 
     title = f"Logistic regression with {limit}, {len(X):,} x {width:,}"
-    return Workload(title, lambda: ours.fit(X, y), {"glum": _slow(glum, X, y, 2)}, quality)
+    # It has no time limit, since glum's OpenMP threads hang in a forked process.
+    return Workload(title, lambda: ours.fit(X, y), {"glum": Peer(partial(glum, X, y), 2)}, quality)
 
 
 def group_lasso(shape: str) -> Workload:

@@ -67,8 +67,8 @@ def _logistic_peers(table: Table) -> dict[str, Callable[[float], Any]]:
         settings = {"C": 1 / (LAMBDA * table.rows), "max_iter": MOST_STEPS, "intercept_scaling": 10}
         return linear_model.LogisticRegression(solver=solver, tol=tol, **settings)
 
-    names = ["newton-cg", "lbfgs"] + ["liblinear"] * (table.classes == 2)
-    names += ["newton-cholesky"] * (table.columns * table.classes < 3000)
+    names = ["newton-cg", "lbfgs"] + ["liblinear"] * int(table.classes == 2)
+    names += ["newton-cholesky"] * int(table.columns * table.classes < 3000)
     return {name: partial(make, name) for name in names}
 
 

@@ -29,6 +29,7 @@ from prspec.solvers.small import steps, sums
 _PASS_WORK, _MATRIX_WORK, _PREDICTORS = 1e6, 3e7, 40_000
 #: Up to so many coefficients a matrix is faster than products, and up to so many it may be formed.
 _FEW_COEFFICIENTS, _MOST_COEFFICIENTS = 100, 200
+_ROWS_EACH = 80
 #: The share of `tol` to which conjugate gradients go on.
 _POLISH = 1e-2
 _WIDE_SCALING = 0.02
@@ -57,8 +58,8 @@ def solve(objective: Objective, start: Floats, progress: Progress) -> Check | No
     ridged = ridged and bool((ridge[owners] > 0).all())
     span = _Span.of(design, Y, ridge) if ridged and not Y.sparse and c.width > 2 * rows else None
     width = rows + 1 if span else c.width
-    # For one score of dense rows, the general solvers' matrices beat conjugate gradients.
-    by_products = ridged and (Y.sparse or count > 1)
+    # For one score of dense or many rows, the general solvers' matrices beat conjugate gradients.
+    by_products = ridged and (count > 1 or (Y.sparse and rows <= _ROWS_EACH * width))
     most = _FEW_COEFFICIENTS if by_products else _MOST_COEFFICIENTS
     dearest = _MATRIX_WORK / (10 if by_products and Y.stored < width / 4 else 1)
     direct = count * width <= most and rows * (count * width) ** 2 <= dearest
