@@ -302,8 +302,8 @@ class _Splitter:
         reads = needed_for(spec.formulas.values(), *names_in(node), given=self._given)
         if reads.isdisjoint(self._given) and reads & self._weights.keys():
             if isinstance(node, Name):
-                array = self._weights.get(node.name) or spec.formulas[node.name]
-                if name := self._predictor(replace(array, body=array.head)):
+                array = self._weights.get(node.name) or spec.formulas.get(node.name)
+                if array and (name := self._predictor(replace(array, body=array.head))):
                     return replace(node, name=name)
             elif (
                 _is_sum(node)

@@ -131,3 +131,18 @@ def test_float32_takes_the_same_steps(spec, sparse, blobs, tmp_path):
     np.testing.assert_array_equal(
         prspec.load_model(tmp_path / "model").decision_function(X), scores
     )
+
+
+@pytest.mark.usefixtures("uncompiled")
+def test_a_letter_in_a_subscript_may_have_the_name_of_a_formula():
+    discriminant = {
+        "sizes": {"f": 2, "u": 3, "p": "(d - 1)/2"},
+        "weights": {"K[f,u]": 1, "V[c,f,p]": "normal(0, 1)"},
+        "net[f,p]": "sum(u, K[f,u]*x[2*p + u])",
+        "g[c]": "sum(f, sum(p, V[c,f,p]*net[f,p]))",
+    }
+    X, y = np.random.default_rng(0).normal(size=(12, 5)), np.arange(12) % 3
+    model = prspec.Classifier({"extends": "mlp", "discriminant": discriminant}, epochs=1).fit(X, y)
+    K, V = model.weights_.values()
+    expected = np.einsum("cfp,fu,pnu->nc", V, K, [X[:, :3], X[:, 2:]])
+    np.testing.assert_allclose(model.decision_function(X), expected, rtol=1e-12)
