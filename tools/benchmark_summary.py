@@ -45,7 +45,7 @@ def _row(result: dict[str, Any]) -> str:
         f"{result['peak_bytes'] / 1e6:.0f} MB" * (result["peak_bytes"] > 5e5),
         peer + ", whose result is better" * (not entry["equal_quality"]),
         f"**{ratio}**" if entry["ratio"] < 1 else ratio,
-        f"{low:.3g}–{high:.3g}" if low < high else "one round",
+        f"{low:.3g}–{float(f'{high:.3g}'):g}" if low < high else "one round",
     ]
     return f"| {' | '.join(cells)} |"
 
