@@ -142,7 +142,9 @@ def test_a_letter_in_a_subscript_may_have_the_name_of_a_formula():
         "g[c]": "sum(f, sum(p, V[c,f,p]*net[f,p]))",
     }
     X, y = np.random.default_rng(0).normal(size=(12, 5)), np.arange(12) % 3
-    model = prspec.Classifier({"extends": "mlp", "discriminant": discriminant}, epochs=1).fit(X, y)
+    criterion = {"p[c]": "exp(g[c]) / sum(m, exp(g[m]))", "loss": "-log(p[label])"}
+    spec = {"extends": "mlp", "discriminant": discriminant, "criterion": criterion}
+    model = prspec.Classifier(spec, epochs=1).fit(X, y)
     K, V = model.weights_.values()
     expected = np.einsum("cfp,fu,pnu->nc", V, K, [X[:, :3], X[:, 2:]])
     np.testing.assert_allclose(model.decision_function(X), expected, rtol=1e-12)
