@@ -52,6 +52,7 @@ from prspec.kernels.support import (
     listed_dots,
     log1p,
     magnitude,
+    matrix_product,
     mini_batch_steps,
     no_penalty,
     stepped,
@@ -161,11 +162,6 @@ def loss_gradient(
         stepped(stepped(stepped(stepped(stepped(first_row(0), size_e, size_r * size_r), size_u, size_r), size_u, 1), size_i, size_r), size_i, 1).reshape(size_e * size_u * size_u, -1)
     )
     factors2 = np.empty((size_e * size_u * size_u, size_f))
-    table5 = stepped(first_row(0), n_classes, 1).reshape(n_classes, -1)
-    table6 = (
-        stepped(stepped(stepped(first_row(0), size_f, size_a * size_a), size_a, size_a), size_a, 1).reshape(size_f * size_a * size_a, -1)
-    )
-    factors3 = np.empty((size_f * size_a * size_a, n_classes))
     dprobable_gap = np.empty((n_classes, block))
     dprobable_max = np.empty(block)
     dg = lined_up(n_classes * block, np.float64).reshape(n_classes, block)
@@ -193,37 +189,27 @@ def loss_gradient(
     dnet1 = (
         lined_up(size_e * size_p * size_p * block, np.float64).reshape(size_e, size_p, size_p, block)
     )
-    table7 = (
-        stepped(stepped(stepped(first_row(0), size_f, size_a * size_a), size_a, size_a), size_a, 1).reshape(size_f * size_a * size_a, -1)
-    )
-    table8 = stepped(first_row(0), n_classes, 1).reshape(n_classes, -1)
-    factors4 = np.empty((n_classes, size_f * size_a * size_a))
-    table9 = (
+    table5 = (
         stepped(stepped(stepped(stepped(stepped(first_row(0), size_e, size_r * size_r), size_u, size_r), size_u, 1), size_i, size_r), size_i, 1).reshape(size_e * size_u * size_u, -1)
     )
-    table10 = (
+    table6 = (
         stepped(stepped(stepped(first_row(0), size_f, size_i * size_i), size_i, size_i), size_i, 1).reshape(size_f, -1)
     )
-    factors5 = np.empty((size_f, size_e * size_u * size_u))
-    table11 = (
+    factors3 = np.empty((size_f, size_e * size_u * size_u))
+    table7 = (
         stepped(stepped(stepped(stepped(first_row(0), size_p, int(side)), size_p, 1), size_u, int(side)), size_u, 1).reshape(size_p * size_p, -1)
     )
-    table12 = (
+    table8 = (
         stepped(stepped(stepped(first_row(0), size_p, size_p), size_p, 1), size_e, size_p * size_p).reshape(size_p * size_p, -1)
     )
     dots1 = np.empty((size_u * size_u, size_e))
-    table13 = (
+    table9 = (
         stepped(stepped(stepped(stepped(stepped(first_row(0), size_i, size_r), size_i, 1), size_e, size_r * size_r), size_u, size_r), size_u, 1).reshape(size_i * size_i, -1)
     )
-    table14 = (
+    table10 = (
         stepped(stepped(stepped(first_row(0), size_i, size_i), size_i, 1), size_f, size_i * size_i).reshape(size_i * size_i, -1)
     )
     dots2 = np.empty((size_e * size_u * size_u, size_f))
-    table15 = (
-        stepped(stepped(stepped(first_row(0), size_f, size_a * size_a), size_a, size_a), size_a, 1).reshape(1, -1)
-    )
-    table16 = stepped(first_row(0), n_classes, 1).reshape(1, -1)
-    dots3 = np.empty((size_f * size_a * size_a, n_classes))
 
     # unit = √(mean_1/d)
     unit = math.sqrt(mean_1 / d)
@@ -335,12 +321,7 @@ def loss_gradient(
                         )
 
         # g_sum3[c] = Σ_f Σ_a Σ_b V[c,f,a,b]·h2[f,a,b]
-        for f in range(size_f):
-            for a in range(size_a):
-                for b in range(size_a):
-                    for c in range(n_classes):
-                        factors3[np.uint64((f * size_a + a) * size_a + b), c] = V[c, f, a, b]
-        contraction(as_rows(g_sum3), table5, 0.0, factors3, as_rows(h2), table6, count)
+        matrix_product(as_rows(g_sum3), 0.0, 1.0, V.reshape(n_classes, -1), as_rows(h2), (False, False), (n_classes, count, size_f * size_a * size_a))
 
         # g[c] = g_sum3[c] + v0[c]
         for c in range(n_classes):
@@ -413,12 +394,7 @@ def loss_gradient(
                 )
 
         # ∂J/∂h2[f,a,b] = Σ_c ∂J/∂g[c]·V[c,f,a,b]
-        for c in range(n_classes):
-            for f in range(size_f):
-                for a in range(size_a):
-                    for b in range(size_a):
-                        factors4[c, np.uint64((f * size_a + a) * size_a + b)] = V[c, f, a, b]
-        contraction(as_rows(dh2), table7, 0.0, factors4, as_rows(dg), table8, count)
+        matrix_product(as_rows(dh2), 0.0, 1.0, V.reshape(n_classes, -1), as_rows(dg), (True, False), (size_f * size_a * size_a, count, n_classes))
 
         # ∂J/∂h2_max2[f,a,b] = {∂J/∂h2[f,a,b] if h2_max2[f,a,b] + l0[f] ≥ 0; 0 otherwise}
         for f in range(size_f):
@@ -467,8 +443,8 @@ def loss_gradient(
             for e in range(size_e):
                 for u in range(size_u):
                     for v in range(size_u):
-                        factors5[f, np.uint64((e * size_u + u) * size_u + v)] = L[f, e, u, v]
-        contraction(as_rows(dh1), table9, 1.0, factors5, as_rows(dnet2), table10, count)
+                        factors3[f, np.uint64((e * size_u + u) * size_u + v)] = L[f, e, u, v]
+        contraction(as_rows(dh1), table5, 1.0, factors3, as_rows(dnet2), table6, count)
 
         # ∂J/∂h1_max2[e,r,s] = {∂J/∂h1[e,r,s] if h1_max2[e,r,s] + k0[e] ≥ 0; 0 otherwise}
         for e in range(size_e):
@@ -507,7 +483,7 @@ def loss_gradient(
                                 )
 
         # ∂J/∂K[e,u,v] = Σ_p Σ_q ∂J/∂net1[e,p,q]·x[q + v + (p + u)·side]/unit
-        listed_dots(dots1, as_rows(x_lanes), table11, as_rows(dnet1), table12, count)
+        listed_dots(dots1, as_rows(x_lanes), table7, as_rows(dnet1), table8, count)
         for u in range(size_u):
             for v in range(size_u):
                 for e in range(size_e):
@@ -523,7 +499,7 @@ def loss_gradient(
             grad_k0[e] += total
 
         # ∂J/∂L[f,e,u,v] = Σ_i Σ_j ∂J/∂net2[f,i,j]·h1[e,i + u,j + v]
-        listed_dots(dots2, as_rows(h1), table13, as_rows(dnet2), table14, count)
+        listed_dots(dots2, as_rows(h1), table9, as_rows(dnet2), table10, count)
         for e in range(size_e):
             for u in range(size_u):
                 for v in range(size_u):
@@ -540,12 +516,7 @@ def loss_gradient(
             grad_l0[f] += total
 
         # ∂J/∂V[c,f,a,b] = ∂J/∂g[c]·h2[f,a,b]
-        listed_dots(dots3, as_rows(h2), table15, as_rows(dg), table16, count)
-        for f in range(size_f):
-            for a in range(size_a):
-                for b in range(size_a):
-                    for c in range(n_classes):
-                        grad_V[c, f, a, b] += dots3[np.uint64((f * size_a + a) * size_a + b), c]
+        matrix_product(grad_V.reshape(n_classes, -1), 1.0, 1.0, as_rows(dg), as_rows(h2), (False, True), (n_classes, size_f * size_a * size_a, count))
 
         # ∂J/∂v0[c] = ∂J/∂g[c]
         for c in range(n_classes):
@@ -628,11 +599,6 @@ def predictions(X, target, rows, weights, constants, sizes, out):
         stepped(stepped(stepped(stepped(stepped(first_row(0), size_e, size_r * size_r), size_u, size_r), size_u, 1), size_i, size_r), size_i, 1).reshape(size_e * size_u * size_u, -1)
     )
     factors2 = np.empty((size_e * size_u * size_u, size_f))
-    table5 = stepped(first_row(0), n_classes, 1).reshape(n_classes, -1)
-    table6 = (
-        stepped(stepped(stepped(first_row(0), size_f, size_a * size_a), size_a, size_a), size_a, 1).reshape(size_f * size_a * size_a, -1)
-    )
-    factors3 = np.empty((size_f * size_a * size_a, n_classes))
 
     # unit = √(mean_1/d)
     unit = math.sqrt(mean_1 / d)
@@ -742,12 +708,7 @@ def predictions(X, target, rows, weights, constants, sizes, out):
                         )
 
         # g_sum3[c] = Σ_f Σ_a Σ_b V[c,f,a,b]·h2[f,a,b]
-        for f in range(size_f):
-            for a in range(size_a):
-                for b in range(size_a):
-                    for c in range(n_classes):
-                        factors3[np.uint64((f * size_a + a) * size_a + b), c] = V[c, f, a, b]
-        contraction(as_rows(g_sum3), table5, 0.0, factors3, as_rows(h2), table6, count)
+        matrix_product(as_rows(g_sum3), 0.0, 1.0, V.reshape(n_classes, -1), as_rows(h2), (False, False), (n_classes, count, size_f * size_a * size_a))
 
         # g[c] = g_sum3[c] + v0[c]
         for c in range(n_classes):

@@ -118,7 +118,9 @@ class Stepper:
         batch = min(self._batch, len(samples))
         # The kernel takes a batch's rows all at once, which sparse ones made dense may not allow.
         made_dense = samples.sparse and not problem.kernels.has(interface.STEPS.sparse)
-        large_batch = batch * problem.row_work > _CALL_WORK / (16 if made_dense else 1)
+        large_batch = batch * problem.row_work > _CALL_WORK * (
+            1 / 16 if made_dense else problem.pace
+        )
         #: Into how many the kernel cuts a batch.
         self.pieces = pieces_for(batch, problem.row_work, problem.size)
         #: Whether one kernel takes many steps, or each is a threaded pass and a call of `rule`.

@@ -25,6 +25,8 @@ from prspec.wording import counted
 
 #: No noise raises J so many times over while it also rises through each third of the run.
 _RUNAWAY = 100
+#: So many rows show whether J has fallen.
+_FEW_ROWS = 500
 
 
 def _norm(vector: Floats) -> float:
@@ -226,6 +228,14 @@ class RuleRun:
             slope <= small * first_slope or slope * (size or 1) < small**2 * abs(result.value)
         )
 
+    def _has_fallen(self, weights: Floats) -> bool:
+        """Whether a sample of many rows shows that J is well below where it began."""
+        if (stride := self._problem.count // _FEW_ROWS) < 4:
+            return False
+        few = self._problem.thinned(stride)
+        first, last = (few.evaluate(w, with_gradient=False) for w in (self._start, weights))
+        return bool(last.value < first.value - 0.1 * abs(first.value))
+
     def _outcome(
         self, weights: Floats, ending: _Ending | None, history: list[Record], updates: int
     ) -> Outcome:
@@ -244,11 +254,12 @@ class RuleRun:
             limit = f"reached the limit of {counted(len(history), 'epoch')}"
             ending = _Ending(Status.EPOCH_LIMIT, limit)
         # A run that is plainly going down is spared the pass over the data at its start.
-        descending = (
-            final.value < history[0]["criterion"] and len(history) > 2 and final.max_score < 1e3
+        descending = final.max_score < 1e3 and (
+            (final.value < history[0]["criterion"] and len(history) > 2)
+            or self._has_fallen(weights)
         )
-        if ending.status is not Status.CONVERGED and not descending:
-            first = self._at_start.value
+        if not (ending.status is Status.CONVERGED or descending):
+            first = problem.evaluate(self._start, with_gradient=False).value
             # The perceptron's criterion is 0 at the zero weights, and any run must rise from there.
             if first != 0 and final.value > first + 1e-3 * abs(first):
                 notes.append(

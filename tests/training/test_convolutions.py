@@ -148,3 +148,24 @@ def test_a_letter_in_a_subscript_may_have_the_name_of_a_formula():
     K, V = model.weights_.values()
     expected = np.einsum("cfp,fu,pnu->nc", V, K, [X[:, :3], X[:, 2:]])
     np.testing.assert_allclose(model.decision_function(X), expected, rtol=1e-12)
+
+
+def test_float32_multiplies_by_a_constant_matrix():
+    rng = np.random.default_rng(0)
+    M, X = rng.normal(size=(3, 5)), rng.normal(size=(40, 5))
+    discriminant = {
+        "weights": {"v[c,a]": "normal(0, 1)"},
+        "h[a]": "tanh(sum(i, M[a,i]*x[i]))",
+        "g[c]": "sum(a, v[c,a]*h[a])",
+        "sizes": {"a": 3},
+    }
+    spec = {
+        "task": "multiclass",
+        "constants": {"M[a,i]": M.tolist()},
+        "discriminant": discriminant,
+        "criterion": {"loss": "log(sum(m, exp(g[m]))) - g[label]"},
+        "update": "adam",
+    }
+    model = prspec.Classifier(spec, epochs=1, precision="float32").fit(X, np.arange(40) % 3)
+    expected = np.tanh(X @ M.T) @ model.weights_["v"].T
+    np.testing.assert_allclose(model.decision_function(X), expected, atol=1e-5)

@@ -11,7 +11,7 @@ import prspec
 from benchmarks.harness import Peer, Workload, workload
 from prspec.language import load_spec
 
-CLASSES, RATE = 10, 0.001
+CLASSES, RATE, EPOCHS = 10, 0.001, 4
 SIGNAL = {
     "sizes": {"f": 24, "u": 9, "p": "(d - 8)/2"},
     "weights": {"K[f,u]": 0, "V[c,f,p]": 0},
@@ -75,14 +75,14 @@ def _with_torch(scores: Scores, start: dict[str, Any], X: Any, y: Any) -> Any:
 
     library, w = _Torch(), {name: torch.tensor(a, requires_grad=True) for name, a in start.items()}
     optimiser = torch.optim.Adam(w.values(), RATE, fused=True)
-    for rows, labels in zip(torch.from_numpy(X), torch.from_numpy(y), strict=True):
+    for rows, labels in [*zip(torch.from_numpy(X), torch.from_numpy(y), strict=True)] * EPOCHS:
         optimiser.zero_grad()
         library.functions.cross_entropy(scores(library, w, rows), labels).backward()
         optimiser.step()
     return {name: a.detach().numpy() for name, a in w.items()}
 
 
-def _jax_epoch(scores: Scores) -> Any:
+def _jax_epochs(scores: Scores) -> Any:
     library = _Jax()
     jax, each = library.jax, library.jax.tree.map
 
@@ -100,7 +100,7 @@ def _jax_epoch(scores: Scores) -> Any:
 
     def epoch(start: Any, X: Any, y: Any) -> Any:
         state = start, each(np.zeros_like, start), each(np.zeros_like, start)
-        for k, batch in enumerate(zip(X, y, strict=True), 1):
+        for k, batch in enumerate([*zip(X, y, strict=True)] * EPOCHS, 1):
             state = step(*state, np.float32(k), *batch)
         return jax.block_until_ready(state[0])
 
@@ -124,12 +124,12 @@ def network(
     }
     spec["discriminant"] = changes.pop("discriminant", spec["discriminant"])
     spec["criterion"].pop("penalty", None)
-    settings = {"epochs": 1, "batch_size": batch, "order": "cyclic", "precision": "float32"}
+    settings = {"epochs": EPOCHS, "batch_size": batch, "order": "cyclic", "precision": "float32"}
     model = prspec.Classifier(spec, {"eta": RATE, **changes}, **settings)
     batches, epochs = (X.reshape(-1, batch, 784), y.reshape(-1, batch)), []
 
     def with_jax() -> Any:
-        epochs[:] = epochs or [_jax_epoch(scores)]
+        epochs[:] = epochs or [_jax_epochs(scores)]
         return epochs[0](start, *batches)
 
     def criterion(weights: Any) -> float:
@@ -138,7 +138,7 @@ def network(
         return -float(np.asarray(library.jax.nn.log_softmax(g))[np.arange(1024), y[:1024]].mean())
 
     return Workload(
-        f"{title}, float32, Adam, {rows:,} rows in batches of {batch}",
+        f"{title}, float32, Adam, {rows:,} rows, {EPOCHS} epochs, batches of {batch}",
         lambda: model.fit(X, y, initial_weights=start).weights_,
         {
             "PyTorch": Peer(partial(_with_torch, scores, start, *batches), 3),
@@ -153,13 +153,13 @@ def lenet(first: int, second: int) -> Workload:
     shapes = {"K": (first, 5, 5), "k0": first, "L": (second, first, 5, 5), "l0": second}
     shapes |= {"V": (CLASSES, second, 4, 4), "v0": CLASSES}
     title = f"`lenet`, {first} and {second} filters"
-    return network(title, "lenet", _lenet, shapes, 64, 16_384, filters1=first, filters2=second)
+    return network(title, "lenet", _lenet, shapes, 64, 4096, filters1=first, filters2=second)
 
 
 _DENSE = {"w": (128, 784), "w0": 128, "v": (CLASSES, 128), "v0": CLASSES}
 _SIGNAL = {"K": (24, 9), "V": (CLASSES, 24, 388)}
 workload("float32-dense")(
-    partial(network, "Net 784-128-10", "mlp", _dense, _DENSE, 128, 65_536, hidden=128)
+    partial(network, "Net 784-128-10", "mlp", _dense, _DENSE, 128, 16_384, hidden=128)
 )
 workload("float32-lenet")(partial(lenet, 8, 16))
 workload("float32-lenet-wide")(partial(lenet, 20, 50))
@@ -171,7 +171,7 @@ workload("float32-signal")(
         _signal,
         _SIGNAL,
         64,
-        16_384,
+        4096,
         discriminant=SIGNAL,
     )
 )

@@ -108,6 +108,9 @@ class Kernel(Loops):
         whole = read.array in self.ranges or size_named(read)
         return bool(whole) or read.array in {*given, K.array, SHARE.array, "@seen"}
 
+    def in_precision(self, read: Read) -> bool:
+        return self.precision == "float64" or not self._is_constant(read)
+
     def _bind_fixed(self) -> None:
         """Array constants and statistics lie in `constants`, one after another."""
         start = sp.Integer(len(constant_names(self.spec)))

@@ -307,6 +307,10 @@ class Loops:
             return v.blocks[read.array], read.subscripts[::-1]
         return self.variable(read.array, 2), read.subscripts
 
+    def in_precision(self, read: Read) -> bool:
+        """Whether its array holds the kind of number that the kernel computes in."""
+        return True
+
     def rows_of_samples(self, read: Read) -> Variable:
         """An array of a block, in memory that a contraction can read."""
         variable = self.variable(read.array, len(read.subscripts))
@@ -338,7 +342,7 @@ class Loops:
     ) -> None:
         down, across, depth = product.down, product.across, product.depth
         (left, left_axes), (right, right_axes) = (
-            self.operand(side if is_stored(side) else self._stored_side(side, axes))
+            self.operand(self._stored_side(side, axes))
             for side, axes in ((product.left, (down, depth)), (product.right, (depth, across)))
         )
         direct = target.subscripts == (down, across) and not indices(product.rest)
@@ -353,6 +357,8 @@ class Loops:
             self.add_up(target, free, remaining, product.rest * out, fresh=fresh)
 
     def _stored_side(self, side: sp.Expr, axes: tuple[Index, Index]) -> Read:
+        if isinstance(side, Read) and is_stored(side) and self.in_precision(side):
+            return side
         loops = nests.ordered(Nest(axes, sp.Tuple(side))).loops
         read = self._numbered("factor", *loops)
         self.store(loops, [(read, side)])

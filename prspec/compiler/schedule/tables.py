@@ -1,6 +1,7 @@
 """Write a contraction as tables of rows and one call of the tiled kernels."""
 
 import operator
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import reduce
@@ -10,7 +11,7 @@ import sympy as sp
 
 from prspec.compiler.ir import tree
 from prspec.compiler.ir.symbols import Index, Read, Within, size_of, size_read
-from prspec.compiler.ir.tree import Choice, Constant, Expression, Variable, call
+from prspec.compiler.ir.tree import Choice, Constant, Expression, Variable, call, group
 from prspec.compiler.schedule import variables as v
 from prspec.compiler.schedule.contractions import Contraction, Side
 from prspec.compiler.schedule.expressions import Lowering
@@ -27,6 +28,8 @@ class Writer(Protocol):
     def index(self, index: Index) -> Variable: ...
     def size(self, name: str) -> Variable: ...
     def element(self, read: Read) -> Expression: ...
+    def variable(self, array: str, rank: int = 0) -> Variable: ...
+    def in_precision(self, read: Read) -> bool: ...
     def rows_of_samples(self, read: Read) -> Variable: ...
     def new_array(
         self, stem: str, shape: tuple[Expression, ...], scalar: tree.Scalar
@@ -36,14 +39,16 @@ class Writer(Protocol):
 def add_contraction(writer: Writer, target: Read, found: Contraction, *, overwrite: bool) -> None:
     code, first, second = writer.code, found.first, found.second
     arrays = [writer.rows_of_samples(side.read) for side in (first, second)]
+    rows = [call("as_rows", array) for array in arrays]
+    keep = float(not overwrite)
+    if _add_as_product(writer, target, found, rows, keep):
+        return
     tables = [
         _table(writer, side, array) for side, array in zip((first, second), arrays, strict=True)
     ]
-    rows = [call("as_rows", array) for array in arrays]
     if SAMPLE in target.subscripts:
         with _Matrix(writer, "factors", second.down, first.down, "real") as (factors, element):
             code.assign(element, writer.lower.real(found.rest))
-        keep = float(not overwrite)
         code.add(
             call("contraction", rows[0], tables[0], keep, factors, rows[1], tables[1], v.count)
         )
@@ -53,6 +58,41 @@ def add_contraction(writer: Writer, target: Read, found: Contraction, *, overwri
     with dots as (_, element):
         value = element if found.rest == 1 else writer.lower(found.rest) * element
         code.assign(writer.element(target), value, None if overwrite else "+")
+
+
+def _add_as_product(
+    writer: Writer, target: Read, found: Contraction, rows: list[tree.Call], keep: float
+) -> bool:
+    """Where the letters of each side stay together in every array, those are just matrices."""
+    sides, sampled = (found.first, found.second), SAMPLE in target.subscripts
+    matrix = found.rest if sampled else target
+    if not (isinstance(matrix, Read) and writer.in_precision(matrix)):
+        return False
+    letters = [side.read.subscripts[:-1] for side in sides]
+    for side, stated in zip(sides, letters, strict=True):
+        own, shared = (side.down, side.across) if sampled else (side.across, side.down)
+        if shared or side.condition != sp.true or Counter(stated) != Counter(own):
+            return False
+    flipped = matrix.subscripts != (*letters[0], *letters[1])
+    if flipped and matrix.subscripts != (*letters[1], *letters[0]):
+        return False
+    if not (sampled or found.rest == 1):
+        return False
+    counts = [_count(writer, own) for own in letters]
+    flat = call(
+        "reshape", writer.variable(matrix.array, len(matrix.subscripts)), counts[flipped], -1
+    )
+    shape: tuple[Expression, ...]
+    if sampled:
+        out, left, right, turned = rows[0], flat, rows[1], (flipped, False)
+        shape = counts[0], v.count, counts[1]
+    else:
+        out, left, right, turned = flat, rows[flipped], rows[not flipped], (False, True)
+        shape = counts[flipped], counts[not flipped], v.count
+    writer.code.add(
+        call("matrix_product", out, keep, 1.0, left, right, group(*turned), group(*shape))
+    )
+    return True
 
 
 def _table(writer: Writer, side: Side, array: Variable) -> Variable:

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from prspec.kernels.support.jit import HAS_PRIVATE_API, inline, kernel, primitives
-from prspec.kernels.support.products import located
+from prspec.kernels.support.machine import borrowed
+from prspec.kernels.support.products import from_element, located
 
 #: The bytes of a cache line, and those that a tile may read past the end of a row.
 _LINE, _SLACK = 64, 256
-#: So many terms of a dot product keep their rows in the first-level cache.
-_DEPTH = 64
+#: So many terms of a contraction, and of a dot product, keep their rows in the first-level cache.
+_TERMS, _DEPTH = 128, 32
 
 
 @kernel
@@ -63,18 +64,28 @@ def tiled_contraction(
 ) -> None:
     """out[out_rows[m, n]] = keep·that + Σ A[k, m]·B[B_rows[k, n]], for `count` samples."""
     (depth, height), (tall, wide) = A.shape, primitives.largest_listed_tile(A)
-    address, down, across = located(A, True)
-    factors = A.dtype.type(keep), A.dtype.type(1)
-    for top in range(0, height, tall):
-        for n in range(B_rows.shape[1]):
-            for left in range(0, count, wide):
-                primitives.multiply_listed_tile(
-                    listed_rows(out, left, out_rows, top, n),
-                    (address + top * down, down, across),
-                    listed_rows(B, left, B_rows, 0, n),
-                    (height - top, min(wide, count - left), depth),
-                    factors,
-                )
+    low, kind, top = primitives.LOW_TILE, A.dtype.type, 0
+    panel, terms = np.empty((_TERMS, tall), A.dtype), tile_count(depth, tile_count(depth, _TERMS))
+    while top < height:
+        # Two low tiles waste less than a tall one and a low one.
+        rows = height - top
+        rows = low if tall < rows <= 2 * low else min(rows, tall)
+        for first in range(0, depth, terms):
+            deep = min(terms, depth - first)
+            for k in range(deep):
+                for m in range(rows):
+                    panel[k, m] = A[first + k, top + m]
+            part, factors = located(panel, True), (kind(1 if first else keep), kind(1))
+            for n in range(B_rows.shape[1]):
+                for left in range(0, count, wide):
+                    tile = listed_rows(out, left, out_rows, top, n)
+                    right = listed_rows(B, left, B_rows, first, n)
+                    shape = rows, min(wide, count - left), deep
+                    if rows > low:
+                        primitives.multiply_listed_tile(tile, part, right, shape, factors)
+                    else:
+                        primitives.multiply_low_tile(tile, part, right, shape, factors)
+        top += rows
 
 
 @inline
@@ -82,27 +93,39 @@ def tile_count(length: int, side: int) -> int:
     return -(-length // side)
 
 
+@inline
+def find_rows(addresses: Any, array: Any, table: Any, zeros: Any) -> None:
+    """A row that is absent reads `zeros`."""
+    (start, step, _), absent = located(array, False), np.intp(zeros.ctypes.data)
+    for k in range(len(table)):
+        for m in range(table.shape[1]):
+            addresses[k, m] = start + step * table[k, m] if table[k, m] >= 0 else absent
+
+
 @kernel
 def tiled_dots(out: Any, A: Any, A_rows: Any, B: Any, B_rows: Any, count: int) -> None:
     """out[m, n] = Σ A[A_rows[k, m]]·B[B_rows[k, n]], over k and `count` samples."""
     tall, wide = primitives.dot_tile_shape()
-    result, zeros = out[:, :], np.zeros(count, out.dtype)
+    result, zeros = borrowed(out)[:, :], np.zeros(count, out.dtype)
     height, width = out.shape
     if tile_count(width, tall) * tile_count(height, wide) < tile_count(height, tall) * tile_count(
         width, wide
     ):
         result, A, A_rows, B, B_rows, height, width = out.T, B, B_rows, A, A_rows, width, height
     out[:, :] = 0
+    down = np.full((_DEPTH, height + tall), np.intp(zeros.ctypes.data))
+    across = np.full((_DEPTH, width + wide), np.intp(zeros.ctypes.data))
     for first in range(0, len(A_rows), _DEPTH):
         depth = min(_DEPTH, len(A_rows) - first)
+        find_rows(down, A, A_rows[first : first + depth], zeros)
+        find_rows(across, B, B_rows[first : first + depth], zeros)
         for top in range(0, height, tall):
             for left in range(0, width, wide):
                 primitives.add_dot_tile(
                     result[top:, left:],
-                    listed_rows(A, 0, A_rows, first, top),
-                    listed_rows(B, 0, B_rows, first, left),
+                    from_element(located(down, False), 0, top),
+                    from_element(located(across, False), 0, left),
                     (depth, count),
-                    np.intp(zeros.ctypes.data),
                 )
 
 

@@ -29,7 +29,7 @@ ASSUMED = (
 )
 
 #: A tile's rows, and a panel's: the tile stays in registers, and the panel in the nearest cache.
-TILE_HEIGHT, PANEL_DEPTH = 6, 128
+TILE_HEIGHT, LOW_TILE, PANEL_DEPTH = 6, 4, 128
 #: A wait of this many spins is longer than any stage of a team whose members all have a core.
 _LONG_WAIT = 200_000
 
@@ -259,12 +259,17 @@ def triangle_tiles(context: Any) -> tuple[int, tuple[int, ...]]:
 
 def listed_tiles(context: Any) -> tuple[int, tuple[int, ...]]:
     """The same for a contraction, whose height is often a count of filters."""
-    return (8, (8, 16)) if has_wide_registers(context) else (4, (8,))
+    return (8, (8, 16)) if has_wide_registers(context) else (6, (8,))
+
+
+def low_tiles(context: Any) -> tuple[int, tuple[int, ...]]:
+    """For the rows that those leave over."""
+    return LOW_TILE, listed_tiles(context)[1]
 
 
 def dot_tile(context: Any) -> tuple[int, int, int]:
     """The height and width of a tile of dot products, and the bytes of its vectors."""
-    return (4, 5, 64) if has_wide_registers(context) else (3, 3, 32)
+    return (4, 5, 64) if has_wide_registers(context) else (4, 3, 32)
 
 
 def whole_numbers(builder: Any, *values: int) -> Any:
@@ -297,15 +302,13 @@ def dot_tile_shape(typing_context: Any) -> Any:
     return types.UniTuple(types.intp, 2)(), build
 
 
-def listed_row(builder: Any, matrix: Any, row: Any, column: Any = 0) -> Any:
+def listed_row(builder: Any, matrix: Any, row: Any) -> Any:
     """LLVM code for a matrix's row. A matrix may have a table of its rows, with a stride."""
     row = cgutils.intp_t(row) if isinstance(row, int) else row
     if len(parts := cgutils.unpack_tuple(builder, matrix)) == 3:
         return row
     address = builder.add(parts[3], builder.mul(row, parts[4]))
-    entry = builder.gep(
-        builder.inttoptr(address, cgutils.int32_t.as_pointer()), [column or row.type(0)]
-    )
+    entry = builder.inttoptr(address, cgutils.int32_t.as_pointer())
     return builder.sext(builder.load(entry), row.type)
 
 
@@ -359,57 +362,53 @@ def copy_square(
 
 
 @intrinsic
-def add_dot_tile(typing_context: Any, out: Any, A: Any, B: Any, shape: Any, zeros: Any) -> Any:
-    """Add to a corner of `out` the dot products of listed rows. An absent row reads `zeros`."""
+def add_dot_tile(typing_context: Any, out: Any, A: Any, B: Any, shape: Any) -> Any:
+    """Add to a corner of `out` the dot products of rows. A and B hold the rows' addresses."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        result, (tall, wide, length) = (
-            context.make_array(out)(context, builder, arguments[0]),
-            dot_tile(context),
-        )
-        sides, (depth, count) = (
-            cgutils.unpack_tuple(builder, result.shape),
-            cgutils.unpack_tuple(builder, arguments[3]),
-        )
+        result = context.make_array(out)(context, builder, arguments[0])
+        tall, wide, length = dot_tile(context)
+        height, width = cgutils.unpack_tuple(builder, result.shape)
+        depth, count = cgutils.unpack_tuple(builder, arguments[3])
         kind, whole = context.get_value_type(out.dtype), count.type
         vector = cgutils.ir.VectorType(kind, length // bytes_of(kind))
         inside = [
             [builder.icmp_signed("<", whole(k), side) for k in range(n)]
-            for side, n in zip(sides, (tall, wide), strict=True)
+            for side, n in ((height, tall), (width, wide))
         ]
         sums = [
             [cgutils.alloca_once_value(builder, vector(None)) for _ in range(wide)]
             for _ in range(tall)
         ]
-        blank = builder.inttoptr(arguments[4], kind.as_pointer())
+        filled = builder.and_(count, whole(-vector.count))
 
-        def start(matrix: Any, step: Any, place: int, exists: Any) -> Any:
-            row = listed_row(builder, matrix, step, builder.select(exists, whole(place), whole(0)))
-            absent = builder.icmp_signed("<", row, whole(0))
-            return builder.select(absent, blank, pointer_to(builder, kind, matrix, row, 0))
+        def add_products(step: Any, left: Any, masked: bool) -> None:
+            def load(matrix: Any, place: int) -> Any:
+                row = builder.load(pointer_to(builder, kind.as_pointer(), matrix, step, place))
+                pointer = builder.bitcast(builder.gep(row, [left]), vector.as_pointer())
+                if not masked:
+                    return builder.load(pointer, align=4)
+                given = pointer, cgutils.int32_t(4), None, vector(None)
+                return masked_call(builder, "load", vector, builder.sub(count, left), given)
 
-        def load(pointer: Any, left: Any) -> Any:
-            pointer = builder.bitcast(builder.gep(pointer, [left]), vector.as_pointer())
-            given = pointer, cgutils.int32_t(4), None, vector(None)
-            return masked_call(builder, "load", vector, builder.sub(count, left), given)
+            lines = [load(arguments[2], place) for place in range(wide)]
+            for place, totals in enumerate(sums):
+                own = load(arguments[1], place)
+                for line, total in zip(lines, totals, strict=True):
+                    product = builder.fmul(own, line, flags=["contract"])
+                    added = builder.fadd(product, builder.load(total), flags=["contract"])
+                    builder.store(added, total)
 
-        with cgutils.for_range(builder, depth) as step:
-            down, across = (
-                [start(matrix, step.index, place, exists) for place, exists in enumerate(flags)]
-                for matrix, flags in zip(arguments[1:3], inside, strict=True)
-            )
-            with cgutils.for_range_slice(builder, whole(0), count, whole(vector.count)) as (
-                left,
-                _,
-            ):
-                lines = [load(pointer, left) for pointer in across]
-                for pointer, totals in zip(down, sums, strict=True):
-                    own = load(pointer, left)
-                    for line, total in zip(lines, totals, strict=True):
-                        product = builder.fmul(own, line, flags=["contract"])
-                        builder.store(
-                            builder.fadd(product, builder.load(total), flags=["contract"]), total
-                        )
+        with (
+            cgutils.for_range(builder, depth) as step,
+            cgutils.for_range_slice(builder, whole(0), filled, whole(vector.count)) as (left, _),
+        ):
+            add_products(step.index, left, masked=False)
+        with (
+            builder.if_then(builder.icmp_signed("<", filled, count)),
+            cgutils.for_range(builder, depth) as step,
+        ):
+            add_products(step.index, filled, masked=True)
         strides = cgutils.unpack_tuple(builder, result.strides)
         matrix = cgutils.pack_array(builder, [builder.ptrtoint(result.data, whole), *strides])
         name, form = (
@@ -423,7 +422,7 @@ def add_dot_tile(typing_context: Any, out: Any, A: Any, B: Any, shape: Any, zero
                 given = builder.load(pointer), builder.load(sums[row][column])
                 builder.store(builder.call(add_up, given, fastmath=("reassoc",)), pointer)
 
-    return types.void(out, A, B, shape, zeros), build
+    return types.void(out, A, B, shape), build
 
 
 def write_tile(builder: Any, tall: int, lanes: int, arguments: Any, *, fetches: bool) -> None:
@@ -500,3 +499,4 @@ def tile_multiplier(tiles: Callable[[Any], tuple[int, tuple[int, ...]]], *, fetc
 multiply_tile = tile_multiplier(product_tiles, fetches=True)
 multiply_triangle_tile = tile_multiplier(triangle_tiles, fetches=False)
 multiply_listed_tile = tile_multiplier(listed_tiles, fetches=False)
+multiply_low_tile = tile_multiplier(low_tiles, fetches=False)
