@@ -51,6 +51,11 @@ class Penalty:
             self.nonsmooth = _nonsmooth(*given, self.l1 is not None, self.has_norms)
 
     @cached_property
+    def slack(self) -> Floats:
+        """The reciprocal of each weight's ridge, or 0 if it has none."""
+        return np.asarray(1 / np.where(self.ridge > 0, self.ridge, np.inf))
+
+    @cached_property
     def free(self) -> np.ndarray:
         """Whether each weight is no part of the penalty, nor of a constraint."""
         return np.asarray(self.quadratic & (self.ridge == 0))
@@ -102,6 +107,11 @@ class Penalty:
         gradient = self.ridge * weights
         return float(gradient @ weights) / 2 + self.absolute(weights), gradient
 
+    def value(self, weights: Floats) -> float:
+        if self.general:
+            return self.at(weights)[0]
+        return float(np.einsum("i,i,i", self.ridge, weights, weights)) / 2 + self.absolute(weights)
+
     def absolute(self, weights: Floats) -> float:
         """The absolute values and the norms."""
         if self.nonsmooth:
@@ -117,6 +127,8 @@ class Penalty:
 
     def diagonal(self, weights: Floats) -> Floats:
         """Exact for a separable penalty; otherwise a guide to its size."""
+        if not self.general:
+            return self.ridge
         if self._is_separable:
             return np.asarray(self.times(weights, np.ones((1, len(weights))))[0])
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (_SIGN_VECTORS, len(weights)))

@@ -132,7 +132,13 @@ def _follow(
         raise name.error(f"`{name}` is not a known name for `{owner}`", advice or listing)
     if any(map(path.samefile, chain)) or len(chain) > _MAX_CHAIN:
         raise name.error(f"`{name}` leads in a circle, or through more than {_MAX_CHAIN} files")
-    return resolve_file(path, chain)
+    return dict(_resolved_form(path)) if name in known else resolve_file(path, chain)
+
+
+@cache
+def _resolved_form(path: Path) -> Document:
+    """A shipped file does not change, and to resolve it takes as long as a small fit."""
+    return resolve_file(path)
 
 
 def _block_of(form: Document, key: str, name: Text) -> Any:

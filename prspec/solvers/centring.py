@@ -18,6 +18,8 @@ _ROWS_LOOKED_AT = 31
 #: Centring a sparse matrix takes a copy, so a column must be this many times its spread from 0.
 _FAR_IF_SPARSE = 30
 
+_FAR_IF_DEAR, _MANY_PRODUCTS = 10.0, 1e6
+
 
 @dataclass(frozen=True, eq=False)
 class Centring:
@@ -34,7 +36,7 @@ class Centring:
         coefficients = Coefficients.of(problem.shapes, problem.constants)
         biases = coefficients.owners[:, -1]
         if centre is None:
-            if (biases < 0).any() or not (centre := _centre_for(problem)).any():
+            if (biases < 0).any() or not (centre := _centre_for(problem, coefficients)).any():
                 return None
             if not Penalty(problem).free[biases].all():
                 return None
@@ -61,10 +63,13 @@ class Centring:
         return diagonal + c.pull_back(squares, np.zeros(c.bare), power=2)
 
 
-def _centre_for(problem: Problem) -> Floats:
+def _centre_for(problem: Problem, coefficients: Coefficients) -> Floats:
     X = problem.samples.X
     if not problem.samples.sparse:
-        return far_medians(problem)
+        # A product with several vectors would copy the rows, which a slight offset is not worth.
+        is_dear = coefficients.linear > 1 and problem.count * coefficients.size > _MANY_PRODUCTS
+        medians = far_medians(problem, _FAR_IF_DEAR if is_dear else 1.0)
+        return far_medians(problem) if is_dear and medians.any() else medians
     if problem.in_memory and np.abs(X.data[: X.indptr[min(X.shape[0], 8)]]).max(initial=0) <= 1:
         return np.zeros(X.shape[1])  # dummies and shares, which need no closer look
     medians = far_medians(problem, _FAR_IF_SPARSE)

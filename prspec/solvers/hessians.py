@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from copy import copy
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,8 @@ _FEW_WEIGHTS = 100
 _SAMPLES_EACH, _LEAST_EACH, _LEAST_SAMPLES, _LONGEST_STRIDE = 100, 12, 8000, 8
 #: A null vector is known only to the rank's resolution, so its slope is this much noisier.
 _NULL_NOISE = 1e4
+#: Under a ridge, a gain of this share of J's scale is no rounding.
+_CLEAR = 1e-10
 
 
 class Tolerance(NamedTuple):
@@ -263,17 +265,26 @@ class IterativeHessian:
         direction = masked(inverse(residual))
         size = first = float(residual @ direction)
         accuracy = min(0.2, max((abs(first) / (tolerance.scale or math.inf)) ** 0.25, 0.01))
-        errors = 10 * noise()
-        rounding = float(np.sum(errors**2 / np.where(diagonal, diagonal, np.inf)))
+        if self.objective.has_ridge_bound:  # then the slack tells when the last step is good enough
+            accuracy = 1e-5 if self.objective.quadratic else min(0.3, 2 * accuracy**0.8)
+
+        @cache
+        def rounding() -> tuple[Floats, float]:
+            errors = 10 * noise()
+            return errors, float(np.sum(errors**2 / np.where(diagonal, diagonal, np.inf)))
+
+        # A ridge keeps the rounding small, so it need not be measured while the residual is not.
+        clear = _CLEAR * tolerance.scale if self.objective.has_ridge_bound else math.inf
         for _ in range(self._most):
             # Entry by entry too, since one with hardly any curvature would excuse all the others.
-            is_rounding = size <= rounding and (np.abs(residual) <= 10 * errors).all()
+            is_rounding = size <= clear and size <= rounding()[1]
+            is_rounding = is_rounding and bool((np.abs(residual) <= 10 * rounding()[0]).all())
             slack = 0.0 if is_rounding else inverse.most_gain(residual, size)
             decided = gain > tolerance.allowed or gain + slack <= tolerance.allowed
             if (
                 not slack
                 or gain + slack <= tolerance.goal
-                or (decided and size <= accuracy**2 * first)
+                or (decided and (size <= accuracy**2 * first or slack <= tolerance.goal / 4))
             ):
                 return Solution(solution, slack)
             product = masked(times(direction))
@@ -287,7 +298,7 @@ class IterativeHessian:
                 if falls_along(direction[None], right, noise()).any():
                     return Solution(solution, math.inf, direction[None])
                 # A weight with next to no curvature may have drowned the others' slopes.
-                real = (np.abs(residual) > errors) & (diagonal > 0)
+                real = (np.abs(residual) > rounding()[0]) & (diagonal > 0)
                 left = float(np.max(residual[real] ** 2 / diagonal[real], initial=0)) / 2
                 self._exhausted[0] |= left > tolerance.allowed >= gain
                 # Or only rounding is left, and it may have been all that the steps followed.

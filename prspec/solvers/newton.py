@@ -81,7 +81,7 @@ class Newton:
         objective, point, hessians = self.objective, self.point, self._hessians
         tolerance, self.check = self._tolerance(point), None
         if self._hessian and objective.has_ridge_bound:  # it saves the last Hessian
-            distance = optimality.ridge_bound(objective, point)
+            distance = optimality.ridge_bound(objective, point, sharp=not hessians.dense)
             if distance <= tolerance.goal:
                 self.check = Check(point, distance, tolerance.allowed, "the duality gap")
                 return Step(np.zeros(objective.size), 0.0)
@@ -282,7 +282,9 @@ def polish_for(objective: Objective, *, dense: bool) -> float:
     if objective.quadratic and (dense or not objective.has_ridge_bound):
         return 1e-20 if objective.is_cheap else 1e-12
     if objective.is_cheap and objective.pass_work > _SMALL_PASS and objective.has_ridge_bound:
-        return 1e-2  # the ridge's own bias is far larger than the digits that are left
+        return (
+            1e-2 if dense else 1.0
+        )  # the ridge's own bias is far larger than the digits that are left
     if objective.is_cheap and objective.problem.facts.linear:
         return 1e-9 if dense else 1e-4
     # Then a weight that runs away is all that is left of the step.
@@ -295,16 +297,19 @@ def solve(
     """`after_step` hears of each point that is not yet optimal."""
     hessians = Hessians(objective, progress.tick, sampled=not objective.quadratic)
     polish = polish_for(objective, dense=hessians.dense)
-
-    def tolerance(point: Point) -> Tolerance:
-        return optimality.tolerance(objective, point, progress.tol, polish)
-
+    tolerance = partial(optimality.tolerance, objective, tol=progress.tol, polish=polish)
     run = Newton(objective, point, tolerance, hessians, progress.tick)
     check = run.minimise(after_step, cuts=_MOST_CUTS if _ridge_rules(objective) else math.inf)
     if not check.passed and run.cuts >= _MOST_CUTS and _ridge_rules(objective):
         point = _along_ridge(objective, check.point, progress)
         run = Newton(objective, point, tolerance, hessians, progress.tick, steady=False)
         check = run.minimise(after_step)
+    if check.passed and check.step and objective.has_ridge_bound and not hessians.dense:
+        # That bound leaves no doubt about the curvature further on, which is dear to remove.
+        end = objective.at(check.point.weights + check.step.vector)
+        if end.value <= check.point.value:
+            bounded = optimality.by_ridge_bound(objective, end, progress.tol, sharp=True)
+            check = bounded if bounded.passed else check
     while check.passed and (lower := _hidden_point(objective, hessians.sample, check, progress)):
         check = Newton(objective, lower, tolerance, hessians, progress.tick).minimise(after_step)
     if check.passed and check.diagonal is not None and objective.quadratic and hessians.dense:

@@ -254,6 +254,12 @@ class Objective:
         least = 0.0 if self.linear else (1e-2 * np.median(variance) or variance.mean() or 1.0)
         return np.asarray(ratio * (variance + least))
 
+    def column_sums(self, weights: Floats) -> Floats:
+        """Of a design: each weight's curvature with the bias of its own predictor."""
+        return self._kept(
+            "column sums", None if self.quadratic else weights, "column_sums", weights
+        )
+
     def _moments(self, weights: Floats) -> Floats:
         return self._kept("moments", weights, "moments", weights)
 
@@ -283,7 +289,7 @@ class Objective:
 
     def value(self, weights: Floats) -> float:
         """J alone, which may have no gradient there, as a norm has none at 0."""
-        return self.loss(weights).value + self.penalty.at(weights)[0]
+        return self.loss(weights).value + self.penalty.value(weights)
 
     def first(self, weights: Floats) -> Point:
         """The starting point, or an error that says why J has no value there."""
@@ -310,16 +316,18 @@ class Objective:
     def moments(self, point: Point) -> Moments:
         return Moments(*(self._moments(point.weights) if point.moments is None else point.moments))
 
-    def dispersion(self, point: Point) -> float:
+    def dispersion(self, point: Point, of_penalty: float) -> float:
         """The scale of J that its slopes show, and no constant or far outlier can change.
 
         For the usual losses it is a little below J. It is infinite where the slopes cannot tell.
         """
         slope, _, curvature = self.moments(point)
         of_loss = slope**2 / curvature / 2 if curvature else math.inf
-        return float(of_loss + self.penalty_scale(point.weights))
+        return float(of_loss + of_penalty)
 
     def penalty_scale(self, weights: Floats) -> float:
+        if not self.penalty.general:
+            return self.penalty.value(weights)
         absolute = self.penalty.absolute(weights)
         return float(abs(weights @ self.penalty.at(weights)[1]) / 2 + absolute)
 

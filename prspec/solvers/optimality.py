@@ -16,6 +16,7 @@ from prspec.arrays import Floats
 from prspec.kernels.design.design import Design
 from prspec.kernels.linalg import EPSILON
 from prspec.solvers import active_set
+from prspec.solvers.biases import Biases
 from prspec.solvers.hessians import DenseHessian, Hessian, Tolerance
 from prspec.solvers.objective import Objective, Point
 from prspec.solvers.proximal import l1_step
@@ -29,7 +30,7 @@ _SCORE_ROUNDING = 32 * EPSILON
 _LEAST_SHARE = 1e-20
 #: The scale is at most this many times what the slopes make of the scores themselves.
 _MOST_FELT = 1e3
-#: A bias is taken to be this ill-conditioned where no Hessian says how it is.
+#: A bias is taken to be this ill-conditioned where nothing has measured it.
 _BIAS_CONDITION = 1e6
 
 
@@ -63,11 +64,12 @@ class Check(NamedTuple):
 
 def tolerance(objective: Objective, point: Point, tol: float, polish: float = 1.0) -> Tolerance:
     """The goal is `polish` times what is allowed."""
-    dispersion = objective.dispersion(point)
+    of_penalty = objective.penalty_scale(point.weights)
+    dispersion = objective.dispersion(point, of_penalty)
     scale = min(abs(point.value), dispersion)
     if objective.linear and (slope := objective.moments(point).slope):
         # Where all samples are in a tail, the dispersion is vast, and says nothing.
-        felt = slope * max(point.max_score, 1.0) + objective.penalty_scale(point.weights)
+        felt = slope * max(point.max_score, 1.0) + of_penalty
         share = min(1.0, _MANY_SAMPLES / objective.count)
         scale = min(scale, share * dispersion, _MOST_FELT * felt)
         scale = max(scale, _LEAST_SHARE / tol * min(dispersion, felt))
@@ -139,16 +141,21 @@ def curvature_fades(sample: Objective, check: Check) -> bool:
     return bool(check.step.decrease > max(bent[0] @ step, _LEAST_SHARE * abs(check.point.value)))
 
 
-def ridge_bound(objective: Objective, point: Point) -> float:
-    """For a convex loss under a ridge penalty, J is within Σ gradient²/2λ of its minimum."""
+def ridge_bound(objective: Objective, point: Point, *, sharp: bool = False) -> float:
+    """For a convex loss under a ridge penalty, J is within Σ gradient²/2λ of its minimum.
+
+    If `sharp`, a pass measures how the biases bear on the other weights.
+    """
+    if sharp and (biases := Biases.at(objective, point.weights)):
+        return biases.most_gain(point.gradient)
     ridge, curvature = objective.penalty.ridge, objective.moments(point).curvature
     least = np.where(ridge > 0, ridge, curvature / _BIAS_CONDITION)
     return float(np.sum(point.gradient**2 / least)) / 2
 
 
-def by_ridge_bound(objective: Objective, point: Point, tol: float) -> Check:
+def by_ridge_bound(objective: Objective, point: Point, tol: float, *, sharp: bool = False) -> Check:
     allowed = tolerance(objective, point, tol).allowed
-    return Check(point, ridge_bound(objective, point), allowed, "the duality gap")
+    return Check(point, ridge_bound(objective, point, sharp=sharp), allowed, "the duality gap")
 
 
 class HingeSums(NamedTuple):

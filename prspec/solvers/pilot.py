@@ -47,7 +47,7 @@ def head_start(objective: Objective, start: Floats, tick: Callable[[], None]) ->
 def _pilot_run(pilot: Objective, first: Point, tick: Callable[[], None]) -> Point:
     def tolerance(point: Point) -> Tolerance:
         """The pilot's own minimum is about ten times as far from the true one."""
-        scale = min(abs(point.value), pilot.dispersion(point))
+        scale = min(abs(point.value), pilot.dispersion(point, pilot.penalty_scale(point.weights)))
         allowed = scale * pilot.size / pilot.count / 5
         return Tolerance(allowed, allowed, scale)
 

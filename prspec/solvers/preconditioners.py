@@ -7,6 +7,7 @@ Without one, only a residual near rounding rules out columns that nearly repeat 
 import math
 from collections.abc import Callable
 from copy import copy
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
@@ -14,6 +15,7 @@ from scipy import linalg
 from prspec.arrays import Floats, Integers
 from prspec.kernels.design.design import Design
 from prspec.kernels.design.loops import centre_columns
+from prspec.solvers.biases import Biases
 from prspec.solvers.objective import Objective
 
 #: The condition number that is allowed for: with no penalty; for a network, whose minimum is only
@@ -35,16 +37,25 @@ class Jacobi:
     """The diagonal."""
 
     def __init__(self, objective: Objective, weights: Floats, diagonal: Floats) -> None:
-        self._inverse = 1 / np.where(diagonal > 0, diagonal, 1.0)
-        #: The least curvature that each weight is taken to have, however the others move.
-        self._least = np.where(diagonal > 0, diagonal, 1.0) / _LOCAL
-        if objective.linear:
-            self._least = np.maximum(objective.penalty.diagonal(weights), self._least / _UNBOUNDED)
+        self._objective, self._weights = objective, weights
+        self._diagonal = diagonal if diagonal.min() > 0 else np.where(diagonal > 0, diagonal, 1.0)
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        return 1 / self._diagonal
+
+    @cached_property
+    def _least(self) -> Floats:
+        """The least curvature that each weight is taken to have, however the others move."""
+        objective, least = self._objective, self._diagonal / _LOCAL
+        if not objective.linear:
+            return least
+        return np.maximum(objective.penalty.diagonal(self._weights), least / _UNBOUNDED)
 
     def on(self, reduced: Callable[[Floats], Floats]) -> "Jacobi":
         """For other variables, whose curvatures `reduced` gives."""
         other = copy(self)
-        other._inverse, other._least = 1 / reduced(1 / self._inverse), reduced(self._least)
+        other._inverse, other._least = 1 / reduced(self._diagonal), reduced(self._least)
         return other
 
     def __call__(self, residual: Floats) -> Floats:
@@ -56,19 +67,22 @@ class Jacobi:
 
 
 class BlockJacobi(Jacobi):
-    """For each linear predictor, the exact block of its bias and its stiffest columns."""
+    """For each linear predictor, the exact block of its bias and its stiffest columns.
+
+    The other columns are measured from their means.
+    """
 
     def __init__(
         self, objective: Objective, weights: Floats, diagonal: Floats, damping: float
     ) -> None:
         super().__init__(objective, weights, diagonal)
+        self._biases = Biases.at(objective, weights)
         self._places, self._shifts = np.empty((0, 0), np.int64), objective.shifts
         design = objective.design
         if not (design and objective.has_metric and design.coefficients.one_to_one):
             return
         c, ridge = design.coefficients, objective.penalty.diagonal(weights)
-        columns = np.flatnonzero((c.owners >= 0).all(axis=0))
-        columns = _stiffest(columns, diagonal[c.owners[:, columns]], ridge[c.owners[:, columns]])
+        columns = _stiffest(c.owners, diagonal, ridge)
         if not len(columns):
             return
         measured = columns[columns < c.width - 1]
@@ -80,10 +94,14 @@ class BlockJacobi(Jacobi):
         self._places, factors = c.owners[:, columns], c.factors[:, columns]
         blocks = blocks[:, : len(columns), : len(columns)] * factors[:, None] * factors[:, :, None]
         np.einsum("kii->ki", blocks)[...] = diagonal[self._places]
-        units = np.sqrt(1 / self._inverse[self._places])
+        units = np.sqrt(self._diagonal[self._places])
         roots = np.array([*map(_inverse_root, blocks / units[:, None] / units[:, :, None])])
         singular = np.square(roots).sum(axis=(1, 2)).max() > 0.01 / _LEAST_EIGENVALUE
         self._root, self._doubt = roots / units[:, :, None], _SINGULAR if singular else _COUPLED
+        if self._biases:
+            self._biases = self._biases.apart_from(self._places)
+            self._centred = self._biases.inverse_diagonal(diagonal)
+            self._centred[self._places] = 0
 
     def _without_shift(self, vector: Floats) -> Floats:
         """A common shift of the classes has only the penalty's curvature, and needs no step.
@@ -93,13 +111,22 @@ class BlockJacobi(Jacobi):
         return np.asarray(centre_columns(vector, self._shifts)) if self._shifts.size else vector
 
     def __call__(self, residual: Floats) -> Floats:
-        result = self._inverse * self._without_shift(residual)
-        if self._places.size:
-            inner = residual[self._places][:, None] @ self._root
-            result[self._places] = (self._root @ inner.swapaxes(1, 2))[..., 0]
+        residual, biases = self._without_shift(residual), self._biases
+        if not self._places.size:
+            return self._without_shift(self._inverse * residual)
+        inner = residual[self._places][:, None] @ self._root
+        in_blocks = (self._root @ inner.swapaxes(1, 2))[..., 0]
+        if biases:
+            result = biases.scaled(residual, self._centred)
+            result[self._places] += in_blocks
+        else:
+            result = self._inverse * residual
+            result[self._places] = in_blocks
         return self._without_shift(result)
 
     def most_gain(self, residual: Floats, size: float) -> float:
+        if self._biases and self._objective.has_ridge_bound and self._places.shape[1] < 2:
+            return self._biases.most_gain(residual)
         residual = self._without_shift(residual)
         gains = residual / self._least
         if not self._places.size:
@@ -120,13 +147,15 @@ def _inverse_root(block: Floats) -> Floats:
     return np.asarray(vectors / np.sqrt(np.maximum(np.abs(values), _LEAST_EIGENVALUE)))
 
 
-def _stiffest(columns: Integers, diagonal: Floats, ridge: Floats) -> Integers:
-    most = math.floor((_BLOCK_WORK / len(diagonal)) ** (1 / 3))
-    if len(columns) <= min(_FEW_COLUMNS, most):
+def _stiffest(owners: Integers, diagonal: Floats, ridge: Floats) -> Integers:
+    most = math.floor((_BLOCK_WORK / len(owners)) ** (1 / 3))
+    is_plain = owners.min(axis=0) >= 0
+    if len(columns := np.flatnonzero(is_plain)) <= min(_FEW_COLUMNS, most):
         return columns
-    stiffness = (diagonal / np.maximum(ridge, 1e-100)).max(axis=0)
-    stiff = np.flatnonzero(stiffness > _STIFF)
-    return np.sort(columns[stiff[np.argsort(-stiffness[stiff], kind="stable")[:most]]])
+    stiff = np.flatnonzero(is_plain & (diagonal / _STIFF > ridge)[owners].any(axis=0))
+    places = owners[:, stiff]
+    stiffness = (diagonal[places] / np.maximum(ridge[places], 1e-100)).max(axis=0)
+    return np.sort(stiff[np.argsort(-stiffness, kind="stable")[:most]])
 
 
 class LowRank:

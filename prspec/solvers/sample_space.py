@@ -46,8 +46,7 @@ class SampleGram:
     def of(
         cls, objective: Objective, design: Design, progress: Progress, shared: dict[str, object]
     ) -> "SampleGram":
-        rows, ridge = objective.problem.samples.rows, objective.penalty.ridge
-        inverse = np.divide(1, ridge, out=np.zeros(len(ridge)), where=ridge > 0)
+        rows, inverse = objective.problem.samples.rows, objective.penalty.slack
         # One-vs-rest has the same K for every class.
         last = shared.pop("sample gram", None)
         same = isinstance(last, cls) and np.array_equal(last.rows, rows)

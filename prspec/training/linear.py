@@ -19,6 +19,9 @@ from prspec.training.records import Fitted
 #: So many multiply-adds are not worth a thread.
 _FEW = 200_000
 
+#: Some columns of an array of weights, by its name.
+Part = tuple[str, slice]
+
 
 def models_of(fitted: Fitted, shapes: Shapes) -> list[tuple[dict[str, Value], Floats]]:
     """Each one's constants and weights."""
@@ -45,23 +48,30 @@ def _coefficients(fitted: Fitted) -> tuple[Floats, Floats] | None:
     constants: dict[str, Value] = {**fitted.constants, **fitted.arrays, "n": fitted.total_weight}
     shapes = Shapes.of(spec, constants, fitted.n_features, classes)
     count = classes if spec.per_class else 1
-    if not spec.statistics and (names := _plain(shapes, Coefficients.of(shapes, constants), count)):
-        w, w0 = (np.asarray(fitted.weights[name], np.float64) for name in names)
-        return w.reshape(-1, fitted.n_features), w0.reshape(-1)
+    if not spec.statistics and (parts := _plain(shapes, Coefficients.of(shapes, constants), count)):
+        height = count * len(strategies.subproblems(fitted.strategy, fitted.n_classes))
+        w, w0 = (
+            np.asarray(fitted.weights[name], np.float64).reshape(height, -1)[:, columns]
+            for name, columns in parts
+        )
+        return w, w0[:, 0]
     models = models_of(fitted, shapes)
     rows = np.vstack([Coefficients.of(shapes, own)(weights)[0][:count] for own, weights in models])
     return rows[:, :-1], rows[:, -1]
 
 
 @lru_cache(16)
-def _plain(shapes: Shapes, c: Coefficients, count: int) -> tuple[str, str] | None:
-    """The arrays of weights that are w and w0 as they stand, and so need no copy."""
+def _plain(shapes: Shapes, c: Coefficients, count: int) -> tuple[Part, Part] | None:
+    """Those that are w and w0 as they stand, and so need no copy."""
 
-    def name_of(owners: Integers) -> str | None:
-        places = shapes.places.items()
-        return next((n for n, p in places if np.array_equal(p.ravel(), owners.ravel())), None)
+    def part_of(owners: Integers) -> Part | None:
+        for name, places in shapes.places.items():
+            for columns in (slice(None), slice(1, None), slice(1)) * (places.size % count == 0):
+                if np.array_equal(places.reshape(count, -1)[:, columns], owners):
+                    return name, columns
+        return None
 
-    w, w0 = name_of(c.owners[:count, :-1]), name_of(c.owners[:count, -1])
+    w, w0 = part_of(c.owners[:count, :-1]), part_of(c.owners[:count, -1:])
     return (w, w0) if w and w0 and (c.factors[:count] == 1).all() and not c.fixed.any() else None
 
 

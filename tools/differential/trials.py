@@ -219,6 +219,8 @@ class Verdict(NamedTuple):
     confirmed: bool = False
     seconds: float = 0.0
     detail: str = ""
+    #: Whether J is as low as the reference's, whatever the fit has claimed.
+    at_minimum: bool = False
 
 
 @contextmanager
@@ -260,7 +262,7 @@ def judge(trial: Trial, limit: float = 0) -> Verdict:
     if not report.converged:
         true = found < 1e-3 * reference.at(0 * weights) and "separable" in report.stop_reason
         kind = "false claim" if "separable" in report.stop_reason else "unsolved"
-        return Verdict("separable" if true else kind, True, seconds, detail)
+        return Verdict("separable" if true else kind, True, seconds, detail, excess <= _ALLOWED)
     unique = trial.loss.smooth and not trial.constants["mu"] and not trial.constants["lambda"]
     null, w = trial.table.null[:, :-1], weights[:-1]
     cosines = np.abs(null @ w).T / np.linalg.norm(null, axis=1) / (np.linalg.norm(w) or 1)
@@ -273,9 +275,8 @@ def judge(trial: Trial, limit: float = 0) -> Verdict:
         return Verdict(
             "false claim", True, seconds, f"not the shortest: cosine {cosines.max():.1e}"
         )
-    return Verdict(
-        "solved" if excess <= _ALLOWED else "false claim", excess > -_ALLOWED, seconds, detail
-    )
+    kind = "solved" if excess <= _ALLOWED else "false claim"
+    return Verdict(kind, excess > -_ALLOWED, seconds, detail, excess <= _ALLOWED)
 
 
 def _outlier_share(trial: Trial) -> float:

@@ -10,13 +10,15 @@ import numpy as np
 
 from prspec.arrays import Floats, Integers
 from prspec.kernels.constants import Constants
-from prspec.kernels.design.loops import add_entries
+from prspec.kernels.design.loops import add_entries, copy_matrix
 from prspec.kernels.shapes import Shapes
 from prspec.language.evaluation import evaluate, grids
 from prspec.language.model import Value
 from prspec.language.sizes import FEATURES
 from prspec.language.structure import Term, structure_of
 from prspec.language.syntax import Formula, Position, Subscript
+
+_MANY_WEIGHTS = 3000
 
 
 class Entries(NamedTuple):
@@ -58,6 +60,20 @@ def entries_of(
     return Entries(*(np.broadcast_to(part, shape).ravel() for part in parts))
 
 
+class Layout(NamedTuple):
+    """Where weights are the coefficients themselves: a matrix of slopes by rows, and the biases."""
+
+    of_slopes: slice
+    of_biases: slice
+    rows: int
+
+    def slopes(self, weights: Floats) -> Floats:
+        return weights[self.of_slopes].reshape(self.rows, -1)
+
+    def biases(self, weights: Floats) -> Floats:
+        return weights[self.of_biases]
+
+
 @dataclass(frozen=True, eq=False)
 class Coefficients:
     """c = M·weights + `fixed`, where M has each `factor` at its `place` and `weight`.
@@ -82,6 +98,11 @@ class Coefficients:
 
     def __call__(self, weights: Floats, *, change: bool = False) -> tuple[Floats, Floats]:
         """The rows of coefficients and the bare predictors, or their `change` along `weights`."""
+        if layout := self._copied:
+            W = np.empty((self.linear, self.width), order="F")
+            copy_matrix(W[:, :-1], layout.slopes(weights))
+            W[:, -1] = layout.biases(weights)
+            return W, np.empty(0)
         c, cut = (
             np.zeros(len(self.fixed)) if change else self.fixed.copy(),
             self.linear * self.width,
@@ -93,6 +114,10 @@ class Coefficients:
 
     def pull_back(self, rows: Floats, bare: Floats, power: int = 1) -> Floats:
         """Mᵀc: from a gradient in the coefficients to that in the weights."""
+        if layout := self._copied:
+            copy_matrix(layout.slopes(weights := np.empty(self.size)), rows[:, :-1])
+            layout.biases(weights)[:] = rows[:, -1]
+            return weights
         c = np.concatenate([rows.ravel(), bare]) if self.bare else rows.ravel()
         factor = self.factor if power == 1 else self.factor**power
         return np.asarray(add_entries(np.zeros(self.size), self.weight, factor, c, self.place))
@@ -129,6 +154,24 @@ class Coefficients:
         owners = np.full(len(self.fixed), -1)
         owners[self.place[alone]] = self.weight[alone]
         return owners[: self.linear * self.width].reshape(self.linear, self.width)
+
+    @cached_property
+    def layout(self) -> Layout | None:
+        if self.bare or not self.one_to_one or (self.factor != 1).any() or self.fixed.any():
+            return None
+        slopes, biases = self.owners[:, :-1].ravel(), self.owners[:, -1]
+        if not len(slopes) or any(
+            (p < 0).any() or (np.diff(p) != 1).any() for p in (slopes, biases)
+        ):
+            return None
+        return Layout(
+            slice(slopes[0], slopes[-1] + 1), slice(biases[0], biases[-1] + 1), self.linear
+        )
+
+    @cached_property
+    def _copied(self) -> Layout | None:
+        """With many weights, a copy is much faster than a sparse product."""
+        return self.layout if self.size > _MANY_WEIGHTS else None
 
     @cached_property
     def factors(self) -> Floats:

@@ -29,6 +29,8 @@ _BLOCK_VALUES = 1 << 18
 _MADE_VALUES = 1 << 20
 #: A piece's own result costs about this many multiply-adds for each value, in fresh memory.
 _RESULT_COST = 100
+#: For rows with so many values, the predictors take little room, and are dear to find again.
+_WIDE = 16
 #: Up to this many predictors, the diagonal of D is exact. Beyond, two vectors of signs estimate it.
 _EXACT_DIAGONAL, _SIGN_PATTERNS = 3, 61
 
@@ -52,6 +54,8 @@ class Design(Derivatives):
         self._features = FeatureMatrix(problem.samples.X, centre) if self.in_place else None
         #: The predictors of all the samples at the weights of the last product, and their D.
         self._kept: tuple[Floats, Floats, Floats | None] | None = None
+        #: The coefficients of the last pass for the loss, and the predictors that it found.
+        self._seen: tuple[Floats, Floats] | None = None
         self._kept_diagonal: tuple[Floats, Floats] | None = None
         self._kept_coefficients: tuple[Floats, Floats, Floats] | None = None
 
@@ -123,6 +127,8 @@ class Design(Derivatives):
     def predictors(self, part: slice, weights: Floats) -> Floats:
         """A row for each predictor, and a column for each sample."""
         rows, (W, bare) = self._rows[part], self._coefficients_at(weights)
+        if self._seen and self._seen[0] is W:
+            return np.ascontiguousarray(self._seen[1][:, part])
         if self._features:
             return self._with_bare(self._features.times(rows, W), bare)
         problem = replace(self.problem, samples=self.problem.samples.only(rows))
@@ -135,7 +141,9 @@ class Design(Derivatives):
         return LossTerms(found[0], found[1:2], found[2:3])
 
     def all_predictors(self, weights: Floats) -> Floats:
-        self._coefficients_at(weights)
+        W = self._coefficients_at(weights)[0]
+        if self._seen and self._seen[0] is W:
+            return self._seen[1]
         return np.hstack([*self._over(lambda piece: self.predictors(piece, weights))])
 
     # Sums over the samples.
@@ -143,13 +151,16 @@ class Design(Derivatives):
     def loss(self, weights: Floats) -> LossSums:
         if not self.in_place and self.radius is None and self.problem.facts.linear:
             return super().loss(weights)  # the spec's own kernel need not store Y
-        self._coefficients_at(weights)  # before the threads ask for them
-        pieces = self._over(partial(self._loss, weights))
+        W, self._seen = self._coefficients_at(weights)[0], None  # before the threads ask for them
+        is_wide = self._features and self._features.stored > _WIDE * self._count**0.5
+        seen = np.empty((self._count, len(self._rows))) if is_wide else None
+        pieces = self._over(partial(self._loss, weights, seen))
         sums, by_row, by_bare, max_score = next(pieces)
         for more in pieces:
             sums, by_row, by_bare = _added([sums, by_row, by_bare], more[:3])
             max_score = np.maximum(max_score, more[3])
         gradient = self.coefficients.pull_back(by_row, by_bare)
+        self._seen = None if seen is None else (W, seen)
         if not self.problem.facts.linear:
             # Only that kernel sees inside the score, but it rounds the gradient out of Y's span.
             return LossSums(
@@ -160,13 +171,15 @@ class Design(Derivatives):
             )
         return LossSums(float(sums[0]), gradient, float(max_score), sums[1:])
 
-    def _loss(self, weights: Floats, piece: slice) -> list[Floats]:
+    def _loss(self, weights: Floats, seen: Floats | None, piece: slice) -> list[Floats]:
         (W, bare), parts = self._coefficients_at(weights), self._parts(piece)
         by_row, by_bare, sums = self._zeros(len(W)), np.zeros(len(bare)), np.zeros(4)
         found, max_score = self.predictors(parts[0], weights), np.zeros(())
         for part, ahead in zip(parts, [*parts[1:], None], strict=True):
             slope, more = self._slopes_and_sums(part, found)
             sums += more
+            if seen is not None:
+                seen[:, part] = found
             max_score = np.maximum(max_score, np.abs(found).max())
             if len(bare):
                 by_bare += slope[len(W) :].sum(axis=1)
@@ -229,6 +242,7 @@ class Design(Derivatives):
             by_row, by_bare = self._zeros(len(W)), np.zeros((count, self.coefficients.bare))
             for part in self._parts(piece, 4 * len(W) if count > 1 else 0):
                 Y, rows = self.matrix(part, weights)
+                Y, rows = Y.for_products(rows) if len(W) > 1 else (Y, rows)
                 moved = Y.times(rows, W)
                 if D is not None:
                     moved *= D[:, part]
@@ -245,7 +259,7 @@ class Design(Derivatives):
 
         work = count * self.problem.row_work / self.problem.pace
         by_row, by_bare = reduce(_added, self._over(over, work, directions.size))
-        products = [*map(self.coefficients.pull_back, np.split(by_row, count), by_bare)]
+        products = [*map(self.coefficients.pull_back, by_row.reshape(count, linear, -1), by_bare)]
         return np.array(products) if count > 1 else products[0][None]
 
     def _curved_at(self, part: slice, weights: Floats) -> Floats:
@@ -318,15 +332,15 @@ class Design(Derivatives):
         return np.asarray((np.abs(total) + damping) * self.shares(part))
 
     def diagonal(self, weights: Floats, metric: bool = False) -> Floats:
-        c = self.coefficients
         if not self.is_cheap:
             return super().diagonal(weights)
-        shape = self._count, len(self._rows)  # a preconditioner's blocks will ask for D again
-        own = (
-            np.empty(shape)
-            if self._count > 1 and math.prod(shape) <= 4 * _MADE_VALUES and not metric
-            else None
-        )
+        return self.column_sums(weights, metric, power=2)
+
+    def column_sums(self, weights: Floats, metric: bool = False, power: int = 1) -> Floats:
+        """Of a power of Y's entries, each times its predictor's own curvature."""
+        c = self.coefficients
+        shape = self._count, len(self._rows)  # a preconditioner will ask for D again
+        own = np.empty(shape) if math.prod(shape) <= 4 * _MADE_VALUES and not metric else None
 
         def over(piece: slice) -> list[Floats]:
             by_row, by_bare = self._zeros(c.linear), np.zeros(c.bare)
@@ -338,14 +352,14 @@ class Design(Derivatives):
                     D = self.own_curvatures(part, weights)
                     if own is not None:
                         own[:, part] = D
-                Y.combine(rows, D[: c.linear], by_row, squared=True)
+                Y.combine(rows, D[: c.linear], by_row, squared=power == 2)
                 by_bare += D[c.linear :].sum(axis=1)
             return [by_row, by_bare]
 
         by_row, by_bare = reduce(_added, self._over(over))
         if own is not None:
             self._kept_diagonal = weights, own
-        return c.pull_back(by_row, by_bare, power=2)
+        return c.pull_back(by_row, by_bare, power)
 
     def diagonal_blocks(self, weights: Floats, columns: Integers | None, damping: float) -> Floats:
         """YᵀDY for each linear predictor by itself, over some columns and the constant."""

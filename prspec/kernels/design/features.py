@@ -81,9 +81,20 @@ class FeatureMatrix:
             total[:, -1] += V.sum(axis=1)
         return total
 
+    def for_products(self, rows: Rows) -> tuple["FeatureMatrix", Rows]:
+        """The same rows, copied once if each product with several vectors would copy them."""
+        if self.sparse or self._is_readable(rows) or len(rows) * self.width > _MOST_VALUES:
+            return self, rows
+        X = np.empty((len(rows), self.width - 1))
+        loops.gather(self.form, rows, self.centre, np.ones(len(rows)), X)
+        return FeatureMatrix(X), every_row(X)
+
+    def _is_readable(self, rows: Rows) -> bool:
+        return self.X.dtype == np.float64 and not self._is_centred and loops.are_adjacent(rows)
+
     def _block(self, rows: Rows) -> Floats:
         """Begins with these rows' columns of X − centre. They are copied only if they must be."""
-        if self.X.dtype == np.float64 and not self._is_centred and loops.are_adjacent(rows):
+        if self._is_readable(rows):
             return np.asarray(self.form[rows[0] : rows[-1] + 1])
         return np.asarray(read_only(self.dense(rows)))
 

@@ -88,13 +88,14 @@ def add_rows_and_dots(
 
 @kernel
 def gather(X: Any, rows: Any, centre: Any, factors: Any, out: Any) -> None:
-    """Each row times its factor."""
+    """Each row times its factor, with the constant if there is room for it."""
     X, rows, out = borrowed(X), borrowed(rows), borrowed(out)
     for place in range(len(rows)):
         x, y, factor = row_at(X, rows, place), out[place], factors[place]
         for i in range(len(x)):
             y[i] = factor * less(x[i], centre[i])
-        y[len(x)] = factor
+        if len(y) > len(x):
+            y[len(x)] = factor
 
 
 @exact_kernel
@@ -111,6 +112,26 @@ def add_entries(out: Any, places: Any, factors: Any, values: Any, sources: Any) 
     for entry in range(len(places)):
         out[np.uint64(places[entry])] += factors[entry] * values[np.uint64(sources[entry])]
     return out
+
+
+def copy_matrix(out: Any, source: Any) -> None:
+    """NumPy is slow between a wide matrix that is stored by rows and one stored by columns."""
+    if len(out) == 1 or (out.strides[1] == 8) == (source.strides[1] == 8):
+        out[...] = source
+    elif out.strides[1] == 8:
+        _transpose(out, source.T)
+    else:
+        _transpose(out.T, source)
+
+
+@exact_kernel
+def _transpose(out: Any, source: Any) -> None:
+    height, width = out.shape
+    for top in range(0, height, 32):
+        for left in range(0, width, 32):
+            for i in range(top, min(top + 32, height)):
+                for j in range(left, min(left + 32, width)):
+                    out[np.uint64(i), np.uint64(j)] = source[np.uint64(j), np.uint64(i)]
 
 
 @exact_kernel
