@@ -75,6 +75,11 @@ def parse_number(cell: str, mark: DecimalMark = ".") -> float | None:
     return None
 
 
+def are_plain(cells: Iterable[str]) -> bool:
+    """Whether `float` reads them all as `parse_number` would, which is much faster."""
+    return all(map(PLAIN_NUMBER["."].fullmatch, cells))
+
+
 def marks_no_number(cell: str) -> bool:
     return (lower := cell.lower()) in NO_NUMBER or bool(_NAN.fullmatch(lower))
 

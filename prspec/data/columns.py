@@ -15,6 +15,7 @@ from prspec.data.cells import (
     DecimalMark,
     any_amount,
     any_number,
+    are_plain,
     marks_no_number,
     parse_amount,
     spelling_key,
@@ -125,6 +126,8 @@ def _parse(table: Table, name: str, column: Text, ways_out: str, notes: Notes | 
         return DataError(f"{table.locate(row, name)}: {quoted(cell)} {why}")
 
     marks = ",." if table.points_may_group or table.decimal_mark == "," else ","
+    if marks == "," and are_plain(column.values):
+        return np.array([*map(float, column.values)])[column.codes]
     marked = [cell for cell in column.values if any(m in cell for m in marks) or "€" in cell]
     point = read(".")
     comma = read(",") if marked else point

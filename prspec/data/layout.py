@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from prspec.data.cells import MISSING, any_amount, any_number, clean, marks_no_number
+from prspec.data.cells import MISSING, any_amount, any_number, are_plain, clean, marks_no_number
 from prspec.errors import DataError
 from prspec.wording import counted, quoted
 
@@ -118,7 +118,7 @@ class _Evidence:
         # Above plain numbers, 10% or 8:00 is a name.
         plain = all(any_number(value) == any_amount(value) for value in column[:5])
         read = any_number if plain else any_amount
-        numbers = [x for x in map(read, column) if x is not None]
+        numbers = [x for x in map(float if are_plain(column) else read, column) if x is not None]
         if not numbers or 2 * len(numbers) < len(column) - sum(map(marks_no_number, column)):
             self.recurring += cell in column
             self.new += cell not in column

@@ -1,10 +1,8 @@
 """A column's unit, which a later file must share with the training data."""
 
-from itertools import islice
-
 import numpy as np
 
-from prspec.data.cells import DURATION, PERCENT, any_amount, is_currency, parse_amount
+from prspec.data.cells import DURATION, PERCENT, any_amount, are_plain, is_currency, parse_amount
 from prspec.data.table import Column, Origin, Table, Text
 from prspec.errors import DataError
 from prspec.wording import quoted
@@ -18,7 +16,8 @@ def unit_of(column: Column, origin: Origin, name: str) -> str:
     declared = dict(origin.units or ()).get(name, "")
     if declared or not isinstance(column, Text):
         return declared
-    cells = islice(column.values, _CELLS_JUDGED)
+    if are_plain(cells := column.values[:_CELLS_JUDGED]):
+        return ""
     amounts = (parse_amount(cell) or parse_amount(cell, ",") for cell in cells)
     return max((amount.unit for amount in amounts if amount), default="")
 

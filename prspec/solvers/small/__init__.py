@@ -30,6 +30,7 @@ _PASS_WORK, _MATRIX_WORK, _PREDICTORS = 1e6, 3e7, 40_000
 #: Up to so many coefficients a matrix is faster than products, and up to so many it may be formed.
 _FEW_COEFFICIENTS, _MOST_COEFFICIENTS = 100, 200
 _ROWS_EACH = 80
+_LEAST_WIDTH, _COLUMNS_A_PRODUCT = 64, 4
 #: The share of `tol` to which conjugate gradients go on.
 _POLISH = 1e-2
 _WIDE_SCALING = 0.02
@@ -68,6 +69,9 @@ def solve(objective: Objective, start: Floats, progress: Progress) -> Check | No
         return None
     if c.size > _PASS_WORK / 4:
         return None
+    # On easy tables, a step takes far fewer products than a matrix costs.
+    is_dear = direct and ridged and count == 1 and width >= _LEAST_WIDTH and not objective.quadratic
+    budget = width // _COLUMNS_A_PRODUCT if is_dear else 0
 
     places, shares = problem.samples.rows, design.shares(slice(None))
     if span:
@@ -88,7 +92,7 @@ def solve(objective: Objective, start: Floats, progress: Progress) -> Check | No
         else:
             return None
     squares, mean = np.empty(0), shares / shares.sum()
-    if not direct:
+    if budget or not direct:
         by_column = (
             np.square(table[0]) @ mean if span else Y.combine(places, mean[None], squared=True)
         )
@@ -104,15 +108,15 @@ def solve(objective: Objective, start: Floats, progress: Progress) -> Check | No
         (*terms, shares, mix),
         (ridge, np.zeros(len(ridge)) if l1 is None else l1),
     )
-    polish = newton.polish_for(objective, dense=True) if direct else _POLISH
-    settings = polish * progress.tol, objective.limit, objective.quadratic
+    goals = newton.polish_for(objective, dense=True) * progress.tol, _POLISH * progress.tol
+    settings = *goals, objective.limit, objective.quadratic, budget
     trail, values, last, matrix, step, fall = steps.descend(task, start, shifts, squares, settings)
     if fall < 0 or not len(trail):
         return None
 
     outward: Callable[[Floats], Floats] = span.weights if span else np.copy
     weights, found = outward(trail[-1]), last[0]
-    if direct and not span:
+    if matrix.size and not span:
         loss, gradient = float(found[sums.LOSS]), last[1] - ridge * weights
         known = LossSums(loss, gradient, float(found[sums.MAX_SCORE]), found[sums.MOMENTS :])
         point = objective.given(weights, known, matrix)

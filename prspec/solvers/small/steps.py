@@ -118,30 +118,33 @@ def _slope(task: Any, point: Any, weights: Any, step: Any) -> float:
 def descend(task: Any, start: Any, shifts: Any, squares: Any, settings: Any) -> Any:
     """The weights and J after each step; and at the last, J's parts, its Hessian and the next step.
 
-    With the columns' mean `squares`, no matrix is formed. The run ends when what is left to gain
-    is below the share `goal` of J's scale, or no longer shrinks. The caller decides what that is
-    worth. Last comes the fall that the next step promises, or -1 if it has given up.
+    With the columns' mean `squares`, conjugate gradients find the steps, until one needs more
+    products than a matrix costs (`budget`, or 0 if there can be none). The run ends when what is
+    left to gain is below its goal, a share of J's scale, or no longer shrinks. The caller decides
+    what that is worth. Last comes the fall that the next step promises, or -1 if it has given up.
     """
-    (goal, limit, quadratic), (ridge, l1), size = settings, task[3], len(start)
+    (goal, bound_goal, limit, quadratic, budget), (ridge, l1), size = settings, task[3], len(start)
     weights, point, most = start, evaluate(task, start), _MOST_PRODUCTS
     trail, values = np.empty((_MOST_STEPS, size)), np.empty(_MOST_STEPS)
     matrix, step, fall, count = np.empty((0, 0)), start, np.inf, 0
+    by_products = len(squares) > 0
     while True:
         sums, gradient, at, bend = point
         before, scale = fall, min(abs(sums[VALUE]), sums[MOMENTS] ** 2 / sums[MOMENTS + 2])
         scale = max(scale, sums[VALUE] - sums[1])
-        if len(squares):
+        if by_products:
             bound = 0.0
             for i in range(size):
                 bound += gradient[i] ** 2 / (ridge[i] or sums[MOMENTS + 2] / 1e6) / 2
-            if bound <= goal * scale:
+            if bound <= bound_goal * scale:
                 return trail[:count], values[:count], point, matrix, step, 0.0
             near = min(0.25, (before / scale) ** 0.5) if count else 0.25
-            accuracy = max(1e-4 if quadratic else near, 0.3 * (goal * scale / bound) ** 0.5)
-            step, fall, most = _by_products(task, point, squares, accuracy, most)
-            end, fall = along(weights, 1.0, step), fall if most else -1.0
+            accuracy = max(1e-4 if quadratic else near, 0.3 * (bound_goal * scale / bound) ** 0.5)
+            step, fall, most = _by_products(task, point, squares, accuracy, budget or most)
+            by_products = most > 0 or not budget
+            end, fall = along(weights, 1.0, step), fall if most or budget else -1.0
         else:
-            if not (quadratic and count):
+            if not (quadratic and matrix.size):
                 matrix = loss_hessian(task, at, bend)
             end, fall = _by_matrix(task, matrix, shifts, weights, gradient)
             step = along(end, -1.0, weights)
