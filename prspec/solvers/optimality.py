@@ -28,7 +28,7 @@ _MANY_SAMPLES = 10_000
 _SCORE_ROUNDING = 32 * EPSILON
 #: A gradient cannot show a smaller share of the dispersion.
 _LEAST_SHARE = 1e-20
-#: The scale is at most this many times what the slopes make of the scores themselves.
+#: A dispersion this many times what the slopes make of the scores themselves gives way to that.
 _MOST_FELT = 1e3
 #: A bias is taken to be this ill-conditioned where nothing has measured it.
 _BIAS_CONDITION = 1e6
@@ -71,7 +71,7 @@ def tolerance(objective: Objective, point: Point, tol: float, polish: float = 1.
         # Where all samples are in a tail, the dispersion is vast, and says nothing.
         felt = slope * max(point.max_score, 1.0) + of_penalty
         share = min(1.0, _MANY_SAMPLES / objective.count)
-        scale = min(scale, share * dispersion, _MOST_FELT * felt)
+        scale = min(scale, share * dispersion if share * dispersion < _MOST_FELT * felt else felt)
         scale = max(scale, _LEAST_SHARE / tol * min(dispersion, felt))
     return Tolerance(tol * scale, polish * tol * scale, scale)
 

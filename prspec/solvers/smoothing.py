@@ -111,7 +111,7 @@ def solve_hinges(objective: Objective, start: Point, progress: Progress) -> Chec
         if best.passed and not check.passed:
             break
         best = check
-        if check.distance <= max(polish * allowed, sums.rounding) or gap <= sums.rounding / 10:
+        if check.distance <= max(polish * allowed, sums.rounding / 4) or gap <= sums.rounding / 10:
             break
         if not check.passed:
             progress.epoch(point.weights, point.value)

@@ -18,6 +18,11 @@ def test_rounding_is_told_from_a_narrow_direction(seed):
     assert trials.judge(trials.draw(seed), limit=60).kind == "solved"
 
 
+@pytest.mark.parametrize("seed", [11668, 11721])
+def test_far_targets_do_not_loosen_the_tolerance(seed):
+    assert trials.judge(trials.draw(seed)).kind == "solved"
+
+
 def test_a_weight_without_curvature_does_not_hide_the_slopes_of_others():
     assert trials.judge(trials.draw(6053)).kind in ("solved", "separable")
 
