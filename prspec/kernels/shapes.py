@@ -135,7 +135,7 @@ class Shapes:
         """One vector from a mapping of names to arrays, checked against the spec's shapes."""
         names = [weight.name for weight in self.spec.weights]
         if not isinstance(weights, Mapping):
-            return _finite(weights, (*leading, self.count), "the vector of weights")
+            return _finite(weights, (*leading, self.count), "the vector of weights").copy()
         for name in weights.keys() - set(names):
             raise DataError(f"the spec has no weight `{name}`. {did_you_mean(str(name), names)}")
         for name in set(names) - weights.keys():
@@ -240,7 +240,7 @@ def _terms(spec: WeightedSpec, values: Mapping[str, Value], d: int) -> int:
 
 def _finite(values: Any, shape: tuple[int, ...], what: str) -> Floats:
     try:
-        array = np.array(values, np.float64)
+        array = np.asarray(values, np.float64)
     except (TypeError, ValueError):
         raise DataError(f"{what} must be an array of numbers") from None
     if array.shape != shape and not (array.size == math.prod(shape) == 1):

@@ -123,9 +123,9 @@ class Coefficients:
         return np.asarray(add_entries(np.zeros(self.size), self.weight, factor, c, self.place))
 
     def pull_back_rows(self, rows: Floats) -> Floats:
-        """The same for each row of a matrix."""
+        """The same for each row of a matrix, which may be returned as it is."""
         if self.one_to_one:
-            result = rows.take(self.place, axis=1)
+            result = rows if self._is_in_order else rows.take(self.place, axis=1)
             return result if (self.factor == 1).all() else result * self.factor
         from scipy.sparse import csr_array
 
@@ -134,7 +134,7 @@ class Coefficients:
 
     def pull_back_matrix(self, matrix: Floats) -> Floats:
         """MᵀGM: from a Hessian in the coefficients to that in the weights."""
-        if self.one_to_one and np.array_equal(self.place, np.arange(len(matrix))):
+        if self._is_in_order:
             return (
                 matrix if (self.factor == 1).all() else matrix * self.factor * self.factor[:, None]
             )
@@ -145,6 +145,10 @@ class Coefficients:
         """Whether each weight makes one coefficient, and no other weight makes the same."""
         once = np.array_equal(self.weight, np.arange(self.size))
         return once and np.bincount(self.place).max() == 1
+
+    @cached_property
+    def _is_in_order(self) -> bool:
+        return self.one_to_one and np.array_equal(self.place, np.arange(len(self.fixed)))
 
     @cached_property
     def owners(self) -> Integers:

@@ -33,11 +33,13 @@ _ROWS_EACH = 80
 _LEAST_WIDTH, _COLUMNS_A_PRODUCT = 64, 4
 #: The share of `tol` to which conjugate gradients go on.
 _POLISH = 1e-2
-_WIDE_SCALING = 0.02
+#: A nearly constant column keeps this share of its mean square, since the rest may be rounding.
+_LEAST_SPREAD = 1e-6
 #: The values of X that are copied at once.
 _BLOCK_VALUES = 1 << 19
 
 _NO_ROWS = tuple(read_only(np.empty(0, kind)) for kind in (np.float64, np.uint32, np.uint32))
+_NO_COLUMNS = np.empty(0), np.empty(0), np.empty(0, np.int64)
 Entries = tuple[Integers, Integers, Floats, Floats]
 
 
@@ -91,16 +93,17 @@ def solve(objective: Objective, start: Floats, progress: Progress) -> Check | No
             )
         else:
             return None
-    squares, mean = np.empty(0), shares / shares.sum()
+    columns = _NO_COLUMNS
     if budget or not direct:
-        by_column = (
-            np.square(table[0]) @ mean if span else Y.combine(places, mean[None], squared=True)
-        )
-        squares = np.ravel(by_column)[entries[0] % width] * entries[2] ** 2 / count**2
-        if (
-            width > rows and not span
-        ):  # most eigenvalues are the ridge's, and scaling would part them
-            squares[ridge > 0] *= _WIDE_SCALING
+        mean = shares / shares.sum()
+        if len(table[0]):
+            moments = table[0] @ mean, np.square(table[0]) @ mean
+        else:
+            moments = (
+                Y.combine(places, mean[None])[0],
+                Y.combine(places, mean[None], squared=True)[0],
+            )
+        columns = _columns(*moments, entries, count)
     mix = np.repeat(mixed_direction(count)[:, None], rows, axis=1)
     task = (
         table,
@@ -110,7 +113,7 @@ def solve(objective: Objective, start: Floats, progress: Progress) -> Check | No
     )
     goals = newton.polish_for(objective, dense=True) * progress.tol, _POLISH * progress.tol
     settings = *goals, objective.limit, objective.quadratic, budget
-    trail, values, last, matrix, step, fall = steps.descend(task, start, shifts, squares, settings)
+    trail, values, last, matrix, step, fall = steps.descend(task, start, shifts, columns, settings)
     if fall < 0 or not len(trail):
         return None
 
@@ -129,6 +132,20 @@ def solve(objective: Objective, start: Floats, progress: Progress) -> Check | No
     for earlier, value in zip(outward(trail[:-1]), values.tolist(), strict=False):
         progress.epoch(earlier, value)
     return check
+
+
+def _columns(
+    means: Floats, squares: Floats, entries: Entries, count: int
+) -> tuple[Floats, Floats, Integers]:
+    """For each weight: its column's variance and mean, and its bias, as in `solvers.biases`."""
+    (place, weight, factor, fixed), width = entries, len(means)
+    row, column = np.divmod(place, width)
+    owners = np.full(len(fixed), -1)
+    owners[place] = weight
+    biases = owners[width - 1 :: width][row]
+    means = means[column] * ((column < width - 1) & (biases >= 0))
+    spreads = np.maximum(squares[column] - means**2, _LEAST_SPREAD * squares[column])
+    return spreads * (factor / count) ** 2, means * factor / factor[biases], np.maximum(biases, 0)
 
 
 @lru_cache(16)

@@ -81,17 +81,21 @@ def _by_matrix(task: Any, of_loss: Any, shifts: Any, weights: Any, gradient: Any
 
 
 @kernel
-def _by_products(task: Any, point: Any, squares: Any, accuracy: float, most: int) -> Any:
+def _by_products(task: Any, point: Any, columns: Any, accuracy: float, most: int) -> Any:
     """Conjugate gradients: the step, how far the model falls, and the products that are left."""
-    (_, gradient, at, bend), ridge, size = point, task[3][0], len(squares)
+    (_, gradient, at, bend), (spreads, means, biases) = point, columns
+    ridge, size = task[3][0], len(spreads)
     step, residual, scaled = np.zeros(size), along(gradient, -2.0, gradient), np.empty(size)
     inverse, direction, curvature = np.empty(size), np.zeros(size), point[0][MOMENTS + 2]
     for i in range(size):
-        inverse[i] = 1 / (ridge[i] + curvature * squares[i])
+        inverse[i] = 1 / (ridge[i] + curvature * spreads[i])
     first = last = fall = 0.0
     while most:
         for i in range(size):
-            scaled[i] = inverse[i] * residual[i]
+            scaled[i] = inverse[i] * (residual[i] - means[i] * residual[np.uint64(biases[i])])
+        for i in range(size):
+            if means[i]:
+                scaled[np.uint64(biases[i])] -= means[i] * scaled[i]
         now = dot(residual, scaled)
         first = first or now
         if not now > accuracy**2 * first:
@@ -115,10 +119,10 @@ def _slope(task: Any, point: Any, weights: Any, step: Any) -> float:
 
 
 @kernel
-def descend(task: Any, start: Any, shifts: Any, squares: Any, settings: Any) -> Any:
+def descend(task: Any, start: Any, shifts: Any, columns: Any, settings: Any) -> Any:
     """The weights and J after each step; and at the last, J's parts, its Hessian and the next step.
 
-    With the columns' mean `squares`, conjugate gradients find the steps, until one needs more
+    With the moments of the `columns`, conjugate gradients find the steps, until one needs more
     products than a matrix costs (`budget`, or 0 if there can be none). The run ends when what is
     left to gain is below its goal, a share of J's scale, or no longer shrinks. The caller decides
     what that is worth. Last comes the fall that the next step promises, or -1 if it has given up.
@@ -127,7 +131,7 @@ def descend(task: Any, start: Any, shifts: Any, squares: Any, settings: Any) -> 
     weights, point, most = start, evaluate(task, start), _MOST_PRODUCTS
     trail, values = np.empty((_MOST_STEPS, size)), np.empty(_MOST_STEPS)
     matrix, step, fall, count = np.empty((0, 0)), start, np.inf, 0
-    by_products = len(squares) > 0
+    by_products = len(columns[0]) > 0
     while True:
         sums, gradient, at, bend = point
         before, scale = fall, min(abs(sums[VALUE]), sums[MOMENTS] ** 2 / sums[MOMENTS + 2])
@@ -140,7 +144,7 @@ def descend(task: Any, start: Any, shifts: Any, squares: Any, settings: Any) -> 
                 return trail[:count], values[:count], point, matrix, step, 0.0
             near = min(0.25, (before / scale) ** 0.5) if count else 0.25
             accuracy = max(1e-4 if quadratic else near, 0.3 * (bound_goal * scale / bound) ** 0.5)
-            step, fall, most = _by_products(task, point, squares, accuracy, budget or most)
+            step, fall, most = _by_products(task, point, columns, accuracy, budget or most)
             by_products = most > 0 or not budget
             end, fall = along(weights, 1.0, step), fall if most or budget else -1.0
         else:
