@@ -32,6 +32,8 @@ _WIDEST_SCREENED = 1 << 16
 _BLOCK_ERROR = 1e-9
 #: A tree may pay up to this width. A sample that it measures costs as much as so many screened.
 _WIDEST_TREE, _TREE_COST = 15, 30
+#: Where a larger share of a sparse U is stored, dense products are faster than its postings.
+_FULLEST_POSTINGS = 0.25
 
 
 class Search:
@@ -46,7 +48,11 @@ class Search:
         self._euclidean = (
             kernels.table(interface.EUCLIDEAN_ORDER)
             and kernels.limit(FUNCTION, layout_of(U)) == np.inf
-            and (self.pairs.sparse if is_sparse(U) else self._width <= _WIDEST_SCREENED)
+            and (
+                U.nnz <= _FULLEST_POSTINGS * U.shape[0] * self._width
+                if is_sparse(U)
+                else self._width <= _WIDEST_SCREENED
+            )
         )
         self._postings = Postings(U) if self._euclidean and is_sparse(U) else None
         self._tree: Tree | None = None
