@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from prspec.arrays import Floats, Integers
+from prspec.errors import TrainingError
 from prspec.kernels.design.loops import delete_columns
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -223,6 +224,11 @@ def solve_definite(matrix: Floats, right: Floats) -> Floats:
 
 def made_positive(matrix: Floats) -> tuple[Floats, Floats | None]:
     """The matrix with any plainly negative curvature turned round, and a direction that has it."""
+    if not np.isfinite(matrix).all():
+        raise TrainingError(
+            "J has no finite curvature at the weights reached. Either they grow without limit, "
+            "and need a penalty on every weight, or the features need to be standardised."
+        )
     units = units_of(matrix.diagonal())
     values, vectors = np.linalg.eigh(_scaled(matrix, units))
     if values[0] > -_FIRM:

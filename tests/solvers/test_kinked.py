@@ -144,3 +144,11 @@ def test_a_wide_hinge_with_rows_that_contradict_each_other(solved):
 def test_features_whose_squares_overflow_are_refused(cancer):
     with pytest.raises(TrainingError, match="too large to square"):
         prspec.Classifier("hinge").fit(cancer[0] * 1e160, cancer[1])
+
+
+def test_a_curvature_that_overflows_is_named(cancer):
+    weights = {"w[i]": 1e60, "w0": 0}  # w^4 is finite, and its square is not
+    discriminant = {"weights": weights, "g": "atan(sum(i, w[i]*x[i]) + w0)"}
+    criterion = {"loss": "softplus(-z*g)", "penalty": "lambda*sum(i, log(1 + w[i]^4))"}
+    with pytest.raises(TrainingError, match="no finite curvature"):
+        prspec.Classifier(linear("binary", criterion, discriminant)).fit(*cancer)
